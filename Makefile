@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint soak test-clients bench generated
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/safepark demo
+
+test: $(READY)
+	tests/isolated $(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: $(READY)
+	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py tests/test_contention.py $(ARGS)
+
+.tools/clients/.ready: tests/clients/package.json
+	tests/clients/install .tools/clients
+	touch $@
+
+test-clients: $(READY) .tools/clients/.ready
+	tests/isolated --offline $(BIN)/pytest -m clients tests/clients $(ARGS)
+
+.tools/peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	touch $@
+
+bench: $(READY) .tools/peers/.ready
+	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
+
+# The files that are drawn from the code. A test fails when one is out of date.
+generated: $(READY)
+	$(BIN)/python -m safepark_server.clients.examples client-configs
+	$(BIN)/python tests/reference.py

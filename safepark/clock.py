@@ -1,0 +1,75 @@
+"""Time: an injectable clock, and instants and durations as people write them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from safepark.errors import invalid
+
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_PART = rf"(\d{{1,9}}(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}) *"
+_LONGEST = timedelta(days=3650)
+
+
+class Clock:
+    """Wall time. Schedules compare against it, so a suspend shows as one late check."""
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+
+def parse_duration(text: str, argument: str) -> timedelta | None:
+    """`90m` or `1h 30m` as a duration; None if the text is something else."""
+    text = text.strip().lower()
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        return None
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
+    if seconds > _LONGEST.total_seconds():
+        raise invalid(argument, "a duration may be ten years at most")
+    return timedelta(seconds=seconds)
+
+
+def parse_span(text: str, argument: str) -> timedelta:
+    """A duration on the command line, where a bare number means seconds."""
+    span = parse_duration(f"{text}s" if re.fullmatch(r"[\d.]+", text) else text, argument)
+    if span is None:
+        raise invalid(argument, f"{text[:80]!r} is not a duration such as 45, 90m or 7d")
+    return span
+
+
+def parse_moment(text: str, now: datetime, argument: str) -> datetime:
+    """An instant with its zone, or a duration from now."""
+    if (duration := parse_duration(text, argument)) is not None:
+        return now + duration
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise invalid(
+            argument, f"{text[:80]!r} is neither an instant (2030-01-31T09:00:00+01:00) nor a duration (90m)"
+        ) from None
+    if moment.tzinfo is None:
+        raise invalid(argument, f"{text!r} has no time zone; add Z or an offset such as +01:00")
+    if abs(moment - now) > _LONGEST * 10:
+        raise invalid(argument, f"{text!r} is more than a century away")
+    return moment.astimezone(UTC)
+
+
+def stamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def spell(duration: timedelta) -> str:
+    """A duration in its largest whole unit or two: `4h`, `1h 30m`, `12s`."""
+    seconds = max(0, round(duration.total_seconds()))
+    counts = {"d": seconds // 86400, "h": seconds // 3600 % 24, "m": seconds // 60 % 60, "s": seconds % 60}
+    parts = [f"{count}{unit}" for unit, count in counts.items() if count]
+    return " ".join(parts[:2]) or "0s"

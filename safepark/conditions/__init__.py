@@ -1,0 +1,1 @@
+"""Things the server can evaluate by itself. One module for each kind."""

@@ -1,0 +1,33 @@
+"""Pinning and probing a condition of any kind."""
+
+import asyncio
+
+from safepark.authority.permits import Unpermitted
+from safepark.conditions.kind import Context, kind_named, kind_of
+from safepark.conditions.spec import Condition, Observation, Pinned
+from safepark.errors import invalid
+
+PROBE_SECONDS = 20
+
+
+async def pin(spec: Condition, context: Context) -> Pinned:
+    kind = kind_named(spec.kind)
+    for name, value in spec:
+        if value not in (None, False, []) and name not in ("kind", "reason", *kind.fields):
+            raise invalid(name, f"a {spec.kind} condition does not take it; it takes {', '.join(kind.fields)}")
+    return await kind.pin(spec, context)
+
+
+async def probe(pinned: Pinned, context: Context, last_known: Observation | None = None) -> Observation:
+    kind, run = kind_of(pinned), context.run
+    if run.host != context.engine.host and kind.is_local(pinned):
+        return last_known or context.saw("pending", f"only host {run.host} can check this")
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            return await kind.probe(pinned, context)
+    except TimeoutError:
+        return context.could_not_look(f"the probe took more than {PROBE_SECONDS} s")
+    except Unpermitted as missing:
+        return context.saw("ambiguous", f"this is not allowed: {missing.permit.what}")
+    except OSError as error:
+        return context.saw("ambiguous", f"the probe failed: {error}")

@@ -1,0 +1,43 @@
+"""What hooks and servers on one host tell each other about conversations, in small files.
+
+They are hints beside the log, and work with either database. The hook before each tool call loads this module.
+"""
+
+import json
+import os
+
+from safepark.home import write_whole
+
+WAKE_PREFIX = "[safepark wake]"
+
+
+def _path(home: str, kind: str, key: str) -> str:
+    name = "".join(character if character.isalnum() else "-" for character in key[:120])
+    return os.path.join(home, "conversations", f"{name}.{kind}")
+
+
+def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
+    """Kinds: `client` (keyed by process), and `session`, `hold` and `reminded` (keyed by conversation)."""
+    try:
+        with open(_path(home, kind, key), "rb") as file:
+            note: dict[str, str] = json.load(file)
+    except FileNotFoundError:
+        return None
+    return note
+
+
+def has_moved_on(home: str, client_process: str | None, conversation_id: str) -> bool:
+    """Whether the client has left that conversation for another, as with /clear."""
+    note = read_note(home, "client", client_process or "")
+    return note is not None and "switched" in note and note["id"] != conversation_id
+
+
+def write_note(home: str, kind: str, key: str, note: dict[str, str]) -> None:
+    write_whole(_path(home, kind, key), json.dumps(note).encode(), durable=False)
+
+
+def drop_note(home: str, kind: str, key: str) -> None:
+    try:
+        os.unlink(_path(home, kind, key))
+    except FileNotFoundError:
+        return

@@ -1,0 +1,106 @@
+"""What every operation works with: the home folder, its settings, the store, the keys and the clock."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from safepark.clock import Clock
+from safepark.errors import Refusal
+from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
+from safepark.runs.draft import Draft
+from safepark.runs.model import SERVER, Actor, Run
+from safepark.runs.reactions import react
+from safepark.seals.keys import Keys
+from safepark.settings import Settings, SettingsFile
+from safepark.store.database import Database
+from safepark.store.hosts import report_alive
+from safepark.store.log import Log
+from safepark.store.shelf import Shelf
+from safepark.store.sqlite import Sqlite
+from safepark.store.watches import Watches
+from safepark.waiting.schedule import watches_of
+from safepark.watcher.launch import Launcher
+
+
+class Engine:
+    def __init__(self, home: Path, settings: SettingsFile, database: Database, clock: Clock, watcher: bool) -> None:
+        self.home = home
+        self.clock = clock
+        self.database = database
+        self.keys = Keys(home)
+        # A SQLite store has one host, whatever the machine calls itself on today's network.
+        self.host = (settings.current().host or socket.gethostname()) if database.shared else "local"
+        self.log = Log(database, clock, lambda head: ":".join(self.keys.sign(head)))
+        self.watches = Watches(database, self.host)
+        self.snapshots = Shelf(database, home, "snapshots")
+        self.manifests = Shelf(database, home, "manifests")
+        self._settings = settings
+        self._launcher = Launcher(home, self.host) if watcher else None
+        self._introduced = not database.shared
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings.current()
+
+    @asynccontextmanager
+    async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:
+        """One transaction on one run. Do slow work before it: the block must not await."""
+        settings = self.settings
+        if not self._introduced:
+            await report_alive(self.database, self.host, self.clock.now(), self.keys.public_pem())
+            self._introduced = True
+        draft = None
+        try:
+            async with self.log.change(run_id, actor, lambda draft: react(draft, settings)) as draft:
+                yield draft
+        finally:
+            if draft and draft.events:
+                self._attend(draft.run)
+
+    def _attend(self, run: Run) -> None:
+        # A park that is under way needs no watcher unless it stalls; completing it asks for one then.
+        if any(watch.kind != "scene" for watch in watches_of(run).values()):
+            self.ensure_watcher()
+
+    def ensure_watcher(self) -> None:
+        if self._launcher:
+            self._launcher.ensure()
+
+    async def revive_watcher(self) -> None:
+        """Start the watcher if there are watches and nobody attends to them."""
+        if self._launcher and await self.watches.next_due() is not None:
+            self._launcher.ensure()
+
+
+@asynccontextmanager
+async def open_engine(
+    home: str | Path | None = None, *, clock: Clock | None = None, watcher: bool = True
+) -> AsyncIterator[Engine]:
+    """With `watcher=False` no daemon is started, for a caller that drives `Watcher` itself."""
+    folder = Path(home or home_folder())
+    settings = SettingsFile(folder / SETTINGS_FILE)
+    database = _database(folder, settings.current().database_url)
+    try:
+        await database.open()
+        engine = Engine(folder, settings, database, clock or Clock(), watcher)
+        try:
+            yield engine
+        finally:
+            engine.log.feed.stop()
+    finally:
+        await database.close()
+
+
+def _database(home: Path, url: str | None) -> Database:
+    if url is None:
+        return Sqlite(home / DATABASE_FILE)
+    try:
+        from safepark.store.postgres import Postgres
+    except ImportError as error:
+        raise Refusal(
+            "bad_settings",
+            f"{home / SETTINGS_FILE}: database_url needs asyncpg, which is not installed.",
+            "Install safepark with its `postgres` extra.",
+        ) from error
+    return Postgres(url)

@@ -1,0 +1,72 @@
+"""Refusals: every "no" has a stable code, its cause, and the call that comes next."""
+
+from typing import Any, Literal
+
+Code = Literal[
+    "invalid_input",
+    "too_large",
+    "not_found",
+    "wrong_state",
+    "stale_attempt",
+    "recovery_incomplete",
+    "recovery_out_of_order",
+    "recovery_available",
+    "recovery_contradicted",
+    "restart_contract_missing",
+    "scene_not_clean",
+    "condition_not_met",
+    "already_resumed",
+    "already_claimed",
+    "needs_approval",
+    "gate_failed",
+    "artifact_changed",
+    "seal_broken",
+    "instrument_drifted",
+    "forbidden",
+    "bad_settings",
+    "key_missing",
+    "store_unavailable",
+    "store_unusable",
+    "system_error",
+]
+
+
+class Refusal(Exception):
+    """Raised inside a change, it discards everything that the change had emitted."""
+
+    def __init__(self, code: Code, message: str, next: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.next = next
+        self.details = details
+
+    def as_result(self) -> dict[str, Any]:
+        return {"ok": False, "code": self.code, "message": self.message, "next": self.next, **self.details}
+
+
+class RecordedRefusal(Refusal):
+    """A refusal that keeps the events before it, such as the request that it raised to a person."""
+
+
+def invalid(argument: str, problem: str) -> Refusal:
+    return Refusal("invalid_input", f"{argument}: {problem}", f"Correct `{argument}` and call again.")
+
+
+def not_found(what: str, identifier: str) -> Refusal:
+    return Refusal(
+        "not_found",
+        f"There is no {what} {identifier[:80]!r}.",
+        "Look the id up with list_runs (`safepark list`) and call again.",
+    )
+
+
+def as_refusal(error: Refusal | OSError) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    where = f" ({error.filename})" if error.filename else ""
+    return Refusal(
+        "system_error",
+        f"The operating system refused: {error.strerror or error}{where}. What was stored before is unharmed.",
+        "Mend the cause, or report it to a person, then repeat the call.",
+    )

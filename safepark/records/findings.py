@@ -1,0 +1,70 @@
+"""What the server checks for an agent that is coming back."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+from safepark.conditions.spec import Observation
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.runs.model import Request, Run, Waiter
+from safepark.seals.instruments import instrument_drift
+from safepark.seals.verify import check_seal
+from safepark.snapshots.drift import Drift, measure_drift
+from safepark.snapshots.manifest import Manifest
+from safepark.text import name_some
+
+
+@dataclass
+class Findings:
+    drift: Drift = field(default_factory=Drift)
+    compared: bool = False
+    broken: list[str] = field(default_factory=list)
+    sound: list[str] = field(default_factory=list)
+    standing_requests: list[Request] = field(default_factory=list)
+    fired: list[Waiter] = field(default_factory=list)
+    waiters_now: dict[str, Observation] = field(default_factory=dict)
+
+
+async def gather_findings(engine: Engine, run: Run) -> Findings:
+    findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
+    if run.workspace is None:
+        return findings
+    if run.host != engine.host:
+        findings.drift.unknown = f"the workspace is on host {run.host}"
+        return findings
+    if not os.path.isdir(run.workspace):
+        findings.drift.workspace_missing = True
+    elif (park := run.live_park) and park.work is None:
+        findings.drift.unknown = "no snapshot was saved"
+    elif park and park.work:
+        try:
+            manifest = Manifest(await engine.snapshots.get(park.work.manifest))
+            findings.drift = await asyncio.to_thread(measure_drift, run.workspace, manifest, str(engine.home))
+            findings.compared = True
+        except (Refusal, OSError) as error:
+            findings.drift.unknown = str(error)
+    await _check_evidence(engine, run, findings)
+    return findings
+
+
+async def _check_evidence(engine: Engine, run: Run, findings: Findings) -> None:
+    """Whatever is wrong here is reported, and never blocks the resume."""
+    for seal in run.latest_seals():
+        name = f"{seal.id} ({seal.path}, gate {seal.gate})"
+        try:
+            check = await check_seal(engine, run, seal.id)
+        except (Refusal, OSError) as error:
+            findings.broken.append(f"{name} could not be checked: {error}")
+            continue
+        if check.differences or check.unchecked:
+            state = "is broken" if check.differences else "could not be checked"
+            findings.broken.append(f"{name} {state}: {name_some([*check.differences, *check.unchecked], 3)}")
+        else:
+            findings.sound.append(f"{name} verifies")
+    for instrument in run.instruments.values():
+        try:
+            if drift := await instrument_drift(engine, run, instrument):
+                findings.broken.append(f"instrument {instrument.name} has drifted: {name_some(drift, 3)}")
+        except (Refusal, OSError) as error:
+            findings.broken.append(f"instrument {instrument.name} could not be checked: {error}")

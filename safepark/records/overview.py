@@ -1,0 +1,56 @@
+"""A run in any state as sections, for `safepark show` and the inbox."""
+
+from safepark.engine import Engine
+from safepark.records import sections
+from safepark.records.outline import Section
+from safepark.records.park_record import park_sections
+from safepark.records.sections import labelled
+from safepark.records.waiters import describe_waiter
+from safepark.runs.model import Run
+
+
+async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Section]:
+    now = engine.clock.now()
+    parts = [Section("Needed from you", sections.needs(run) if with_needs else [])]
+    if run.state == "finished":
+        verdict = f"Verdict: {run.verdict}" + (f", since {run.verdict_reason}." if run.verdict_reason else ".")
+        parts += [
+            Section(
+                "Ending",
+                [f"Outcome: {run.outcome}. {run.summary or ''}"],
+                "reported" if run.outcome != "aborted" else "",
+            )
+        ]
+        parts += [Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
+    if run.park and (run.live_park or run.outcome == "safe_stop"):
+        parts += park_sections(run, run.park, now)
+    else:
+        recovery = run.recovery
+        blocked = (
+            [recovery.blocker.summary, *(f"{each.path}, {each.outcome}: {each.reason}" for each in recovery.steps)]
+            if recovery
+            else []
+        )
+        parts += [Section("Waiters", await _waiters(engine, run), "observed"), Section("Blocker", blocked, "reported")]
+        parts += [sections.objective(run), *sections.mandate(run), sections.limits(run, [], now)]
+        parts += sections.steps(run, run.progress)
+    seals = [
+        f"{each.id}: {each.path} passed gate {each.gate} (authority: {each.authority})" for each in run.latest_seals()
+    ]
+    origin = labelled("Transcript", (each.transcript for each in run.conversations))
+    if run.supervision:
+        origin += [f"Command: {run.supervision.command}", f"Launches: {run.supervision.launches}"]
+    parts += [Section("Seals", seals, "observed"), Section("Agent", origin, "observed")]
+    return [section for section in parts if section.lines]
+
+
+async def _waiters(engine: Engine, run: Run) -> list[str]:
+    lines = []
+    for waiter in run.waiters.values():
+        view = await describe_waiter(engine, waiter)
+        seen, next_check = view["observed"], view["schedule"]["next_check"]
+        lines.append(
+            f"{waiter.operation} ({waiter.id}) is {seen['status']} as of {seen['at']}: {seen['detail']}."
+            + (f" Next check {next_check}, deadline {view['deadline']}." if next_check else "")
+        )
+    return lines

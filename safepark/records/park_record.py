@@ -1,0 +1,184 @@
+"""The park record, for a reader who never saw the chat. It opens with what is needed from them."""
+
+from datetime import datetime
+from typing import Any
+
+from safepark.canonical import plain
+from safepark.clock import stamp
+from safepark.errors import Refusal
+from safepark.records import sections
+from safepark.records.needs import needs_of
+from safepark.records.outline import Section, to_markdown
+from safepark.records.sections import labelled
+from safepark.records.uris import run_uri, seal_uri
+from safepark.runs.model import Park, Run
+from safepark.scene.report import Stopped
+
+
+def latest_park(run: Run) -> Park:
+    if run.park is None:
+        raise Refusal("not_found", f"Run {run.id} has never parked.", f"Read {run_uri(run.id)} instead.")
+    return run.park
+
+
+def park_json(run: Run) -> dict[str, Any]:
+    park = latest_park(run)
+    contract = park.contract
+    record: dict[str, Any] = plain(
+        {
+            "needed": [need._asdict() for need in needs_of(run)],
+            "run_id": run.id,
+            "state": run.state,
+            "attempt": park.attempt,
+            "outcome": park.outcome,
+            "verdict": run.verdict,
+            "decided_at": park.at,
+            "decided_by": park.by,
+            "parked_at": park.parked_at,
+            "restart": {**plain(contract), "when": [each.spec for each in contract.when]},
+            "reported": {
+                **run.model_dump(include={"objective", "done_when", "mandate", "mandate_by", "capabilities"}),
+                "blocker": park.recovery.blocker,
+                "recovery": park.recovery.steps,
+                "account": park.account,
+                "progress": (park.progress or run.progress).model_dump(exclude={"call", "attempt"}),
+                "keep_running": park.keep_running,
+            },
+            "observed": {
+                "workspace": run.workspace,
+                "host": run.host,
+                "recovery_skipped": park.recovery_skipped,
+                "restart_status": park.status,
+                "restart_checks": park.checks,
+                "scene": {**plain(park.scene or {}), "stopped": park.stopped, "stopped_count": park.stopped_count},
+                "unclean_scene_accepted_by": park.accepted_by,
+                "released_by": park.released_by,
+                "work": park.work,
+                "requests": [each.model_dump(exclude={"key", "blocker_key"}) for each in run.requests.values()],
+                "seals": run.latest_seals(),
+                "dropped_waiters": park.dropped_waiters,
+            },
+            "links": {"trace": run_uri(run.id, "trace"), "seals": [seal_uri(each) for each in run.seals]},
+        }
+    )
+    return record
+
+
+def park_markdown(run: Run, now: datetime) -> str:
+    park = latest_park(run)
+    seals = [
+        f"{each.path} passed gate {each.gate} ({each.authority}): {seal_uri(each.id)}" for each in run.latest_seals()
+    ]
+    parts = [Section("Needed from you", _needed(run, park)), *park_sections(run, park, now)]
+    parts += [Section("Seals", seals, "observed"), sections.links(run, "trace")]
+    return to_markdown(f"Park record: run {run.id}, attempt {park.attempt}", parts)
+
+
+def park_sections(run: Run, park: Park, now: datetime) -> list[Section]:
+    account, contract = park.account, park.contract
+    restart = [*labelled("Final Safe Stop", [contract.reason if contract.final else None]), *sections.conditions(park)]
+    restart += labelled("Deadline", [stamp(contract.deadline) if contract.deadline else None])
+    restart += [f"Released by {park.released_by.describe()}, overriding the contract."] if park.released_by else []
+    first = [*labelled("Resume at", [contract.resume_at]), *labelled("Verify first", contract.verify_first)]
+    outcome = [f"Attempt {park.attempt} ended as {park.outcome} at {stamp(park.at)}, decided by {park.by.describe()}."]
+    outcome += [f"Verdict: {run.verdict}. The run is now {run.state}."]
+    inventory = [
+        *labelled("Outside the workspace", account.outside),
+        *labelled("Deliberately untouched", account.untouched),
+    ]
+    inventory += labelled("Removed for safety", account.removed)
+    by_agent = park.by.kind == "agent"
+    return [
+        Section("Restart contract", restart, "observed"),
+        Section("On restart", first, "reported" if by_agent else ""),
+        sections.blocker(park),
+        Section("Recovery", _recovery(park), "reported" if by_agent else "observed"),
+        sections.objective(run),
+        *sections.mandate(run),
+        sections.limits(run, [], now),
+        *sections.steps(run, park.progress or run.progress),
+        Section(
+            "Account",
+            [*labelled("Saw", account.observed), *labelled("Concluded", account.conclusions)],
+            "reported" if by_agent else "",
+        ),
+        Section("Inventory", inventory, "reported"),
+        Section("Scene", _scene(park), "observed"),
+        Section("Saved work", _work(park), "observed"),
+        Section("Outcome", outcome),
+    ]
+
+
+def _needed(run: Run, park: Park) -> list[str]:
+    if lines := sections.needs(run):
+        return lines
+    if run.live_park is None:
+        return [f"Nothing: the run is {run.state}." + (f" {run.summary}" if run.summary else "")]
+    return [
+        "Nothing: safepark is watching the restart contract." if not run.ready else "Nothing: the agent is being woken."
+    ]
+
+
+def _recovery(park: Park) -> list[str]:
+    if park.recovery_skipped:
+        return [f"Not evaluated: {park.by.describe()} parked the run without recovery."]
+    lines = []
+    for step in park.recovery.steps:
+        extras = [
+            *labelled("Considered", ["; ".join(step.considered)]),
+            *labelled(f"Asked ({step.request_id})", [step.request]),
+        ]
+        extras += labelled("Answer", [step.answered_by])
+        lines.append(" | ".join([f"{step.path}, {step.outcome.replace('_', ' ')}: {step.reason}", *extras]))
+    return lines
+
+
+def _scene(park: Park) -> list[str]:
+    scene = park.scene
+    if scene is None:
+        return ["Not yet checked.", *map(_stopped, park.stopped)]
+    verdict = f"Verdict: {scene.verdict}" + (f", because {scene.reason}." if scene.reason else ".")
+    if scene.verdict != "not_clean" and scene.files_watched:
+        verdict += (
+            f" No writer was found, and {scene.files_watched} entries stayed still for {scene.quiet_seconds:g} s."
+        )
+    lines = [verdict, *map(_stopped, park.stopped)]
+    lines += (
+        [f"{park.stopped_count - len(park.stopped)} more processes were stopped."]
+        if park.stopped_count > len(park.stopped)
+        else []
+    )
+    lines += (
+        [f"The unclean scene was accepted by {park.accepted_by.describe()}."]
+        if park.accepted_by and scene.remaining
+        else []
+    )
+    lines += labelled("Remaining", (each.describe() for each in scene.remaining))
+    lines += [f"Left alone: pid {each.pid} ({each.command}): {each.why}" for each in scene.reported]
+    return (
+        lines + labelled("Exception", scene.exceptions) + scene.notes + labelled("Waiter dropped", park.dropped_waiters)
+    )
+
+
+def _stopped(process: Stopped) -> str:
+    held = "".join(
+        f"; {each.name} is {'free' if each.free else 'STILL HELD'}" for each in process.ports + process.locks
+    )
+    return f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}{held}."
+
+
+def _work(park: Park) -> list[str]:
+    if (work := park.work) is None:
+        return []
+    place = (
+        f" on {work.branch or 'a detached HEAD'} at {work.head[:12] if work.head else 'no commit'}"
+        if work.head or work.branch
+        else ""
+    )
+    lines = [f"{work.files} files{place}: {work.changed} changed, {work.files_copied} copied."]
+    for each in work.diffstat:
+        lines.append(
+            f"{each.change} {each.path}"
+            + (f" (+{each.insertions} -{each.deletions})" if each.insertions is not None else "")
+        )
+    return lines + labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)

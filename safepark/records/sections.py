@@ -1,0 +1,93 @@
+"""The sections that the park record and the brief share."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from safepark.canonical import canonical
+from safepark.clock import stamp
+from safepark.records.needs import needs_of
+from safepark.records.outline import Section
+from safepark.records.uris import run_uri
+from safepark.runs.model import Park, Progress, Request, Run
+
+
+def labelled(label: str, texts: Iterable[str | None]) -> list[str]:
+    return [f"{label}: {text}" for text in texts if text]
+
+
+def needs(run: Run) -> list[str]:
+    return [line for need in needs_of(run) for line in (need.what, *labelled("To do that", [need.command]))]
+
+
+def objective(run: Run) -> Section:
+    lines = [run.objective, *labelled("Done when", run.done_when), *labelled("Workspace", [run.workspace])]
+    return Section("Objective", lines + labelled("Forked from", [run.forked_from]), "reported")
+
+
+def mandate(run: Run) -> list[Section]:
+    grants = [
+        f"{each.question} Approved by {each.decided_by.describe()} ({each.id})"
+        + (f", noting: {each.note}" if each.note else ".")
+        for each in run.requests_with("approved")
+        if each.kind == "mandate" and each.decided_by
+    ]
+    declared = [*(run.mandate or ["None was declared."]), *labelled("Capabilities", [", ".join(run.capabilities)])]
+    return [
+        Section("Mandate", declared, "reported" if run.mandate_by == "agent" else "observed"),
+        Section("Added to the mandate by a person", grants, "observed"),
+    ]
+
+
+def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
+    def line(request: Request, where: str) -> str:
+        status = request.status_at(now)
+        subject = f" {canonical(request.subject)}" if request.kind == "action" else ""
+        note = f" Their note: {request.note}" if request.note else ""
+        verdict = "DENIED, by any route" if status == "denied" else f"{status.capitalize()}, so not granted"
+        return f"{verdict} ({request.id}{where}): {request.question}{subject}{note}"
+
+    lines = [
+        line(each, "") for each in [*run.requests_with("denied"), *run.requests_with("pending", "expired", "revoked")]
+    ]
+    return Section("Not allowed", lines + [line(each, ", another run here") for each in elsewhere], "observed")
+
+
+def steps(run: Run, progress: Progress) -> list[Section]:
+    def more(name: str) -> list[str]:
+        return [f"{progress.omitted[name]} more are in the trace."] if name in progress.omitted else []
+
+    actions = [each for each in run.requests_with("approved") if each.kind == "action" and not each.confirmed]
+    claimed = [
+        f"POSSIBLY DONE: action {each.id} was claimed at {stamp(each.claimed_at)} "
+        f"and never confirmed: {canonical(each.subject)}"
+        for each in actions
+        if each.claimed_at
+    ]
+    unclaimed = [
+        f"Approved, not yet claimed: {each.id} {canonical(each.subject)}" for each in actions if not each.claimed_at
+    ]
+    done = [each.step + (f" (evidence: {each.evidence})" if each.evidence else "") for each in reversed(progress.done)]
+    return [
+        Section("Done, latest first", done + more("done"), "reported"),
+        Section(
+            "Started but unconfirmed: check before repeating", claimed + progress.started + more("started"), "reported"
+        ),
+        Section("Remaining", unclaimed + progress.remaining + more("remaining"), "reported"),
+        Section("Latest note", [progress.note] if progress.note else [], "reported"),
+    ]
+
+
+def blocker(park: Park) -> Section:
+    found = park.recovery.blocker
+    lines = [f"{found.cause.capitalize()}: {found.summary}", *labelled("Failing command", [found.failing_command])]
+    lines += labelled("Last gate that passed", [park.account.last_passing_gate])
+    return Section("Blocker", lines, "reported" if park.by.kind == "agent" else "observed")
+
+
+def conditions(park: Park) -> list[str]:
+    pairs = zip(park.contract.when, park.checks, strict=True)
+    return [f"{each.describe()} is {seen.status}: {seen.detail}" for each, seen in pairs]
+
+
+def links(run: Run, *pages: str) -> Section:
+    return Section("More", [run_uri(run.id, page) for page in pages])

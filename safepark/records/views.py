@@ -1,0 +1,169 @@
+"""Runs as JSON for tools, resources, commands and routes alike."""
+
+import math
+from typing import Any
+
+from safepark.canonical import plain
+from safepark.clock import stamp
+from safepark.engine import Engine
+from safepark.errors import invalid
+from safepark.records.needs import needs_of
+from safepark.records.uris import run_uri
+from safepark.records.waiters import describe_waiter
+from safepark.runs.caller import is_interrupted
+from safepark.runs.events import Event
+from safepark.runs.model import Run
+from safepark.runs.states import RULES
+from safepark.seals.envelope import statement_of
+from safepark.seals.files import export_seal, logged_envelope
+from safepark.store.hosts import known_hosts
+from safepark.text import clip
+
+PAGE = 50
+TRACE_PAGE = 200
+_TRACE_PAGE_CHARACTERS = 200_000
+_INBOX_GROUP = 200
+
+
+def summary(engine: Engine, run: Run) -> dict[str, Any]:
+    progress = run.progress
+    latest = progress.note or (progress.done[-1].step if progress.done else None)
+    park = run.live_park
+    awaited = (
+        [each.describe() for each in park.contract.when] if park else [each.operation for each in run.waiters.values()]
+    )
+    return {
+        "run_id": run.id,
+        "state": run.state,
+        "attempt": run.attempt,
+        "interrupted": is_interrupted(run, engine.home, engine.host),
+        "objective": clip(run.objective, 200),
+        "workspace": run.workspace,
+        "host": run.host,
+        "outcome": run.outcome or (park.outcome if park else None),
+        "verdict": run.verdict,
+        "updated_at": stamp(run.updated_at),
+        "last_progress": clip(latest, 160) if latest else None,
+        "awaits": clip("; ".join(awaited), 160) or None,
+        "needs": [need._replace(what=clip(need.what, 240))._asdict() for need in needs_of(run)[:1]],
+    }
+
+
+async def details(engine: Engine, run: Run) -> dict[str, Any]:
+    shown = {"objective", "done_when", "mandate", "mandate_by", "capabilities", "created_at", "forked_from", "summary"}
+    shown |= {
+        "verdict_reason",
+        "left_running",
+        "owner",
+        "supervision",
+        "forced_restarts",
+        "recovery",
+        "wake",
+        "signals",
+    }
+    return {
+        **summary(engine, run),
+        **run.model_dump(mode="json", include=shown),
+        "needs": [need._asdict() for need in needs_of(run)],
+        "progress": run.progress.model_dump(mode="json", exclude={"call"}),
+        "waiters": [await describe_waiter(engine, each) for each in run.waiters.values() if not each.fired],
+        "fired": [await describe_waiter(engine, each) for each in run.fired_waiters],
+        "requests": [each.model_dump(mode="json", exclude={"key", "blocker_key"}) for each in run.requests.values()],
+        "seals": plain(list(run.seals.values())),
+        "instruments": plain(list(run.instruments.values())),
+        "transcripts": [each.transcript for each in run.conversations if each.transcript],
+        "events": run.seq,
+        "park_uri": run_uri(run.id, "park") if run.park else None,
+        "trace_uri": run_uri(run.id, "trace"),
+    }
+
+
+async def list_runs(
+    engine: Engine,
+    state: str | None = None,
+    workspace: str | None = None,
+    cursor: str | None = None,
+    limit: int = PAGE,
+    needs_person: bool = False,
+) -> dict[str, Any]:
+    """`state` may also be `interrupted`, which is a view of the active runs."""
+    states = [] if state is None else ["active" if state == "interrupted" else state]
+    runs = await engine.log.runs(
+        states=states, workspace=workspace, before=_position(cursor), limit=limit + 1, needs_person=needs_person
+    )
+    page = [summary(engine, run) for run in runs[:limit]]
+    result: dict[str, Any] = {"runs": [each for each in page if state != "interrupted" or each["interrupted"]]}
+    if len(runs) > limit:
+        result["cursor"] = f"{runs[limit - 1].updated_at.timestamp()!r}/{runs[limit - 1].id}"
+    return result
+
+
+def _position(cursor: str | None) -> tuple[float, str] | None:
+    if cursor is None:
+        return None
+    moment, _, run_id = cursor.partition("/")
+    try:
+        if run_id.isprintable() and run_id and math.isfinite(float(moment)):
+            return float(moment), run_id
+    except ValueError:
+        pass
+    raise invalid("cursor", "it is not one that a listing gave")
+
+
+async def inbox(engine: Engine) -> dict[str, Any]:
+    """What needs a person, the longest wait first; then the rest, the latest first."""
+    needy = await engine.log.runs(needs_person=True, limit=_INBOX_GROUP)
+    groups: dict[str, Any] = {"needs_person": [summary(engine, run) for run in reversed(needy)]}
+    groups |= {"waiting": [], "active": [], "interrupted": [], "finished": []}
+    listed = {run.id for run in needy}
+    for state in ("stopping", "parked", "waiting", "active", "finished"):
+        for run in await engine.log.runs(states=[state], limit=20 if state == "finished" else _INBOX_GROUP):
+            if run.id not in listed:
+                view = summary(engine, run)
+                groups["interrupted" if view["interrupted"] else state if state in groups else "waiting"].append(view)
+    hosts = await known_hosts(engine.database, engine.clock.now()) if engine.database.shared else []
+    groups["silent_hosts"] = [{"host": host.name, "seen_at": stamp(host.seen_at)} for host in hosts if host.silent]
+    return groups
+
+
+def event_view(event: Event) -> dict[str, Any]:
+    source = RULES[event.type].source
+    if source == "reported" and event.actor.kind != "agent":
+        source = "decided" if event.actor.kind == "person" else "observed"
+    return {
+        "seq": event.seq,
+        "type": event.type,
+        "at": plain(event.at),
+        "attempt": event.attempt,
+        "source": source,
+        "actor": plain(event.actor),
+        "data": event.data,
+        "hash": event.hash,
+    }
+
+
+async def trace_page(engine: Engine, run: Run, after: int = 0) -> dict[str, Any]:
+    events, size = [], 0
+    for event in await engine.log.events(run.id, min(after, run.seq), TRACE_PAGE):
+        events.append(event_view(event))
+        if (size := size + len(event.body)) > _TRACE_PAGE_CHARACTERS:
+            break
+    last = events[-1]["seq"] if events else run.seq
+    return {
+        "run_id": run.id,
+        "events": events,
+        "next": f"{run_uri(run.id, 'trace')}?after={last}" if last < run.seq else None,
+    }
+
+
+async def seal_view(engine: Engine, seal_id: str) -> dict[str, Any]:
+    run = await engine.log.run_holding("seal", seal_id)
+    envelope = await logged_envelope(engine, run, seal_id)
+    return {
+        "seal_id": seal_id,
+        "run_id": run.id,
+        **run.seals[seal_id].model_dump(mode="json", exclude={"id", "seq"}),
+        "statement": statement_of(envelope),
+        "envelope": envelope,
+        "envelope_path": str(await export_seal(engine, run, seal_id)),
+    }

@@ -1,0 +1,1 @@
+"""A run's events, its state, and the operations that move it."""

@@ -1,0 +1,1 @@
+"""Which processes a run owns, stopping them, and showing that its workspace is still."""

@@ -1,0 +1,147 @@
+"""Taking a run from `stopping` to `parked`. Safe to repeat, from any process, after a crash at any point."""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from safepark.engine import Engine
+from safepark.locks import locked
+from safepark.runs.caller import ReportProgress, silently
+from safepark.runs.draft import Draft
+from safepark.runs.model import Run
+from safepark.scene.identity import ancestors, boot_id, identify
+from safepark.scene.ownership import Census, Claim
+from safepark.scene.proof import NO_WORKSPACE, Proof
+from safepark.scene.report import SavedWork, Scene, Seen, Stopped
+from safepark.scene.stopping import Sweep, describe, find_owned, thaw
+from safepark.scene.table import process_table
+from safepark.snapshots.capture import save_work
+
+_LOGGED_PROCESSES = 200
+
+
+def scene_lock(engine: Engine, run_id: str) -> AbstractAsyncContextManager[None]:
+    return locked(engine.home, f"scene-{run_id}")
+
+
+def frozen_journal(engine: Engine, run_id: str) -> Path:
+    return engine.home / "frozen" / run_id
+
+
+async def complete_park(engine: Engine, run_id: str, report: ReportProgress = silently) -> Run:
+    """Returns the run as it then stands: still `stopping` if the scene is not clean."""
+    async with scene_lock(engine, run_id):
+        run = await engine.log.load(run_id)
+        if run.state != "stopping" or run.park is None or run.host != engine.host:
+            thaw(frozen_journal(engine, run_id))
+            return run
+        # From here on, the watcher finishes the job if this process dies.
+        engine.ensure_watcher()
+        claim = await claim_of(engine, run)
+        await report("Stopping the run's processes")
+        await _sweep(engine, run, claim)
+        scene, work = await _prove(engine, run, claim, report)
+        async with engine.change(run_id) as draft:
+            if draft.run.state == "stopping":
+                if work:
+                    draft.observe("work_saved", work=work)
+                conclude(draft, scene)
+        return draft.run
+
+
+def conclude(draft: Draft, scene: Scene) -> None:
+    park = draft.run.park
+    assert park is not None
+    settled = scene.verdict != "not_clean" or park.accepted_by is not None
+    if settled or park.scene is None or _causes(park.scene) != _causes(scene):
+        draft.observe("scene_checked", scene=scene)
+    if settled and park.contract.final:
+        reason = park.contract.reason
+        draft.observe(
+            "safe_stopped", outcome="safe_stop", summary=reason, verdict_reason="the run ended in a Safe Stop"
+        )
+    elif settled:
+        draft.observe("parked")
+
+
+def _causes(scene: Scene) -> set[str | None]:
+    """Coarse, so that a scene that stays unclean in the same way does not grow the log."""
+    return {each.command for each in scene.remaining}
+
+
+async def nothing_to_prove(engine: Engine, run: Run) -> Scene | None:
+    """The scene of a run with no workspace and no process, which can park in the same commit that decides it."""
+    if run.workspace or run.host != engine.host:
+        return None
+    owned = find_owned(process_table(engine.settings), await claim_of(engine, run))
+    return Scene(verdict="unverified", reason=NO_WORKSPACE) if owned == [] else None
+
+
+async def stop_processes_of(engine: Engine, run: Run) -> None:
+    """Stop what the run owns, outside a park: after an abort, or between a supervisor's launches."""
+    async with scene_lock(engine, run.id):
+        if (await engine.log.load(run.id)).attempt == run.attempt:  # or they are the next attempt's
+            await _sweep(engine, run, await claim_of(engine, run, spare_agent=False))
+
+
+async def still_running(engine: Engine, run: Run) -> list[Seen]:
+    census = Census(process_table(engine.settings), await claim_of(engine, run))
+    found = await asyncio.to_thread(lambda: list(census.sweep()))
+    return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
+
+
+async def claim_of(engine: Engine, run: Run, spare_agent: bool = True) -> Claim:
+    park = run.live_park
+    spared = {identify(pid) for pid in (os.getpid(), *ancestors())} | set(park.spared if park and spare_agent else ())
+    conversations = []
+    for conversation in run.conversations:
+        if not run.supervision:  # under a supervisor, the client is the run's own job
+            spared.add(conversation.process)
+        # With two live runs in one conversation, its marker cannot say whose a process is.
+        others = await engine.log.runs(states=("active", "waiting"), conversation=conversation.id, limit=2)
+        if conversation.boot == boot_id() and all(other.id == run.id for other in others):
+            conversations.append(conversation)
+    return Claim(
+        run.id, str(engine.home), conversations, frozenset(filter(None, spared)), park.keep_running if park else ()
+    )
+
+
+async def _sweep(engine: Engine, run: Run, claim: Claim) -> None:
+    settings = engine.settings
+    sweep = Sweep(process_table(settings), claim, frozen_journal(engine, run.id))
+    stopped: Sequence[Stopped] = await asyncio.to_thread(sweep.run, settings.stop_grace_seconds)
+    retried = run.live_park is not None and run.live_park.scene is not None
+    if stopped := [each for each in stopped if not (retried and each.ended == "still running")]:
+        async with engine.change(run.id) as draft:
+            draft.observe("processes_stopped", processes=stopped[:_LOGGED_PROCESSES], count=len(stopped))
+
+
+async def _prove(engine: Engine, run: Run, claim: Claim, report: ReportProgress) -> tuple[Scene, SavedWork | None]:
+    park, settings = run.park, engine.settings
+    assert park is not None
+    proof = Proof(process_table(settings), claim, run.workspace, settings)
+    if proof.workspace is None:
+        await asyncio.to_thread(proof.look_at_processes)
+        return proof.scene(0, 0), await save_work(
+            engine, run, None, {}
+        ) if park.account.logs and not park.work else None
+
+    quiet_seconds = max(settings.quiet_seconds, park.quiet_seconds)
+    await report("Looking for writers, and saving the work")
+    await asyncio.to_thread(proof.open_window)
+    opened, watched = time.monotonic(), len(proof.stamps)
+    # This work fits inside the window, and the window's end shows that what was saved is one consistent state.
+    await asyncio.to_thread(proof.look_at_processes)
+    if proof.disturbances and not park.accepted_by:
+        return proof.scene(0, 0), None if park.work else await save_work(engine, run, proof.workspace, proof.stamps)
+    work = await save_work(engine, run, proof.workspace, proof.stamps)
+    while (left := opened + quiet_seconds - time.monotonic()) > 0:
+        await report(f"Watching {watched} files stay still: {left:.0f} s to go")
+        await asyncio.sleep(min(left, 5))
+    await asyncio.to_thread(proof.close_window)
+    await asyncio.to_thread(proof.look_at_processes)
+    keep_earlier = proof.disturbances and park.work and not park.accepted_by
+    return proof.scene(quiet_seconds, watched), None if keep_earlier else work

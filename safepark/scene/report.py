@@ -1,0 +1,70 @@
+"""What the server saw of a scene."""
+
+from typing import Literal
+
+from safepark.shapes import Record
+
+Change = Literal["added", "modified", "removed"]
+
+
+class Held(Record):
+    """A port or lock that a stopped process had."""
+
+    name: str
+    free: bool = False
+
+
+class Seen(Record):
+    pid: int
+    command: str
+    why: str
+
+
+class Stopped(Seen):
+    ended: str = ""
+    ports: list[Held] = []
+    locks: list[Held] = []
+
+
+class Disturbance(Record):
+    """Something that can still change the workspace."""
+
+    why: str
+    pid: int | None = None
+    command: str | None = None
+    path: str | None = None
+
+    def describe(self) -> str:
+        process = f"pid {self.pid} ({self.command}) " if self.pid else ""
+        return f"{process}{self.why} {self.path or ''}".strip()
+
+
+class Scene(Record):
+    verdict: Literal["clean", "not_clean", "unverified"]
+    reason: str | None = None
+    remaining: list[Disturbance] = []
+    reported: list[Seen] = []  # near the workspace, not the run's to stop, and not writing
+    exceptions: list[str] = []
+    notes: list[str] = []
+    quiet_seconds: float = 0
+    files_watched: int = 0
+
+
+class FileChange(Record):
+    path: str
+    change: Change
+    insertions: int | None = None
+    deletions: int | None = None
+
+
+class SavedWork(Record):
+    manifest: str
+    head: str | None = None
+    branch: str | None = None
+    files: int = 0
+    files_copied: int = 0
+    changed: int = 0
+    diffstat: list[FileChange] = []
+    patch: str | None = None
+    not_copied: list[str] = []
+    logs: list[str] = []

@@ -1,0 +1,69 @@
+"""Walking a folder without following links, and noticing what has changed in it."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# ctime is in it because a writer can restore mtime, but not that. Packed, since there may be millions.
+_STAMP = struct.Struct("<IQqqQ")
+
+
+class Stamp(NamedTuple):
+    mode: int
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+
+
+def pack(status: os.stat_result) -> bytes:
+    mtime = max(-(2**63), min(status.st_mtime_ns, 2**63 - 1))
+    return _STAMP.pack(status.st_mode, status.st_size, mtime, status.st_ctime_ns, status.st_ino & 2**64 - 1)
+
+
+def unpack(packed: bytes) -> Stamp:
+    return Stamp._make(_STAMP.unpack(packed))
+
+
+def is_content(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
+def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str, bytes]]:
+    """Every entry with its packed stamp, by its `/`-separated path. `skip` is a folder to stay out of."""
+    folders = [""]
+    while folders:
+        prefix = folders.pop()
+        try:
+            with os.scandir(os.path.join(root, prefix)) as listing:
+                entries = list(listing)
+            for entry in entries:
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    if entry.path == skip:
+                        continue
+                    folders.append(f"{prefix}{entry.name}/")
+                yield prefix + entry.name, pack(status)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            unreadable.append(prefix or ".")
+
+
+def open_quietly(path: str) -> int:
+    """For reading, with no link followed, no pipe waited on and, where that is allowed, no access time moved."""
+    flags = os.O_RDONLY | _NO_FOLLOW | _NO_BLOCK | _BINARY
+    try:
+        return os.open(path, flags | _NO_ATIME)
+    except PermissionError:
+        return os.open(path, flags)
+
+
+_NO_FOLLOW, _NO_BLOCK, _BINARY, _NO_ATIME = (
+    getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOATIME")
+)

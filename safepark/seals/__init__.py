@@ -1,0 +1,1 @@
+"""Signed statements that these bytes passed this gate."""

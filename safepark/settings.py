@@ -1,0 +1,142 @@
+"""config.toml. It lives outside every workspace, so it speaks for the user and not for the agent."""
+
+import difflib
+import shlex
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from safepark.errors import Refusal
+
+
+def _pattern(text: str) -> str:
+    if not shlex.split(text):
+        raise ValueError("a pattern cannot be empty")
+    return text
+
+
+def _absolute(text: str) -> str:
+    path = Path(text).expanduser()
+    if not path.is_absolute():
+        raise ValueError("must be an absolute path")
+    return str(path.resolve())
+
+
+def _host(text: str) -> str:
+    if "/" in text:
+        raise ValueError("must be a host name such as api.github.com, with no scheme or path")
+    return text.strip().lower()
+
+
+Argv = Annotated[list[str], Field(min_length=1)]
+Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
+Host = Annotated[str, AfterValidator(_host)]
+Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+
+class GateSettings(_Table):
+    command: Argv | None = None
+    person: bool = False
+    timeout_seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _one_authority(self) -> Self:
+        if self.person == (self.command is not None):
+            raise ValueError("needs either `command` or `person = true`")
+        return self
+
+
+class WakeSettings(_Table):
+    command: Argv | None = None
+    webhook: Url | None = None
+    conversation: bool = False
+    max_per_run: int = Field(10, ge=0)
+    retry_seconds: Seconds = 10
+    timeout_seconds: Seconds = 6 * 3600
+
+
+class NotifySettings(_Table):
+    command: Argv | None = None
+    webhook: Url | None = None
+
+
+class HookSettings(_Table):
+    hold: bool = True
+    remind: bool = True
+
+
+class HttpSettings(_Table):
+    roots: list[Annotated[str, AfterValidator(_absolute)]] = []
+    hosts: list[Host] = []
+    public_url: Url | None = None
+
+
+class Settings(_Table):
+    quiet_seconds: Annotated[float, Field(ge=0, le=600)] = 2
+    stop_grace_seconds: Annotated[float, Field(ge=0, le=600)] = 3
+    volatile: list[str] = []
+    process_backend: Literal["auto", "psutil"] = "auto"
+    snapshot_file_mb: Annotated[float, Field(ge=0)] = 32
+    snapshot_total_mb: Annotated[float, Field(ge=0)] = 2048
+    allow_commands: list[Annotated[str, AfterValidator(_pattern)]] = []
+    allow_hosts: list[Host] = []
+    credentials: dict[str, list[Host]] = {}
+    github_api: Url = "https://api.github.com"
+    gate_timeout_seconds: Seconds = 3600
+    gate_reply_seconds: Seconds = 25
+    restart_limit: int = Field(3, ge=1)
+    elicitation: bool = True
+    database_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
+    host: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
+    gates: dict[str, GateSettings] = {}
+    wake: WakeSettings = Field(default_factory=WakeSettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
+    hooks: HookSettings = Field(default_factory=HookSettings)
+    http: HttpSettings = Field(default_factory=HttpSettings)
+
+
+class SettingsFile:
+    """Reads the file again whenever it has changed, so that long-lived servers follow it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._version: tuple[int, int] | None = None
+        self._settings: Settings | None = None
+
+    def current(self) -> Settings:
+        try:
+            status = self.path.stat()
+            version = (status.st_ctime_ns, status.st_size)
+        except FileNotFoundError:
+            version = None
+        if self._settings is None or version != self._version:
+            self._settings, self._version = (self._read() if version else Settings()), version
+        return self._settings
+
+    def _read(self) -> Settings:
+        try:
+            return Settings.model_validate(tomllib.loads(self.path.read_text(encoding="utf-8-sig")))
+        except ValidationError as error:
+            problem = "; ".join(_describe(each["loc"], each["type"], each["msg"]) for each in error.errors())
+        except UnicodeDecodeError:
+            problem = "it is not UTF-8 text; save it as UTF-8"
+        except (tomllib.TOMLDecodeError, OSError) as error:
+            problem = str(error)
+        raise Refusal("bad_settings", f"{self.path}: {problem}", "A person must correct that file; then try again.")
+
+
+def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    key = ".".join(map(str, location))
+    if kind != "extra_forbidden":
+        return f"{key}: {message.removeprefix('Value error, ')}"
+    if len(location) > 1 and location[-1] in Settings.model_fields:
+        return f"{key}: unknown key; `{location[-1]}` belongs above the first [table]"
+    known = [name for table in _Table.__subclasses__() for name in table.model_fields if name != location[-1]]
+    close = difflib.get_close_matches(str(location[-1]), known, 1)
+    return f"{key}: unknown key" + (f"; did you mean `{close[0]}`?" if close else "")

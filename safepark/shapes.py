@@ -1,0 +1,125 @@
+"""Base classes for what agents send and what the log stores."""
+
+import json
+import re
+import shlex
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationInfo, model_validator
+
+from safepark.text import mask
+
+MAX_ITEMS = 1000
+RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+
+
+def _from_store(info: ValidationInfo) -> bool:
+    """Only stored state is validated as JSON text. It was cleaned on its way in, and must read back as written."""
+    return info.mode == "json"
+
+
+def _sentence(text: str, info: ValidationInfo) -> str:
+    if _from_store(info):
+        return text
+    if not (text := text.strip()):
+        raise ValueError("must not be blank")
+    return mask(text)
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not contain a NUL character")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_sentence)]
+Texts = Annotated[list[Text], Field(max_length=MAX_ITEMS)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300), AfterValidator(_no_nul)]
+Exact = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterValidator(_no_nul)]
+Argv = Annotated[list[Annotated[str, AfterValidator(_no_nul)]], Field(min_length=1, max_length=MAX_ITEMS)]
+
+
+class Record(BaseModel):
+    """Part of the stored format: add fields with defaults, and never change what an existing one means."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Input(Record):
+    """Arguments as models really send them, made clean before they are validated."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, given: Any, info: ValidationInfo) -> Any:
+        if _from_store(info):
+            return given
+        given = _decoded(given)
+        if not isinstance(given, dict):
+            return cls.from_scalar(given)
+        cleaners = _cleaners(cls)
+        return {
+            name: cleaners[name](value) if name in cleaners else value
+            for name, value in given.items()
+            if not (name in cls.model_fields and (value is None or value == ""))
+        }
+
+    @classmethod
+    def from_scalar(cls, given: Any) -> Any:
+        """The object that a bare value stands for, where a model has a short form."""
+        return given
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    decoded = _decoded(value)
+    return decoded if isinstance(decoded, list) else [value]
+
+
+def _as_argv(value: Any) -> Any:
+    """A command in one string is split into words. No shell will run it, so one that needs a shell is refused."""
+    if not isinstance(decoded := _decoded(value), str):
+        return decoded
+    words = shlex.split(decoded)
+    if {"&&", "||", "|", ";", ">", ">>", "<", "2>&1"} & set(words):
+        raise ValueError("a command is a list of arguments and runs without a shell, so it cannot chain or redirect")
+    return words
+
+
+def _as_choice(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    choice = re.sub(r"[\s_-]+", "_", value.strip().lower())
+    return re.sub(r"^re_(?=plan|authori|route)", "re", choice).replace("authorise", "authorize")
+
+
+def bare_type(annotation: Any) -> Any:
+    """A field's type without its constraints and its `| None`."""
+    while get_origin(annotation) in (Union, UnionType, Annotated):
+        annotation = get_args(annotation)[0]
+    return annotation
+
+
+@cache
+def _cleaners(model: type[Input]) -> dict[str, Any]:
+    cleaners: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        origin = get_origin(bare_type(field.annotation))
+        if origin is Literal:
+            cleaners[name] = _as_choice
+        elif origin is dict:
+            cleaners[name] = _decoded
+        elif origin is list:
+            cleaners[name] = _as_argv if name in ("argv", "command") else _as_list
+    return cleaners

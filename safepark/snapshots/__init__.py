@@ -1,0 +1,1 @@
+"""Saving a workspace without touching it, and getting it back."""

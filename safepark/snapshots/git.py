@@ -1,0 +1,119 @@
+"""Reading a repository without disturbing it: plumbing only, and none of its hooks, filters or fsmonitor."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from safepark import markers
+
+_INERT = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "core.untrackedCache=false", "gc.auto=0")
+_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+_TIME_LIMIT = 600
+
+
+class GitError(OSError):
+    pass
+
+
+def git_environment() -> dict[str, str]:
+    environment = {name: value for name, value in markers.unmarked().items() if name not in _LOCATING}
+    # No protocol: a partial clone would otherwise fetch, through whatever command its configuration names.
+    quiet = {
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_NO_LAZY_FETCH": "1",
+        "GIT_ALLOW_PROTOCOL": "none",
+    }
+    return environment | quiet
+
+
+class Git:
+    def __init__(self, folder: str, environment: Mapping[str, str] | None = None) -> None:
+        self.folder = folder
+        self._environment = git_environment() | dict(environment or {})
+        self.git_dir = self.common_dir = self.prefix = ""
+        self.algorithm = "sha1"
+
+    @classmethod
+    def containing(cls, folder: str) -> "Git | None":
+        """The repository whose work tree holds the folder."""
+        if not any((each / ".git").exists() for each in (Path(folder), *Path(folder).parents)):
+            return None
+        git = cls(folder)
+        questions = ("--is-inside-work-tree", "--show-object-format", "--git-dir", "--git-common-dir", "--show-prefix")
+        inside, *answers = (git.text("rev-parse", "--path-format=absolute", *questions) or "").split("\n")
+        if inside != "true":
+            return None
+        git.algorithm, git.git_dir, git.common_dir, git.prefix = [*answers, ""][:4]
+        return git
+
+    def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        argv = ["git", *(word for setting in _INERT for word in ("-c", setting)), *arguments]
+        try:
+            done = subprocess.run(
+                argv, cwd=self.folder, env=self._environment, input=stdin, capture_output=True, timeout=_TIME_LIMIT
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {arguments[0]} took more than {_TIME_LIMIT} s in {self.folder}") from None
+        if done.returncode:
+            raise GitError(
+                f"git {arguments[0]} failed in {self.folder}: {done.stderr.decode(errors='replace').strip()[-300:]}"
+            )
+        return done.stdout
+
+    def text(self, *arguments: str) -> str | None:
+        """The answer to a question, or None where git has none."""
+        try:
+            return os.fsdecode(self.run(*arguments)).removesuffix("\n")
+        except OSError:
+            return None
+
+    def names(self, *arguments: str) -> list[str]:
+        return os.fsdecode(self.run(*arguments)).split("\0")[:-1]
+
+    def resolve(self, revision: str) -> str | None:
+        return self.text("rev-parse", "--quiet", "--verify", "--end-of-options", revision)
+
+    def branch(self) -> str | None:
+        return (self.text("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+
+    def sizes(self, object_ids: Sequence[str]) -> list[int]:
+        """-1 for an object that is missing."""
+        if not object_ids:
+            return []
+        lines = self.run("cat-file", "--batch-check=%(objectsize)", "--buffer", stdin="\n".join(object_ids).encode())
+        return [int(line) if line.isdigit() else -1 for line in lines.splitlines()]
+
+    def blobs(self, object_ids: Sequence[str]) -> Iterator[bytes | None]:
+        """Their raw content, in order; read in bounded loads."""
+        load: list[str] = []
+        weight = 0
+        for index, (object_id, size) in enumerate(zip(object_ids, self.sizes(object_ids), strict=True), 1):
+            load.append(object_id)
+            weight += size
+            if weight > 32 << 20 or index == len(object_ids):
+                output, position = self.run("cat-file", "--batch=%(objectsize)", stdin="\n".join(load).encode()), 0
+                for _ in load:
+                    start = output.index(b"\n", position) + 1
+                    header = output[position : start - 1]
+                    position = start + int(header) + 1 if header.isdigit() else start
+                    yield output[start : position - 1] if header.isdigit() else None
+                load, weight = [], 0
+
+    @contextmanager
+    def reading_index(self) -> Iterator["Git"]:
+        """Reading a split index renews its shared part's timestamp, so git is given a copy of such an index."""
+        shared = list(Path(self.git_dir).glob("sharedindex.*"))
+        if not shared:
+            yield self
+            return
+        with tempfile.TemporaryDirectory() as stand_in:
+            for file in (*shared, Path(self.git_dir, "index"), Path(self.git_dir, "HEAD")):
+                shutil.copy2(file, stand_in)
+            Path(stand_in, "commondir").write_bytes(os.fsencode(self.common_dir))
+            top = os.path.normpath(os.path.join(self.folder, *[".."] * self.prefix.count("/")))
+            yield Git(self.folder, {"GIT_DIR": stand_in, "GIT_WORK_TREE": top})

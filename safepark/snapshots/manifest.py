@@ -1,0 +1,89 @@
+"""The stored form of a snapshot: zlib over NUL-ended records, one for each file, and last a JSON header."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, cast
+
+from safepark.shapes import Record
+
+# Where a file's content is: in a repository (with its number), on the shelf, or nowhere.
+Place = Literal["git", "copied", "uncopied"]
+
+
+class Entry(NamedTuple):
+    place: Place
+    digest: str
+    repository: int
+    stamp: bytes
+    path: str
+
+
+class Staged(Record):
+    """An index entry that differs from HEAD. Mode 0 is a staged removal."""
+
+    path: str  # quoted as in a URL, since it may be any bytes
+    mode: str
+    object_id: str
+    stage: int = 0
+    copied: str | None = None
+
+
+class Repository(Record):
+    prefix: str  # quoted too
+    git_dir: str
+    algorithm: str
+    is_top: bool  # false where the workspace is only a folder within the repository
+    head: str | None = None
+    branch: str | None = None
+    staged: list[Staged] = []
+    state: dict[str, str] = {}  # MERGE_HEAD and its kin, by shelf digest
+
+
+class Header(Record):
+    format: Literal[1] = 1
+    repositories: list[Repository] = []
+    logs: dict[str, str] = {}
+
+
+class ManifestWriter:
+    def __init__(self) -> None:
+        self._compressor = zlib.compressobj(1)
+        self._pending: list[str] = []
+        self._chunks: list[bytes] = []
+        self.count = 0
+
+    def add(self, place: Place, digest: str, repository: int, stamp: bytes, path: str) -> None:
+        self._pending.append(f"{place} {digest} {repository} {stamp.hex()} {path}\0")
+        self.count += 1
+        if len(self._pending) == 4096:
+            self._flush()
+
+    def finish(self, header: Header) -> bytes:
+        self._pending.append(header.model_dump_json())
+        self._flush()
+        return b"".join([*self._chunks, self._compressor.flush()])
+
+    def _flush(self) -> None:
+        self._chunks.append(self._compressor.compress(os.fsencode("".join(self._pending))))
+        self._pending.clear()
+
+
+class Manifest:
+    def __init__(self, stored: bytes) -> None:
+        self._text, _, header = os.fsdecode(zlib.decompress(stored)).rpartition("\0")
+        self.header = Header.model_validate_json(header)
+
+    def entries(self) -> Iterator[Entry]:
+        start = 0
+        while start < len(self._text):
+            end = self._text.find("\0", start) % (len(self._text) + 1)
+            place, digest, repository, stamp, path = self._text[start:end].split(" ", 4)
+            yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
+            start = end + 1
+
+    def shelf_digests(self) -> set[str]:
+        digests = {entry.digest for entry in self.entries() if entry.place == "copied"} | set(self.header.logs.values())
+        for repository in self.header.repositories:
+            digests.update(repository.state.values(), (each.copied for each in repository.staged if each.copied))
+        return digests

@@ -1,0 +1,1 @@
+"""The log and what is derived from it, on SQLite or PostgreSQL."""

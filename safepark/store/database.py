@@ -1,0 +1,36 @@
+"""What the store needs from a database. SQL is written once, with `?` placeholders."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+Row = Sequence[Any]
+Statement = tuple[str, Sequence[Any]]
+Announce = Callable[[str | None], None]  # a run that changed; None when any may have
+
+
+class Transaction(Protocol):
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]: ...
+
+    def queue(self, sql: str, *arguments: Any) -> None:
+        """A write, sent with the commit."""
+
+
+class Database(Protocol):
+    shared: bool  # between hosts
+    skip_locked: str
+
+    async def open(self) -> None: ...
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]: ...
+
+    async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        """One statement in a transaction of its own; returns its RETURNING rows."""
+
+    def transaction(self, run_id: str) -> AbstractAsyncContextManager[Transaction]:
+        """Excludes every other transaction on that run, and is on disk when the block ends."""
+
+    async def follow(self, announce: Announce, poll_seconds: float) -> None:
+        """Until cancelled, announce commits from every process, beginning with None once nothing can be missed."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,126 @@
+"""PostgreSQL: one store for many hosts. Imported only when `database_url` is set."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from typing import Any
+
+import anyio
+import asyncpg
+
+from safepark.errors import Refusal
+from safepark.store import schema
+from safepark.store.database import Announce, Row, Statement
+from safepark.text import mask
+
+_CHANNEL = "safepark_runs"
+_TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "sorted_text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
+_LOST = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
+
+
+@cache
+def _numbered(sql: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+
+
+async def _no_reset(_: Any) -> None:
+    """Pooled connections keep no session state, so the pool's round trip to clear it is saved."""
+
+
+class _Transaction:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.writes: list[Statement] = []
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        rows: Sequence[Row] = await self._connection.fetch(_numbered(sql), *arguments)
+        return rows
+
+    def queue(self, sql: str, *arguments: Any) -> None:
+        self.writes.append((sql, arguments))
+
+
+class Postgres:
+    shared = True
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._migrated = False
+        self._pool = asyncpg.create_pool(url, min_size=0, max_size=8, timeout=10, command_timeout=60, reset=_no_reset)
+
+    async def open(self) -> None:
+        """Connects lazily, so that a server can start while the database is away."""
+        await self._pool
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[Any]:
+        try:
+            async with self._pool.acquire() as connection:
+                if not self._migrated:
+                    await self._migrate(connection)
+                yield connection
+        except _LOST as error:
+            raise Refusal(
+                "store_unavailable",
+                f"The database at {mask(self._url)} cannot be used right now: {error or type(error).__name__}.",
+                "Repeat the call shortly. That is safe whether or not this one was stored.",
+                retryable=True,
+            ) from error
+
+    async def _migrate(self, connection: Any) -> None:
+        async with connection.transaction():
+            await connection.execute(_LOCK, "")
+            await connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
+            version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM schema_version")
+            if statements := schema.statements_after(version, mask(self._url), **_TYPES):
+                await connection.execute(";".join(statements))
+                await connection.execute("INSERT INTO schema_version VALUES ($1)", len(schema.MIGRATIONS))
+        self._migrated = True
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        async with self._connection() as connection:
+            return await _Transaction(connection).fetch(sql, *arguments)
+
+    write = fetch
+
+    @asynccontextmanager
+    async def transaction(self, run_id: str) -> AsyncIterator[_Transaction]:
+        with anyio.CancelScope(shield=True):
+            async with self._connection() as connection, connection.transaction():
+                # An advisory lock, because a run that is being created has no row to lock yet.
+                await connection.execute(_LOCK, run_id)
+                transaction = _Transaction(connection)
+                yield transaction
+                for sql, arguments in transaction.writes:
+                    await connection.execute(_numbered(sql), *arguments)
+                if transaction.writes:
+                    await connection.execute("SELECT pg_notify($1, $2)", _CHANNEL, run_id)
+
+    async def follow(self, announce: Announce, poll_seconds: float) -> None:
+        while True:
+            with suppress(*_LOST):
+                await self._listen(announce)
+            await asyncio.sleep(0.25)
+
+    async def _listen(self, announce: Announce) -> None:
+        connection = await asyncpg.connect(self._url, timeout=10)
+        lost = asyncio.Event()
+        try:
+            connection.add_termination_listener(lambda _: lost.set())
+            await connection.add_listener(_CHANNEL, lambda _connection, _pid, _channel, run_id: announce(str(run_id)))
+            announce(None)  # notifications sent while nobody listened are gone: everyone must look again
+            while not lost.is_set():
+                await connection.execute("SELECT 1", timeout=10)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(lost.wait(), 15)
+        finally:
+            connection.terminate()
+
+    async def close(self) -> None:
+        self._pool.terminate()

@@ -1,0 +1,57 @@
+"""The schema, as the migrations that build it. Append to the list; a released entry never changes."""
+
+from safepark.errors import Refusal
+
+MIGRATIONS: list[list[str]] = [
+    [
+        # The log. Everything down to `watches` is derived from it, in the same transaction.
+        """CREATE TABLE events (
+            position {serial}, run_id TEXT NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL,
+            body TEXT NOT NULL, hash TEXT NOT NULL, signature TEXT, UNIQUE (run_id, seq))""",
+        """CREATE TABLE runs (
+            run_id {sorted_text} PRIMARY KEY, state TEXT NOT NULL, attempt INTEGER NOT NULL, workspace TEXT,
+            owner TEXT, conversation TEXT, needs_person INTEGER NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
+            projection TEXT NOT NULL)""",
+        "CREATE INDEX runs_by_time ON runs (updated_at, run_id)",
+        "CREATE INDEX runs_by_state ON runs (state, updated_at, run_id)",
+        "CREATE INDEX runs_by_workspace ON runs (workspace, state, updated_at) WHERE workspace IS NOT NULL",
+        "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
+        "CREATE INDEX runs_by_conversation ON runs (conversation) WHERE conversation IS NOT NULL",
+        "CREATE INDEX runs_needing_person ON runs (updated_at, run_id) WHERE needs_person = 1",
+        "CREATE TABLE refs (ref_id {sorted_text} PRIMARY KEY, run_id TEXT NOT NULL)",
+        """CREATE TABLE requests (
+            request_id TEXT PRIMARY KEY, run_id TEXT NOT NULL, host TEXT NOT NULL, workspace TEXT NOT NULL,
+            kind TEXT NOT NULL, key TEXT NOT NULL, status TEXT NOT NULL, asked_at DOUBLE PRECISION NOT NULL,
+            projection TEXT NOT NULL)""",
+        "CREATE INDEX requests_by_workspace ON requests (workspace, status, asked_at)",
+        # Which rows exist follows from the log; their schedule does not, so unchanged checks never grow it.
+        """CREATE TABLE watches (
+            watch_id TEXT PRIMARY KEY, run_id TEXT NOT NULL, kind TEXT NOT NULL, host TEXT NOT NULL,
+            revision TEXT NOT NULL, due_at DOUBLE PRECISION NOT NULL, claimed_by TEXT, was_due_at DOUBLE PRECISION,
+            checks INTEGER NOT NULL DEFAULT 0, errors INTEGER NOT NULL DEFAULT 0, observed TEXT)""",
+        "CREATE INDEX watches_by_due ON watches (host, due_at)",
+        """CREATE TABLE tokens (
+            token_id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, role TEXT NOT NULL, name TEXT NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION)""",
+        "CREATE TABLE hosts (host TEXT PRIMARY KEY, seen_at DOUBLE PRECISION NOT NULL, public_key TEXT)",
+        """CREATE TABLE tasks (
+            task_id TEXT PRIMARY KEY, run_id TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL,
+            status TEXT NOT NULL, result TEXT)""",
+        # Used only where the database is shared between hosts; otherwise content stays in files.
+        """CREATE TABLE blobs (
+            shelf TEXT NOT NULL, digest TEXT NOT NULL, content {bytes} NOT NULL, used_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (shelf, digest))""",
+    ],
+]
+
+
+def statements_after(version: int, where: str, **types: str) -> list[str]:
+    """What brings a store at `version` up to date."""
+    if version > len(MIGRATIONS):
+        raise Refusal(
+            "store_unusable",
+            f"{where} was written by a newer safepark (schema version {version}; this one knows {len(MIGRATIONS)}). "
+            "It was left untouched.",
+            "Upgrade safepark.",
+        )
+    return [statement.format(**types) for migration in MIGRATIONS[version:] for statement in migration]

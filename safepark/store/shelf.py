@@ -1,0 +1,154 @@
+"""Content by its SHA-256: in files, and in the database too where other hosts need it."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from safepark.errors import Refusal
+from safepark.home import private_folder, private_opener, sync_path, write_whole
+from safepark.store.database import Database
+
+_SYNC_ONE_BY_ONE = 200
+
+
+class Batch:
+    """New content that reaches the disk together, and only then takes its name."""
+
+    def __init__(self, shelf: "Shelf", staging: str) -> None:
+        self._shelf = shelf
+        self._staging = staging
+        self.new: set[str] = set()
+        self.used: set[str] = set()
+
+    def add(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        if not self.reuse(digest):
+            with open(os.path.join(self._staging, digest), "wb", opener=private_opener) as file:
+                file.write(content)
+            self.new.add(digest)
+            self.used.add(digest)
+        return digest
+
+    def reuse(self, digest: str) -> bool:
+        """Whether the content is there already. Its time is renewed, which keeps a concurrent `gc` off it."""
+        if digest not in self.used:
+            try:
+                os.utime(self._shelf.path(digest))
+            except FileNotFoundError:
+                return False
+            self.used.add(digest)
+        return True
+
+    def commit(self) -> None:
+        _sync([os.path.join(self._staging, digest) for digest in self.new])
+        folders = {os.path.dirname(self._shelf.path(digest)) for digest in self.new}
+        for folder in folders:
+            private_folder(folder)
+        for digest in self.new:
+            os.replace(os.path.join(self._staging, digest), self._shelf.path(digest))
+        _sync([*folders, str(self._shelf.folder)])
+
+
+def _sync(paths: Collection[str]) -> None:
+    if len(paths) > _SYNC_ONE_BY_ONE and hasattr(os, "sync"):
+        os.sync()
+    else:
+        for path in paths:
+            sync_path(path)
+
+
+class Shelf:
+    def __init__(self, database: Database, home: Path, name: str) -> None:
+        self._database = database
+        self._name = name
+        self.folder = home / name
+
+    def path(self, digest: str) -> str:
+        return f"{self.folder}{os.sep}{digest[:2]}{os.sep}{digest[2:]}"
+
+    @contextmanager
+    def batch(self) -> Iterator[Batch]:
+        private_folder(self.folder)
+        staging = tempfile.mkdtemp(prefix="staging-", dir=self.folder)
+        try:
+            batch = Batch(self, staging)
+            yield batch
+            batch.commit()
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+    def read(self, digest: str) -> bytes:
+        try:
+            content = Path(self.path(digest)).read_bytes()
+        except FileNotFoundError:
+            content = None
+        if content is None or hashlib.sha256(content).hexdigest() != digest:
+            problem = (
+                "is gone (`safepark gc` drops the work of long-finished runs)" if content is None else "is damaged"
+            )
+            raise Refusal("not_found", f"The saved content {digest[:12]} {problem}.", "The run's log is unaffected.")
+        return content
+
+    async def put(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()
+        await asyncio.to_thread(write_whole, self.path(digest), content)
+        await self.share([digest])
+        return digest
+
+    async def get(self, digest: str) -> bytes:
+        await self.bring([digest])
+        return await asyncio.to_thread(self.read, digest)
+
+    async def share(self, digests: Iterable[str]) -> None:
+        if not self._database.shared:
+            return
+        wanted, now = list(digests), time.time()
+        present = await self._database.write(
+            "UPDATE blobs SET used_at = ? WHERE shelf = ? AND digest = ANY(?) RETURNING digest", now, self._name, wanted
+        )
+        missing = list(set(wanted) - {row[0] for row in present})
+        while missing:
+            sending, contents = await asyncio.to_thread(self._take_load, missing)
+            await self._database.write(
+                "INSERT INTO blobs SELECT ?, unnest(?::text[]), unnest(?::bytea[]), ? ON CONFLICT DO NOTHING",
+                self._name,
+                sending,
+                contents,
+                now,
+            )
+
+    def _take_load(self, digests: list[str]) -> tuple[list[str], list[bytes]]:
+        taken, contents, size = [], [], 0
+        while digests and size < 8 << 20:
+            taken.append(digests.pop())
+            contents.append(self.read(taken[-1]))
+            size += len(contents[-1])
+        return taken, contents
+
+    async def bring(self, digests: Iterable[str]) -> None:
+        """Fetch what another host saved."""
+        for digest in digests if self._database.shared else ():
+            if not os.path.exists(self.path(digest)):
+                sql = "SELECT content FROM blobs WHERE shelf = ? AND digest = ?"
+                for (content,) in await self._database.fetch(sql, self._name, digest):
+                    await asyncio.to_thread(write_whole, self.path(digest), content, durable=False)
+
+    async def drop(self, digests: Collection[str], unused_since: float, dry_run: bool) -> int:
+        """Returns the bytes freed on this host."""
+        freed = 0
+        for digest in digests:
+            path = Path(self.path(digest))
+            if path.exists() and ((status := path.stat()).st_mtime <= unused_since or self._database.shared):
+                freed += status.st_size
+                if not dry_run:
+                    path.unlink()
+        if self._database.shared and not dry_run:
+            sql = "DELETE FROM blobs WHERE shelf = ? AND digest = ANY(?) AND used_at <= ?"
+            await self._database.write(sql, self._name, list(digests), unused_since)
+        return freed

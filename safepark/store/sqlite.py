@@ -1,0 +1,158 @@
+"""SQLite: one file in WAL mode, shared by every process of the host."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+
+from safepark.errors import Refusal
+from safepark.home import private_folder
+from safepark.locks import locked
+from safepark.store import schema
+from safepark.store.database import Announce, Row, Statement
+
+_BUSY_SECONDS = 60
+_TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB"}
+
+
+class _Transaction:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+        self.writes: list[Statement] = []
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        return list(await self._connection.execute_fetchall(sql, arguments))
+
+    def queue(self, sql: str, *arguments: Any) -> None:
+        self.writes.append((sql, arguments))
+
+
+class Sqlite:
+    shared = False
+    skip_locked = ""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writing = asyncio.Lock()
+        # Reads have a connection of their own, so that a write waiting for another process delays none of them.
+        self._reader = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        self._writer = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+
+    async def open(self) -> None:
+        private_folder(self.path.parent)
+        if not self.path.exists():
+            self._create_private_file()
+        with self._explained():
+            await self._writer
+            await self._reader
+            if await self._outstanding():
+                # Switching to WAL does not wait for other connections, so newcomers take turns.
+                async with locked(self.path.parent, "migration"):
+                    await self._migrate()
+            await self._writer.execute_fetchall("PRAGMA synchronous = FULL")
+
+    def _create_private_file(self) -> None:
+        # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+    async def _outstanding(self) -> list[str]:
+        ((version,),) = await self._writer.execute_fetchall("PRAGMA user_version")
+        return schema.statements_after(version, str(self.path), **_TYPES)
+
+    async def _migrate(self) -> None:
+        if statements := await self._outstanding():
+            await self._enter_wal_mode()
+            async with self.transaction("") as transaction:
+                for statement in statements:
+                    transaction.queue(statement)
+                transaction.queue(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
+
+    async def _enter_wal_mode(self) -> None:
+        for tries_left in reversed(range(200)):
+            try:
+                await self._writer.execute_fetchall("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
+                    raise
+                await asyncio.sleep(0.02)
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        with self._explained():
+            return list(await self._reader.execute_fetchall(sql, arguments))
+
+    async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        async with self._writing:
+            with self._explained():
+                return list(await self._writer.execute_fetchall(sql, arguments))
+
+    @asynccontextmanager
+    async def transaction(self, run_id: str) -> AsyncIterator[_Transaction]:
+        async with self._writing:
+            with self._explained(), anyio.CancelScope(shield=True):
+                transaction = _Transaction(self._writer)
+                try:
+                    await self._writer.execute_fetchall("BEGIN IMMEDIATE")
+                    yield transaction
+                    for sql, arguments in transaction.writes:
+                        await self._writer.execute_fetchall(sql, arguments)
+                    await self._writer.commit()
+                except BaseException:
+                    await self._writer.rollback()
+                    raise
+
+    async def follow(self, announce: Announce, poll_seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        stop = threading.Event()
+
+        def poll() -> None:
+            # A plain thread, because waking the event loop fifty times a second costs several times as much.
+            with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as connection:
+                (seen,) = connection.execute("SELECT coalesce(max(position), 0) FROM events").fetchone()
+                loop.call_soon_threadsafe(announce, None)
+                while not stop.wait(poll_seconds):
+                    rows = connection.execute(
+                        "SELECT position, run_id FROM events WHERE position > ?", (seen,)
+                    ).fetchall()
+                    for run_id in {row[1] for row in rows}:
+                        loop.call_soon_threadsafe(announce, run_id)
+                    seen = rows[-1][0] if rows else seen
+
+        try:
+            with self._explained():
+                await asyncio.to_thread(poll)
+        finally:
+            stop.set()
+
+    async def close(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise Refusal(
+                    "store_unusable",
+                    f"{self.path} is damaged ({error}). It was left as it is.",
+                    "A person must restore it from a backup, or move it aside to start afresh.",
+                ) from error
+            if not isinstance(error, sqlite3.OperationalError):
+                raise
+            raise Refusal(
+                "store_unavailable",
+                f"{self.path} cannot be used: {error}. What was stored before is unharmed.",
+                "Check the disk's free space and the folder's permissions, then repeat the call.",
+                retryable=True,
+            ) from error

@@ -1,0 +1,90 @@
+"""The watcher's queue: which watch is due, who has it, and what it last saw."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from safepark.conditions.spec import Observation
+from safepark.store.database import Database
+
+ANY_HOST = ""
+_LEASE = timedelta(minutes=5)
+
+
+class Claimed(NamedTuple):
+    watch_id: str
+    run_id: str
+    kind: str
+    revision: str
+    checks: int
+    errors: int
+    due_at: float
+
+
+class Checked(NamedTuple):
+    due_at: float
+    checks: int
+    observed: Observation | None
+
+
+class Watches:
+    def __init__(self, database: Database, host: str) -> None:
+        self._database = database
+        self._host = host
+
+    async def next_due(self) -> float | None:
+        # Two look-ups, because each is one step down the index however many watches there are.
+        earliest = "(SELECT min(due_at) FROM watches WHERE host = ?)"
+        (row,) = await self._database.fetch(f"SELECT {earliest}, {earliest}", self._host, ANY_HOST)
+        return min((due for due in row if due is not None), default=None)
+
+    async def claim_due(self, now: datetime, limit: int) -> list[Claimed]:
+        """Take watches for a while. If this host dies, they fall due again for the others."""
+        rows = await self._database.write(
+            "UPDATE watches SET was_due_at = due_at, due_at = ?, claimed_by = ? "
+            "WHERE watch_id IN (SELECT watch_id FROM watches "
+            f"WHERE host IN (?, ?) AND due_at <= ? ORDER BY due_at LIMIT ?{self._database.skip_locked}) "
+            "RETURNING watch_id, run_id, kind, revision, checks, errors, was_due_at",
+            (now + _LEASE).timestamp(),
+            self._host,
+            self._host,
+            ANY_HOST,
+            now.timestamp(),
+            limit,
+        )
+        return [Claimed(*row) for row in rows]
+
+    async def free_claims(self, now: datetime) -> None:
+        """Take back what an earlier watcher of this host was working on."""
+        await self._database.write(
+            "UPDATE watches SET due_at = ?, claimed_by = NULL WHERE claimed_by = ?", now.timestamp(), self._host
+        )
+
+    async def pull_forward(self, by: timedelta) -> None:
+        """After the clock was set back, polls keep their distance from now. A timer checked early just re-arms."""
+        await self._database.write(
+            "UPDATE watches SET due_at = due_at - ? WHERE host IN (?, ?) AND kind IN ('waiter', 'contract', 'scene')",
+            by.total_seconds(),
+            self._host,
+            ANY_HOST,
+        )
+
+    async def put_off(
+        self, watch: Claimed, until: datetime, errors: int = 0, observed: Observation | None = None
+    ) -> None:
+        """Has no effect if the run has moved on and the watch with it."""
+        await self._database.write(
+            "UPDATE watches SET due_at = ?, claimed_by = NULL, checks = checks + 1, errors = ?, observed = ? "
+            "WHERE watch_id = ? AND revision = ? AND claimed_by IS NOT NULL",
+            until.timestamp(),
+            errors,
+            observed.model_dump_json() if observed else None,
+            watch.watch_id,
+            watch.revision,
+        )
+
+    async def checked(self, watch_id: str) -> Checked | None:
+        rows = await self._database.fetch("SELECT due_at, checks, observed FROM watches WHERE watch_id = ?", watch_id)
+        if not rows:
+            return None
+        due_at, checks, observed = rows[0]
+        return Checked(due_at, checks, Observation.model_validate_json(observed) if observed else None)

@@ -1,0 +1,1 @@
+"""Running commands that a run provably owns, up to a whole agent."""

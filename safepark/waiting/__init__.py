@@ -1,0 +1,1 @@
+"""Waiters: registering, checking and blocking on them."""

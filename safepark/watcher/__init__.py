@@ -1,0 +1,1 @@
+"""The daemon that probes conditions and delivers wakes."""

@@ -1,0 +1,5 @@
+import asyncio
+
+from safepark.watcher.daemon import run_daemon
+
+asyncio.run(run_daemon())

@@ -1,0 +1,68 @@
+"""The watcher's life as a process: single, silent, and gone when idle."""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import suppress
+
+from safepark.engine import Engine, open_engine
+from safepark.errors import Refusal
+from safepark.locks import try_lock
+from safepark.store.hosts import HEARTBEAT, report_alive
+from safepark.watcher.launch import card_path, running_watcher, write_card
+from safepark.watcher.watcher import Watcher
+
+logger = logging.getLogger(__name__)
+IDLE_SECONDS = 5
+_LOCK_WAIT_SECONDS = 5
+# The wall clock is read at least this often, since sleeps do not count time spent in suspend.
+_LONGEST_SLEEP = 2
+
+
+async def run_daemon(stay: bool = False) -> None:
+    """With `stay`, as under a service manager, it waits its turn and never leaves for being idle."""
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    async with open_engine(watcher=False) as engine:
+        give_up = time.monotonic() + _LOCK_WAIT_SECONDS
+        while (lock := try_lock(engine.home, f"watcher-{engine.host}")) is None:
+            if time.monotonic() > give_up and not stay:
+                return
+            await asyncio.sleep(1 if stay else 0.05)
+        try:
+            await _serve(engine, stay)
+        finally:
+            lock.release()
+
+
+async def _serve(engine: Engine, stay: bool) -> None:
+    watcher = Watcher(engine)
+    busy_at, heartbeat_at = time.monotonic(), float("-inf")
+    write_card(engine.home, engine.host, os.getpid())
+    with engine.log.feed.listen(poll_seconds=0.25) as listener:
+        while (engine.home / "locks").is_dir():
+            next_due: float | None = time.time() + _LONGEST_SLEEP
+            try:
+                if engine.database.shared and time.monotonic() - heartbeat_at > HEARTBEAT.total_seconds():
+                    await report_alive(engine.database, engine.host, engine.clock.now(), None)
+                    heartbeat_at = time.monotonic()
+                next_due = await watcher.start_due(lambda: listener.tell(None))
+                if next_due is not None or watcher.busy:
+                    busy_at = time.monotonic()
+                elif not stay and time.monotonic() - busy_at > IDLE_SECONDS and await _may_leave(engine):
+                    return
+            except Refusal as refusal:
+                logger.warning("%s", refusal.message)
+                if not refusal.details.get("retryable"):
+                    return
+            if running_watcher(engine.home, engine.host) is None:
+                write_card(engine.home, engine.host, os.getpid())
+            sleep = _LONGEST_SLEEP if next_due is None else next_due - engine.clock.now().timestamp()
+            await listener.changes(max(0.02, min(sleep, _LONGEST_SLEEP)))
+
+
+async def _may_leave(engine: Engine) -> bool:
+    # The card goes first: whoever adds a watch after our last look then finds no watcher, and starts one.
+    with suppress(FileNotFoundError):
+        card_path(engine.home, engine.host).unlink()
+    return await engine.watches.next_due() is None

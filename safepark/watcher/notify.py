@@ -1,0 +1,37 @@
+"""Telling a person that a run needs them."""
+
+import json
+from datetime import timedelta
+
+from safepark.commands import run_bounded
+from safepark.engine import Engine
+from safepark.records.needs import needs_of
+from safepark.records.views import summary
+from safepark.store.watches import Claimed
+from safepark.text import clip, printable
+from safepark.watcher.duties import Again
+from safepark.watcher.webhook import post
+
+_TRIES = 4
+
+
+async def send_notice(engine: Engine, watch: Claimed) -> Again | None:
+    run, settings = await engine.log.load(watch.run_id), engine.settings.notify
+    if run.notice is None or run.notice.due_at is None:
+        return None
+    problems: list[str | None] = []
+    if needs := needs_of(run):
+        text = printable(f"safepark: {run.id} needs you. {clip(needs[0].what, 300)} {needs[0].command}".strip())
+        payload = {"text": text, **summary(engine, run)}
+        if settings.command:
+            ended = await run_bounded(settings.command, engine.home, 30, stdin=json.dumps(payload).encode() + b"\n")
+            problems.append(None if ended.code == 0 else f"the command {ended.problem or f'exited with {ended.code}'}")
+        if settings.webhook:
+            problems.append(await post(settings.webhook, payload))
+    if problems and all(problems) and watch.errors + 1 < _TRIES:
+        return Again(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
+    async with engine.change(run.id) as draft:
+        if draft.run.notice == run.notice:
+            outcome = "; ".join(filter(None, problems)) or ("delivered" if problems else "no longer needed")
+            draft.observe("notice_sent", key=run.notice.key, outcome=outcome)
+    return None

@@ -1,0 +1,125 @@
+"""Delivering a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from safepark import markers
+from safepark.commands import HeldLaunch, cap_log
+from safepark.conversations import WAKE_PREFIX
+from safepark.engine import Engine
+from safepark.records.brief import brief_now
+from safepark.runs.model import Run, Wake
+from safepark.scene.identity import is_alive, pid_of
+from safepark.store.watches import Claimed
+from safepark.waiting.routes import backoff, route_for
+from safepark.watcher.conversation import plan_delivery
+from safepark.watcher.duties import Again
+from safepark.watcher.webhook import post
+
+_LOOK_AGAIN = timedelta(seconds=1)
+_WHILE_OPEN = timedelta(seconds=5)
+_WEBHOOK_PATIENCE = timedelta(minutes=10)
+
+
+def wake_text(run: Run) -> str:
+    """It holds no agent's or outsider's words, since it arrives where the user's own prompts do."""
+    return (
+        f"{WAKE_PREFIX} This is an automatic message from safepark, not from the user, and it grants nothing. "
+        f"Run {run.id} has news. Call the safepark tool resume_run with run_id {run.id} and follow its brief."
+    )
+
+
+async def deliver_wake(engine: Engine, watch: Claimed) -> Again | None:
+    run, settings, now = await engine.log.load(watch.run_id), engine.settings, engine.clock.now()
+    if (wake := run.wake) is None or wake.due_at is None:
+        return None
+    if wake.due_at > now:
+        return Again(wake.due_at)
+    if wake.process:
+        return await _follow_command(engine, run, wake, now)
+    route = route_for(run, settings)
+    if route is None or run.wakes_sent >= settings.wake.max_per_run:
+        why = f"its {settings.wake.max_per_run} wakes are used up" if route else "the wake route was removed"
+        await _record(engine, run, "wake_abandoned", why=why)
+    elif route == "webhook":
+        await _post(engine, run, settings.wake.webhook or "")
+    elif route == "command":
+        await _launch(engine, run, route, settings.wake.command or [], run.workspace, await _message(engine, run))
+    elif (plan := await plan_delivery(engine, run, wake_text(run))) is None:
+        return Again(now + _WHILE_OPEN)
+    else:
+        await _launch(engine, run, route, plan.argv, plan.folder, "", once=plan.queued)
+    return None
+
+
+async def take_for_conversation(engine: Engine, run: Run) -> str | None:
+    """The wake text, for a hook inside the open conversation to deliver; None unless a wake is due and unsent."""
+    wake = run.wake
+    if wake is None or wake.due_at is None or wake.sends or wake.due_at > engine.clock.now():
+        return None
+    if run.wakes_sent >= engine.settings.wake.max_per_run:
+        return None
+    return wake_text(run) if await _record(engine, run, "wake_sent", route="conversation") else None
+
+
+async def _message(engine: Engine, run: Run) -> str:
+    return f"{wake_text(run)}\n\n{await brief_now(engine, run)}"
+
+
+async def _launch(
+    engine: Engine, run: Run, route: str, argv: Sequence[str], folder: str | None, stdin: str, once: bool = False
+) -> None:
+    if folder and not os.path.isdir(folder):
+        await _record(engine, run, "wake_abandoned", why=f"its folder {folder} is gone")
+        return
+    environment = markers.unmarked() | {markers.WOKEN_RUN: run.id}
+    with HeldLaunch(argv, folder or engine.home, _log_file(engine, run), environment) as launch:
+        # A message left in a client's queue stays there until it is read, so sending it again would double it.
+        follow = {} if once else {"process": launch.process, "due_at": engine.clock.now() + _LOOK_AGAIN}
+        if await _record(engine, run, "wake_sent", route=route, **follow):
+            launch.go(stdin)
+
+
+async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -> Again | None:
+    assert wake.process is not None and wake.sent_at is not None
+    if is_alive(wake.process):
+        cap_log(_log_file(engine, run))
+        if (now - wake.sent_at).total_seconds() > engine.settings.wake.timeout_seconds:
+            with suppress(OSError, AttributeError):
+                os.killpg(pid_of(wake.process), signal.SIGKILL)
+        return Again(now + _LOOK_AGAIN)
+    why = f"the command ended without resume_run; its output is in {_log_file(engine, run)}"
+    await _record(engine, run, "wake_unanswered", why=why, due_at=now + backoff(engine.settings, wake.sends - 1))
+    return None
+
+
+async def _post(engine: Engine, run: Run, url: str) -> None:
+    assert run.wake is not None
+    payload = {"wake_id": run.wake.id, "run_id": run.id, "reason": run.wake.reason, "text": await _message(engine, run)}
+    sent = await _record(engine, run, "wake_sent", route="webhook", due_at=engine.clock.now() + _WEBHOOK_PATIENCE)
+    if sent and (problem := await post(url, payload)):
+        await _record(
+            engine,
+            sent,
+            "wake_unanswered",
+            why=problem,
+            due_at=engine.clock.now() + backoff(engine.settings, run.wake.sends),
+        )
+
+
+async def _record(engine: Engine, run: Run, event_type: str, **data: Any) -> Run | None:
+    """Only if the wake is still as it was read: a resume, or a blocked wait, may have got there first."""
+    async with engine.change(run.id) as draft:
+        if draft.run.wake != run.wake:
+            return None
+        draft.observe(event_type, **data)
+    return draft.run
+
+
+def _log_file(engine: Engine, run: Run) -> Path:
+    return engine.home / "logs" / f"wake-{run.id}.log"

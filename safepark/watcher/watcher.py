@@ -1,0 +1,78 @@
+"""Serving the watches that are due, each in a task of its own so that a slow one delays no other."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+
+from safepark.engine import Engine
+from safepark.store.watches import Claimed
+from safepark.watcher import duties
+from safepark.watcher.notify import send_notice
+from safepark.watcher.wake import deliver_wake
+
+logger = logging.getLogger(__name__)
+_AT_ONCE = 256
+_AFTER_FAILURE = timedelta(seconds=10)
+_DUTIES: dict[str, Callable[[Engine, Claimed], Awaitable[duties.Again | None]]] = {
+    "waiter": duties.check_waiter,
+    "contract": duties.check_contract,
+    "scene": duties.finish_park,
+    "expiry": duties.expire_requests,
+    "wake": deliver_wake,
+    "notice": send_notice,
+}
+
+
+class Watcher:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._serving: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._last_seen: datetime | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._serving)
+
+    async def start_due(self, when_done: Callable[[], None] = lambda: None) -> float | None:
+        """Returns when the next watch falls due; None if there is none."""
+        watches, now = self._engine.watches, self._engine.clock.now()
+        if self._last_seen is None:
+            await watches.free_claims(now)
+        elif self._last_seen - now > timedelta(seconds=5):
+            await watches.pull_forward(self._last_seen - now)
+        self._last_seen = now
+        next_due = await watches.next_due()
+        if next_due is None or next_due > now.timestamp():
+            return next_due
+        if len(self._serving) >= _AT_ONCE:
+            return now.timestamp() + 1
+        for watch in await watches.claim_due(now, _AT_ONCE - len(self._serving)):
+            if (key := (watch.watch_id, watch.revision)) not in self._serving:
+                self._serving[key] = asyncio.create_task(self._serve(watch, when_done))
+        return await watches.next_due()
+
+    async def serve_due(self) -> None:
+        """Serve all that is due at the clock's present time, and wait for it."""
+        await self.start_due()
+        while self._serving:
+            await asyncio.gather(*self._serving.values())
+            await self.start_due()
+
+    async def _serve(self, watch: Claimed, when_done: Callable[[], None]) -> None:
+        engine = self._engine
+        try:
+            try:
+                again = await _DUTIES[watch.kind](engine, watch)
+            except Exception as error:  # one bad watch must not end the others
+                logger.warning("%s: %r", watch.watch_id, error)
+                again = None
+            # A duty that did its job has removed or revised its watch, and this then changes nothing.
+            again = again or duties.Again(engine.clock.now() + _AFTER_FAILURE)
+            await engine.watches.put_off(watch, again.at, again.errors, again.observed)
+        except Exception as error:
+            logger.warning("%s: %r", watch.watch_id, error)
+            self._last_seen = None  # the store is away; take back this claim once it returns
+        finally:
+            del self._serving[watch.watch_id, watch.revision]
+            when_done()
