@@ -1,0 +1,3 @@
+from safepark_server.main import main
+
+main()

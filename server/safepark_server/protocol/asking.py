@@ -1,0 +1,97 @@
+"""Putting a decision to a person in the chat, through elicitation on either protocol generation."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+
+from safepark.authority.approvals import decide_request
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.records.stakes import release_stakes, request_stakes
+from safepark.runs.model import Actor
+from safepark.runs.operator import release_run
+
+_KEY = "decision"
+_PATIENCE_SECONDS = 50
+_LEAVE = "leave pending"  # first, so that a client that fills in the first choice decides nothing
+
+
+class Question(NamedTuple):
+    run_id: str
+    attempt: int
+    request_id: str | None
+    choices: list[str]
+    message: str = ""
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        field = {"type": "string", "title": "Your decision", "enum": [_LEAVE, *self.choices]}
+        return {"type": "object", "properties": {_KEY: field}, "required": [_KEY]}
+
+
+def can_ask(context: ServerRequestContext[Any, Any]) -> bool:
+    capabilities = context.session.client_capabilities
+    offered = capabilities.elicitation if capabilities else None
+    return offered is not None and (offered.form is not None or offered.url is None)
+
+
+async def question_for(engine: Engine, result: dict[str, Any]) -> Question | None:
+    unmet = result.get("code") == "condition_not_met"
+    if not (unmet or result.get("request_status") == "pending"):
+        return None
+    run = await engine.log.load(result["run_id"])
+    request = run.requests.get(result.get("request_id", ""))
+    choices, lines = [], []
+    if request:
+        choices, lines = ["approve", "deny"], request_stakes(run, request)
+    if unmet and run.live_park:
+        choices, lines = [*choices, "release"], lines + release_stakes(run)
+    return (
+        Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines)) if choices else None
+    )
+
+
+def ask_by_result(question: Question) -> types.InputRequiredResult:
+    """From 2026-07-28: the client asks, then repeats the call with the answer and this state, which the SDK seals."""
+    form = types.ElicitRequestFormParams(message=question.message, requested_schema=question.schema)
+    return types.InputRequiredResult(
+        input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=json.dumps(question[:4])
+    )
+
+
+def answer_in(params: types.CallToolRequestParams) -> tuple[Question, object] | None:
+    if params.request_state is None:
+        return None
+    return Question(*json.loads(params.request_state)), (params.input_responses or {}).get(_KEY)
+
+
+async def ask_by_request(context: ServerRequestContext[Any, Any], question: Question) -> types.ElicitResult | None:
+    with suppress(MCPError, TimeoutError, ValueError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return await context.session.elicit_form(question.message, question.schema, context.request_id)
+    return None
+
+
+async def act_on(engine: Engine, question: Question, answer: object, client_name: str) -> bool:
+    """Only a filled-in choice counts. Clients accept empty forms, and decline, with no person there."""
+    choice = (
+        (answer.content or {}).get(_KEY)
+        if isinstance(answer, types.ElicitResult) and answer.action == "accept"
+        else None
+    )
+    if choice not in question.choices:
+        return False
+    person = Actor(kind="person", name=f"the user of {client_name or 'the client'}", channel="elicitation")
+    with suppress(Refusal):  # someone decided first; the repeated call shows what stands
+        if choice == "release":
+            await release_run(engine, question.run_id, person, attempt=question.attempt)
+        else:
+            await decide_request(
+                engine, question.request_id or "", "approved" if choice == "approve" else "denied", person
+            )
+    return True

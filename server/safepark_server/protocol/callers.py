@@ -1,0 +1,69 @@
+"""Who is on the other end of a stdio server."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from safepark import markers
+from safepark.conversations import has_moved_on, read_note
+from safepark.engine import Engine
+from safepark.runs.caller import Caller, usable_workspace
+from safepark.runs.model import Actor, Conversation, Owner
+from safepark.scene.identity import ancestors, client_process, identify, pid_of
+from safepark.scene.table import process_table
+
+
+class LocalCallers:
+    def __init__(self, engine: Engine) -> None:
+        self._home = str(engine.home)
+        self._folder = os.getcwd()
+        self._workspace = usable_workspace(self._folder)
+        self._session = Owner(kind="session", id=f"session-{os.urandom(6).hex()}", process=identify(os.getpid()))
+        self._client = _client(engine)
+        self._run_id = os.environ.get(markers.RUN)
+        self._attempts: dict[str, dict[str, int]] = {}
+
+    def identify(self, meta: Mapping[str, Any], client_name: str) -> Caller:
+        conversation = self._conversation(meta)
+        owner = Owner(kind="conversation", id=conversation.id, process=self._client) if conversation else self._session
+        if owner.id not in self._attempts:
+            attempt = os.environ.get(markers.ATTEMPT, "")
+            self._attempts[owner.id] = {self._run_id: int(attempt)} if self._run_id and attempt.isdecimal() else {}
+        return Caller(
+            actor=Actor(kind="agent", name=client_name, channel="mcp"),
+            owner=owner,
+            conversation=conversation,
+            workspace=self._workspace,
+            run_id=self._run_id,
+            attempts=self._attempts[owner.id],
+            claim=owner.id,
+        )
+
+    def _conversation(self, meta: Mapping[str, Any]) -> Conversation | None:
+        client, known = "codex", meta.get("threadId") or os.environ.get(markers.CODEX_CONVERSATION)
+        if "threadId" not in meta and os.environ.get(markers.CLAUDE_CONVERSATION):
+            client, known = "claude-code", os.environ[markers.CLAUDE_CONVERSATION]
+        # Gemini CLI names its conversation to hooks only, and Claude Code's variable is stale after /clear.
+        if not known or has_moved_on(self._home, self._client, str(known)):
+            told = read_note(self._home, "client", self._client or "") or {}
+            client, known = told.get("client", ""), told.get("id")
+        if not (isinstance(known, str) and known.isprintable() and known[:1].isalnum()):
+            return None
+        session = read_note(self._home, "session", known) or {}
+        return Conversation(
+            client=client,
+            id=known[:200],
+            process=self._client,
+            cwd=session.get("cwd", self._folder),
+            transcript=session.get("transcript"),
+        )
+
+
+def _client(engine: Engine) -> str | None:
+    """A script in the agent's shell, such as Inspector, is not the client: the agent's own process is."""
+    nearest, claude = client_process(), os.environ.get("CLAUDE_PID", "")
+    if nearest and claude.isdecimal() and int(claude) in ancestors():
+        inherited = process_table(engine.settings).markers(pid_of(nearest)).get(markers.CLAUDE_CONVERSATION)
+        if inherited == os.environ.get(markers.CLAUDE_CONVERSATION):
+            return identify(int(claude))
+    return nearest

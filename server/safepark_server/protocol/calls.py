@@ -1,0 +1,87 @@
+"""One `tools/call`, from the request to its result."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.runs.caller import Caller, ReportProgress
+from safepark.text import clip, printable
+from safepark_server.protocol import asking
+from safepark_server.protocol.results import tool_result
+from safepark_server.protocol.tasks import Tasks, wants_tasks
+from safepark_tools import TOOLS
+from safepark_tools.tool import Result, Tool
+
+Context = ServerRequestContext[Any, Any]
+Identify = Callable[[Context, str], Caller]
+
+
+class Calls:
+    def __init__(self, engine: Engine, identify: Identify, tasks: Tasks) -> None:
+        self._engine = engine
+        self._identify = identify
+        self._tasks = tasks
+        self._running: set[asyncio.Task[Result]] = set()
+
+    async def handle(self, context: Context, params: types.CallToolRequestParams) -> Any:
+        if (tool := TOOLS.get(params.name)) is None:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name[:80]!r}.")
+        client = context.session.client_params
+        client_name = clip(printable(client.client_info.name), 60) if client else ""
+        caller = self._identify(context, client_name)
+        if context.meta and context.meta.get("progress_token") is not None:
+            caller.report = _reporter(context)
+        try:
+            if tool.name == "wait_for_run":
+                return await self._wait(context, tool, caller, params.arguments or {})
+            return await self._call_and_ask(context, tool, caller, params, client_name)
+        except Refusal as refusal:
+            return tool_result(refusal.as_result())
+
+    async def _call_and_ask(
+        self, context: Context, tool: Tool[Any], caller: Caller, params: types.CallToolRequestParams, client_name: str
+    ) -> Any:
+        engine, given = self._engine, params.arguments or {}
+        may_ask = tool.may_ask and caller.person_may_answer and asking.can_ask(context) and engine.settings.elicitation
+        if may_ask and (answered := asking.answer_in(params)):
+            await asking.act_on(engine, *answered, client_name)
+            may_ask = False
+        result = await self._to_the_end(tool, caller, given)
+        if may_ask and (question := await asking.question_for(engine, result)):
+            if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                return asking.ask_by_result(question)
+            if await asking.act_on(engine, question, await asking.ask_by_request(context, question), client_name):
+                result = await self._to_the_end(tool, caller, given)
+        return tool_result(result)
+
+    async def _to_the_end(self, tool: Tool[Any], caller: Caller, given: dict[str, Any]) -> Result:
+        """A client that gives up does not leave a park half done."""
+        task = asyncio.create_task(tool.call(self._engine, caller, given))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return await asyncio.shield(task)
+
+    async def _wait(self, context: Context, tool: Tool[Any], caller: Caller, given: dict[str, Any]) -> dict[str, Any]:
+        if not wants_tasks(context) or given.get("timeout") == 0:
+            return tool_result(await tool.call(self._engine, caller, given))
+        result = await tool.call(self._engine, caller, given | {"timeout": 0})
+        return await self._tasks.create(result["run_id"]) if result.get("settled") is False else tool_result(result)
+
+
+def _reporter(context: Context) -> ReportProgress:
+    steps = itertools.count(1)
+
+    async def report(message: str) -> None:
+        with suppress(Exception):  # the client may have left, and the work goes on
+            await context.session.report_progress(next(steps), message=message)
+
+    return report

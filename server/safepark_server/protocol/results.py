@@ -1,0 +1,51 @@
+"""Tool definitions and results in their wire form."""
+
+import json
+from typing import Any
+
+from safepark_tools.schema import input_schema
+from safepark_tools.tool import Result, Tool
+
+# It admits refusals too, since structured content must fit it either way.
+_OUTPUT_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "ok": {"type": "boolean"},
+        "next": {"type": "string"},
+        "code": {"type": "string"},
+        "message": {"type": "string"},
+        "run_id": {"type": "string"},
+        "state": {"type": "string"},
+        "attempt": {"type": "integer"},
+    },
+    "required": ["ok", "next"],
+}
+
+
+def tool_definition(tool: Tool[Any]) -> dict[str, Any]:
+    return {
+        "name": tool.name,
+        "title": tool.title,
+        "description": tool.description,
+        "inputSchema": input_schema(tool.arguments),
+        "outputSchema": _OUTPUT_SCHEMA,
+        "annotations": {
+            "readOnlyHint": tool.read_only,
+            "destructiveHint": tool.destructive,
+            "idempotentHint": tool.idempotent,
+            "openWorldHint": tool.open_world,
+        },
+        # Claude Code otherwise hides a tool until it is searched for, and a stuck agent does not know to search.
+        **({"_meta": {"anthropic/alwaysLoad": True}} if tool.main else {}),
+    }
+
+
+def tool_result(result: Result) -> dict[str, Any]:
+    """Each form is complete, because clients show the model only one of them."""
+    text = json.dumps(result, ensure_ascii=False)
+    return {
+        "resultType": "complete",
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": result,
+        "isError": not result["ok"],
+    }

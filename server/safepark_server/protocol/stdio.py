@@ -1,0 +1,41 @@
+"""`safepark serve`: the MCP server on standard input and output."""
+
+import asyncio
+import gc
+import signal
+import sys
+from contextlib import suppress
+
+from safepark.errors import Refusal, as_refusal
+from safepark.text import printable
+
+
+def serve_stdio() -> int:
+    # Whatever was replied is on disk, so there is nothing to tidy when a client interrupts.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.disable()  # start-up makes a great many objects, and all of them stay
+    try:
+        asyncio.run(_serve())
+    except (Refusal, OSError) as error:
+        refusal = as_refusal(error)
+        print(printable(f"safepark: {refusal.message} {refusal.next}"), file=sys.stderr)
+        return 1
+    return 0
+
+
+async def _serve() -> None:
+    from mcp.server.stdio import stdio_server
+
+    from safepark.engine import open_engine
+    from safepark_server.protocol.callers import LocalCallers
+    from safepark_server.protocol.server import build_server
+
+    async with open_engine() as engine:
+        with suppress(Refusal):  # a database that is away shows in the calls, which can be repeated
+            await engine.revive_watcher()
+        callers = LocalCallers(engine)
+        server = build_server(engine, lambda context, name: callers.identify(context.meta or {}, name))
+        gc.freeze()
+        gc.enable()
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())

@@ -1,0 +1,23 @@
+from safepark.authority.approvals import claim_action
+from safepark.engine import Engine
+from safepark.runs.caller import Caller
+from safepark_tools.arguments import Action, OnRun
+from safepark_tools.tool import Result, Tool
+
+
+class Arguments(OnRun):
+    request_id: str
+    action: Action
+
+
+async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+    return await claim_action(await given.target(engine, caller), given.request_id, given.action)
+
+
+TOOL = Tool(
+    "claim_action",
+    "Claim an approved action",
+    "Call just before running an approved action. Succeeds once, for exactly that action.",
+    Arguments,
+    run,
+)

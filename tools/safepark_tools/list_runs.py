@@ -1,0 +1,30 @@
+import os
+from typing import Literal
+
+from pydantic import Field
+
+from safepark.engine import Engine
+from safepark.records.views import list_runs
+from safepark.runs.caller import Caller
+from safepark.shapes import Exact, Input
+from safepark_tools.tool import Result, Tool
+
+
+class Arguments(Input):
+    state: Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"] | None = None
+    workspace: Exact | None = Field(None, description="Default: every workspace.")
+    cursor: Exact | None = Field(None, description="From the previous page.")
+
+
+async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+    workspace = given.workspace and os.path.realpath(
+        os.path.join(caller.workspace or "", os.path.expanduser(given.workspace))
+    )
+    page = await list_runs(engine, given.state, workspace, given.cursor, limit=25)
+    more = " Pass `cursor` for more." if "cursor" in page else ""
+    return {"ok": True, "next": "Call resume_run to pick one up, or read safepark://runs/{id}." + more, **page}
+
+
+TOOL = Tool(
+    "list_runs", "List runs", "List runs, the latest first, with what each awaits.", Arguments, run, read_only=True
+)

@@ -1,0 +1,35 @@
+"""Input schemas that every client can read: no `$ref`, no unions, and defaults told in the descriptions.
+
+They are drawn from the annotations directly, which spares start-up the cost of building every validator.
+"""
+
+from typing import Any, Literal, get_args, get_origin
+
+from safepark.shapes import Input, bare_type
+
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+def input_schema(model: type[Input]) -> dict[str, Any]:
+    properties, required = {}, []
+    for name, field in model.model_fields.items():
+        properties[name] = _schema(field.annotation) | ({"description": field.description} if field.description else {})
+        if field.is_required() or field.json_schema_extra == ASK_FOR_IT:
+            required.append(name)
+    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def _schema(annotation: Any) -> dict[str, Any]:
+    kind = bare_type(annotation)
+    origin = get_origin(kind)
+    if origin is Literal:
+        return {"type": "string", "enum": list(get_args(kind))}
+    if origin is list:
+        return {"type": "array", "items": _schema(get_args(kind)[0])}
+    if origin is dict:
+        return {"type": "object"}
+    return {"type": _SCALARS[kind]} if kind in _SCALARS else input_schema(kind)
+
+
+# Shown as required, yet let through when absent, because the engine's own refusal teaches more.
+ASK_FOR_IT: dict[str, Any] = {"required": True}

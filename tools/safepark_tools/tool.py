@@ -1,0 +1,73 @@
+"""What a tool is, and how its arguments are read."""
+
+import difflib
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from safepark.engine import Engine
+from safepark.errors import Refusal, as_refusal, invalid
+from safepark.runs.caller import Caller
+from safepark.shapes import Input
+
+MAX_CALL_BYTES = 1 << 20
+Result = dict[str, Any]
+ArgumentsT = TypeVar("ArgumentsT", bound=Input)
+
+
+@dataclass(frozen=True)
+class Tool(Generic[ArgumentsT]):
+    name: str
+    title: str
+    description: str
+    arguments: type[ArgumentsT]
+    run: Callable[[Engine, Caller, ArgumentsT], Awaitable[Result]]
+    main: bool = False  # one of the four that suffice by themselves
+    read_only: bool = False
+    destructive: bool = False
+    open_world: bool = False
+    idempotent: bool = True
+    may_ask: bool = False  # a person in the chat may be asked for what it lacks
+
+    async def call(self, engine: Engine, caller: Caller, given: dict[str, Any]) -> Result:
+        """A success or a refusal, as the contract shapes them."""
+        try:
+            return await self.run(engine, caller, read_arguments(self.arguments, given))
+        except (Refusal, OSError) as error:
+            return as_refusal(error).as_result()
+
+
+def read_arguments(model: type[ArgumentsT], given: dict[str, Any]) -> ArgumentsT:
+    try:
+        size = len(json.dumps(given, ensure_ascii=False, allow_nan=False).encode())
+    except (ValueError, RecursionError) as error:
+        raise invalid("arguments", f"they are not plain JSON: {error}") from None
+    if size > MAX_CALL_BYTES:
+        raise Refusal(
+            "too_large",
+            f"The arguments take {size} bytes; a call may have {MAX_CALL_BYTES}. Nothing was stored.",
+            "Call again with a summary, and name long output by its file (account.logs).",
+        )
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        errors = error.errors(include_url=False, include_input=False)
+    too_large = all(each["type"] in ("too_long", "string_too_long") for each in errors)
+    raise Refusal(
+        "too_large" if too_large else "invalid_input",
+        "; ".join(_describe(model, each) for each in errors[:8]) + ". Nothing was stored.",
+        "Correct those arguments and call again.",
+    )
+
+
+def _describe(model: type[Input], error: ErrorDetails) -> str:
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in error["loc"])[1:]
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(place, model.model_fields, 1)
+        return f"{place}: unknown argument" + (f" (did you mean {close[0]}?)" if close else "")
+    problems = {"missing": "required, and must not be empty", "model_type": "must be an object"}
+    return f"{place or 'arguments'}: {problems.get(error['type'], error['msg'].removeprefix('Value error, '))}"
