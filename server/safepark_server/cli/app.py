@@ -1,0 +1,49 @@
+"""Putting the command line together."""
+
+import importlib
+from typing import Annotated
+
+import typer
+
+from safepark import __version__
+
+# Module, help panel, commands. A command's function has its name, with `_command` after it.
+GROUPS = (
+    ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
+    ("looking", "Look", ("list", "show", "trace", "wait")),
+    ("deciding", "Decide", ("approve", "deny", "release", "approvals")),
+    ("operating", "Operate", ("signal", "park", "abort", "fork")),
+    ("jobs", "Supervise", ("exec", "run", "retry")),
+    ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
+    ("upkeep", "Saved work", ("restore", "gc", "rebuild")),
+    ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),
+)
+_TAKE_A_COMMAND = ("exec", "run")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"safepark {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Let an unattended agent stop well and come back."""
+
+
+def build_app(wanted: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True, pretty_exceptions_enable=False, callback=_options, rich_markup_mode="markdown"
+    )
+    known = any(wanted in names for _, _, names in GROUPS)
+    for module, panel, names in GROUPS:
+        for name in names:
+            if name == wanted or not known:
+                function = getattr(importlib.import_module(f"safepark_server.cli.{module}"), f"{name}_command")
+                settings = {"allow_interspersed_args": name not in _TAKE_A_COMMAND}
+                app.command(name, rich_help_panel=panel, context_settings=settings)(function)
+    return app

@@ -1,0 +1,85 @@
+"""A person's decisions."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from safepark.authority.approvals import decide_request, revoke_approval
+from safepark.authority.guard import require_person
+from safepark.authority.requests import require_pending
+from safepark.canonical import canonical, plain
+from safepark.engine import Engine
+from safepark.records.stakes import release_stakes, request_stakes
+from safepark.runs.model import Actor, Run
+from safepark.runs.operator import park_as_operator, release_run
+from safepark.runs.states import require
+from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
+from safepark_server.cli.output import print_json, print_table, say
+
+
+@with_engine
+async def approve_command(engine: Engine, request_id: RequestId, note: Note = None) -> None:
+    """Show a request, and approve it if you answer yes."""
+    await _decide(engine, await require_person(engine, "approve"), request_id, "approved", note)
+
+
+@with_engine
+async def deny_command(
+    engine: Engine,
+    request_id: RequestId,
+    note: Note = None,
+    stop: Annotated[bool, typer.Option("--stop", help="Also end the run, as a final Safe Stop.")] = False,
+) -> None:
+    """Show a request, and deny it if you answer yes. A denial is final."""
+    person = await require_person(engine, "deny")
+    run = await _decide(engine, person, request_id, "denied", note, " and end the run" if stop else "")
+    if stop and run.state != "finished":
+        run = await park_as_operator(engine, run.id, person, note or "A person denied its request.", final=True)
+        say(f"{run.id} is {run.state}.")
+
+
+async def _decide(
+    engine: Engine, person: Actor, typed: str, decision: Literal["approved", "denied"], note: str | None, also: str = ""
+) -> Run:
+    request_id = await engine.log.expand("request", typed)
+    run = await engine.log.run_holding("request", request_id)
+    require_pending(run.requests[request_id], engine.clock.now())
+    confirm(
+        request_stakes(run, run.requests[request_id]), f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?"
+    )
+    run = await decide_request(engine, request_id, decision, person, note)
+    say(f"{request_id} is {decision}.")
+    return run
+
+
+@with_engine
+async def release_command(engine: Engine, run_id: RunId, note: Note = None) -> None:
+    """Let a parked run resume although its restart contract is unmet."""
+    person = await require_person(engine, "release")
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    require(run, "released")
+    confirm(release_stakes(run), "Release it?")
+    await release_run(engine, run.id, person, note, run.attempt)
+    say(f"{run.id} is released; an agent can now resume it.")
+
+
+@with_engine
+async def approvals_command(
+    engine: Engine,
+    revoke: Annotated[str | None, typer.Option(metavar="REQUEST", help="Take this approval back.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the commands and hosts that a person has approved for a workspace."""
+    if revoke:
+        person = await require_person(engine, "approvals --revoke")
+        await revoke_approval(engine, request_id := await engine.log.expand("request", revoke), person)
+        say(f"{request_id} is revoked.")
+        return
+    approvals = await engine.log.remembered_approvals()
+    if as_json:
+        print_json({"approvals": [{"workspace": workspace, **plain(request)} for workspace, request in approvals]})
+    elif approvals:
+        rows = [(each.id, each.kind, workspace, canonical(each.subject)) for workspace, each in approvals]
+        print_table(("REQUEST", "KIND", "WORKSPACE", "ALLOWS"), rows)
+    else:
+        say("No approvals are remembered.")

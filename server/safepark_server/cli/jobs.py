@@ -1,0 +1,68 @@
+"""Running commands that a run provably owns."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from safepark.authority.guard import require_person
+from safepark.clock import parse_span
+from safepark.engine import Engine
+from safepark.runs.states import WORKING, wrong_state
+from safepark.runs.work import check_run_id
+from safepark.supervision.job import Job, shell_status
+from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
+from safepark_server.cli.output import warn
+
+Command = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its arguments.")]
+
+
+@with_engine
+async def exec_command(
+    engine: Engine,
+    run_id: Annotated[
+        str,
+        typer.Option("--run", envvar="SAFEPARK_RUN", help="The run that owns the job.", autocompletion=complete_run),
+    ],
+    command: Command,
+) -> int:
+    """Run a job that the run provably owns: a park stops it and all that it starts. Exits as the job does."""
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    if run.state not in WORKING:
+        raise wrong_state(run)
+    return shell_status(await Job(engine.home, run.id, command).run())
+
+
+@with_engine
+async def run_command(
+    engine: Engine,
+    run_id: Annotated[str, typer.Option("--id", help="The run's id. One that is running or over runs nothing.")],
+    command: Command,
+    restart_limit: Annotated[
+        int | None, typer.Option(min=1, help="Park at this many crashes. Default: the setting.")
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(help="Park a launch that takes longer: seconds, or such as 8h.")
+    ] = None,
+    objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
+) -> int:
+    """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
+    from safepark.supervision.supervisor import Launch, supervise
+
+    seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
+    launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
+    run, status = await supervise(engine, check_run_id(run_id), launch, objective)
+    why = f": {run.park.recovery.blocker.summary}" if run.live_park and run.park else "."
+    warn(f"safepark: {run.id} is {run.state}" + (f" ({run.outcome})" if run.outcome else "") + why)
+    return status
+
+
+@with_engine
+async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
+    """Launch a parked run's supervised command again, detached."""
+    from safepark.supervision.supervisor import retry_run
+    from safepark_server.cli.operating import report
+
+    person = await require_person(engine, "retry")
+    run = await retry_run(engine, await engine.log.expand("run", run_id), person)
+    report(engine, run, f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log.", as_json)

@@ -1,0 +1,140 @@
+"""Commands that look at runs."""
+
+import json
+import os
+import sys
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from safepark.clock import parse_span, spell
+from safepark.engine import Engine
+from safepark.records import views
+from safepark.records.timeline import event_line
+from safepark_server.cli.common import AsJson, RunId, with_engine
+from safepark_server.cli.output import heading, print_json, print_table, say, warn
+
+TIMED_OUT = 124
+
+
+class State(StrEnum):
+    active = "active"
+    waiting = "waiting"
+    stopping = "stopping"
+    parked = "parked"
+    finished = "finished"
+    interrupted = "interrupted"
+
+
+@with_engine
+async def list_command(
+    engine: Engine,
+    state: Annotated[State | None, typer.Option(case_sensitive=False, help="Only runs in this state.")] = None,
+    workspace: Annotated[str | None, typer.Option(help="Only runs in this folder.")] = None,
+    needs_me: Annotated[bool, typer.Option("--needs-me", help="Only runs that need a person.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many at most.")] = views.PAGE,
+    as_json: AsJson = False,
+) -> None:
+    """List runs: those that need a person first, then the latest."""
+    folder = os.path.realpath(workspace) if workspace else None
+    page = await views.list_runs(engine, state and state.value, folder, limit=limit, needs_person=needs_me)
+    if as_json:
+        print_json(page)
+    elif not page["runs"]:
+        say("No runs.")
+    else:
+        runs = sorted(page["runs"], key=lambda run: not run["needs"])
+        print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, engine.clock.now()) for run in runs])
+        if "cursor" in page:
+            warn(f"These are the latest {limit}; --limit shows more.")
+
+
+def _row(run: dict[str, Any], now: datetime) -> tuple[str, ...]:
+    if run["needs"]:
+        outlook = run["needs"][0]["command"] or run["needs"][0]["what"]
+    elif run["state"] == "finished":
+        outlook = f"{run['outcome']}, {run['verdict']}"
+    else:
+        outlook = f"awaits {run['awaits']}" if run["awaits"] else run["last_progress"] or ""
+    age = spell(now - datetime.fromisoformat(run["updated_at"])).split()[0]
+    return run["run_id"], "interrupted" if run["interrupted"] else run["state"], age, run["objective"], outlook
+
+
+@with_engine
+async def show_command(
+    engine: Engine,
+    run_id: RunId,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the park record as Markdown.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run, with its park record if it is stopped."""
+    from safepark.records.overview import overview
+    from safepark.records.park_record import park_json, park_markdown
+
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    if as_json:
+        print_json(await views.details(engine, run) | {"park": park_json(run) if run.park else None})
+    elif markdown:
+        print(park_markdown(run, engine.clock.now()), end="")
+    else:
+        view = views.summary(engine, run)
+        heading(f"{run.id}: {run.state}{' (interrupted)' if view['interrupted'] else ''}, attempt {run.attempt}")
+        for section in await overview(engine, run):
+            print()
+            heading(section.title + (f" ({section.source})" if section.source else ""))
+            say(*(f"  {' '.join(line.split())}" for line in section.lines))
+
+
+@with_engine
+async def trace_command(
+    engine: Engine,
+    run_id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing events until the run ends.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print every event of a run. With --follow, --json prints one object a line."""
+    run_id = await engine.log.expand("run", run_id)
+    if as_json and not follow:
+        print_json(
+            {"run_id": run_id, "events": [views.event_view(each) async for each in engine.log.every_event(run_id)]}
+        )
+        return
+    last = 0
+    with engine.log.feed.listen(run_id, poll_seconds=0.1) as listener:
+        while True:
+            finished = (await engine.log.load(run_id)).state == "finished"
+            async for event in engine.log.every_event(run_id, last):
+                view, last = views.event_view(event), event.seq
+                line = (
+                    f"{event.seq:>4}  {event.at.astimezone():%m-%d %H:%M:%S}  {view['source']:<8}  {event.type:<18}  "
+                )
+                say(json.dumps(view) if as_json else line + event_line(event))
+            if finished or not follow:
+                return
+            await listener.changes(5)
+
+
+@with_engine
+async def wait_command(
+    engine: Engine,
+    run_id: RunId,
+    timeout: Annotated[str | None, typer.Option(help="Seconds, or a duration such as 6h. Default: no limit.")] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Block until the run has something actionable, then print its brief. Exits 124 on a timeout."""
+    from safepark.records.brief import brief_now
+    from safepark.waiting.wait import take_wake, wait_for_news, wait_result
+
+    seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
+    run, settled = await wait_for_news(engine, await engine.log.expand("run", run_id), seconds)
+    brief = {"brief": await brief_now(engine, run)} if settled else {}
+    if as_json:
+        print_json(wait_result(run, settled) | brief)
+    elif settled:
+        sys.stdout.write(brief["brief"])
+    else:
+        warn(f"Nothing yet: {run.id} is still {run.state}.")
+    await take_wake(engine, run, "safepark wait")
+    return 0 if settled else TIMED_OUT

@@ -1,0 +1,114 @@
+"""An operator's recorded actions, and events from outside."""
+
+from typing import Annotated
+
+import typer
+
+from safepark.authority.guard import refuse_own_signal, require_person
+from safepark.engine import Engine
+from safepark.records.views import summary
+from safepark.runs.fork import fork_run
+from safepark.runs.inputs import KeptJob
+from safepark.runs.model import Actor, Run
+from safepark.runs.operator import abort_run, park_as_operator
+from safepark.waiting.signals import send_signal
+from safepark_server.cli.common import AsJson, Note, RunId, with_engine
+from safepark_server.cli.output import print_json, progress, say, warn
+
+
+def report(engine: Engine, run: Run, line: str, as_json: bool) -> None:
+    if as_json:
+        print_json(summary(engine, run))
+    else:
+        say(line)
+
+
+@with_engine
+async def signal_command(
+    engine: Engine,
+    run_id: RunId,
+    name: Annotated[str, typer.Argument(help="The signal's name.")],
+    note: Note = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell a run that something has happened. A signal that nothing awaits yet is kept."""
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    refuse_own_signal(engine, run)
+    run = await send_signal(
+        engine, run.id, name, Actor(kind="outside", name="a script or person", channel="command line"), note
+    )
+    outlook = (
+        "It can go on."
+        if run.ready
+        else f"It still awaits {awaits}."
+        if (awaits := summary(engine, run)["awaits"])
+        else ""
+    )
+    report(engine, run, f"Sent {name} to {run.id}. {outlook}".strip(), as_json)
+
+
+@with_engine
+async def park_command(
+    engine: Engine,
+    run_id: RunId,
+    note: Note = None,
+    until_signal: Annotated[str | None, typer.Option(help="Restart on this signal. Default: only on release.")] = None,
+    final: Annotated[bool, typer.Option("--final", help="End the run as a Safe Stop.")] = False,
+    accept_unclean: Annotated[
+        bool, typer.Option("--accept-unclean", help="Park even if the scene is not clean.")
+    ] = False,
+    keep: Annotated[
+        list[int] | None, typer.Option(metavar="PID", min=1, help="A job that is meant to survive.")
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Park a run without recovery, or complete a park that is stuck in `stopping`."""
+    person = await require_person(engine, "park")
+    with progress("Parking") as on_progress:
+        run = await park_as_operator(
+            engine,
+            await engine.log.expand("run", run_id),
+            person,
+            note,
+            until_signal=until_signal,
+            final=final,
+            accept_unclean=accept_unclean,
+            keep_running=[KeptJob(pid=pid, reason=f"kept by {person.describe()}") for pid in keep or ()],
+            report=on_progress,
+        )
+    scene = run.park.scene if run.park else None
+    report(engine, run, f"{run.id} is {run.state}; scene {scene.verdict if scene else 'not yet checked'}.", as_json)
+    if run.state == "stopping":
+        warn(*([each.describe() for each in scene.remaining] if scene else [f"Host {run.host} must check it."]))
+        warn("The watcher keeps trying. To park it as it is, add --accept-unclean.")
+    return int(run.state == "stopping")
+
+
+@with_engine
+async def abort_command(
+    engine: Engine,
+    run_id: RunId,
+    note: Note = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if it was retried within the last 5 seconds.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a run for good, and stop the processes that it owns."""
+    person = await require_person(engine, "abort")
+    run = await abort_run(engine, await engine.log.expand("run", run_id), person, note, force)
+    report(engine, run, f"{run.id} is aborted.", as_json)
+
+
+@with_engine
+async def fork_command(
+    engine: Engine,
+    run_id: RunId,
+    at: Annotated[
+        int | None, typer.Option(metavar="EVENT", help="An event's number in the trace. Default: the last.")
+    ] = None,
+    new_id: Annotated[str | None, typer.Option("--id", help="The new run's id.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a new run from a point in another's log, with none of its approvals or waiters. Prints its id."""
+    person = await require_person(engine, "fork")
+    run = await fork_run(engine, await engine.log.expand("run", run_id), person, at, new_id)
+    report(engine, run, run.id, as_json)

@@ -1,0 +1,100 @@
+"""Commands that serve."""
+
+import asyncio
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from safepark.authority.guard import require_person
+from safepark.authority.tokens import issue_token, list_tokens, revoke_token
+from safepark.clock import stamp
+from safepark.engine import Engine
+from safepark.errors import Refusal, invalid
+from safepark_server.cli.common import refuse, with_engine
+from safepark_server.cli.output import print_table, say
+
+
+class Role(StrEnum):
+    agent = "agent"
+    operator = "operator"
+
+
+def serve_command(
+    http: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve HTTP instead: MCP at /mcp, and the inbox.")
+    ] = None,
+) -> None:
+    """Run the MCP server, on standard input and output by default."""
+    if http is None:
+        from safepark_server.protocol.stdio import serve_stdio
+
+        raise typer.Exit(serve_stdio())
+    _serve_http(address=http)
+
+
+@with_engine
+async def _serve_http(engine: Engine, address: str) -> None:
+    from safepark_server.web.serve import serve_http
+
+    await serve_http(engine, address)
+
+
+@with_engine
+async def inbox_command(
+    engine: Engine, port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0
+) -> None:
+    """Serve the inbox on loopback, and print its sign-in link."""
+    from safepark_server.web.serve import serve_inbox
+
+    await serve_inbox(engine, port, await require_person(engine, "inbox"))
+
+
+@with_engine
+async def token_command(
+    engine: Engine,
+    role: Annotated[Role | None, typer.Option(case_sensitive=False, help="Print a new token with this role.")] = None,
+    name: Annotated[str | None, typer.Option(help="Whose it is; recorded with all that it does.")] = None,
+    show_list: Annotated[bool, typer.Option("--list", help="List the tokens in force.")] = False,
+    revoke: Annotated[str | None, typer.Option(help="Revoke a token, by its id or its value.")] = None,
+) -> None:
+    """Make, list or revoke bearer tokens for HTTP."""
+    person = await require_person(engine, "token")
+    if [role is not None, show_list, revoke is not None].count(True) != 1:
+        raise invalid("--role", "give one of --role, --list and --revoke")
+    if role is Role.agent:
+        say(await issue_token(engine, "agent", name or "an agent"))
+    elif role:
+        say(await issue_token(engine, "operator", name or person.name))
+    elif revoke:
+        await revoke_token(engine, revoke)
+        say("The token is revoked.")
+    else:
+        rows = [(each.id, each.role, stamp(each.created_at), each.name) for each in await list_tokens(engine)]
+        print_table(("TOKEN", "ROLE", "MADE", "NAME"), rows)
+
+
+def watcher_command(
+    systemd_unit: Annotated[
+        bool, typer.Option("--systemd-unit", help="Print a user unit that runs it after reboots.")
+    ] = False,
+) -> None:
+    """Run the watcher in the foreground, for a service manager. Otherwise it starts and leaves by itself."""
+    from safepark.watcher.daemon import run_daemon
+    from safepark_server.clients.systemd import user_unit
+
+    if systemd_unit:
+        print(user_unit(), end="")
+        return
+    try:
+        asyncio.run(run_daemon(stay=True))
+    except (Refusal, OSError) as error:
+        refuse(error)
+    raise typer.Exit(1)  # it stays unless its store is gone or unusable
+
+
+def demo_command() -> None:
+    """Park and resume a run through the real server, in a scratch folder."""
+    from safepark_server.demo import run_demo
+
+    run_demo()

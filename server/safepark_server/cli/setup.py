@@ -1,0 +1,78 @@
+"""Setting up clients."""
+
+import asyncio
+import difflib
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from safepark.errors import Refusal
+from safepark_server.cli.common import AsJson, refuse
+from safepark_server.cli.output import print_json, say
+from safepark_server.clients.catalog import CLIENTS
+from safepark_server.clients.install import Scope, apply_changes, plan_changes
+
+ClientName = StrEnum("ClientName", {name: name for name in CLIENTS})  # type: ignore[misc]
+Client = Annotated[ClientName, typer.Argument(metavar="CLIENT", case_sensitive=False, help=", ".join(CLIENTS))]
+ScopeOption = Annotated[Scope, typer.Option(case_sensitive=False, help="Your own files, or this project's.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes, and write nothing.")]
+
+
+def install_command(
+    client: Client,
+    scope: ScopeOption = Scope.user,
+    dry_run: DryRun = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="The same as `safepark uninstall`.")] = False,
+) -> None:
+    """Add the server, its hooks and its tools' permissions to a client. Everything else in those files stays."""
+    try:
+        changes = plan_changes(client, scope, remove=uninstall)
+        if not dry_run:
+            apply_changes(changes)
+    except (Refusal, OSError) as error:
+        refuse(error)
+    for change in changes:
+        say(f"{'Would change' if dry_run else 'Changed'} {change.path}")
+        if dry_run:
+            diff = difflib.unified_diff(change.before.splitlines(), change.after.splitlines(), lineterm="", n=0)
+            say(*(line.expandtabs() for line in list(diff)[2:]))
+    if not changes:
+        say("Nothing to change.")
+    elif not (dry_run or uninstall):
+        say(CLIENTS[client].afterwards)
+
+
+def uninstall_command(client: Client, scope: ScopeOption = Scope.user, dry_run: DryRun = False) -> None:
+    """Take out of a client's files what `install` put there."""
+    install_command(client, scope, dry_run, uninstall=True)
+
+
+def doctor_command(as_json: AsJson = False) -> None:
+    """Check the settings, store, watcher, server, hooks and wake route, and say how to mend each fault."""
+    from safepark_server.clients.doctor import examine
+
+    checks = asyncio.run(examine())
+    if as_json:
+        print_json({"checks": [check._asdict() for check in checks]})
+    else:
+        for check in checks:
+            say(
+                f"{check.status:<5} {check.subject}: {check.detail}",
+                *([f"      {check.remedy}"] if check.remedy else []),
+            )
+    raise typer.Exit(int(any(check.status == "FAULT" for check in checks)))
+
+
+def hook_command(
+    client: Annotated[
+        str | None, typer.Option(help="claude-code, codex or gemini. Default: told from the event.")
+    ] = None,
+    rewake: Annotated[
+        bool, typer.Option("--rewake", help="Claude Code: block until there is a wake, then exit 2.")
+    ] = False,
+) -> None:
+    """Answer one client hook event on standard input. `install` sets this up."""
+    from safepark_server.hooks.entry import run_hook
+
+    raise typer.Exit(run_hook([*(["--client", client] if client else []), *(["--rewake"] if rewake else [])]))

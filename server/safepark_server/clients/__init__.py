@@ -1,0 +1,1 @@
+"""Setting safepark up in agent clients."""

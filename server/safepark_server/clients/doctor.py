@@ -1,0 +1,165 @@
+"""`safepark doctor`: try each part as a client would, and say how to mend what fails."""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from safepark.commands import run_bounded
+from safepark.engine import Engine, open_engine
+from safepark.errors import Refusal, as_refusal
+from safepark.home import home_folder
+from safepark.watcher.conversation import PROGRAMS
+from safepark.watcher.launch import running_watcher
+from safepark_server.clients.catalog import CLIENTS, NAME, ConfigFile
+from safepark_server.clients.editing import our_hooks, read_document
+from safepark_server.clients.install import Scope, path_of, read_text, this_program
+from safepark_server.wire import StdioClient, WireError
+
+_PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE")
+
+
+class Check(NamedTuple):
+    status: Literal["ok", "note", "FAULT"]
+    subject: str
+    detail: str
+    remedy: str = ""
+
+
+async def examine() -> list[Check]:
+    checks: list[Check] = []
+    try:
+        async with open_engine() as engine:
+            async for check in _own_parts(engine):
+                checks.append(check)
+    except (Refusal, OSError) as error:
+        refusal = as_refusal(error)
+        checks.append(
+            Check("FAULT", "settings" if refusal.code == "bad_settings" else "store", refusal.message, refusal.next)
+        )
+    found = [check for name in CLIENTS for scope in Scope async for check in _client(name, scope)]
+    if not found:
+        found = [await _server("server", this_program().server(), "Reinstall safepark.")]
+        found += [Check("note", "clients", "none is set up here", "Run `safepark install CLIENT`.")]
+    return checks + found
+
+
+async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
+    await engine.database.write("DELETE FROM tokens WHERE expires_at < ?", engine.clock.now().timestamp())
+    if not engine.database.shared and (verdict := (await engine.database.fetch("PRAGMA quick_check(1)"))[0][0]) != "ok":
+        yield Check("FAULT", "store", f"it is damaged: {verdict}", "Restore it from a backup.")
+    else:
+        yield Check(
+            "ok", "store", f"{'PostgreSQL' if engine.database.shared else 'SQLite'}, writable; home {engine.home}"
+        )
+    try:
+        engine.keys.require_private()
+        yield Check("ok", "key", "it can sign")
+    except Refusal as refusal:
+        yield Check("FAULT", "key", refusal.message, refusal.next)
+    if await engine.watches.next_due() is None:
+        yield Check("ok", "watcher", "there is nothing to watch; it starts on demand")
+    else:
+        await engine.revive_watcher()
+        await asyncio.sleep(1.5)
+        if running_watcher(engine.home, engine.host):
+            yield Check("ok", "watcher", "running")
+        else:
+            yield Check("FAULT", "watcher", "it does not stay up", f"Read {engine.home / 'logs' / 'watcher.log'}.")
+    for check in _wake_route(engine):
+        yield check
+
+
+def _wake_route(engine: Engine) -> Iterator[Check]:
+    wake = engine.settings.wake
+    if wake.command and not shutil.which(wake.command[0]) and not wake.command[0].startswith("."):
+        yield Check(
+            "FAULT",
+            "wake",
+            f"{wake.command[0]} is not an executable on PATH",
+            "Give its absolute path in [wake] command.",
+        )
+    elif wake.conversation and not any(map(shutil.which, PROGRAMS.values())):
+        yield Check("FAULT", "wake", "none of claude, codex and gemini is on PATH", "Add the client's folder to PATH.")
+    elif wake.conversation or wake.command or wake.webhook:
+        yield Check("ok", "wake", f"a route is set, with at most {wake.max_per_run} wakes for each run")
+    else:
+        remedy = (
+            f"To change that, set `conversation = true` or `command` under [wake] in {engine.home / 'config.toml'}."
+        )
+        yield Check("note", "wake", "no route is set, so runs will not wake by themselves", remedy)
+
+
+async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
+    reinstall = f"Run `safepark install {name}{' --scope project' if scope is Scope.project else ''}`."
+    documents: list[tuple[ConfigFile, dict[str, Any]]] = []
+    for file in CLIENTS[name].files(this_program()):
+        if (path := path_of(file, scope)) is None or (scope is Scope.project and Path.cwd() == Path.home()):
+            return
+        try:
+            document = read_document(read_text(path).removeprefix("\ufeff"), path.suffix == ".toml")
+            for event in file.hooks:
+                list(our_hooks(document, event))
+        except (ValueError, OSError) as error:
+            yield Check("FAULT", name, f"{path} cannot be read: {error}", f"Mend that file. {reinstall}")
+            return
+        documents.append((file, document))
+    servers = documents[0][1].get(documents[0][0].servers_key or "")
+    if not (isinstance(servers, dict) and isinstance(entry := servers.get(NAME), dict)):
+        return
+    if "command" in entry:
+        yield await _server(f"{name} server", entry, reinstall)
+    for file, document in documents:
+        if file.hooks:
+            yield await _hooks(name, file, document, reinstall)
+        if missing := [rule for rule in file.allow[:1] if rule not in json.dumps(document.get("permissions"))]:
+            yield Check(
+                "FAULT",
+                f"{name} permissions",
+                f"{missing[0]} is not allowed, so a headless agent cannot park",
+                reinstall,
+            )
+
+
+def _bare_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _PASSED_BY_CLIENTS if name in os.environ}
+
+
+async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
+    environment = _bare_environment() | entry.get("env", {})
+    if (home := home_folder(environment)) != home_folder():
+        return Check("FAULT", subject, f"it uses the home {home}, but this shell uses {home_folder()}", remedy)
+
+    def try_it() -> int:
+        with StdioClient([entry["command"], *entry.get("args", [])], environment) as client:
+            if not (listed := client.call("list_runs"))["ok"]:
+                raise WireError(listed["message"])
+            return len(client.request("tools/list")["tools"])
+
+    try:
+        return Check("ok", subject, f"it starts and offers {await asyncio.to_thread(try_it)} tools")
+    except (WireError, OSError) as error:
+        return Check("FAULT", subject, f"it does not work: {error}", remedy)
+
+
+async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: str) -> Check:
+    subject = f"{name} hooks"
+    if missing := [event for event in file.hooks if not list(our_hooks(document, event))]:
+        return Check("FAULT", subject, f"missing for {', '.join(missing)}", remedy)
+    if document.get("disableAllHooks"):
+        return Check("FAULT", subject, "disableAllHooks is set", "Remove that setting.")
+    event = next(iter(file.hooks))
+    command = next(our_hooks(document, event))[2]["command"]
+    probe = json.dumps({"hook_event_name": event, "session_id": "doctor", "tool_name": "Bash"}).encode()
+    ended = await run_bounded(shlex.split(command), Path.cwd(), 20, stdin=probe, env=_bare_environment())
+    if ended.code != 0 or ended.output:
+        return Check("FAULT", subject, f"`{command}` {ended.problem or ended.output.strip()}", remedy)
+    return Check(
+        "ok",
+        subject,
+        "they are set and answer" + ("; Codex runs them once trusted with /hooks" if name == "codex" else ""),
+    )

@@ -1,0 +1,111 @@
+"""Adding safepark to the text of one config file, or taking it out."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tomlkit
+
+from safepark_server.clients import jsonc
+from safepark_server.clients.catalog import NAME, ConfigFile
+
+_OUR_HOOK = re.compile(r"safepark(_server|\.exe)?'? hook\b")
+
+
+def read_document(text: str, is_toml: bool) -> dict[str, Any]:
+    document: dict[str, Any] = _expect(tomllib.loads(text) if is_toml else jsonc.parse(text), dict, "the top level")
+    return document
+
+
+def edit(text: str, file: ConfigFile, is_toml: bool, remove: bool) -> str:
+    """Raises ValueError for a file that does not parse, or whose parts have another shape than the client's."""
+    document = read_document(text, is_toml)
+    if file.servers_key:
+        present = _expect(_expect(document.get(file.servers_key, {}), dict, file.servers_key).get(NAME, {}), dict, NAME)
+        wanted = None if remove else _merged(present, dict(file.server))
+        if wanted != (present or None):
+            text = (_set_toml if is_toml else _set_json)(text, [file.servers_key, NAME], wanted)
+    for event, groups in file.hooks.items():
+        text = _set_hooks(text, event, [] if remove else groups)
+    for rule in file.allow:
+        text = _set_rule(text, rule, not remove)
+    read_document(text, is_toml)
+    return text
+
+
+def our_hooks(document: dict[str, Any], event: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    groups = _expect(_expect(document.get("hooks", {}), dict, "hooks").get(event, []), list, f"hooks.{event}")
+    for group_index, group in enumerate(groups):
+        hooks = _expect(_expect(group, dict, f"hooks.{event}").get("hooks", []), list, f"hooks.{event}")
+        for index, hook in enumerate(hooks):
+            if isinstance(hook, dict) and _OUR_HOOK.search(str(hook.get("command"))):
+                yield group_index, index, hook
+
+
+def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """What the user added to our entry stays."""
+    if "env" in ours:
+        ours["env"] = _expect(present.get("env", {}), dict, "env") | ours["env"]
+    if "env_vars" in ours:
+        theirs = _expect(present.get("env_vars", []), list, "env_vars")
+        ours["env_vars"] = theirs + [name for name in ours["env_vars"] if name not in theirs]
+    return present | ours
+
+
+def _set_toml(text: str, path: Sequence[str], value: dict[str, Any] | None) -> str:
+    document = tomlkit.parse(text)
+    if value is None:
+        del document[path[0]][path[1]]
+    else:
+        table = document.setdefault(path[0], tomlkit.table(is_super_table=True)).setdefault(path[1], {})
+        for key, each in value.items():
+            if table.get(key) != each:
+                table[key] = each
+    edited = tomlkit.dumps(document)
+    if value is None and not text.endswith(("\n\n", "\n\r\n")):
+        edited = re.sub(r"(\r?\n)\s*\Z", r"\1", edited)
+    return re.sub(r"\r?\n", "\r\n", edited) if "\r\n" in text else edited
+
+
+def _set_json(text: str, path: Sequence[jsonc.Key], value: Any) -> str:
+    if value is not None:
+        return jsonc.put(text, path, value)
+    emptied = jsonc.remove(text, path)
+    parent = jsonc.parse(emptied)
+    for key in path[:-1]:
+        parent = parent[key]
+    if parent or len(path) == 1:
+        return emptied
+    pruned = _set_json(emptied, path[:-1], None)
+    return pruned if jsonc.comments(pruned) == jsonc.comments(emptied) else emptied
+
+
+def _set_hooks(text: str, event: str, wanted: list[dict[str, Any]]) -> str:
+    document = jsonc.parse(text)
+    found = list(our_hooks(document, event))
+    groups = document.get("hooks", {}).get(event, [])
+    if [groups[index] for index, _, _ in found] == wanted:
+        return text
+    for group_index, index, _ in reversed(found):
+        alone = len(jsonc.parse(text)["hooks"][event][group_index]["hooks"]) == 1
+        text = _set_json(text, ["hooks", event, group_index, *([] if alone else ["hooks", index])], None)
+    for offset, group in enumerate(wanted):
+        text = jsonc.put(text, ["hooks", event, len(groups) + offset], group)
+    return text
+
+
+def _set_rule(text: str, rule: str, allowed: bool) -> str:
+    permissions = _expect(jsonc.parse(text).get("permissions", {}), dict, "permissions")
+    rules = _expect(permissions.get("allow", []), list, "permissions.allow")
+    if (rule in rules) == allowed:
+        return text
+    return _set_json(
+        text, ["permissions", "allow", len(rules) if allowed else rules.index(rule)], rule if allowed else None
+    )
+
+
+def _expect(value: Any, kind: type, name: str) -> Any:
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} is not {'a list' if kind is list else 'an object'}")
+    return value

@@ -1,0 +1,111 @@
+"""What hooks ask of the store."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from safepark import markers
+from safepark.conversations import read_note, write_note
+from safepark.engine import Engine, open_engine
+from safepark.locks import try_lock
+from safepark.records.views import summary
+from safepark.runs.states import LIVE
+from safepark.scene.identity import client_process, is_alive
+from safepark.text import clip, printable
+
+T = TypeVar("T")
+_MENTIONED = 3
+_WAKE_THE_MODEL = 2
+
+
+def _ask(home: str, question: Callable[[Engine], Awaitable[T]], seconds: float | None = 5) -> T:
+    async def opened() -> T:
+        async with asyncio.timeout(seconds), open_engine(home) as engine:
+            return await question(engine)
+
+    return asyncio.run(opened())
+
+
+def standing_of(home: str, run_id: str) -> tuple[str, int]:
+    run = _ask(home, lambda engine: engine.log.load(run_id))
+    return run.state, run.attempt
+
+
+def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
+    async def look(engine: Engine) -> list[str]:
+        await engine.revive_watcher()
+        here = Path(os.path.realpath(folder))
+        runs = [run for each in (here, *here.parents) for run in await engine.log.live_in(str(each))]
+        lines = []
+        for run in sorted(runs, key=lambda run: not (run.owner and run.owner.id == conversation_id)):
+            view = summary(engine, run)
+            mine = run.conversation is not None and run.conversation.id == conversation_id
+            if run.host == engine.host and (run.state != "active" or view["interrupted"] or mine):
+                state = "interrupted" if view["interrupted"] and not mine else run.state
+                outlook = "; it can go on" if run.ready else f"; awaits {view['awaits']}" if view["awaits"] else ""
+                lines.append(
+                    printable(f"- {run.id} is {state}{outlook}. Objective, as reported: {clip(run.objective, 120)!r}")
+                )
+        return lines
+
+    if not (lines := _ask(home, look)):
+        return None
+    more = f" list_runs shows {len(lines) - _MENTIONED} more." if len(lines) > _MENTIONED else ""
+    advice = "To continue a stopped one, call resume_run before any work on it; otherwise leave it."
+    return "\n".join([f"safepark has runs in this workspace. {advice}{more}", *lines[:_MENTIONED]])
+
+
+def reminder(home: str, conversation_id: str) -> str | None:
+    """Once for each attempt, and never for a run that is waiting or parked."""
+
+    async def look(engine: Engine) -> str | None:
+        if not engine.settings.hooks.remind:
+            return None
+        reminded = read_note(home, "reminded", conversation_id) or {}
+        for run in await engine.log.runs(states=["active"], conversation=conversation_id):
+            if not run.waiters and reminded.get(run.id) != str(run.attempt):
+                write_note(home, "reminded", conversation_id, reminded | {run.id: str(run.attempt)})
+                return (
+                    f"safepark: run {run.id} is still active. Before you stop, call one of: finish_run with the "
+                    "truthful outcome; register_waiter if you are waiting; park_run if you are blocked. "
+                    "This is the only reminder, and it widens nothing in your mandate."
+                )
+        return None
+
+    return _ask(home, look)
+
+
+def rewake(home: str, event: dict[str, Any]) -> int:
+    """Claude Code's `asyncRewake`: wait in the background, and exit 2 to give the open conversation a turn."""
+    conversation_id, client = event["session_id"], client_process()
+    session = read_note(home, "session", conversation_id) or {}
+    # Under `claude -p` this hook would block the exit; the watcher resumes such a conversation once it has closed.
+    if "headless" in session or not session or os.environ.get(markers.WOKEN_RUN):
+        return 0
+
+    async def wait(engine: Engine) -> str | None:
+        from safepark.watcher.wake import take_for_conversation
+
+        with engine.log.feed.listen(poll_seconds=0.2) as listener:
+            while engine.settings.wake.conversation and is_alive(client):
+                runs = await engine.log.runs(states=LIVE, conversation=conversation_id)
+                if not any(run.waiters or run.live_park for run in runs):
+                    break
+                for run in runs:
+                    if text := await take_for_conversation(engine, run):
+                        return text
+                await listener.changes(1)
+        return None
+
+    if (only_one := try_lock(Path(home), f"rewake-{''.join(filter(str.isalnum, conversation_id))}")) is None:
+        return 0
+    try:
+        text = _ask(home, wait, None)
+    finally:
+        only_one.release()
+    if text:
+        print(text, file=sys.stderr)
+    return _WAKE_THE_MODEL if text else 0

@@ -1,0 +1,1 @@
+"""HTTP: MCP, the plain routes and the inbox."""

@@ -1,0 +1,57 @@
+"""An operator's actions over HTTP, shared by the plain routes and the inbox's forms."""
+
+from typing import Literal
+
+from safepark.authority.approvals import decide_request
+from safepark.engine import Engine
+from safepark.errors import invalid, not_found
+from safepark.runs.model import Actor, Run
+from safepark.runs.operator import abort_run, park_as_operator, release_run
+from safepark.shapes import Input, Name, Text
+from safepark.supervision.supervisor import retry_run
+from safepark.waiting.signals import send_signal
+
+
+class Decision(Input):
+    decision: Literal["approve", "deny"]
+    note: Text | None = None
+
+
+class Order(Input):
+    note: Text | None = None
+    name: Name | None = None  # of the signal to send, or to park until
+    attempt: int | None = None
+    final: bool = False
+    accept_unclean: bool = False
+    force: bool = False
+
+
+async def decide(engine: Engine, person: Actor, request_id: str, given: Decision) -> Run:
+    return await decide_request(
+        engine, request_id, "approved" if given.decision == "approve" else "denied", person, given.note
+    )
+
+
+async def operate(engine: Engine, person: Actor, run_id: str, action: str, order: Order) -> Run:
+    match action:
+        case "signal":
+            if order.name is None:
+                raise invalid("name", "a signal needs its name")
+            return await send_signal(engine, run_id, order.name, person, order.note)
+        case "park":
+            return await park_as_operator(
+                engine,
+                run_id,
+                person,
+                order.note,
+                until_signal=order.name,
+                final=order.final,
+                accept_unclean=order.accept_unclean,
+            )
+        case "release":
+            return await release_run(engine, run_id, person, order.note, order.attempt)
+        case "retry":
+            return await retry_run(engine, run_id, person)
+        case "abort":
+            return await abort_run(engine, run_id, person, order.note, order.force)
+    raise not_found("action", action)

@@ -1,0 +1,102 @@
+"""Plain routes, so that a webhook or script can continue a run without speaking MCP."""
+
+import json
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from safepark import __version__
+from safepark.authority.tokens import recognise
+from safepark.engine import Engine
+from safepark.errors import Refusal, invalid
+from safepark.records import views
+from safepark.records.park_record import park_json
+from safepark.waiting.signals import signal_waiter
+from safepark_server.web import actions
+from safepark_server.web.callers import RemoteCallers
+from safepark_server.web.gate import answer, visitor_of
+from safepark_tools import TOOLS
+from safepark_tools.tool import read_arguments
+
+
+class Api:
+    def __init__(self, engine: Engine, callers: RemoteCallers) -> None:
+        self._engine = engine
+        self._callers = callers
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/health", self._health),
+            Route("/healthz", self._health),
+            Route("/hooks/{token}", self._hook, methods=["POST"]),
+            Route("/api/runs", self._list),
+            Route("/api/runs", self._launch, methods=["POST"]),
+            Route("/api/runs/{run_id}", self._show),
+            Route("/api/runs/{run_id}/trace", self._trace),
+            Route("/api/runs/{run_id}/{action}", self._act, methods=["POST"]),
+            Route("/api/requests/{request_id}", self._decide, methods=["POST"]),
+        ]
+
+    async def _health(self, _: Request) -> Response:
+        try:
+            await self._engine.database.fetch("SELECT 1 FROM runs LIMIT 1")
+        except Refusal as refusal:  # anyone may ask, so the details stay out
+            return answer({"ok": False, "code": refusal.code})
+        return answer({"ok": True, "version": __version__})
+
+    async def _hook(self, request: Request) -> Response:
+        """The body is ignored: it is a stranger's text, and the call itself is the news."""
+        token = await recognise(self._engine, request.path_params["token"])
+        if token is None or token.role != "waiter":
+            return answer({"ok": False, "code": "forbidden", "message": "This webhook URL is not valid."}, 401)
+        await signal_waiter(self._engine, token.name)
+        return answer({"ok": True})
+
+    async def _list(self, request: Request) -> Response:
+        return await self._tool(request, "list_runs", dict(request.query_params))
+
+    async def _launch(self, request: Request) -> Response:
+        return await self._tool(request, "start_run", await _body(request))
+
+    async def _show(self, request: Request) -> Response:
+        run = await self._engine.log.load(request.path_params["run_id"])
+        return answer(
+            {"ok": True, **await views.details(self._engine, run), "park": park_json(run) if run.park else None}
+        )
+
+    async def _trace(self, request: Request) -> Response:
+        run = await self._engine.log.load(request.path_params["run_id"])
+        if not (after := request.query_params.get("after", "0")[:10]).isdecimal():
+            raise invalid("after", "it must be an event's number")
+        return answer({"ok": True, **await views.trace_page(self._engine, run, int(after))})
+
+    async def _act(self, request: Request) -> Response:
+        run_id, action, body = request.path_params["run_id"], request.path_params["action"], await _body(request)
+        visitor = visitor_of(request)
+        if action == "resume" or (action == "park" and (visitor.token.role == "agent" or "account" in body)):
+            return await self._tool(request, f"{action}_run", body | {"run_id": run_id})
+        run = await actions.operate(
+            self._engine, visitor.as_person(), run_id, action, read_arguments(actions.Order, body)
+        )
+        return answer({"ok": True, **views.summary(self._engine, run)})
+
+    async def _decide(self, request: Request) -> Response:
+        person = visitor_of(request).as_person()
+        given = read_arguments(actions.Decision, await _body(request))
+        run = await actions.decide(self._engine, person, request.path_params["request_id"], given)
+        return answer({"ok": True, **views.summary(self._engine, run)})
+
+    async def _tool(self, request: Request, name: str, arguments: dict[str, Any]) -> Response:
+        return answer(await TOOLS[name].call(self._engine, self._callers.identify(request), arguments))
+
+
+async def _body(request: Request) -> dict[str, Any]:
+    try:
+        body = json.loads(await request.body() or b"{}")
+    except (ValueError, RecursionError) as error:
+        raise invalid("body", f"it is not JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise invalid("body", "it must be a JSON object")
+    return body

@@ -1,0 +1,44 @@
+"""Who is on the other end of an HTTP request."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.requests import Request
+
+from safepark.engine import Engine
+from safepark.runs.caller import Caller, is_inside, usable_workspace
+from safepark.runs.model import Actor, Owner
+from safepark.scene.identity import identify
+from safepark_server.web.gate import visitor_of
+
+_REMEMBERED_CALLERS = 10_000
+
+
+class RemoteCallers:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._folder = usable_workspace(os.getcwd())
+        self._process = identify(os.getpid())
+        self._attempts: dict[str, dict[str, int]] = {}
+
+    def identify(self, request: Request, meta: Mapping[str, Any] | None = None) -> Caller:
+        token = visitor_of(request).token
+        session = str((meta or {}).get("threadId") or request.headers.get("mcp-session-id") or "")[:100]
+        key = f"{token.id} {''.join(filter(str.isprintable, session))}".strip()
+        self._attempts[key] = self._attempts.pop(key, {})
+        if len(self._attempts) > _REMEMBERED_CALLERS:
+            del self._attempts[next(iter(self._attempts))]
+        roots = self._engine.settings.http.roots or ([self._folder] if self._folder else [])
+        caller = Caller(
+            actor=Actor(kind="agent", name=token.name, channel=f"http ({token.id})"),
+            owner=Owner(kind="session", id=key, process=self._process),
+            workspace=self._folder if self._folder and is_inside(self._folder, roots) else None,
+            roots=roots,
+            attempts=self._attempts[key],
+            base_url=str(request.base_url),
+            person_may_answer=token.role == "operator",
+        )
+        if session:  # without one, callers that share a token cannot be told apart, so each call is its own claimant
+            caller.claim = key
+        return caller

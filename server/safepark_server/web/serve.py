@@ -1,0 +1,95 @@
+"""Assembling the HTTP side, and running it."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from datetime import timedelta
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from safepark.authority.tokens import issue_token
+from safepark.engine import Engine
+from safepark.errors import Refusal, as_refusal, invalid
+from safepark.runs.model import Actor
+from safepark_server.cli.output import say, warn
+from safepark_server.web.api import Api
+from safepark_server.web.callers import RemoteCallers
+from safepark_server.web.gate import Gate, answer
+from safepark_server.web.inbox import Inbox, sign_in_page
+
+_LINK_LIFE = timedelta(hours=1)
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+
+
+async def serve_http(engine: Engine, address: str) -> None:
+    from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
+    from mcp.server.transport_security import TransportSecuritySettings
+
+    from safepark_server.protocol.server import build_server
+
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise invalid("--http", f"{address!r} is not HOST:PORT")
+    host = host.strip("[]") or "127.0.0.1"
+    listener = _listen(host, int(port))
+    callers = RemoteCallers(engine)
+    server = build_server(engine, lambda context, _: callers.identify(context.request, context.meta))  # type: ignore[arg-type]
+    # Our own gate checks Host and Origin for every route, this one included.
+    sessions = StreamableHTTPSessionManager(
+        server, security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    )
+    routes = [Route("/mcp", StreamableHTTPASGIApp(sessions)), *Api(engine, callers).routes()]
+    base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    warn(f"safepark: MCP is at {base}/mcp and the inbox at {base}/. Both need a token: see `safepark token`.")
+    async with sessions.run():
+        await _run(engine, listener, [host, socket.gethostname()], routes)
+
+
+async def serve_inbox(engine: Engine, port: int, person: Actor) -> None:
+    listener = _listen("127.0.0.1", port)
+    token = await issue_token(engine, "login", person.name, engine.clock.now() + _LINK_LIFE)
+    say(f"http://127.0.0.1:{listener.getsockname()[1]}/login?token={token}")
+    warn("That link signs you in once. Ctrl-C stops the inbox.")
+    await _run(engine, listener, [], [])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def _run(engine: Engine, listener: socket.socket, names: list[str], routes: list[Route]) -> None:
+    static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
+    inbox = Inbox(engine, lambda: server.should_exit)
+    app = Starlette(
+        routes=[*routes, *inbox.routes(), static], exception_handlers={Refusal: _refused, OSError: _refused}
+    )
+    gate = Gate(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)], sign_in_page())
+    # No access log: sign-in links and webhook URLs hold tokens.
+    config = uvicorn.Config(
+        gate, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
+    )
+    server: uvicorn.Server = uvicorn.Server(config)
+    reviving = asyncio.create_task(_keep_watched(engine))
+    try:
+        await server.serve([listener])
+    finally:
+        reviving.cancel()
+
+
+async def _keep_watched(engine: Engine) -> None:
+    while True:
+        await asyncio.sleep(10)
+        with suppress(Refusal):
+            await engine.revive_watcher()
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    assert isinstance(error, Refusal | OSError)
+    return answer(as_refusal(error).as_result())
