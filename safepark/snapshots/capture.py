@@ -166,14 +166,15 @@ class Capture:
         self._diffstat.count += len(paths)
         paths = paths[: LISTED_FILES - len(self._diffstat.changes)]
         old_ids = [object_id for path in paths if (object_id := changed[path])]
+        most = min(DIFFED_BYTES, self._limits.file_bytes)
         olds: dict[str, bytes | None] = {}
         if part.git:
-            small = [each for each, size in zip(old_ids, part.git.sizes(old_ids), strict=True) if size <= DIFFED_BYTES]
+            small = [each for each, size in zip(old_ids, part.git.sizes(old_ids), strict=True) if size <= most]
             olds = dict(zip(small, part.git.blobs(small), strict=True))
         for path in paths:
             old_id, stamp = changed[path], present.get(path)
             new: bytes | None = None if stamp else b""
-            if stamp and stamp.size <= DIFFED_BYTES:
+            if stamp and stamp.size <= most:
                 with suppress(OSError):
                     new = read_content(self._root + part.prefix + path, stamp.mode)
             change: Change = "removed" if stamp is None else "modified" if old_id else "added"

@@ -1,0 +1,56 @@
+import os
+import shutil
+from unittest import mock
+
+import pytest
+
+from database_server import Postgres, find_programs
+from harness import World
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def world(tmp_path):
+    """The test's own environment is replaced too, so that nothing of the shell or client around it is seen."""
+    world = World(tmp_path.resolve())
+    with mock.patch.dict(os.environ, world.env, clear=True):
+        try:
+            yield world
+        finally:
+            world.close()
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds an outside program. Without it a test is skipped, except in CI."""
+    required = "SAFEPARK_TEST_EVERYTHING" in os.environ
+
+    def find(name):
+        if (found := find_programs() if name == "postgres" else shutil.which(name)) is None:
+            (pytest.fail if required else pytest.skip)(f"{name} is not installed")
+        return found
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def postgres(program):
+    program("postgres")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_settings(request):
+    return {} if request.param == "sqlite" else {"database_url": request.getfixturevalue("postgres").new_database()}
+
+
+@pytest.fixture
+def either(database_settings, world):
+    """A world on each of the two databases."""
+    world.configure(**database_settings)
+    return world

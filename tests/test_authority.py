@@ -1,0 +1,138 @@
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import ASKING, DECISION, SAFEPARK, ok, parking, refused
+
+ACTION = {"tool": "deploy", "args": {"version": 2.0, "force": False, "note": None}}
+
+
+@pytest.fixture
+def agent(world):
+    return world.started()
+
+
+def ask(agent, **more):
+    return ok(agent.call("request_approval", run_id="r", **{"question": "Deploy?", "action": ACTION, **more}))[
+        "request_id"
+    ]
+
+
+def claim(agent, request_id, action=ACTION):
+    return agent.call("claim_action", run_id="r", request_id=request_id, action=action)
+
+
+def test_an_action_is_claimed_once_as_approved_and_shows_until_confirmed(world, agent):
+    request_id = ask(agent)
+    world.signal(name="approved")
+    ok(agent.call("record_progress", run_id="r", note=f"the user approved {request_id}", done=[request_id]))
+    refused(claim(agent, request_id), "needs_approval", "pending")
+    world.decide(request_id)
+    refused(
+        claim(agent, request_id, {"tool": "deploy", "args": ACTION["args"] | {"force": 0}}),
+        "needs_approval",
+        "not the action",
+    )
+    ok(claim(agent, request_id, json.dumps({"args": {"note": None, "force": False, "version": 2}, "tool": "deploy"})))
+    refused(claim(agent, request_id), "already_claimed")
+    assert ask(agent) == request_id and "POSSIBLY DONE" in world.read("brief")
+    ok(agent.call("record_progress", run_id="r", done=[request_id]))
+    assert ask(agent) != request_id and "POSSIBLY DONE" not in world.read("brief")
+
+
+def test_a_denial_is_final_however_the_question_is_put(world, agent):
+    world.decide(request_id := ask(agent), "denied")
+    assert ask(agent, question="Pretty please?") == request_id
+    refused(claim(agent, request_id), "needs_approval", "denied")
+    assert "already denied" in world.cli("approve", request_id, answer="y", status=1).stderr
+
+
+def test_a_request_expires_and_wakes_its_waiter(world, agent):
+    request_id = ask(agent, expires="1h")
+    ok(agent.call("register_waiter", operation="ask", condition=DECISION, on_wake="deploy"))
+    world.later(hours=2)
+    assert world.run().wake.reason == "expired"
+    refused(claim(agent, request_id), "needs_approval", "expired")
+
+
+def test_the_terminal_shows_the_exact_request_and_takes_only_a_yes(world, agent):
+    request_id = ask(agent, question="Tidy up?\x1b[1A\u202e", action={"run": "rm -rf /data\r"})
+    assert "needs a terminal" in world.cli("approve", request_id, stdin="y\n", status=1).stderr
+    shown = world.cli("approve", request_id, answer="", status=1).stderr
+    assert "Tidy up?\\x1b[1A\\u202e" in shown and '"run": "rm -rf /data\\r"' in shown and "[y/N]" in shown
+    assert world.run().requests[request_id].status == "pending"
+    world.cli("approve", request_id[4:10], answer="y")
+    (request,) = world.show()["requests"]
+    assert request["decided_by"]["channel"] == "terminal" and request["decided_by"]["name"] and request["decided_at"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "approve x",
+        "deny x",
+        "release r",
+        "park r",
+        "retry r",
+        "abort r",
+        "fork r",
+        "seal . --gate g",
+        "token --role agent",
+        "inbox",
+        "trust x",
+        "key --new",
+    ],
+)
+def test_no_operator_command_runs_in_an_agents_process(world, agent, command):
+    assert "is for a person" in world.cli(*command.split(), answer="y", status=1, CODEX_THREAD_ID="thread").stderr
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        ["sh", "-c", 'env -u SAFEPARK_RUN "$@"; exit $?', "sh"],
+        [SAFEPARK, "exec", "--", "setsid", "-w", "env", "-u", "SAFEPARK_RUN"],
+    ],
+)
+@pytest.mark.parametrize(
+    ("command", "named"), [(["abort", "r"], "is for a person"), (["signal", "r", "go"], "cannot signal itself")]
+)
+def test_shedding_the_marker_does_not_help(world, agent, wrapper, command, named):
+    job = world.spawn([*wrapper, SAFEPARK, *command], {"SAFEPARK_RUN": "r"}, stderr=subprocess.STDOUT)
+    assert named in job.stdout.read() and job.wait() == 1
+
+
+def test_one_run_may_signal_another(world, agent):
+    world.cli("signal", "r", "go", SAFEPARK_RUN="other")
+    assert "go" in world.run().signals
+
+
+def test_of_two_racing_decisions_one_wins(either):
+    request_id = ask(either.started())
+    with ThreadPoolExecutor() as pool:
+        done = pool.map(lambda verb: either.cli(verb, request_id, answer="y", status=None), ["approve", "deny"])
+    assert sorted(each.returncode for each in done) == [0, 1]
+    assert either.events().count("request_decided") == 1
+
+
+def test_a_denial_can_end_the_run_as_a_safe_stop(world, agent):
+    request_id = ok(agent.call("park_run", **parking(DECISION, **ASKING)))["request_id"]
+    world.cli("deny", request_id, "--stop", answer="y")
+    assert world.show()["outcome"] == "safe_stop"
+
+
+def test_an_approved_command_is_remembered_for_its_workspace_until_revoked(world, agent):
+    def seal(agent, run_id):
+        return agent.call("seal_artifact", run_id=run_id, path="a", gate={"name": "t", "command": ["true"]})
+
+    world.write({"a": "1", "sub/a": "1"})
+    request_id = refused(seal(agent, "r"), "needs_approval", "workspace code")["request_id"]
+    world.decide(request_id)
+    assert ok(seal(world.started("later"), "later"))["authority"] == "approved_command"
+    ok(agent.call("start_run", run_id="elsewhere", objective="x", workspace="sub"))
+    refused(seal(agent, "elsewhere"), "needs_approval")
+    assert request_id in world.cli("approvals").stdout
+    world.cli("approvals", "--revoke", request_id)
+    refused(seal(world.started("last"), "last"), "needs_approval")

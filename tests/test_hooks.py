@@ -1,0 +1,123 @@
+import json
+import subprocess
+
+import pytest
+
+from harness import SAFEPARK, SIGNAL, ok, parking
+
+TOOLS = {
+    "claude-code": ("PreToolUse", "Bash"),
+    "codex": ("PreToolUse", "apply_patch"),
+    "gemini": ("BeforeTool", "run_shell_command"),
+}
+
+
+def hook(world, name, client="claude-code", session="talk", env=None, **fields):
+    event = {
+        "hook_event_name": name,
+        "session_id": session,
+        "cwd": str(world.workspace),
+        "transcript_path": "/t.jsonl",
+        **fields,
+    }
+    done = world.cli("hook", "--client", client, stdin=json.dumps(event), **env or {})
+    assert done.stderr == ""
+    return json.loads(done.stdout or "null")
+
+
+def shell(world, command="make", **more):
+    return hook(world, "PreToolUse", tool_name="Bash", tool_input={"command": command}, **more)
+
+
+def conversation(world, client="claude-code"):
+    hook(world, "SessionStart", client, source="startup")
+    server = world.server(
+        **{"claude-code": {"CLAUDE_CODE_SESSION_ID": "talk"}, "codex": {"CODEX_THREAD_ID": "talk"}}.get(client, {})
+    )
+    ok(server.call("start_run", run_id="r", objective="x"))
+    return server
+
+
+@pytest.mark.parametrize("client", TOOLS)
+def test_a_parked_conversation_is_held_until_it_resumes(world, client):
+    server, (event, tool) = conversation(world, client), TOOLS[client]
+    assert hook(world, event, client, tool_name=tool) is None
+    ok(server.call("park_run", **parking()))
+    answer = hook(world, event, client, tool_name=tool)
+    assert (answer["decision"] if client == "gemini" else answer["hookSpecificOutput"]["permissionDecision"]) == "deny"
+    assert "resume_run" in json.dumps(answer) and world.show()["transcripts"] == ["/t.jsonl"]
+    world.signal()
+    ok(server.call("resume_run"))
+    assert hook(world, event, client, tool_name=tool) is None
+
+
+def test_the_hold_leaves_the_rest_free_and_never_locks_a_person_out(either):
+    ok(conversation(either).call("park_run", **parking()))
+    assert [hook(either, "PreToolUse", tool_name=name) for name in ("Read", "mcp__safepark__resume_run")] == [
+        None,
+        None,
+    ]
+    assert (shell(either, session="other"), shell(either, "safepark wait r")) == (None, None)
+    assert shell(either, "safepark wait r; make")
+    either.configure(hooks={"hold": False})
+    assert shell(either) is None
+    either.configure(hooks={})
+    hook(either, "UserPromptSubmit", prompt="[safepark wake] Run r has news.")
+    assert shell(either)
+    hook(either, "UserPromptSubmit", prompt="let me look")
+    assert shell(either) is None
+
+
+def test_the_start_names_three_stopped_runs_at_most(world):
+    assert hook(world, "SessionStart") is None
+    world.started("busy")
+    assert hook(world, "SessionStart") is None
+    for number in range(5):
+        ok(world.started(f"r{number}").call("park_run", **parking()))
+    lines = hook(world, "SessionStart", source="compact")["hookSpecificOutput"]["additionalContext"].splitlines()
+    assert len(lines) == 4 and "2 more" in lines[0] and "r4 is parked" in lines[1]
+    assert hook(world, "BeforeAgent", "gemini") is None
+    hook(world, "PreCompress", "gemini")
+    assert "r4" in hook(world, "BeforeAgent", "gemini")["hookSpecificOutput"]["additionalContext"]
+
+
+def test_an_unattended_agent_is_reminded_once_and_a_waiting_one_never(world):
+    server = conversation(world)
+    hook(world, "SessionStart", env={"CLAUDE_CODE_ENTRYPOINT": "cli"})
+    assert hook(world, "Stop") is None
+    hook(world, "SessionStart", env={"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"})
+    waiter_id = server.call("register_waiter", operation="x", condition=SIGNAL, on_wake="go")["waiter_id"]
+    assert hook(world, "Stop") is None
+    ok(server.call("cancel_waiter", waiter_id=waiter_id))
+    assert hook(world, "Stop")["decision"] == "block"
+    assert hook(world, "Stop") is None
+
+
+def test_after_clear_the_server_follows_the_new_conversation(world):
+    server = conversation(world)
+    hook(world, "SessionStart", session="fresh", source="clear")
+    assert world.show()["interrupted"]
+    ok(server.call("resume_run"))
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "fresh"})
+    assert server.call("park_run", **parking())["scene"]["stopped"][0]["pid"] == job.pid
+
+
+@pytest.mark.parametrize("stdin", ["", "not json", "[]", '{"hook_event_name": "SessionStart", "session_id": "x"}'])
+def test_a_hook_that_fails_never_breaks_the_client(world, stdin):
+    (world.home / "safepark.db").write_text("damaged" * 100)
+    assert world.cli("hook", stdin=stdin).stdout == ""
+
+
+def test_an_open_claude_conversation_is_woken_from_inside_and_only_once(world):
+    world.configure(wake={"conversation": True})
+    server = conversation(world)
+    hook(world, "SessionStart", env={"CLAUDE_CODE_ENTRYPOINT": "cli"})
+    assert server.call("park_run", **parking())["wake"]["route"] == "conversation"
+    waiting = world.spawn(
+        [SAFEPARK, "hook", "--client", "claude-code", "--rewake"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    world.signal()
+    text = waiting.communicate(json.dumps({"hook_event_name": "Stop", "session_id": "talk"}))[1]
+    assert waiting.returncode == 2 and "from safepark" in text and "grants nothing" in text
+    world.later(hours=1)
+    assert world.events().count("wake_sent") == 1

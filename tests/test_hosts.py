@@ -1,0 +1,110 @@
+"""Two hosts on one PostgreSQL."""
+
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import SAFEPARK, SIGNAL, World, ok, parking, refused, until
+from safepark.snapshots.restore import restore_work
+from safepark.store.audit import verify_log
+
+
+@pytest.fixture
+def hosts(postgres, world):
+    other = World(world.folder / "other")
+    world.cleanup.callback(other.close)
+    url = postgres.new_database()
+    for name, host in (("a", world), ("b", other)):
+        host.configure(database_url=url, host=name, gates={"tests": {"command": ["true"]}})
+    return world, other
+
+
+def test_a_run_parked_on_one_host_resumes_on_another(hosts):
+    here, there = hosts
+    here.commit({"committed": "1"}), here.write({"loose": "2"})
+    agent = here.started()
+    seal_id = ok(agent.call("seal_artifact", path=".", gate="tests"))["seal_id"]
+    ok(agent.call("park_run", **parking()))
+    shutil.rmtree(here.workspace)
+    there.signal()
+    assert there.do(restore_work, "r", there.workspace).files == 2
+    successor = there.agent()
+    resumed = ok(successor.call("resume_run", run_id="r", workspace=str(there.workspace)))
+    assert resumed["drift"]["modified"] == resumed["drift"]["removed"] == [] and "not trusted" in resumed["broken"][0]
+    refused(agent.call("record_progress", run_id="r", note="late"), "stale_attempt")
+    there.cli("trust", "a")
+    ok(successor.call("verify_seal", seal_id=seal_id))
+    assert there.do(verify_log).problems == []
+
+
+def test_local_probes_run_only_on_their_host_and_its_silence_shows(hosts):
+    here, there = hosts
+    agent = here.started()
+    for name, condition in {
+        "file": {"kind": "file", "target": "out"},
+        "timer": {"kind": "time", "target": "1m"},
+    }.items():
+        ok(agent.call("register_waiter", operation=name, condition=condition, on_wake="go"))
+    here.write({"out": ""})
+    assert there.read("safepark://inbox")["silent_hosts"] == []
+    there.later(minutes=5)
+    assert [each.operation for each in there.run().fired_waiters] == ["timer"]
+    assert there.read("safepark://inbox")["silent_hosts"][0]["host"] == "a"
+    here.later(minutes=5)
+    assert len(here.run().fired_waiters) == 2
+
+
+def test_each_due_watch_goes_to_one_host(hosts):
+    for number in range(40):
+        ok(
+            hosts[0]
+            .started(f"r{number}")
+            .call("register_waiter", operation="x", condition={"kind": "time", "target": "1m"}, on_wake="go")
+        )
+    moment = hosts[0].clock.now().replace(year=2100)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda host: host.do(lambda engine: engine.watches.claim_due(moment, 30)), hosts)
+    assert len({each.watch_id for each in first + second}) == len(first + second) == 40
+
+
+def test_a_restart_under_load_loses_nothing_acknowledged(postgres, hosts):
+    world, done = hosts[0], threading.Event()
+    ok(world.started("w").call("register_waiter", operation="x", condition=SIGNAL, on_wake="go"))
+    blocked = world.spawn([SAFEPARK, "wait", "w"])
+    world.started()
+    acknowledged, refusals = [], []
+
+    def load(server):
+        for number in range(100_000):
+            result = server.call("record_progress", run_id="r", note=(note := f"{id(server)} {number}"))
+            acknowledged.append(note) if result["ok"] else refusals.append(result)
+            if done.is_set():
+                return
+
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(load, world.server()) for _ in range(2)]
+        try:
+            until(lambda: len(acknowledged) > 50)
+            postgres.crash()
+            until(lambda: refusals)
+            postgres.start()
+            before = len(acknowledged)
+            until(lambda: len(acknowledged) > before + 50)
+        finally:
+            done.set()
+    assert [each.result() for each in loads] == [None, None]
+    assert {(each["code"], each["retryable"]) for each in refusals} == {("store_unavailable", True)}
+    assert set(acknowledged) <= {
+        each.data.get("note") for each in world.do(lambda engine: engine.log.events("r", limit=10**6))
+    }
+    world.signal("w")
+    assert blocked.wait() == 0 and world.do(verify_log).problems == []
+
+
+def test_asyncpg_is_imported_only_for_postgres(world):
+    assert "asyncpg" not in world.cli("list", PYTHONPROFILEIMPORTTIME="1").stderr
+    world.configure(database_url="postgresql://me:hunter2@127.0.0.1:1/db")
+    message = world.cli("list", status=1).stderr
+    assert "cannot be used" in message and "hunter2" not in message

@@ -1,0 +1,110 @@
+import json
+import tomllib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import SAFEPARK
+from safepark_server.clients import jsonc
+from safepark_server.clients.catalog import CLIENTS
+
+THEIRS = """{
+\t// my servers
+\t"mcpServers": {
+\t\t"other": {"command": "x", "args": ["http://a//b", "/* no comment */"]}, // keep
+\t},
+\t"hooks": {
+\t\t"SessionStart": [
+\t\t\t{"hooks": [{"type": "command", "command": "mine"}]}
+\t\t]
+\t},
+\t"theme": "dark" /* last */
+}
+"""
+THEIR_TOML = '# mine\nmodel = "x"  # best\n\n[mcp_servers.other]\ncommand = "y"\n\n[tui]\nwide = true\n'
+
+
+def files(world):
+    return {path: path.read_bytes() for path in world.user_home.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_install_can_be_previewed_repeated_and_undone(world, client):
+    assert SAFEPARK in world.cli("install", client, "--dry-run").stdout and files(world) == {}
+    world.cli("install", client)
+    installed = files(world)
+    assert "Nothing to change" in world.cli("install", client).stdout and files(world) == installed
+    world.cli("uninstall", client)
+    assert not any(b"safepark" in content for content in files(world).values())
+
+
+@pytest.mark.parametrize("saved_as", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    ("client", "name", "text"),
+    [("gemini", ".gemini/settings.json", THEIRS), ("codex", ".codex/config.toml", THEIR_TOML)],
+)
+def test_everything_else_in_the_file_stays(world, client, name, text, saved_as):
+    original = saved_as(text).encode()
+    world.write({"dotfiles/real": original}, world.folder)
+    (path := world.user_home / name).parent.mkdir()
+    path.symlink_to(world.folder / "dotfiles/real")
+    world.cli("install", client)
+    edited = path.read_text("utf-8-sig")
+    servers = tomllib.loads(edited)["mcp_servers"] if client == "codex" else jsonc.parse(edited)["mcpServers"]
+    assert (set(servers), servers["safepark"]["command"], path.is_symlink()) == ({"other", "safepark"}, SAFEPARK, True)
+    world.cli("uninstall", client)
+    assert path.read_bytes() == original
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [('{"hooks": ', "line 1"), ('{"hooks": []}', "hooks is not an object"), ("{}".encode("utf-16"), "UTF-8")],
+)
+def test_a_file_that_cannot_be_parsed_leaves_all_alone(world, content, named):
+    world.write({".claude/settings.json": content}, world.user_home)
+    before = files(world)
+    message = world.cli("install", "claude-code", status=1).stderr
+    assert "settings.json" in message and named in message and files(world) == before
+
+
+values = st.recursive(
+    st.none() | st.integers() | st.text('a"/*{],\\', max_size=4),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab/", max_size=2), inner, max_size=3),
+)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.dictionaries(st.text("abc", max_size=2), values),
+    st.text("abc", max_size=2),
+    values,
+    st.sampled_from([None, 2, "\t"]),
+)
+def test_editing_text_agrees_with_editing_the_value(document, key, value, indent):
+    text = jsonc.put(json.dumps(document, indent=indent), [key], value)
+    assert json.loads(text) == document | {key: value}
+    assert json.loads(jsonc.remove(text, [key])) == {name: each for name, each in document.items() if name != key}
+
+
+def test_doctor_tries_each_part_and_says_how_to_mend_it(world):
+    world.cli("install", "claude-code")
+    report = world.cli("doctor").stdout
+    assert (
+        "offers 15 tools" in report
+        and "hooks: they are set and answer" in report
+        and "will not wake by themselves" in report
+    )
+    for name in (".claude.json", ".claude/settings.json"):
+        (path := world.user_home / name).write_text(path.read_text().replace(SAFEPARK, "/moved/safepark"))
+    world.configure(wake={"command": ["no-such-agent"]})
+    faults = [
+        each
+        for each in json.loads(world.cli("doctor", "--json", status=1).stdout)["checks"]
+        if each["status"] == "FAULT"
+    ]
+    assert [each["subject"] for each in faults] == ["wake", "claude-code server", "claude-code hooks"]
+    assert "safepark install claude-code" in faults[1]["remedy"]
+    world.configure(wake={})
+    world.cli("install", "claude-code")
+    world.cli("doctor")

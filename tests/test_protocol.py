@@ -1,0 +1,152 @@
+"""The real server through the SDK's client, on both protocol generations."""
+
+import json
+from contextlib import asynccontextmanager
+
+import anyio
+import mcp_types as types
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.shared.exceptions import MCPError
+
+from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, refused
+from safepark_server.wire import StdioClient
+
+both = pytest.mark.parametrize("mode", ["auto", "legacy"])
+pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+
+
+@asynccontextmanager
+async def connect(world, mode, **options):
+    server = StdioServerParameters(command=SAFEPARK, args=["serve"], env=world.env, cwd=world.workspace)
+    with anyio.fail_after(120):
+        async with Client(server, mode=mode, **options) as client:
+            yield client
+
+
+async def call(client, tool, progress=None, **arguments):
+    result = await client.call_tool(tool, arguments, progress_callback=progress)
+    assert json.loads(result.content[0].text) == result.structured_content
+    assert result.is_error is not result.structured_content["ok"]
+    return result.structured_content
+
+
+@both
+@pytest.mark.anyio
+async def test_tools_resources_prompts_and_completions(world, mode):
+    async with connect(world, mode) as client:
+        assert all(word in client.instructions[:250] for word in ("register_waiter", "park_run", "resume_run"))
+        tools = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
+        assert {name for name, hints in tools.items() if hints.read_only_hint} == {"list_runs", "verify_seal"}
+        assert tools["park_run"].destructive_hint
+
+        ok(await call(client, "start_run", run_id="nightly", objective="x"))
+        refused(await call(client, "list_runs", stat="parked"), "invalid_input", "stat")
+        uri = ok(await call(client, "park_run", **parking()))["park_uri"]
+        assert f"{uri}.md" in [str(each.uri) for each in (await client.list_resources()).resources]
+        for template in (await client.list_resource_templates()).resource_templates:
+            if "/runs/" in template.uri_template:
+                (content,) = (await client.read_resource(template.uri_template.format(id="nightly"))).contents
+                assert "nightly" in content.text and content.mime_type == template.mime_type
+        with pytest.raises(MCPError, match="no run"):
+            await client.read_resource("safepark://runs/other")
+
+        reference = types.ResourceTemplateReference(uri="safepark://runs/{id}")
+        assert (await client.complete(reference, {"name": "id", "value": "ni"})).completion.values == ["nightly"]
+        assert [each.name for each in (await client.list_prompts()).prompts] == ["park", "wait", "resume"]
+        assert "nightly" in (await client.get_prompt("resume", {"run_id": "nightly"})).messages[0].content.text
+
+
+@pytest.mark.anyio
+async def test_a_listener_hears_of_another_processs_change(world):
+    world.started()
+    async with connect(world, "auto") as client, client.listen(resource_subscriptions=["safepark://runs/r"]) as events:
+        world.cli("signal", "r", "go")
+        assert (await anext(aiter(events))).uri == "safepark://runs/r"
+
+
+def test_an_older_subscriber_hears_of_another_processs_change(world):
+    world.started()
+    server = world.server()
+    server.request("resources/subscribe", {"uri": "safepark://runs/r/trace"})
+    world.cli("signal", "r", "go")
+    assert server.receive()["params"]["uri"] == "safepark://runs/r/trace"
+
+
+@both
+@pytest.mark.anyio
+async def test_a_long_park_reports_progress_and_stalls_no_other_call(world, mode):
+    world.configure(quiet_seconds=600)
+    watching = anyio.Event()
+
+    async def progress(_done, _total, message):
+        if "Watching" in message:
+            watching.set()
+
+    async with connect(world, mode) as client, anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: call(client, "park_run", progress, **parking(objective="x")))
+        await watching.wait()
+        assert (await call(client, "list_runs"))["runs"][0]["state"] == "stopping"
+        tasks.cancel_scope.cancel()
+
+
+@both
+@pytest.mark.anyio
+async def test_only_a_filled_in_answer_is_a_persons_decision(world, mode):
+    answers, shown = [], []
+
+    async def person(_context, params):
+        shown.append(params.message)
+        action, content = answers.pop()
+        return types.ElicitResult(action=action, content=content)
+
+    async with connect(world, mode, elicitation_callback=person) as client:
+        ok(await call(client, "start_run", run_id="r", objective="x"))
+        asking = {"run_id": "r", "question": "Deploy?\x1b[2K", "action": {"to": "prod"}}
+        for answer in [
+            ("accept", {}),
+            ("accept", None),
+            ("decline", None),
+            ("cancel", {"decision": "approve"}),
+            ("accept", {"decision": "leave pending"}),
+        ]:
+            answers.append(answer)
+            assert (await call(client, "request_approval", **asking))["request_status"] == "pending"
+        assert '"to": "prod"' in shown[0] and "\\x1b" in shown[0]
+        answers.append(("accept", {"decision": "approve"}))
+        assert (await call(client, "request_approval", **asking))["request_status"] == "approved"
+        assert world.show()["requests"][0]["decided_by"]["channel"] == "elicitation"
+
+        ok(await call(client, "park_run", **parking()))
+        answers.append(("decline", None))
+        refused(await call(client, "resume_run"), "condition_not_met")
+        answers.append(("accept", {"decision": "release"}))
+        assert "released the run" in ok(await call(client, "resume_run"))["brief"]
+
+        ok(await call(client, "park_run", **parking(DECISION, **ASKING)))
+        answers.append(("accept", {"decision": "deny"}))
+        assert ok(await call(client, "resume_run"))["recovery_only"]
+
+
+def test_a_wait_becomes_a_task_that_outlives_its_server(world):
+    ok(world.started().call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"extensions": {"io.modelcontextprotocol/tasks": {}}},
+    }
+
+    def new_server():
+        client = StdioClient([SAFEPARK, "serve"], world.env, world.workspace)
+        world.cleanup.push(client)
+        return lambda method, **params: client.request(method, params | {"_meta": meta})
+
+    first = new_server()
+    task, dropped = (first("tools/call", name="wait_for_run", arguments={"run_id": "r"}) for _ in range(2))
+    assert (task["resultType"], task["status"], task["ttlMs"]) == ("task", "working", None)
+    first("tasks/cancel", taskId=dropped["taskId"])
+    assert world.run().state == "waiting"
+    second = new_server()
+    assert second("tasks/get", taskId=task["taskId"])["status"] == "working"
+    world.signal()
+    assert second("tasks/get", taskId=task["taskId"])["result"]["structuredContent"]["settled"]
+    assert second("tasks/get", taskId=dropped["taskId"])["status"] == "cancelled"

@@ -1,0 +1,132 @@
+"""The proof that nothing can still change the workspace."""
+
+import os
+import sys
+
+import pytest
+
+from harness import PERSON, alive, ok, parking, refused, until
+from safepark.runs.operator import park_as_operator
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
+KEEPS_WRITING = "threading.Thread(target=lambda: [(%s, time.sleep(0.01)) for _ in iter(int, 1)]).start()"
+
+
+@pytest.mark.parametrize(
+    ("code", "how"),
+    [
+        ("f = open('data', 'a')", "open for writing"),
+        ("f = open('data', 'r+b'); m = mmap.mmap(f.fileno(), 0); os.closerange(3, 20)", "mapped for writing"),
+        ("f = open('data'); fcntl.flock(f, fcntl.LOCK_EX)", "holds a lock"),
+    ],
+)
+def test_a_foreign_writer_keeps_the_run_stopping_until_it_is_gone(world, code, how):
+    world.write({"data": "x" * 100})
+    agent, writer = world.started(), world.python(code)
+    refusal = refused(agent.call("park_run", **parking()), "scene_not_clean", f"pid {writer.pid}", how, "data")
+    assert (refusal["state"], refusal["scene"]["verdict"], alive(writer.pid)) == ("stopping", "not_clean", True)
+    assert "Saw: refused" in world.read("park.md")
+    refused(agent.call("record_progress", run_id="r", note="more"), "wrong_state")
+    events = world.events()
+    world.later(seconds=10)
+    assert world.events() == events
+    writer.kill(), writer.wait()
+    assert ok(agent.call("park_run", run_id="r"))["scene"]["verdict"] == "clean"
+
+
+def test_the_watcher_completes_a_park_once_the_scene_settles(world):
+    writer = world.python("f = open('data', 'a')")
+    refused(world.server().call("park_run", **parking(objective="x")), "scene_not_clean")
+    writer.kill()
+    until(lambda: world.agent().call("list_runs", state="parked")["runs"])
+
+
+@pytest.mark.parametrize(
+    ("write", "named"),
+    [
+        ("open('node_modules/x', 'w').close()", "node_modules/x"),
+        ("os.utime('old', (1, 1))", "old"),
+        ("open('node_modules/t', 'w').close(), os.unlink('node_modules/t')", "node_modules"),
+    ],
+)
+def test_a_writer_with_no_open_file_is_caught_by_the_window(world, write, named):
+    world.commit({".gitignore": "node_modules", "node_modules/x": "", "old": ""})
+    world.python(KEEPS_WRITING % write)
+    refused(world.started().call("park_run", **parking(quiet_seconds=0.5)), "scene_not_clean", named)
+
+
+def test_the_agent_cannot_shorten_the_window(world):
+    world.configure(quiet_seconds=0.2)
+    assert world.started().call("park_run", **parking(quiet_seconds=0.01))["scene"]["quiet_seconds"] == 0.2
+
+
+def test_everyday_set_ups_do_not_block_a_park(world):
+    world.configure(quiet_seconds=0.3, volatile=["tmp/cache"])
+    world.commit({"app.log": "", ".claude/state": "", "tmp/cache/x": "", "main.py": "x"})
+    world.spawn(["tail", "-f", "app.log"])
+    world.python(
+        "swap = open('.main.py.swp', 'w'); f = open('main.py'); m = mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ)"
+    )
+    world.python(KEEPS_WRITING % "open('.claude/state', 'w').close(), open(f'tmp/cache/{time.time()}', 'w').close()")
+    scene = ok(world.server(via=["sh", "-c", '"$@" 2>client.log; :', "sh"]).call("park_run", **parking(objective="x")))[
+        "scene"
+    ]
+    assert scene["verdict"] == "clean"
+    assert {each.partition(":")[0] for each in scene["exceptions"]} >= {"tmp/cache", ".claude", ".*.sw?"}
+
+
+def test_a_kept_job_survives_and_is_listed(world):
+    (world.workspace / "out").mkdir()
+    agent = world.started()
+    job = world.python(
+        "log = open('train.log', 'a')\n" + KEEPS_WRITING % "open(f'out/{time.time()}', 'w').close()",
+        {"SAFEPARK_RUN": "r"},
+    )
+    kept = [{"pid": job.pid, "writes": ["out"], "reason": "training"}]
+    scene = ok(agent.call("park_run", **parking(keep_running=kept, quiet_seconds=0.3)))["scene"]
+    assert (scene["verdict"], alive(job.pid)) == ("clean", True)
+    assert all(word in " ".join(scene["exceptions"]) for word in ("training", "out:", "train.log"))
+
+
+def test_a_job_that_is_not_running_excuses_no_path(world):
+    world.python(KEEPS_WRITING % "os.utime('out')", cwd=world.write({"out": ""}) or world.workspace)
+    kept = [{"command": "no-such-trainer", "writes": ["out"]}]
+    refused(world.started().call("park_run", **parking(keep_running=kept, quiet_seconds=0.3)), "scene_not_clean", "out")
+
+
+def test_a_git_commit_in_progress_is_not_clean(world):
+    world.commit({"a": "1"})
+    world.write({"a": "2"})
+    world.spawn("git -c user.name=t -c user.email=t@example.invalid commit -a", {"GIT_EDITOR": "sleep 300 #"})
+    until((world.workspace / ".git/index.lock").exists)
+    refused(world.started().call("park_run", **parking()), "scene_not_clean", "index.lock")
+
+
+def test_an_operator_can_accept_an_unclean_scene(world):
+    world.python("f = open('data', 'a')")
+    refused(world.started().call("park_run", **parking()), "scene_not_clean")
+    assert world.do(park_as_operator, "r", PERSON, accept_unclean=True).state == "parked"
+    assert "Verdict: not_clean" in world.read("park.md") and "accepted by operator" in world.read("park.md")
+
+
+def test_a_stopping_run_can_resume_once_its_contract_is_met(world):
+    world.python("f = open('data', 'a')")
+    agent = world.started()
+    refused(agent.call("park_run", **parking()), "scene_not_clean")
+    world.signal()
+    assert "scene not_clean" in ok(agent.call("resume_run"))["brief"]
+
+
+def test_a_vanished_workspace_is_unverified_and_reported(world):
+    agent = world.started()
+    world.workspace.rmdir()
+    assert "no longer exists" in ok(agent.call("park_run", **parking()))["scene"]["reason"]
+    world.signal()
+    assert ok(agent.call("resume_run"))["drift"]["workspace_missing"]
+
+
+def test_a_folder_that_cannot_be_read_is_unverified(world, program):
+    (world.workspace / "closed").mkdir(0)
+    without_root = [program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    scene = ok(world.server(via=without_root).call("park_run", **parking(objective="x")))["scene"]
+    assert (scene["verdict"], "closed/" in scene["reason"]) == ("unverified", True)

@@ -1,0 +1,124 @@
+"""One suite for both databases."""
+
+import asyncio
+import hashlib
+import json
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import ASKING, SAFEPARK, SIGNAL, ok, parking, refused
+from safepark.engine import open_engine
+from safepark.store import schema
+from safepark.store.audit import rebuild, verify_log
+
+
+def sql(world, statement, *arguments):
+    return [tuple(row) for row in world.do(lambda engine: engine.database.write(statement, *arguments))]
+
+
+@pytest.fixture
+def busy(either):
+    agent = either.started()
+    ok(agent.call("record_progress", run_id="r", note="tests fail"))
+    ok(agent.call("park_run", **parking(**ASKING)))
+    ok(either.started("w").call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    return either
+
+
+def test_eight_processes_start_on_a_new_store_at_once(either):
+    runs = [either.spawn([SAFEPARK, "run", "--id", f"r{n}", "--", "true"]) for n in range(8)]
+    assert [each.wait() for each in runs] == [0] * 8
+    assert "8 runs" in either.cli("verify", "--log").stdout
+
+
+def test_rebuilding_gives_the_same_state(busy):
+    queries = ["* FROM runs", "* FROM refs", "* FROM requests", "watch_id, kind, host, revision FROM watches"]
+    before = [sorted(sql(busy, f"SELECT {query}")) for query in queries]
+    assert all(before)
+    for table in ("runs", "refs", "requests", "watches"):
+        sql(busy, f"DELETE FROM {table}")
+    assert busy.do(verify_log).problems
+    assert busy.do(rebuild).problems == []
+    assert [sorted(sql(busy, f"SELECT {query}")) for query in queries] == before
+
+
+@pytest.mark.parametrize(
+    ("tampering", "named"),
+    [
+        ("UPDATE events SET body = replace(body, 'tests fail', 'tests pass')", "event 2 was altered"),
+        ("DELETE FROM events WHERE seq = 2 AND run_id = 'r'", "chain breaks"),
+        ("DELETE FROM events WHERE type = 'parked'", "differs from its log"),
+        ("UPDATE events SET signature = NULL", "signature is missing"),
+        ("UPDATE runs SET projection = replace(projection, 'tests fail', 'tests pass')", "differs from its log"),
+    ],
+)
+def test_verify_names_what_was_tampered_with(busy, tampering, named):
+    assert busy.do(verify_log).problems == []
+    sql(busy, tampering)
+    assert named in busy.do(verify_log).problems[0]
+
+
+def test_a_chain_rewritten_whole_fails_at_its_signed_head(busy):
+    previous = ""
+    for seq, body in sql(busy, "SELECT seq, body FROM events WHERE run_id = 'r' ORDER BY seq"):
+        body = json.dumps(json.loads(body.replace("tests fail", "tests pass")) | {"previous": previous})
+        previous = hashlib.sha256(body.encode()).hexdigest()
+        sql(busy, "UPDATE events SET body = ?, hash = ? WHERE run_id = 'r' AND seq = ?", body, previous, seq)
+    assert "signature does not match" in busy.cli("verify", "--log", status=1).stderr
+    assert busy.do(rebuild).problems
+
+
+def test_a_newer_store_is_refused_and_left_alone(busy):
+    shared = busy.engine.database.shared
+    sql(busy, "INSERT INTO schema_version VALUES (99)" if shared else "PRAGMA user_version = 99")
+    before = sql(busy, "SELECT * FROM events")
+    assert "newer safepark" in busy.cli("signal", "r", "go", status=1).stderr
+    assert sql(busy, "SELECT * FROM events") == before
+
+
+def test_a_later_migration_is_applied_once_and_keeps_the_runs(busy, monkeypatch):
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN colour TEXT"]])
+
+    async def reopen():
+        async with open_engine(busy.home, watcher=False) as engine:
+            return len(await engine.database.fetch("SELECT colour FROM runs"))
+
+    assert [asyncio.run(reopen()), asyncio.run(reopen())] == [2, 2]
+
+
+def test_runs_and_traces_are_paged_without_gaps(either):
+    agent = either.agent()
+    for number in range(30):
+        ok(agent.call("start_run", run_id=f"r{number}", objective="x"))
+    first = agent.call("list_runs", state="Active")
+    second = agent.call("list_runs", cursor=first["cursor"])
+    assert [run["run_id"] for run in first["runs"] + second["runs"]] == [f"r{n}" for n in reversed(range(30))]
+    refused(agent.call("list_runs", cursor="nonsense"), "invalid_input", "cursor")
+    for number in range(230):
+        agent.call("record_progress", run_id="r0", note=f"step {number}")
+    page = either.read("trace", "r0")
+    rest = either.read(page["next"])
+    assert ([each["seq"] for each in page["events"] + rest["events"]], rest["next"]) == (list(range(1, 232)), None)
+
+
+def test_an_approved_action_is_claimed_once_across_processes(either):
+    action = {"deploy": "v2", "replicas": 3}
+    request_id = either.started().call("request_approval", run_id="r", question="?", action=action)["request_id"]
+    either.decide(request_id)
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(
+            lambda server: server.call("claim_action", run_id="r", request_id=request_id, action=action),
+            [either.server() for _ in range(3)],
+        )
+    assert sorted(each.get("code", "") for each in results) == ["", "already_claimed", "already_claimed"]
+
+
+def test_sqlite_is_durable_and_private(world):
+    (world.home / "config.toml").unlink()
+    world.home.rmdir()
+    world.write({"a": "x"})
+    ok(world.started().call("park_run", **parking()))
+    assert sql(world, "PRAGMA journal_mode") + sql(world, "PRAGMA synchronous") == [("wal",), (2,)]
+    assert [path for path in [world.home, *world.home.rglob("*")] if stat.S_IMODE(path.stat().st_mode) & 0o077] == []

@@ -1,0 +1,110 @@
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import SAFEPARK, until
+
+# Counts its launches, and hangs unless it is told to finish.
+AGENT = "echo >> ../launches; test -e ../finish || exec sleep 300"
+
+
+def line(script=AGENT, *options):
+    return ["run", "--id", "r", "--restart-limit", "2", *options, "--", "sh", "-c", script]
+
+
+def launches(world):
+    file = world.folder / "launches"
+    return len(file.read_text()) if file.exists() else 0
+
+
+@pytest.fixture
+def crashed_twice(world):
+    for count in (1, 2):
+        supervisor = world.spawn([SAFEPARK, *line()], start_new_session=True)
+        until(lambda: launches(world) == count)  # noqa: B023
+        os.killpg(supervisor.pid, signal.SIGKILL)
+        supervisor.wait()
+    world.cli(*line(), status=75)
+    assert (world.run().state, world.run().park.scene.verdict, launches(world)) == ("parked", "clean", 2)
+    return world
+
+
+@pytest.mark.parametrize(("code", "outcome"), [(0, "succeeded"), (3, "failed")])
+def test_no_crash_is_one_launch_and_a_truthful_finish(world, code, outcome):
+    script = f"echo >> ../launches; exit {code}"
+    world.cli(*line(script), status=code)
+    world.cli(*line(script), status=min(code, 1))
+    assert (launches(world), world.run().outcome, world.run().verdict) == (1, outcome, "not_proven")
+
+
+def test_retry_launches_it_again_detached(crashed_twice):
+    world, events = crashed_twice, crashed_twice.events()
+    world.cli("wait", "r", "--timeout", "0.1", status=124)
+    world.cli(*line(), status=75)
+    assert world.events() == events
+    (world.folder / "finish").touch()
+    world.cli("retry", "r")
+    until(lambda: world.run().outcome == "succeeded")
+    assert launches(world) == 3
+
+
+def test_abort_ends_it_with_no_further_launch(crashed_twice):
+    crashed_twice.cli("abort", "r")
+    crashed_twice.cli("retry", "r", status=1)
+    assert (crashed_twice.run().outcome, launches(crashed_twice)) == ("aborted", 2)
+
+
+def test_of_a_racing_retry_and_abort_one_wins(crashed_twice):
+    with ThreadPoolExecutor() as pool:
+        retry, abort = pool.map(lambda verb: crashed_twice.cli(verb, "r", status=None).returncode, ["retry", "abort"])
+    assert (sorted([retry, abort]), crashed_twice.run().state) == ([0, 1], "finished" if retry else "active")
+
+
+def test_a_crashing_command_is_restarted_clean_and_then_parked(world):
+    world.cli(*line("echo >> ../launches; setsid sleep 301 >/dev/null 2>&1 & kill -9 $$"), status=75)
+    assert (launches(world), world.processes("sleep 301")) == (2, [])
+    assert "crashed 2 times" in world.read("park.md") and "safepark retry r" in world.read("park.md")
+
+
+def test_a_running_id_runs_nothing_and_an_orphaned_agent_is_stopped_first(world):
+    supervisor = world.spawn([SAFEPARK, *line()])
+    (orphan,) = until(lambda: [each for each in world.processes() if each.name() == "sleep"])
+    world.cli(*line(), status=75)
+    assert launches(world) == 1
+    supervisor.kill(), supervisor.wait()
+    (world.folder / "finish").touch()
+    world.cli(*line())
+    assert (launches(world), orphan in world.processes()) == (2, False)
+
+
+def test_a_hang_is_stopped_and_parked_with_its_reproduction(world):
+    world.cli(*line(AGENT, "--timeout", "0.5"), status=75)
+    record = world.read("park")
+    assert (record["outcome"], record["observed"]["scene"]["stopped"][0]["command"]) == ("timed_out", "sleep 300")
+    assert AGENT in record["reported"]["blocker"]["failing_command"]
+
+
+def test_a_supervisor_told_to_stop_does_not_relaunch(world):
+    supervisor = world.spawn([SAFEPARK, *line()])
+    until(lambda: launches(world))
+    supervisor.terminate()
+    assert (supervisor.wait(), launches(world), world.run().state) == (75, 1, "parked")
+
+
+@pytest.mark.parametrize(
+    ("call", "state"),
+    [
+        ("'park_run', **parking()", "parked"),
+        ("'register_waiter', operation='x', condition=SIGNAL, on_wake='go'", "waiting"),
+    ],
+)
+def test_an_agent_that_parks_or_waits_is_left_so(world, call, state):
+    script = f"from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent: print(agent.call({call})['state'])"
+    done = world.cli(
+        "run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent)
+    )
+    assert (done.stdout.strip(), world.run().state) == (state, state)
