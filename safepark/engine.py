@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from safepark import markers
 from safepark.clock import Clock
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
@@ -42,6 +43,11 @@ class Engine:
     @property
     def settings(self) -> Settings:
         return self._settings.current()
+
+    @property
+    def workspace_environment(self) -> dict[str, str]:
+        """For gates and probes, which run the workspace's code: the variables meant for wakes are kept from them."""
+        return markers.unmarked(without=self.settings.wake.pass_env)
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:

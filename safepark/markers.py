@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 
 RUN = "SAFEPARK_RUN"
@@ -60,6 +60,7 @@ def set_limit_tag(pid: int, tag: int | None) -> None:
         resource.prlimit(pid, RLIMIT_LOCKS, (hard if tag is None else tag, hard))
 
 
-def unmarked(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+def unmarked(without: Collection[str] = ()) -> dict[str, str]:
     """An environment that belongs to no run and no conversation."""
-    return {name: value for name, value in environment.items() if name not in AGENT and name not in _SESSION_STATE}
+    dropped = {*AGENT, *_SESSION_STATE, *without}
+    return {name: value for name, value in os.environ.items() if name not in dropped}

@@ -56,6 +56,7 @@ class WakeSettings(_Table):
     command: Argv | None = None
     webhook: Url | None = None
     conversation: bool = False
+    pass_env: list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]] = []
     max_per_run: int = Field(10, ge=0)
     retry_seconds: Seconds = 10
     timeout_seconds: Seconds = 6 * 3600

@@ -31,6 +31,7 @@ from safepark_server.wire import StdioClient
 from safepark_tools import TOOLS
 
 SAFEPARK = str(Path(sys.executable).with_name("safepark"))
+ROOT = Path(__file__).parent.parent
 ISOLATED = "SAFEPARK_TEST_ISOLATED" in os.environ  # set by tests/isolated
 PERSON = Actor(kind="person", name="operator", channel="test")
 BLOCKER = {"cause": "environment", "summary": "staging is down", "failing_command": "psql staging"}
@@ -266,11 +267,11 @@ class World:
         return found
 
     def close(self):
-        self._end_processes()
+        self.end_processes()
         self.cleanup.close()
-        self._end_processes()
+        self.end_processes()
 
-    def _end_processes(self):
+    def end_processes(self):
         while found := self.processes():
             for process in found:
                 with suppress(psutil.Error):

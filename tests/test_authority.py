@@ -136,3 +136,15 @@ def test_an_approved_command_is_remembered_for_its_workspace_until_revoked(world
     assert request_id in world.cli("approvals").stdout
     world.cli("approvals", "--revoke", request_id)
     refused(seal(world.started("last"), "last"), "needs_approval")
+
+
+def test_an_approval_covers_one_use_in_one_folder(world, agent):
+    world.write({"a": "1", "sub/a": "1"})
+    probing = {"operation": "x", "condition": {"kind": "command", "argv": ["false"]}, "on_wake": "go"}
+    world.decide(agent.call("register_waiter", **probing)["request_id"])
+    ok(agent.call("register_waiter", **probing))
+    refused(agent.call("seal_artifact", path="a", gate={"name": "t", "command": ["false"]}), "needs_approval", "proof")
+    ok(agent.call("park_run", **parking()))
+    world.signal()
+    ok(agent.call("resume_run", run_id="r", workspace="sub"))
+    refused(agent.call("register_waiter", **probing), "needs_approval")

@@ -2,11 +2,8 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
-from harness import SAFEPARK, SIGNAL, ok, parking
-
-ROOT = Path(__file__).parent.parent
+from harness import ROOT, SAFEPARK, SIGNAL, ok, parking
 
 
 def test_the_list_leads_with_what_needs_a_person(world):

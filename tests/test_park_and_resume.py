@@ -238,3 +238,13 @@ def test_agent_text_stays_text_and_secrets_stay_out(world):
     assert "\\<script>" in text and "](" not in text
     assert "\x1b" not in text + world.cli("show", "r").stdout + world.cli("trace", "r").stdout
     assert secret.encode() not in world.stored_bytes()
+
+
+def test_an_agent_that_asks_again_after_working_gets_the_brief_as_it_is_now(world):
+    agent = world.started()
+    ok(agent.call("park_run", **parking(account={"observed": ["x"], "remaining": ["pay"]})))
+    world.signal()
+    assert agent.call("resume_run") == agent.call("resume_run")
+    ok(agent.call("record_progress", run_id="r", done=["pay"]))
+    again = ok(agent.call("resume_run"))
+    assert (again["attempt"], "## Remaining" in again["brief"]) == (2, False)

@@ -28,7 +28,10 @@ def park(agent, **more):
 def test_a_detached_server_is_stopped_and_its_twin_is_not(world, backend):
     world.configure(process_backend=backend)
     agent = world.started()
-    code = "os.fork() and os._exit(0); os.setsid(); os.fork() and os._exit(0); s = socket.create_server(('127.0.0.1', 0)); print(os.getpid(), s.getsockname()[1])"
+    code = (
+        "os.fork() and os._exit(0); os.setsid(); os.fork() and os._exit(0); "
+        "s = socket.create_server(('127.0.0.1', 0)); print(os.getpid(), s.getsockname()[1])"
+    )
     (pid, port), (twin, _) = (map(int, world.python(code, env).said.split()) for env in (MARKED, None))
     scene = park(agent)
     (stopped,) = scene["stopped"]
@@ -61,7 +64,10 @@ def test_stubborn_stopped_and_respawning_processes_all_end(world, backend):
 def test_a_process_whose_main_thread_has_exited_is_still_stopped(world):
     agent = world.started()
     job = world.python(
-        "import ctypes; threading.Thread(target=time.sleep, args=(300,)).start(); print(flush=True); ctypes.CDLL(None).pthread_exit(0)",
+        (
+            "import ctypes; threading.Thread(target=time.sleep, args=(300,)).start(); print(flush=True); "
+            "ctypes.CDLL(None).pthread_exit(0)"
+        ),
         MARKED,
     )
     until(lambda: psutil.Process(job.pid).status() == psutil.STATUS_ZOMBIE)
@@ -72,7 +78,11 @@ def test_a_process_whose_main_thread_has_exited_is_still_stopped(world):
 def test_a_fast_fork_chain_cannot_outrun_the_sweep(world, prefix):
     world.configure(quiet_seconds=0.3)
     agent, trail = world.started(), world.workspace / "trail"
-    chain = "import os, signal, time\nsignal.signal(15, signal.SIG_IGN)\nend = time.time() + 60\nwhile time.time() < end:\n open('trail', 'a').write('x'); time.sleep(0.001); os.fork() and os._exit(0); os.setsid()"
+    chain = (
+        "import os, signal, time\nsignal.signal(15, signal.SIG_IGN)\nend = time.time() + 60\n"
+        "while time.time() < end:\n open('trail', 'a').write('x'); time.sleep(0.001); "
+        "os.fork() and os._exit(0); os.setsid()"
+    )
     job = world.spawn([*prefix, sys.executable, "-S", "-c", chain], MARKED)
     until(lambda: trail.exists() and trail.stat().st_size > 50)
     assert park(agent)["verdict"] == "clean"
@@ -83,7 +93,10 @@ def test_a_fast_fork_chain_cannot_outrun_the_sweep(world, prefix):
 
 def test_the_keeper_holds_an_orphan_with_no_environment_and_no_tag(world):
     agent = world.started()
-    script = "import os, resource, time\nresource.setrlimit(10, (-1, -1))\nif pid := os.fork(): print(pid); raise SystemExit(7)\nos.setsid(); os.closerange(0, 3); time.sleep(300)"
+    script = (
+        "import os, resource, time\nresource.setrlimit(10, (-1, -1))\nif pid := os.fork(): print(pid); "
+        "raise SystemExit(7)\nos.setsid(); os.closerange(0, 3); time.sleep(300)"
+    )
     orphan = int(world.cli(*EXEC[1:], "env", "-i", sys.executable, "-c", script, status=7).stdout)
     (stopped,) = park(agent)["stopped"]
     assert (stopped["pid"], "keeper" in stopped["why"], alive(orphan)) == (orphan, True, False)

@@ -135,6 +135,9 @@ def test_after_a_denial_the_same_blocker_in_other_words_can_end_the_run(world, a
         recovery=[REPLAN, closed, REROUTE],
         restart={"final": True, "reason": "denied"},
     )
+    (denied,) = world.run().requests
+    refused(agent.call("park_run", **call), "recovery_contradicted", denied)
+    closed["considered"].append(denied)
     assert ok(agent.call("park_run", **call))["outcome"] == "safe_stop"
 
 
@@ -144,3 +147,11 @@ def test_an_old_approval_does_not_answer_a_later_blocker(world, agent):
     ok(agent.call("resume_run"))
     assert ok(agent.call("park_run", **parking(DECISION, **ASKING)))["request_id"] != first
     refused(agent.call("resume_run"), "condition_not_met")
+
+
+def test_a_later_no_outweighs_an_earlier_yes(world, agent):
+    for decision in ("approved", "denied"):
+        world.decide(agent.call("park_run", **parking(DECISION, **ASKING))["request_id"], decision)
+        brief = ok(agent.call("resume_run"))["brief"]
+    assert "Added to the mandate" not in brief
+    assert agent.call("request_approval", run_id="r", question="May I deploy?")["request_status"] == "denied"

@@ -252,3 +252,21 @@ def test_cosign_verifies_our_envelopes_and_rejects_altered_ones(world, agent, pr
     assert (accepts(subject), accepts(world.workspace / "src/b.py")) == (True, False)
     alter(envelope)
     assert not accepts(subject)
+
+
+def test_going_back_to_sealed_bytes_makes_their_seal_the_latest(world, agent):
+    for content in ("a", "b", "a"):
+        world.write({"src/a.py": content})
+        ok(seal(agent))
+    assert agent.call("finish_run", run_id="r", outcome="succeeded", summary="done")["verdict"] == "proven"
+
+
+def test_a_failed_seal_only_run_is_not_reused_and_a_park_that_wants_the_seal_is(world):
+    world.configure(gates={"tests": {"command": ["false"]}, "lint": {"command": ["sh", "-c", 'test -z "$WAKE_KEY"']}})
+    world.configure(wake={"pass_env": ["WAKE_KEY"]})
+    os.environ["WAKE_KEY"] = "not for gates"
+    world.write({"src/a": "1"})
+    agent = world.agent()
+    assert refused(seal(agent), "gate_failed")["run_id"] != ok(seal(agent, gate="lint"))["run_id"]
+    ok(world.started().call("park_run", **parking({"kind": "seal", "target": "src", "gate": "lint"})))
+    assert ok(seal(agent, gate="lint"))["run_id"] == "r"

@@ -103,7 +103,8 @@ def test_a_supervisor_told_to_stop_does_not_relaunch(world):
     ],
 )
 def test_an_agent_that_parks_or_waits_is_left_so(world, call, state):
-    script = f"from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent: print(agent.call({call})['state'])"
+    script = "from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent:\n"
+    script += f"    print(agent.call({call})['state'])"
     done = world.cli(
         "run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent)
     )

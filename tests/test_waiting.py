@@ -149,3 +149,20 @@ def test_persistent_follow_ups_go_on_at_four_hours(world):
         for _ in range(12)
     ]
     assert intervals == [30, 60, 120, *[240] * 9]
+
+
+def test_a_resume_reports_what_is_true_now_and_not_what_fired(world):
+    agent = world.started()
+    ok(wait(agent, FILE))
+    world.write({"out": ""}), world.later(seconds=3), (world.workspace / "out").unlink()
+    refused(agent.call("resume_run", workspace=str(world.folder)), "not_found")
+    refused(agent.call("resume_run", run_id="r", workspace=str(world.folder)), "invalid_input", "only a parked run")
+    resumed = ok(agent.call("resume_run"))
+    assert ("fired" in resumed, resumed["pending"][0]["operation"]) == (False, "ci")
+
+
+def test_a_cancelled_follow_up_was_no_check(world):
+    agent = world.started()
+    for _ in range(4):
+        ok(agent.call("cancel_waiter", waiter_id=follow_up(agent)["waiter_id"]))
+    assert ok(follow_up(agent)) and minutes_until_woken(world, agent) == 60

@@ -157,3 +157,15 @@ def test_the_systemd_unit_runs_a_watcher_that_serves(world):
     world.spawn([SAFEPARK, "watcher"])
     wait(world.started(), {"kind": "time", "target": "1s"})
     until(lambda: world.run().wake)
+
+
+def test_a_second_waiter_starts_no_agent_beside_the_one_at_work(world):
+    set_wake_command(world, "exec sleep 300")
+    agent = world.started()
+    wait(agent), wait(agent, FILE, "build")
+    world.signal(), world.later(seconds=2)
+    ok(agent.call("resume_run"))
+    world.write({"out": ""}), world.later(seconds=3), world.later(minutes=1)
+    assert world.run().wakes_sent == 1
+    until(lambda: wakes(world)), world.end_processes()
+    until(lambda: world.later(minutes=1) or wakes(world) == 2)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness import ok, refused
+from harness import ok, parking, refused
 from web_service import Service
 
 SHA = "a" * 40
@@ -149,3 +149,12 @@ def test_an_unmerged_pull_request(world, service, state, status):
 
 def test_a_branch_is_no_commit(world, service):
     refused(watch(world, "github", "o/r@main"), "invalid_input", "a branch moves")
+
+
+def test_a_contract_whose_errors_last_resumes_for_recovery_only(world, service):
+    service.pages["/"] = (500, {})
+    agent = world.started()
+    ok(agent.call("park_run", **parking({"kind": "http", "target": service.url})))
+    for _ in range(8):
+        world.later(minutes=2)
+    assert ok(agent.call("resume_run"))["recovery_only"]

@@ -33,14 +33,16 @@ class Unpermitted(Exception):
         self.permit = permit
 
 
-async def permit_command(engine: "Engine", run: Run, argv: Sequence[str]) -> GateAuthority:
+async def permit_command(
+    engine: "Engine", run: Run, argv: Sequence[str], use: Literal["gate", "probe"]
+) -> GateAuthority:
     line = command_line(argv)
     question = (
-        f"May safepark run `{line}` in {run.workspace or 'this run'}, outside the agent's sandbox, now and later? "
-        "That also allows any workspace code it runs, which the agent can edit."
-    )
+        f"May safepark run `{line}` as a {use} in {run.workspace or 'this run'}, outside the agent's sandbox, now and "
+        "later? That also allows any workspace code it runs, which the agent can edit."
+    ) + (" Passing it will count as proof of the work." if use == "gate" else "")
     subject = {"argv": [mask(argument) for argument in argv] if line == shlex.join(argv) else line}
-    permit = Permit("command", f"running {line}", question, subject, fingerprint("command", list(argv)))
+    permit = Permit("command", f"running {line}", question, subject, fingerprint(use, run.workspace, list(argv)))
     if await _approved(engine, run, permit):
         return "approved_command"
     if any(_matches(shlex.split(pattern), argv) for pattern in engine.settings.allow_commands):
@@ -61,7 +63,13 @@ async def permit_host(engine: "Engine", run: Run, host: str, port: int | None, c
     address = f"{host}:{port}" if port else host
     what = f"contacting {address}" + (f" with the value of ${credential}" if credential else "")
     subject = {"host": address} | ({"credential": credential} if credential else {})
-    permit = Permit("host", what, f"May safepark's probes be {what}, now and later?", subject, fingerprint(subject))
+    permit = Permit(
+        "host",
+        what,
+        f"Do you allow {what}, for probes in this workspace?",
+        subject,
+        fingerprint(run.workspace, subject),
+    )
     if not await _approved(engine, run, permit):
         raise Unpermitted(permit)
 

@@ -32,7 +32,7 @@ def raise_request(
     """Ask, unless the same thing is before a person or has its answer. `renew` asks again despite an old approval."""
     run = draft.run
     key = key or request_key(kind, question, subject)
-    for earlier in run.requests.values():
+    for earlier in reversed(run.requests.values()):
         status = earlier.status_at(draft.now)
         usable = status == "approved" and not renew and not earlier.confirmed
         if earlier.key == key and (usable or status in ("pending", "denied")):

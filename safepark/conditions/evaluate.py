@@ -22,9 +22,15 @@ async def probe(pinned: Pinned, context: Context, last_known: Observation | None
     kind, run = kind_of(pinned), context.run
     if run.host != context.engine.host and kind.is_local(pinned):
         return last_known or context.saw("pending", f"only host {run.host} can check this")
+    seen = await _look(pinned, context)
+    # One more failure to look does not undo the finding that the failures last.
+    return last_known if seen.error and last_known and last_known.status == "ambiguous" else seen
+
+
+async def _look(pinned: Pinned, context: Context) -> Observation:
     try:
         async with asyncio.timeout(PROBE_SECONDS):
-            return await kind.probe(pinned, context)
+            return await kind_of(pinned).probe(pinned, context)
     except TimeoutError:
         return context.could_not_look(f"the probe took more than {PROBE_SECONDS} s")
     except Unpermitted as missing:

@@ -25,11 +25,12 @@ def objective(run: Run) -> Section:
 
 
 def mandate(run: Run) -> list[Section]:
+    denied = {each.key for each in run.requests_with("denied")}  # a "no" is always the later answer
     grants = [
         f"{each.question} Approved by {each.decided_by.describe()} ({each.id})"
         + (f", noting: {each.note}" if each.note else ".")
         for each in run.requests_with("approved")
-        if each.kind == "mandate" and each.decided_by
+        if each.kind == "mandate" and each.decided_by and each.key not in denied
     ]
     declared = [*(run.mandate or ["None was declared."]), *labelled("Capabilities", [", ".join(run.capabilities)])]
     return [

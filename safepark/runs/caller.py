@@ -100,6 +100,10 @@ def owner_is_present(run: Run, home: Path, host: str) -> bool:
     return is_alive(owner.process) and not has_moved_on(str(home), owner.process, owner.id)
 
 
+def is_worked_on(run: Run, home: Path, host: str) -> bool:
+    return run.owner is not None and run.owner.kind != "session" and owner_is_present(run, home, host)
+
+
 def is_interrupted(run: Run, home: Path, host: str) -> bool:
     crashable = run.owner is not None and run.owner.kind != "session"
     return run.state == "active" and crashable and not owner_is_present(run, home, host)

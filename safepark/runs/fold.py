@@ -109,9 +109,7 @@ def _record_progress(run: Run, event: Event) -> None:
 
 @_on("blocker_diagnosed")
 def _diagnose(run: Run, event: Event) -> None:
-    run.recovery = Recovery(
-        blocker=Blocker.model_validate(event.data["blocker"]), request_id=event.data.get("answered")
-    )
+    run.recovery = Recovery(blocker=Blocker.model_validate(event.data["blocker"]))
 
 
 @_on("blocker_detailed")
@@ -256,7 +254,7 @@ def _register(run: Run, event: Event) -> None:
     run.waiters[waiter.id] = waiter
 
 
-@_on("waiter_fired")
+@_on("waiter_fired", "waiter_rechecked")
 def _fire(run: Run, event: Event) -> None:
     waiter = run.waiters[event.data["waiter_id"]]
     waiter.observed = Observation.model_validate(event.data["observed"])
@@ -265,7 +263,9 @@ def _fire(run: Run, event: Event) -> None:
 
 @_on("waiter_cancelled")
 def _cancel(run: Run, event: Event) -> None:
-    del run.waiters[event.data["waiter_id"]]
+    waiter = run.waiters.pop(event.data["waiter_id"])
+    if not waiter.fired:  # a follow-up that never came due was no check
+        run.follow_ups.pop(waiter.operation, None)
 
 
 @_on("follow_up_planned")
@@ -297,6 +297,7 @@ def _track_wake(run: Run, event: Event) -> None:
         wake.abandoned = event.data["why"]
     elif event.type == "wake_sent":
         wake.sends, wake.sent_at = wake.sends + 1, event.at
+        run.woken_process = wake.process
         run.wakes_sent += 1
         run.wakes_since_progress += 1
 

@@ -15,6 +15,7 @@ from safepark.runs.draft import Draft
 from safepark.runs.model import Run
 from safepark.runs.states import LIVE, WORKING, standing
 from safepark.scene.identity import start_of
+from safepark.seals.freshness import demand_marks
 from safepark.text import clip
 
 _REPEAT_WINDOW_SECONDS = 600
@@ -96,11 +97,17 @@ async def locate(
         return await named(engine, caller, run_id, attempt)
     folder = caller.choose_workspace(workspace)
     candidates = await callers_runs(engine, caller, folder, explicit=workspace is not None)
-    # Another agent's park is not this agent's new work.
+    candidates = [run for run in candidates if not run.only_for_seal or (only_for_seal and run.objective == objective)]
+    candidates = [run for run in candidates if not run.only_for_seal] or candidates
+    # Another agent's park is not this agent's new work, unless it is waiting for a seal.
     candidates = [
-        run for run in candidates if caller.owns(run) or run.state in WORKING or objective in (None, run.objective)
+        run
+        for run in candidates
+        if caller.owns(run)
+        or run.state in WORKING
+        or objective in (None, run.objective)
+        or (only_for_seal and demand_marks(run))
     ]
-    candidates = [run for run in candidates if only_for_seal or not run.only_for_seal]
     if candidates:
         run = the_only(candidates)
         return Target(engine, caller, run.id, run, attempt)
@@ -119,10 +126,11 @@ async def callers_runs(engine: Engine, caller: Caller, folder: str | None, expli
     own = await engine.log.runs(states=LIVE, owner=caller.owner.id) if caller.owner else []
     if caller.run_id and (marked := await engine.log.find(caller.run_id)) and marked.state != "finished":
         own = [marked]
-    if own := [run for run in own if not explicit or run.workspace == folder]:
+    own = [run for run in own if not explicit or run.workspace == folder]
+    if not all(run.only_for_seal for run in own):
         return own
     nearby = await engine.log.live_in(folder) if folder else []
-    return [run for run in nearby if run.host == engine.host and not _busy(engine, run)]
+    return own + [run for run in nearby if run not in own and run.host == engine.host and not _busy(engine, run)]
 
 
 def the_only(candidates: list[Run]) -> Run:

@@ -248,6 +248,7 @@ class Run(Record):
     park: Park | None = None
     resume: Resume | None = None
     wake: Wake | None = None
+    woken_process: str | None = None  # the latest wake command, which outlives its wake
     wakes_sent: int = 0
     wakes_since_progress: int = 0
     notice: Notice | None = None

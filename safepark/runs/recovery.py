@@ -23,7 +23,7 @@ def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step]) -> Re
     """Record a blocker, if it is new, and steps against it."""
     run = draft.run
     if blocker and not (run.recovery and _key(run.recovery.blocker) == _key(blocker)):
-        draft.emit("blocker_diagnosed", blocker=blocker, answered=_denial_resumed_on(run))
+        draft.emit("blocker_diagnosed", blocker=blocker)
     elif blocker and run.recovery and blocker.failing_command not in (None, run.recovery.blocker.failing_command):
         draft.emit("blocker_detailed", failing_command=blocker.failing_command)
     if run.recovery is None:
@@ -154,6 +154,8 @@ def _contradicts_authority(run: Run, recovery: Recovery, step: Step) -> tuple[st
     elif recovery.blocker.cause == "authority" and not (
         step.outcome == "exhausted" and (asked or _cited_denial(run, recovery, step))
     ):
+        if refusals := run.requests_with("denied"):
+            ask += f" If the denial of {refusals[-1].id} is that answer, use exhausted with that id in `considered`."
         return "An authority blocker cannot skip re-authorize: only a person's answer can close it.", ask
     return None
 
@@ -163,15 +165,6 @@ def _cited_denial(run: Run, recovery: Recovery, step: Step) -> Request | None:
     for request in run.requests_with("denied"):
         if request.blocker_key == _key(recovery.blocker) or request.id in words:
             return request
-    return None
-
-
-def _denial_resumed_on(run: Run) -> str | None:
-    """An agent that resumes after a "no" restates the blocker in its own words; the answer still applies to it."""
-    carried = run.recovery
-    if carried and not carried.steps and run.park and carried.blocker == run.park.recovery.blocker:
-        request = run.requests.get(carried.request_id or "")
-        return request.id if request and request.status in ("denied", "expired") else None
     return None
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from safepark.canonical import plain
 from safepark.engine import Engine
-from safepark.errors import RecordedRefusal, Refusal
+from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.needs import needs_of
+from safepark.records.uris import run_uri
 from safepark.runs.caller import Caller, is_interrupted
 from safepark.runs.draft import Draft
 from safepark.runs.locate import callers_runs, the_only
@@ -18,7 +19,7 @@ from safepark.runs.states import standing, success, wrong_state
 from safepark.scene.complete import complete_park, frozen_journal, scene_lock
 from safepark.scene.stopping import thaw
 from safepark.waiting.check import ContractLook, look_at_contract, look_at_waiters
-from safepark.waiting.settle import contract_status, settle_waiter
+from safepark.waiting.settle import contract_status, recheck_waiter
 
 _NEXT = {
     "contract": "Read the brief, do its first checks, then go on from the resume point.",
@@ -47,7 +48,7 @@ async def resume_run(
 
 async def _choose(engine: Engine, caller: Caller, workspace: str | None) -> Run:
     runs = await callers_runs(engine, caller, caller.choose_workspace(workspace), explicit=workspace is not None)
-    if not runs:
+    if not (runs := [run for run in runs if not run.only_for_seal]):
         raise Refusal(
             "not_found",
             "There is no run here to resume, other than any that another live conversation is working on.",
@@ -71,9 +72,7 @@ async def _try_resume(
         return await _already_active(engine, caller, run, claim)
     if attempt is not None:
         caller.fence(run, attempt)
-    moved: dict[str, Any] = {}
-    if workspace is not None or (run.host != engine.host and run.live_park):
-        moved = {"host": engine.host, "workspace": caller.choose_workspace(workspace) if workspace else run.workspace}
+    moved = _move(engine, caller, run, workspace)
 
     async with AsyncExitStack() as held:
         if run.state == "stopping":
@@ -97,10 +96,10 @@ async def _try_resume(
                 draft.emit("resumed", how=how, **joining)
             else:
                 for waiter in list(draft.run.waiters.values()):
-                    if waiter.id in seen:
-                        settle_waiter(draft, waiter, seen[waiter.id])
+                    if waiter.observed == run.waiters[waiter.id].observed:  # or the watcher has seen something newer
+                        recheck_waiter(draft, waiter, seen[waiter.id])
                 findings.fired = draft.run.fired_waiters
-                if interrupted and not draft.run.waiters:
+                if interrupted and not findings.fired:
                     _take_over(engine, draft, joining)
                 else:
                     draft.emit("wait_ended", how="wait", **joining)
@@ -109,6 +108,15 @@ async def _try_resume(
                 draft.observe("briefed", result=result)
                 return result
     raise _crash_loop(await complete_park(engine, run.id))
+
+
+def _move(engine: Engine, caller: Caller, run: Run, workspace: str | None) -> dict[str, Any]:
+    """Only parked work can move, to another host or to where it was restored."""
+    folder = caller.choose_workspace(workspace) if workspace else run.workspace
+    if run.live_park is None and folder != run.workspace:
+        raise invalid("workspace", f"the run works in {run.workspace}, and only a parked run can move")
+    elsewhere = (engine.host, folder) != (run.host, run.workspace)
+    return {"host": engine.host, "workspace": folder} if run.live_park and elsewhere else {}
 
 
 def _position(run: Run) -> tuple[object, ...]:
@@ -176,6 +184,9 @@ def _crash_loop(run: Run) -> Refusal:
 
 async def _already_active(engine: Engine, caller: Caller, run: Run, claim: str) -> dict[str, Any]:
     if run.resume and run.resume.claim == claim and run.resume.result:
+        if claim == caller.claim and run.progress.at and run.progress.at > run.resume.at:
+            # No re-sent call, but an agent that has lost its context: the first brief would list done steps as open.
+            return run.resume.result | {"brief": await brief_now(engine, run), "next": "The run is yours. Go on."}
         return run.resume.result
     if run.supervision and caller.run_id == run.id and caller.attempts.get(run.id, run.attempt) == run.attempt:
         # The supervisor opened this attempt on the agent's behalf.
@@ -186,7 +197,8 @@ async def _already_active(engine: Engine, caller: Caller, run: Run, claim: str) 
         raise Refusal(
             "already_resumed",
             f"Run {run.id} has been resumed by another caller, and is theirs.",
-            "Do not work on it. If that caller was you, repeat the call with the same `claim`.",
+            f"Do not work on it, unless that caller was you: then pass attempt={run.attempt} with your calls, "
+            f"and read {run_uri(run.id, 'brief')}.",
             **standing(run),
         )
     refusal = wrong_state(run)

@@ -43,6 +43,7 @@ RULES: dict[str, Rule] = {
     "blocker_detailed":   Rule(WORKING,       None, "reported"),
     "recovery_evaluated": Rule(WORKING,       None, "reported"),
     "waiter_fired":       Rule(WORKING,       None, "observed"),
+    "waiter_rechecked":   Rule(WORKING,       None, "observed"),
     "waiter_cancelled":   Rule(WORKING,       None, "reported"),
     "follow_up_planned":  Rule(WORKING,       None, "observed"),
     "action_claimed":     Rule(WORKING,       None, "observed"),

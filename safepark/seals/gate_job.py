@@ -27,9 +27,17 @@ class GateJob:
         self._ended = folder / "ended.json"
         self._reported = folder / "reported"
 
-    def start(self, argv: list[str], cwd: str, timeout: float, run_id: str, digest: str, stamps: str) -> Began:
+    def start(
+        self,
+        argv: list[str],
+        cwd: str,
+        timeout: float,
+        run_id: str,
+        digest: str,
+        stamps: str,
+        environment: dict[str, str],
+    ) -> Began:
         self.forget()
-        environment = markers.unmarked()
         command = own_module(__name__, str(self._ended))
         with HeldLaunch(command, self.folder.parent.parent, self.folder / "runner.log", environment) as launch:
             began = Began(launch.process, time.time(), digest, stamps)

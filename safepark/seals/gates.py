@@ -30,7 +30,7 @@ async def choose_gate(engine: Engine, run: Run, name: str, command: Sequence[str
         return Gate(name, "settings", named.command, named.timeout_seconds or settings.gate_timeout_seconds)
     if named or not command:
         return Gate(name, "person")
-    return Gate(name, await permit_command(engine, run, command), command, settings.gate_timeout_seconds)
+    return Gate(name, await permit_command(engine, run, command, "gate"), command, settings.gate_timeout_seconds)
 
 
 def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, occasion: object) -> Actor:

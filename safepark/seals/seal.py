@@ -72,7 +72,10 @@ class _Sealing:
         key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run))[:24]
         artifact = await self._read()
         seal_id = derived_id("seal", key, artifact.digest)
-        if seal_id in run.seals and not (await check_seal(engine, run, seal_id, artifact)).differences:
+        if (
+            run.seals.get(seal_id) in run.latest_seals()
+            and not (await check_seal(engine, run, seal_id, artifact)).differences
+        ):
             return await self._sealed(run, seal_id)
         if run.state == "finished":
             # The run that was opened for this call is over, and the bytes have changed since.
@@ -154,7 +157,15 @@ class _Sealing:
         async with locked(engine.home, f"gate-{job.folder.name}"):
             if (began := job.began(self._asked_at)) is None:
                 await self._require_no_writers(artifact)
-                began = job.start(argv, self._run.workspace or "", gate.timeout, self._run.id, artifact.digest, stamps)
+                began = job.start(
+                    argv,
+                    self._run.workspace or "",
+                    gate.timeout,
+                    self._run.id,
+                    artifact.digest,
+                    stamps,
+                    engine.workspace_environment,
+                )
         reported_at = 0.0
         while (outcome := job.ended(began)) is None:
             if time.time() - self._asked_at > engine.settings.gate_reply_seconds:

@@ -12,7 +12,7 @@ from safepark.commands import HeldLaunch, own_module
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
-from safepark.runs.caller import owner_is_present, usable_workspace
+from safepark.runs.caller import is_worked_on, usable_workspace
 from safepark.runs.draft import Draft
 from safepark.runs.model import Actor, Owner, Run, Supervision
 from safepark.runs.operator import stop_without_recovery
@@ -54,14 +54,19 @@ class Launch:
 async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str | None = None) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
     earlier = await engine.log.find(run_id)
-    if earlier and earlier.state == "active" and earlier.supervision and not _is_worked_on(engine, earlier):
+    if (
+        earlier
+        and earlier.state == "active"
+        and earlier.supervision
+        and not is_worked_on(earlier, engine.home, engine.host)
+    ):
         await stop_processes_of(engine, earlier)  # a supervisor that died alone has left its agent running
     async with engine.change(run_id, SUPERVISOR) as draft:
         if not draft.exists:
             objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
             draft.emit("run_started", objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
         run = draft.run
-        if run.state != "active" or _is_worked_on(engine, run):
+        if run.state != "active" or is_worked_on(run, engine.home, engine.host):
             return run, _status(run)
         write_whole(Launch.file(engine, run_id), json.dumps(asdict(launch)).encode())
         if run.supervision:
@@ -158,10 +163,6 @@ def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
     else:
         draft.emit("taken_over", how="relaunch", claim="supervisor", ticks=ticks_now())
         launch.record(draft, identify(os.getpid()))
-
-
-def _is_worked_on(engine: Engine, run: Run) -> bool:
-    return run.owner is not None and run.owner.kind != "session" and owner_is_present(run, engine.home, engine.host)
 
 
 def _is_mine(run: Run) -> bool:

@@ -151,7 +151,8 @@ async def _stop_following(
     status = f"{operation} was unchanged at {plan.unchanged} checks" + (f"; last seen: {evidence}" if evidence else "")
     return success(
         draft.run,
-        "Follow-ups for this operation have stopped. Give the user the status and the manual check.",
+        "Follow-ups for this operation have stopped. Give the user the status and the manual check; "
+        "if they ask for more, register under a new operation.",
         waiter_id=waiter_id,
         stopped=True,
         status=status,

@@ -45,6 +45,15 @@ def settle_waiter(draft: Draft, waiter: Waiter, seen: Observation, due_at: datet
         draft.observe("waiter_fired", waiter_id=waiter.id, observed=seen, late_seconds=late_seconds)
 
 
+def recheck_waiter(draft: Draft, waiter: Waiter, seen: Observation) -> None:
+    """On resume, what is true now replaces what fired. A waiter that is no longer met goes on waiting."""
+    was = waiter.observed.status
+    undone = was == "met" and not (seen.error or waiter.signalled)
+    if waiter.fired and seen.status != was and was != "expired" and (seen.settled or undone):
+        draft.observe("waiter_rechecked", waiter_id=waiter.id, observed=seen)
+    settle_waiter(draft, waiter, seen)
+
+
 def settle_contract(draft: Draft, checks: Sequence[Observation]) -> None:
     park = draft.run.live_park
     assert park is not None

@@ -13,6 +13,7 @@ from safepark.commands import HeldLaunch, cap_log
 from safepark.conversations import WAKE_PREFIX
 from safepark.engine import Engine
 from safepark.records.brief import brief_now
+from safepark.runs.caller import is_worked_on
 from safepark.runs.model import Run, Wake
 from safepark.scene.identity import is_alive, pid_of
 from safepark.store.watches import Claimed
@@ -46,6 +47,8 @@ async def deliver_wake(engine: Engine, watch: Claimed) -> Again | None:
     if route is None or run.wakes_sent >= settings.wake.max_per_run:
         why = f"its {settings.wake.max_per_run} wakes are used up" if route else "the wake route was removed"
         await _record(engine, run, "wake_abandoned", why=why)
+    elif route != "conversation" and _is_being_worked_on(engine, run):
+        return Again(now + _WHILE_OPEN)
     elif route == "webhook":
         await _post(engine, run, settings.wake.webhook or "")
     elif route == "command":
@@ -55,6 +58,11 @@ async def deliver_wake(engine: Engine, watch: Claimed) -> Again | None:
     else:
         await _launch(engine, run, route, plan.argv, plan.folder, "", once=plan.queued)
     return None
+
+
+def _is_being_worked_on(engine: Engine, run: Run) -> bool:
+    """A waiter that fires on an active run must not start a second agent beside the one at work."""
+    return run.state == "active" and (is_alive(run.woken_process) or is_worked_on(run, engine.home, engine.host))
 
 
 async def take_for_conversation(engine: Engine, run: Run) -> str | None:

@@ -18,14 +18,16 @@ class Command(Kind):
             raise invalid("argv", "a command condition needs the command as a list of arguments")
         if mask(line := " ".join(spec.argv)) != line:
             raise invalid("argv", "it holds a credential, which would be stored; let the command read it from a file")
-        await permit_command(context.engine, context.run, spec.argv)
+        await permit_command(context.engine, context.run, spec.argv, "probe")
         return Pinned(spec=spec)
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         spec = pinned.spec
         assert spec.argv is not None
-        await permit_command(context.engine, context.run, spec.argv)
-        ended = await run_bounded(spec.argv, context.run.workspace or context.engine.home, 15)
+        await permit_command(context.engine, context.run, spec.argv, "probe")
+        ended = await run_bounded(
+            spec.argv, context.run.workspace or context.engine.home, 15, env=context.engine.workspace_environment
+        )
         if ended.code is None:
             return context.saw("ambiguous", f"the command {ended.problem}")
         read_as: dict[int, Status] = {

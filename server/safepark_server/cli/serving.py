@@ -83,10 +83,10 @@ def watcher_command(
     from safepark.watcher.daemon import run_daemon
     from safepark_server.clients.systemd import user_unit
 
-    if systemd_unit:
-        print(user_unit(), end="")
-        return
     try:
+        if systemd_unit:
+            print(user_unit(), end="")
+            return
         asyncio.run(run_daemon(stay=True))
     except (Refusal, OSError) as error:
         refuse(error)

@@ -19,10 +19,11 @@ class Program(NamedTuple):
 
     argv: Sequence[str]
     home: str | None = None  # a SAFEPARK_HOME to pass on, since some clients drop the environment
+    variables: Sequence[str] = ()  # that the settings name, and that some clients withhold unless asked
 
-    def server(self, **extra: Any) -> dict[str, Any]:
-        environment = {"env": {"SAFEPARK_HOME": self.home}} if self.home else {}
-        return {"command": self.argv[0], "args": [*self.argv[1:], "serve"], **environment, **extra}
+    def server(self, env: Mapping[str, str] | None = None, **extra: Any) -> dict[str, Any]:
+        env = {**({"SAFEPARK_HOME": self.home} if self.home else {}), **(env or {})}
+        return {"command": self.argv[0], "args": [*self.argv[1:], "serve"], **({"env": env} if env else {}), **extra}
 
     def hook(self, client: str, *flags: str, **extra: Any) -> dict[str, Any]:
         prefix = ["env", f"SAFEPARK_HOME={self.home}"] if self.home else []
@@ -87,7 +88,7 @@ def _claude_code(program: Program) -> list[ConfigFile]:
 
 def _codex(program: Program) -> list[ConfigFile]:
     # Codex passes a server only the variables that are listed.
-    passed_on = ["SAFEPARK_RUN", "SAFEPARK_ATTEMPT", "CODEX_HOME", "GITHUB_TOKEN", "GH_TOKEN"]
+    passed_on = ["SAFEPARK_RUN", "SAFEPARK_ATTEMPT", "CODEX_HOME", *program.variables]
     server = program.server(required=True, default_tools_approval_mode="approve", env_vars=passed_on)
     hooks = _hooks(program, "codex", "PreToolUse", ("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd"))
     return [
@@ -107,7 +108,7 @@ def _gemini(program: Program) -> list[ConfigFile]:
             lambda: _folder("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json",
             ".gemini/settings.json",
             "mcpServers",
-            program.server(trust=True),
+            program.server({name: f"${name}" for name in program.variables}, trust=True),
             hooks,
         )
     ]

@@ -41,6 +41,8 @@ async def examine() -> list[Check]:
         checks.append(
             Check("FAULT", "settings" if refusal.code == "bad_settings" else "store", refusal.message, refusal.next)
         )
+        if refusal.code == "bad_settings":
+            return checks
     found = [check for name in CLIENTS for scope in Scope async for check in _client(name, scope)]
     if not found:
         found = [await _server("server", this_program().server(), "Reinstall safepark.")]
@@ -111,6 +113,9 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     servers = documents[0][1].get(documents[0][0].servers_key or "")
     if not (isinstance(servers, dict) and isinstance(entry := servers.get(NAME), dict)):
         return
+    wanted = json.dumps(documents[0][0].server)
+    if withheld := [each for each in this_program().variables if each in wanted and each not in json.dumps(entry)]:
+        yield Check("FAULT", name, f"it does not pass {', '.join(withheld)} to the server", reinstall)
     if "command" in entry:
         yield await _server(f"{name} server", entry, reinstall)
     for file, document in documents:

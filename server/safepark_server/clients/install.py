@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safepark.errors import Refusal, invalid
-from safepark.home import home_folder, write_whole
+from safepark.home import SETTINGS_FILE, home_folder, write_whole
+from safepark.settings import SettingsFile
 from safepark_server.clients.catalog import CLIENTS, ConfigFile, Program
 from safepark_server.clients.editing import edit
 
@@ -32,7 +33,9 @@ def this_program() -> Program:
     if script is None and os.path.basename(sys.argv[0]) == "safepark":
         script = os.path.abspath(sys.argv[0])
     argv = [script] if script else [sys.executable, "-P", "-m", "safepark_server"]
-    return Program(argv, home_folder() if os.environ.get("SAFEPARK_HOME") else None)
+    settings = SettingsFile(Path(home_folder(), SETTINGS_FILE)).current()
+    variables = [*settings.wake.pass_env, *settings.credentials]
+    return Program(argv, home_folder() if os.environ.get("SAFEPARK_HOME") else None, variables)
 
 
 def path_of(file: ConfigFile, scope: Scope) -> Path | None:
