@@ -21,7 +21,7 @@ _SECRETS = re.compile(
             r"(\bbearer )[\w.~+/=-]{16,}",
             r"""((?:\s-u|--user) +['"]?[\w.@-]{1,100}:)(?!\d+\s)[^\s"']+""",
             r"()\b(?-i:gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16})",
-            r"()\bsafepark_(?:agent|operator|waiter|login)_[\w-]{40,}",
+            r"()\bsafepark_(?:agent|operator|waiter|login|session)_[\w-]{40,}",
         ]
     ),
     re.IGNORECASE,

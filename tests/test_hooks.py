@@ -121,3 +121,23 @@ def test_an_open_claude_conversation_is_woken_from_inside_and_only_once(world):
     assert waiting.returncode == 2 and "from safepark" in text and "grants nothing" in text
     world.later(hours=1)
     assert world.events().count("wake_sent") == 1
+
+
+@pytest.mark.parametrize("clean", [True, False])
+def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean):
+    server = conversation(world)
+    world.python("" if clean else "f = open('data', 'a')")
+    assert server.call("park_run", **parking())["ok"] is clean
+    hook(world, "UserPromptSubmit", prompt="now something else")
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "talk"})
+    world.later(seconds=5)
+    world.cli("abort", "r")
+    assert job.poll() is None
+
+
+def test_a_job_kept_at_one_park_is_still_the_runs_at_the_next(world):
+    server = conversation(world)
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "talk"})
+    assert server.call("park_run", **parking(keep_running=[job.pid]))["scene"]["stopped"] == []
+    world.signal(), ok(server.call("resume_run"))
+    assert server.call("park_run", **parking())["scene"]["stopped"][0]["pid"] == job.pid

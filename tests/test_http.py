@@ -91,11 +91,17 @@ def test_paths_stay_inside_the_roots(world, site):
 
 def test_a_form_needs_its_csrf_token(world, site):
     launch(site)
-    site.nobody.post("/login", data={"token": site.operator.headers["Authorization"].split()[1]})
-    assert site.nobody.get("/runs/r").status_code == 200
+    token = site.operator.headers["Authorization"].split()[1]
+    key = site.nobody.post("/login", data={"token": token}).headers["location"].partition("=")[2]
+    assert key not in site.nobody.get("/runs/r").raise_for_status().text
+    (cookie,) = site.nobody.cookies.values()
+    assert site.nobody.get("/api/runs", headers={"Authorization": f"Bearer {cookie}"}).status_code == 401
     assert site.nobody.post("/runs/r/abort", data={"csrf": "guess"}).status_code == 403
     assert site.nobody.post("/api/runs/r/abort").status_code == 401
     assert world.run().state == "active"
+    assert site.nobody.post("/runs/r/abort", data={"csrf": key}).status_code == 303
+    world.cli("token", "--revoke", token)
+    assert site.nobody.get("/runs/r").status_code == 401
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -130,3 +136,12 @@ async def test_mcp_over_http_with_a_webhook_for_one_waiter(world, site, mode):
         assert [each["operation"] for each in ok(await call("resume_run"))["fired"]] == ["one"]
         ok(await call("register_waiter", operation="one", condition=SIGNAL, on_wake="go"))
         assert site.nobody.post(hook).status_code == 404
+
+
+def test_configured_roots_keep_an_agent_from_runs_outside_them(world, site):
+    world.started()
+    world.configure(http={"roots": [str(world.user_home)]})
+    assert {
+        site.agent.post(f"/api/runs/r/{action}", json=body).status_code
+        for action, body in (("park", parking()), ("resume", {}))
+    } == {403}

@@ -22,7 +22,11 @@ THEIRS = """{
 \t"theme": "dark" /* last */
 }
 """
-THEIR_TOML = '# mine\nmodel = "x"  # best\n\n[mcp_servers.other]\ncommand = "y"\n\n[tui]\nwide = true\n'
+THEIR_TOML = [
+    '# mine\nmodel = "x"  # best\n\n[mcp_servers.other]\ncommand = "y"\n\n[tui]\nwide = true\n',
+    'mcp_servers.other.command = "y"\nsandbox_mode = "read-only"\n',
+    '[mcp_servers.other]\ncommand = "y"\n[tui]\n[mcp_servers.other.env]\nA = "1"\n# last\n',
+]
 
 
 def files(world):
@@ -42,7 +46,7 @@ def test_install_can_be_previewed_repeated_and_undone(world, client):
 @pytest.mark.parametrize("saved_as", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 @pytest.mark.parametrize(
     ("client", "name", "text"),
-    [("gemini", ".gemini/settings.json", THEIRS), ("codex", ".codex/config.toml", THEIR_TOML)],
+    [("gemini", ".gemini/settings.json", THEIRS), *(("codex", ".codex/config.toml", each) for each in THEIR_TOML)],
 )
 def test_everything_else_in_the_file_stays(world, client, name, text, saved_as):
     original = saved_as(text).encode()
@@ -108,3 +112,13 @@ def test_doctor_tries_each_part_and_says_how_to_mend_it(world):
     world.configure(wake={})
     world.cli("install", "claude-code")
     world.cli("doctor")
+
+
+def test_a_comment_after_our_table_is_not_ours_to_remove(world):
+    world.cli("install", "codex")
+    path = world.user_home / ".codex/config.toml"
+    path.write_text(path.read_text() + "\n# my colours\n[tui]\n")
+    world.cli("install", "codex", SAFEPARK_HOME="")
+    assert "SAFEPARK_HOME" not in path.read_text()
+    world.cli("uninstall", "codex")
+    assert path.read_text().strip() == "# my colours\n[tui]"

@@ -130,3 +130,18 @@ def test_a_folder_that_cannot_be_read_is_unverified(world, program):
     without_root = [program("setpriv"), "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
     scene = ok(world.server(via=without_root).call("park_run", **parking(objective="x")))["scene"]
     assert (scene["verdict"], "closed/" in scene["reason"]) == ("unverified", True)
+
+
+def test_part_of_a_command_line_excuses_no_stranger(world):
+    world.python("f = open('data', 'a')")
+    refused(world.started().call("park_run", **parking(keep_running=["python"])), "scene_not_clean")
+
+
+def test_failed_retries_store_nothing(world):
+    world.write({"out": ""})
+    world.python(KEEPS_WRITING % "os.utime('out')")
+    agent, stored = world.started(), set()
+    for _ in range(3):
+        refused(agent.call("park_run", **parking(quiet_seconds=0.3)), "scene_not_clean")
+        stored.add(frozenset((world.home / "snapshots").rglob("*")))
+    assert len(stored) == 1

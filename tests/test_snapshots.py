@@ -188,3 +188,26 @@ def test_gc_drops_only_what_long_finished_runs_alone_had(either):
     assert "is gone" in either.cli("restore", "old", "--into", either.folder / "b", status=1).stderr
     assert either.do(restore_work, "live", either.folder / "c").files == 2
     assert either.events("old") == events
+
+
+def test_a_sparse_partial_clone_parks_and_restores(world):
+    (origin := world.folder / "origin").mkdir()
+    (
+        world.commit({".gitattributes": "* text=auto\n", "top": "old", "far/away": "1"}, origin),
+        world.commit({"top": "new"}, origin),
+    )
+    world.git("config", "uploadpack.allowFilter", "true", cwd=origin)
+    world.git("clone", "--filter=blob:none", "--sparse", origin.as_uri(), ".")
+    ok(world.started().call("park_run", **parking()))
+    assert (world.run().park.work.changed, world.run().park.work.not_copied) == (0, [])
+    world.do(restore_work, "r", world.folder / "copy")
+    assert contents(world.folder / "copy") == contents(world.workspace)
+
+
+def test_a_repository_that_git_cannot_read_is_saved_as_files(world):
+    world.commit({"a": "1"})
+    for folder in (world.workspace / ".git/objects").glob("??"):
+        shutil.rmtree(folder)
+    ok(world.started().call("park_run", **parking()))
+    assert "Not copied: the git state" in world.read("park.md")
+    assert world.do(restore_work, "r", world.folder / "copy").files == 1

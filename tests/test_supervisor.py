@@ -89,7 +89,7 @@ def test_a_hang_is_stopped_and_parked_with_its_reproduction(world):
 
 
 def test_a_supervisor_told_to_stop_does_not_relaunch(world):
-    supervisor = world.spawn([SAFEPARK, *line()])
+    supervisor = world.spawn([SAFEPARK, *line("trap 'exit 0' TERM; echo >> ../launches; sleep 300 & wait")])
     until(lambda: launches(world))
     supervisor.terminate()
     assert (supervisor.wait(), launches(world), world.run().state) == (75, 1, "parked")
@@ -109,3 +109,22 @@ def test_an_agent_that_parks_or_waits_is_left_so(world, call, state):
         "run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent)
     )
     assert (done.stdout.strip(), world.run().state) == (state, state)
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "told"),
+    [
+        ("sh -c 'kill -9 $$'; exit $?", [], "crashed 2 times"),
+        ("sleep 300 # safepark wait r\n:", ["--timeout", "0.5"], "hung"),
+    ],
+)
+def test_a_wrapper_hides_neither_a_crash_nor_a_hang(world, script, options, told):
+    world.cli(*line(script, *options), status=75)
+    assert told in world.read("park.md")
+
+
+def test_an_agent_that_parks_leaves_no_piped_helper_behind(world):
+    script = "from harness import *\nsubprocess.Popen(['sleep', '302'], stdin=-1, stdout=-1)\n"
+    script += "with StdioClient([SAFEPARK, 'serve'], os.environ) as agent: agent.call('park_run', **parking())"
+    world.cli("run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent))
+    assert world.processes("sleep 302") == []

@@ -26,6 +26,7 @@ class Caller:
     conversation: Conversation | None = None
     workspace: str | None = None  # the default for new runs
     roots: Sequence[str] | None = None  # the only folders this caller may name; None for any
+    roots_bind_runs: bool = False  # configured roots also keep it from runs that were started outside them
     run_id: str | None = None  # the run whose process the caller is
     attempts: dict[str, int] = field(default_factory=dict)  # opened by this caller, and supplied on its behalf
     claim: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -43,6 +44,10 @@ class Caller:
                 "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
             )
         return real
+
+    def confine_run(self, run: Run, host: str) -> None:
+        if self.roots_bind_runs and run.workspace and run.host == host:
+            self.confine(run.workspace, "run_id")
 
     def choose_workspace(self, given: str | None) -> str | None:
         if given is None:

@@ -181,7 +181,8 @@ def _note_stopped(run: Run, event: Event) -> None:
 
 @_on("scene_checked")
 def _note_scene(run: Run, event: Event) -> None:
-    _park(run).scene = Scene.model_validate(event.data["scene"])
+    _park(run).scene = scene = Scene.model_validate(event.data["scene"])
+    run.kept_processes = scene.kept_processes
 
 
 @_on("scene_accepted")

@@ -61,6 +61,7 @@ class Target:
                 # Nobody declared a start, so the run has been going on since its client started.
                 since = start_of(caller.conversation.process) if caller.conversation.process else None
                 draft.observe("conversation_bound", **caller.joining(since))
+        caller.confine_run(draft.run, self.engine.host)
         caller.fence(draft.run, self.attempt)
         self._adopt(draft)
 

@@ -237,6 +237,7 @@ class Run(Record):
 
     owner: Owner | None = None
     conversations: list[Conversation] = []
+    kept_processes: list[str] = []  # its own jobs that outlived a park, and so a conversation's marker
     supervision: Supervision | None = None
     forced_restarts: int = 0
     progress: Progress

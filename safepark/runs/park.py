@@ -170,7 +170,11 @@ def park_result(engine: Engine, run: Run) -> dict[str, Any]:
     if park is None or run.state in WORKING or run.outcome == "aborted":
         raise wrong_state(run)
     scene = plain(park.scene) if park.scene else {"verdict": "unverified", "reason": f"only host {run.host} can look"}
-    scene = {name: value[:_SHOWN] if isinstance(value, list) else value for name, value in scene.items() if value}
+    scene = {
+        name: value[:_SHOWN] if isinstance(value, list) else value
+        for name, value in scene.items()
+        if value and name != "kept_processes"
+    }
     details: dict[str, Any] = {
         "park_uri": run_uri(run.id, "park"),
         "scene": {"remaining": [], **scene, "stopped": plain(park.stopped[:_SHOWN])},

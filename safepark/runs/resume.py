@@ -39,6 +39,7 @@ async def resume_run(
     workspace: str | None = None,
 ) -> dict[str, Any]:
     run = await engine.log.load(run_id) if run_id else await _choose(engine, caller, workspace)
+    caller.confine_run(run, engine.host)
     claim = claim or caller.claim
     while (result := await _try_resume(engine, caller, run, claim, attempt, workspace)) is None:
         run = await engine.log.load(run.id)  # it moved while we looked

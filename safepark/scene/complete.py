@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
+from safepark.conversations import read_note
 from safepark.engine import Engine
 from safepark.locks import locked
 from safepark.runs.caller import ReportProgress, silently
 from safepark.runs.draft import Draft
-from safepark.runs.model import Run
+from safepark.runs.model import Conversation, Run
 from safepark.scene.identity import ancestors, boot_id, identify
 from safepark.scene.ownership import Census, Claim
 from safepark.scene.proof import NO_WORKSPACE, Proof
@@ -96,17 +97,28 @@ async def still_running(engine: Engine, run: Run) -> list[Seen]:
 async def claim_of(engine: Engine, run: Run, spare_agent: bool = True) -> Claim:
     park = run.live_park
     spared = {identify(pid) for pid in (os.getpid(), *ancestors())} | set(park.spared if park and spare_agent else ())
-    conversations = []
-    for conversation in run.conversations:
-        if not run.supervision:  # under a supervisor, the client is the run's own job
-            spared.add(conversation.process)
-        # With two live runs in one conversation, its marker cannot say whose a process is.
-        others = await engine.log.runs(states=("active", "waiting"), conversation=conversation.id, limit=2)
-        if conversation.boot == boot_id() and all(other.id == run.id for other in others):
-            conversations.append(conversation)
-    return Claim(
-        run.id, str(engine.home), conversations, frozenset(filter(None, spared)), park.keep_running if park else ()
-    )
+    if run.supervision and run.owner:
+        spared.add(run.owner.process)
+    else:  # under a supervisor, the client is the run's own job
+        spared.update(conversation.process for conversation in run.conversations)
+    conversations = [marked for each in run.conversations if (marked := await _while_it_marks(engine, run, each))]
+    kept_before = dict.fromkeys(run.kept_processes, "an earlier park kept it running")
+    jobs = park.keep_running if park else ()
+    return Claim(run.id, str(engine.home), conversations, frozenset(filter(None, spared)), jobs, kept_before)
+
+
+async def _while_it_marks(engine: Engine, run: Run, conversation: Conversation) -> Conversation | None:
+    """The conversation, cut to the time in which what it started was this run's work."""
+    if conversation.boot != boot_id() or (run.park and run.park.parked_at and run.park.attempt == run.attempt):
+        return None
+    # With two live runs in one conversation, its marker cannot say whose a process is.
+    others = await engine.log.runs(states=("active", "waiting"), conversation=conversation.id, limit=2)
+    if any(other.id != run.id for other in others):
+        return None
+    lifted = read_note(str(engine.home), "lifted", conversation.id)
+    if lifted and (lifted["run_id"], lifted["attempt"]) == (run.id, str(run.attempt)):
+        return conversation.model_copy(update={"until": conversation.until or int(lifted["ticks"])})
+    return conversation
 
 
 async def _sweep(engine: Engine, run: Run, claim: Claim) -> None:
@@ -137,11 +149,14 @@ async def _prove(engine: Engine, run: Run, claim: Claim, report: ReportProgress)
     await asyncio.to_thread(proof.look_at_processes)
     if proof.disturbances and not park.accepted_by:
         return proof.scene(0, 0), None if park.work else await save_work(engine, run, proof.workspace, proof.stamps)
-    work = await save_work(engine, run, proof.workspace, proof.stamps)
+    # A retry saves only once it succeeds, or every failed one would leave content that nothing names.
+    retried = dict(proof.stamps) if park.work else None
+    work = None if park.work else await save_work(engine, run, proof.workspace, proof.stamps)
     while (left := opened + quiet_seconds - time.monotonic()) > 0:
         await report(f"Watching {watched} files stay still: {left:.0f} s to go")
         await asyncio.sleep(min(left, 5))
     await asyncio.to_thread(proof.close_window)
     await asyncio.to_thread(proof.look_at_processes)
-    keep_earlier = proof.disturbances and park.work and not park.accepted_by
-    return proof.scene(quiet_seconds, watched), None if keep_earlier else work
+    if retried is not None and (park.accepted_by or not proof.disturbances):
+        work = await save_work(engine, run, proof.workspace, retried)
+    return proof.scene(quiet_seconds, watched), work

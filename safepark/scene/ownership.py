@@ -104,9 +104,9 @@ class Census:
             return Standing(passes_on="it ran under the run's keeper" if tag else None)
         if role or roles.is_wait_shell(process):
             return _FOREIGN
-        if job := next((job for job in claim.keep_running if _is_job(process, job)), None):
-            return Standing(shielded="named in keep_running", kept=job)
         why = tag or parent.passes_on or claim.remembered.get(process.identity)
+        if job := next((job for job in claim.keep_running if _is_job(process, job, owned=why is not None)), None):
+            return Standing(shielded="named in keep_running", passes_on=why, kept=job)
         if why is None:
             return _FOREIGN
         if process.uid != self._uid:
@@ -141,7 +141,6 @@ class Census:
         return not given_marker and roles.speaks_stdio(self._table, process)
 
 
-def _is_job(process: Process, job: KeptJob) -> bool:
-    if job.pid == process.pid:
-        return True
-    return bool(job.command and job.command in " ".join(process.argv))
+def _is_job(process: Process, job: KeptJob, owned: bool) -> bool:
+    """Part of a command line could match anyone's process, so it names only the run's own."""
+    return job.pid == process.pid or (owned and job.command is not None and job.command in " ".join(process.argv))

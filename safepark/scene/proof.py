@@ -33,6 +33,7 @@ class Proof:
         self._exempt.add(settings.volatile, "volatile by the settings", always_listed=True)
         self._exempt.add(EVERYDAY, "a client's or editor's own file")
         self._kept: dict[int, str] = {}
+        self._kept_own: set[str] = set()
         self._reported: dict[int, Seen] = {}
         self._notes: dict[str, str] = {}
         self.disturbances: dict[tuple[int | None, str | None], Disturbance] = {}
@@ -48,6 +49,7 @@ class Proof:
         for process, standing in list(census.judged.values()):
             if standing.kept:
                 self._keep(process, standing.kept)
+                self._kept_own |= {process.identity} if standing.passes_on else set()
             elif standing.shielded:
                 self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=standing.shielded)
         matched = [standing.kept for _, standing in census.judged.values()]
@@ -83,6 +85,7 @@ class Proof:
             remaining=list(self.disturbances.values())[:_LISTED],
             reported=list(self._reported.values())[:_LISTED],
             exceptions=exceptions[: 2 * _LISTED],
+            kept_processes=sorted(self._kept_own)[:_LISTED],
             notes=list(self._notes.values()),
             quiet_seconds=quiet_seconds,
             files_watched=files_watched,

@@ -45,6 +45,7 @@ class Scene(Record):
     remaining: list[Disturbance] = []
     reported: list[Seen] = []  # near the workspace, not the run's to stop, and not writing
     exceptions: list[str] = []
+    kept_processes: list[str] = []
     notes: list[str] = []
     quiet_seconds: float = 0
     files_watched: int = 0

@@ -43,7 +43,8 @@ def is_shared_daemon(process: Process) -> bool:
 
 def speaks_stdio(table: ProcessTable, process: Process) -> bool:
     """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
-    if process.name in _SHELLS and "-c" in process.argv and "CLAUDE_PID" in table.markers(process.pid):
+    is_prompt = all(word.startswith("-") for word in process.argv[1:])
+    if process.name in _SHELLS and (is_prompt or "CLAUDE_PID" in table.markers(process.pid)):
         return False
     streams = [table.stream(process.pid, descriptor) for descriptor in (0, 1)]
     if not streams[0]:  # where descriptors cannot be seen, only a shell is taken for a job

@@ -22,6 +22,7 @@ async def freeze_instrument(target: Target, name: str, path: str) -> dict[str, A
     engine, run = target.engine, target.rehearse().run
     require(run, "instrument_frozen")
     place = place_in_workspace(run, os.path.expanduser(path), "path")
+    target.caller.confine(run.workspace or "", "path")
     if run.host != engine.host or (artifact := await _read(run, place)) is None:
         raise invalid("path", f"nothing to digest at {place} on this host")
     digest = await engine.manifests.put(artifact.manifest)

@@ -62,6 +62,7 @@ class _Sealing:
                 "wrong_state", f"The workspace is on host {run.host}.", "Seal it through a server on that host."
             )
         self._path = place_in_workspace(run, os.path.expanduser(call.path), "path")
+        target.caller.confine(run.workspace or "", "path")
 
     async def seal(self) -> dict[str, Any]:
         engine, run, call = self._engine, self._run, self._call

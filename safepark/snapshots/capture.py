@@ -1,6 +1,7 @@
 """Saving a workspace to the shelf. Only what git does not already have is copied, and nothing is touched."""
 
 import asyncio
+import itertools
 import os
 import stat
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from safepark.scene import tree
 from safepark.scene.report import Change, SavedWork
 from safepark.snapshots.content import digest_content, git_mode, git_object_id, read_content
 from safepark.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
-from safepark.snapshots.git import Git
+from safepark.snapshots.git import Git, GitError
 from safepark.snapshots.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
 from safepark.snapshots.listing import GITLINK, Part, survey
 from safepark.snapshots.manifest import Header, ManifestWriter, Repository
@@ -62,9 +63,13 @@ class Capture:
 
     def save(self, logs: Sequence[str], home: str) -> SavedWork:
         for part in survey(self._root, cached_stats=True, skip=home) if self._root else ():
-            changed: dict[str, str | None] = dict.fromkeys(part.untracked)  # path: its object in HEAD
-            if part.git:
-                changed = self._save_tracked(part, part.git) | dict.fromkeys(part.untracked)
+            changed: dict[str, str | None] = {}  # path: its object in HEAD
+            try:
+                changed = self._save_tracked(part, part.git) if part.git else {}
+            except GitError as error:  # a repository that git cannot read must not keep a run from parking
+                self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({error})")
+                part = Part(part.prefix, None, [path.removeprefix(part.prefix) for path in part.paths()])
+            changed |= dict.fromkeys(part.untracked)
             for path in part.untracked:
                 self._copy(part.prefix + path)
             self._compare(part, changed)
@@ -120,7 +125,13 @@ class Capture:
         # Git has staged content only until its next reset and gc, so that is copied.
         blobs = [each for each in facts.staged if each.mode not in ("0", GITLINK)]
         sizes = git.sizes([each.object_id for each in blobs])
-        blobs = [each for each, size in zip(blobs, sizes, strict=True) if 0 <= size <= self._limits.file_bytes]
+        fitting = [0 <= size <= self._limits.file_bytes for size in sizes]
+        self._not_copied += [
+            f"the staged {each.path} (git object {each.object_id})"
+            for each, fits in zip(blobs, fitting, strict=True)
+            if not fits
+        ]
+        blobs = list(itertools.compress(blobs, fitting))
         for staged, content in zip(blobs, git.blobs([each.object_id for each in blobs]), strict=True):
             staged.copied = None if content is None else self._batch.add(content)
         files = [Path(git.git_dir, name) for name in _OPERATION_FILES]
@@ -168,9 +179,10 @@ class Capture:
         old_ids = [object_id for path in paths if (object_id := changed[path])]
         most = min(DIFFED_BYTES, self._limits.file_bytes)
         olds: dict[str, bytes | None] = {}
-        if part.git:
-            small = [each for each, size in zip(old_ids, part.git.sizes(old_ids), strict=True) if size <= most]
-            olds = dict(zip(small, part.git.blobs(small), strict=True))
+        if git := part.git:
+            with suppress(GitError):  # a partial clone may lack them
+                small = [each for each, size in zip(old_ids, git.sizes(old_ids), strict=True) if size <= most]
+                olds = dict(zip(small, git.blobs(small), strict=True))
         for path in paths:
             old_id, stamp = changed[path], present.get(path)
             new: bytes | None = None if stamp else b""

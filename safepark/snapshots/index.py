@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from safepark.scene import tree
 from safepark.snapshots.git import Git
-from safepark.snapshots.listing import Part
+from safepark.snapshots.listing import GITLINK, Part
 from safepark.snapshots.manifest import Staged
 
 _NO_FILTER = "!filter !ident !working-tree-encoding"
@@ -53,7 +53,11 @@ def _converted(part: Part, git: Git) -> set[str]:
     suspects = set(git.names("ls-files", "-z", "--", f":(exclude,attr:{_NO_FILTER} !text !eol !crlf)"))
     if not (suspects or every_file):
         return set()
-    sized = [(entry[3], entry[1], int(entry[8])) for entry in part.entries() if every_file or entry[3] in suspects]
+    sized = [
+        (entry[3], entry[1], int(entry[8]))
+        for entry in part.entries()
+        if (every_file or entry[3] in suspects) and not is_sparse(entry) and entry[0] != GITLINK
+    ]
     sizes = git.sizes([object_id for _, object_id, _ in sized])
     resized = {path for (path, _, size), stored in zip(sized, sizes, strict=True) if size != stored}
     return resized | set(git.names("ls-files", "-z", "--", f":(exclude,attr:{_NO_FILTER})"))

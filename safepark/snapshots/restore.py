@@ -149,7 +149,9 @@ class _Restore:
             git.run("symbolic-ref", "HEAD", f"refs/heads/{repository.branch}")
         if repository.head and source:
             others = re.findall(r"(?m)^[0-9a-f]{40,64}$", b"".join(state.values()).decode(errors="replace"))
-            git.run("fetch", "--quiet", "--no-tags", "--update-shallow", source.folder, repository.head, *others)
+            wanted = ("--quiet", "--no-tags", "--update-shallow", source.folder, repository.head, *others)
+            if git.text("fetch", *wanted) is None:  # a partial clone lacks its history's files
+                git.run("fetch", "--depth=1", *wanted)
             git.run("update-ref", *([] if repository.branch else ["--no-deref"]), "HEAD", repository.head)
             git.run("read-tree", "HEAD")
         lines = []

@@ -142,6 +142,9 @@ class Shelf:
     async def drop(self, digests: Collection[str], unused_since: float, dry_run: bool) -> int:
         """Returns the bytes freed on this host."""
         freed = 0
+        for staging in [] if dry_run else self.folder.glob("staging-*"):
+            if staging.stat().st_mtime < time.time() - 86400:  # left by a process that was killed
+                shutil.rmtree(staging, ignore_errors=True)
         for digest in digests:
             path = Path(self.path(digest))
             if path.exists() and ((status := path.stat()).st_mtime <= unused_since or self._database.shared):

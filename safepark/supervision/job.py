@@ -54,6 +54,10 @@ class Job:
             finally:
                 transport.close()
 
+    def kill(self) -> None:
+        if self._process:
+            send_signal(self._process, signal.SIGKILL)
+
     @contextmanager
     def _passing_on_signals(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()

@@ -12,7 +12,7 @@ from safepark.commands import HeldLaunch, own_module
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
-from safepark.runs.caller import is_worked_on, usable_workspace
+from safepark.runs.caller import is_worked_on, owner_is_present, usable_workspace
 from safepark.runs.draft import Draft
 from safepark.runs.model import Actor, Owner, Run, Supervision
 from safepark.runs.operator import stop_without_recovery
@@ -22,6 +22,7 @@ from safepark.scene.identity import identify, ticks_now
 from safepark.supervision.job import Job, shell_status
 from safepark.text import command_line, outside_text
 
+_FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
 SUPERVISOR = Actor(kind="supervisor")
 STOPPED_FOR_NOW = 75  # EX_TEMPFAIL: the run is parked, waiting or someone else's
 
@@ -54,19 +55,14 @@ class Launch:
 async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str | None = None) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
     earlier = await engine.log.find(run_id)
-    if (
-        earlier
-        and earlier.state == "active"
-        and earlier.supervision
-        and not is_worked_on(earlier, engine.home, engine.host)
-    ):
+    if earlier and earlier.state == "active" and earlier.supervision and not _is_taken(engine, earlier):
         await stop_processes_of(engine, earlier)  # a supervisor that died alone has left its agent running
     async with engine.change(run_id, SUPERVISOR) as draft:
         if not draft.exists:
             objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
             draft.emit("run_started", objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
         run = draft.run
-        if run.state != "active" or is_worked_on(run, engine.home, engine.host):
+        if run.state != "active" or _is_taken(engine, run):
             return run, _status(run)
         write_whole(Launch.file(engine, run_id), json.dumps(asdict(launch)).encode())
         if run.supervision:
@@ -90,11 +86,12 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
                     stop_without_recovery(draft, why, "timed_out", failing_command=_reproduce(launch))
             if _is_mine(draft.run):
                 await stop_processes_of(engine, draft.run)
+                job.kill()  # even if it looks like a shared daemon, which a sweep spares
         code = await running
         run = await engine.log.load(run.id)
-        crashed = code is None or code < 0
-        if run.state == "active" and crashed and _is_mine(run):
-            await stop_processes_of(engine, run)
+        crashed = _crash(code)
+        if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
+            await stop_processes_of(engine, run)  # also what its own park had to spare
         left = (
             [f"pid {each.pid}: {each.command}" for each in await still_running(engine, run)]
             if run.state == "active"
@@ -104,16 +101,10 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
             run = draft.run
             if run.state != "active" or not _is_mine(run):
                 break
-            if job.asked_to_stop and code != 0:
+            if job.asked_to_stop:
                 stop_without_recovery(draft, "Its supervisor was told to stop.", failing_command=_reproduce(launch))
             elif crashed:
-                _after_crash(
-                    draft,
-                    launch,
-                    f"it was killed by {signal.Signals(-code).name}"
-                    if code and -code in list(signal.Signals)
-                    else "it was lost",
-                )
+                _after_crash(draft, launch, crashed)
             else:
                 outcome = "succeeded" if code == 0 else "failed"
                 doubt = "an exit code is no proof; the agent cited no seal"
@@ -141,6 +132,7 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
             f"`safepark release {run_id}` lets an agent resume it.",
         )
     launch = Launch.load(engine, run_id)
+    await stop_processes_of(engine, run)  # an agent that parked itself may still be there
     environment = markers.unmarked() | {"SAFEPARK_HOME": str(engine.home)}
     log = engine.home / "logs" / f"run-{run_id}.log"
     with HeldLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as held:
@@ -154,6 +146,14 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
     return draft.run
 
 
+def _crash(code: int | None) -> str | None:
+    if code is None:
+        return "its keeper died, and its exit code is not known"
+    # A shell around the agent reports a fatal signal as 128 plus its number.
+    number = -code if code < 0 else code - 128 if code - 128 in _FATAL_SIGNALS else 0
+    return f"it was killed by signal {number} ({signal.strsignal(number)})" if number else None
+
+
 def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
     count = draft.run.forced_restarts + 1
     draft.emit("crashed", how=how, forced_restarts=count)
@@ -163,6 +163,10 @@ def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
     else:
         draft.emit("taken_over", how="relaunch", claim="supervisor", ticks=ticks_now())
         launch.record(draft, identify(os.getpid()))
+
+
+def _is_taken(engine: Engine, run: Run) -> bool:
+    return (owner_is_present if run.supervision else is_worked_on)(run, engine.home, engine.host)
 
 
 def _is_mine(run: Run) -> bool:

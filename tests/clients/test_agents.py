@@ -21,7 +21,8 @@ def claude_code(world, model):
 def codex(world, model):
     world.env |= {"DUMMY_KEY": "dummy"}
     provider = f'name = "scripted"\nbase_url = "{model.url}/v1"\nenv_key = "DUMMY_KEY"\nwire_api = "responses"'
-    config = f'model_provider = "scripted"\ncheck_for_update_on_startup = false\n[analytics]\nenabled = false\n[model_providers.scripted]\n{provider}\n'
+    config = 'model_provider = "scripted"\ncheck_for_update_on_startup = false\n'
+    config += f"[analytics]\nenabled = false\n[model_providers.scripted]\n{provider}\n"
     world.write({".codex/config.toml": config}, world.user_home)
     return ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access", "migrate"]
 

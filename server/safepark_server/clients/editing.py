@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import tomlkit
@@ -45,8 +46,11 @@ def our_hooks(document: dict[str, Any], event: str) -> Iterator[tuple[int, int, 
 
 def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     """What the user added to our entry stays."""
-    if "env" in ours:
-        ours["env"] = _expect(present.get("env", {}), dict, "env") | ours["env"]
+    their_env = {
+        name: each for name, each in _expect(present.get("env", {}), dict, "env").items() if name != "SAFEPARK_HOME"
+    }
+    if "env" in present:
+        ours["env"] = their_env | ours.get("env", {})
     if "env_vars" in ours:
         theirs = _expect(present.get("env_vars", []), list, "env_vars")
         ours["env_vars"] = theirs + [name for name in ours["env_vars"] if name not in theirs]
@@ -54,18 +58,21 @@ def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
 
 
 def _set_toml(text: str, path: Sequence[str], value: dict[str, Any] | None) -> str:
-    document = tomlkit.parse(text)
-    if value is None:
-        del document[path[0]][path[1]]
-    else:
-        table = document.setdefault(path[0], tomlkit.table(is_super_table=True)).setdefault(path[1], {})
-        for key, each in value.items():
-            if table.get(key) != each:
-                table[key] = each
-    edited = tomlkit.dumps(document)
-    if value is None and not text.endswith(("\n\n", "\n\r\n")):
-        edited = re.sub(r"(\r?\n)\s*\Z", r"\1", edited)
-    return re.sub(r"\r?\n", "\r\n", edited) if "\r\n" in text else edited
+    """Our table is cut out and appended as text, because an editor that moves tables can move keys between them."""
+    header = rf"""[ \t]*\[\s*{path[0]}\s*\.\s*["']?{path[1]}["']?\s*[.\]].*\n?"""
+    # A table runs to its last key: the comments after that belong to whatever follows.
+    edited = re.sub(rf"(?m)(?:^\r?\n)?^{header}(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]*[^\s#\[].*\n?)*", "", text)
+    if value is not None:
+        table = tomlkit.dumps({path[0]: {path[1]: value}})
+        table = ("" if not edited else "\n" if edited.endswith("\n") else "\n\n") + table
+        edited += table.replace("\n", "\r\n") if "\r\n" in text else table
+    expected = tomllib.loads(text)
+    servers = {name: each for name, each in expected.pop(path[0], {}).items() if name != path[1]}
+    with suppress(ValueError):
+        result = tomllib.loads(edited)
+        if (result.pop(path[0], {}), result) == (servers | ({path[1]: value} if value else {}), expected):
+            return edited
+    raise ValueError(f"{path[0]} is written inline, which cannot be edited safely; write it as [{path[0]}.NAME] tables")
 
 
 def _set_json(text: str, path: Sequence[jsonc.Key], value: Any) -> str:

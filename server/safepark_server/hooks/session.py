@@ -7,7 +7,7 @@ from typing import Any
 from safepark import markers
 from safepark.conversations import WAKE_PREFIX, drop_note, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
-from safepark.scene.identity import client_process, pid_of
+from safepark.scene.identity import client_process, pid_of, ticks_now
 
 _HEADLESS_WORDS = {"-p", "--print", "--prompt", "exec"}
 _NOT_TYPED = (WAKE_PREFIX, "<task-notification>", "safepark: run ")
@@ -20,7 +20,10 @@ def answer_event(home: str, client: str, name: str, event: dict[str, Any]) -> di
         return _add_context(home, event)
     session = read_note(home, "session", conversation_id) or _introduce(home, client, event)
     if name == "UserPromptSubmit":
-        if not (os.environ.get(markers.WOKEN_RUN) or any(text in event.get("prompt", "") for text in _NOT_TYPED)):
+        typed = not (os.environ.get(markers.WOKEN_RUN) or any(text in event.get("prompt", "") for text in _NOT_TYPED))
+        if typed and (hold := read_note(home, "hold", conversation_id)):
+            # What the conversation starts from now on is the person's business, and not the run's.
+            write_note(home, "lifted", conversation_id, hold | {"ticks": str(ticks_now())})
             drop_note(home, "hold", conversation_id)
         if session.pop("compacted", None):
             write_note(home, "session", conversation_id, session)

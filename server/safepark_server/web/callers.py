@@ -35,6 +35,7 @@ class RemoteCallers:
             owner=Owner(kind="session", id=key, process=self._process),
             workspace=self._folder if self._folder and is_inside(self._folder, roots) else None,
             roots=roots,
+            roots_bind_runs=bool(self._engine.settings.http.roots),
             attempts=self._attempts[key],
             base_url=str(request.base_url),
             person_may_answer=token.role == "operator",

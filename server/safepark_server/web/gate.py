@@ -37,10 +37,13 @@ class Visitor(NamedTuple):
 
     @property
     def csrf(self) -> str:
-        return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
+        """Browsers send a cookie to every port of a host, an agent's dev server included. So actions also need this,
+        which is given once at sign-in, kept in the storage of this origin alone, and not derivable from the cookie.
+        """
+        return hmac.new(self.secret.encode(), self.token.id.encode(), hashlib.sha256).hexdigest()
 
     def as_person(self) -> Actor:
-        if self.token.role != "operator":
+        if self.token.role == "agent":
             raise Refusal(
                 "forbidden", "That is an operator's action, and this is an agent's token.", "Ask a person to do it."
             )
@@ -129,7 +132,7 @@ class Gate:
         if by_cookie:  # a cookie never opens the routes for programs, so no page can ride on it there
             secret = "" if for_programs else request.cookies.get(cookie_name(request), "")
         token = await recognise(self._engine, secret.strip()) if secret else None
-        if token and token.role in ("agent", "operator"):
+        if token and token.role in (("session",) if by_cookie else ("agent", "operator")):
             request.scope["safepark.visitor"] = Visitor(token, secret.strip(), by_cookie)
             return None
         if not for_programs and "text/html" in request.headers.get("accept", ""):

@@ -28,7 +28,7 @@ from safepark.records.timeline import event_line
 from safepark.runs.model import Run
 from safepark.text import printable
 from safepark_server.web import actions
-from safepark_server.web.gate import cookie_name, visitor_of
+from safepark_server.web.gate import Visitor, cookie_name, visitor_of
 from safepark_tools.tool import read_arguments
 
 _SESSION = timedelta(hours=24)
@@ -77,14 +77,16 @@ class Inbox:
         token = await recognise(self._engine, secret)
         if token and token.role == "login":
             await revoke_token(self._engine, secret)
-            secret = await issue_token(self._engine, "operator", token.name, self._engine.clock.now() + _SESSION)
         elif not (token and token.role == "operator" and request.method == "POST"):
             if await recognise(self._engine, request.cookies.get(cookie_name(request), "")):
                 return RedirectResponse("/", 303)
             return HTMLResponse(
                 sign_in_page("That link has been used, or that is no operator's token." if secret else ""), 401
             )
-        response = RedirectResponse("/", 303)
+        secret = await issue_token(self._engine, "session", token.name, self._engine.clock.now() + _SESSION, token.id)
+        session = await recognise(self._engine, secret)
+        assert session is not None
+        response = RedirectResponse(f"/#key={Visitor(session, secret, True).csrf}", 303)
         secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         response.set_cookie(cookie_name(request), secret, httponly=True, samesite="lax", secure=secure)
         return response
@@ -127,7 +129,7 @@ class Inbox:
         visitor, form = visitor_of(request), await _form(request)
         person, run_id, action = visitor.as_person(), request.path_params["run_id"], request.path_params["action"]
         if not hmac.compare_digest(form.pop("csrf", "").encode(), visitor.csrf.encode()):
-            raise Refusal("forbidden", "The form did not come from this inbox.", "Reload the page and try again.")
+            raise Refusal("forbidden", "The form did not come from this inbox.", "Sign in again, with scripts allowed.")
         back = "/" if form.pop("back", "") == "inbox" else f"/runs/{run_id}"
         try:
             if action == "decide":
@@ -162,7 +164,7 @@ class Inbox:
 
         visitor = visitor_of(request)
         page = TEMPLATES.get_template(template).render(
-            **values, csrf=visitor.csrf, who=visitor.token.name, age=age, shared=self._engine.database.shared
+            **values, who=visitor.token.name, age=age, shared=self._engine.database.shared
         )
         return HTMLResponse(page, status)
 

@@ -40,3 +40,10 @@ const offline = () => (status.textContent = "Not live ·");
 const events = new EventSource("/events");
 events.onmessage = () => refresh().catch(offline);
 events.onerror = offline;
+
+// The key that forms need arrives once, in the sign-in's fragment, which no server sees.
+if (location.hash.startsWith("#key=")) {
+  localStorage.setItem("key", location.hash.slice("#key=".length));
+  history.replaceState(null, "", location.pathname);
+}
+document.addEventListener("submit", (event) => (event.target.elements.csrf.value = localStorage.getItem("key") ?? ""));
