@@ -4,13 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-
-from filelock import BaseFileLock, FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from safepark.home import private_folder
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
-def try_lock(home: Path, name: str) -> BaseFileLock | None:
+
+def try_lock(home: Path, name: str) -> "BaseFileLock | None":
+    from filelock import FileLock, Timeout  # commands that only read never need it
+
     private_folder(home / "locks")
     lock = FileLock(home / "locks" / name, mode=0o600, thread_local=False)
     try:

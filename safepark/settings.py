@@ -4,7 +4,7 @@ import difflib
 import shlex
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -34,6 +34,9 @@ Argv = Annotated[list[str], Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
 Host = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+_EMPTY_TABLE: Any = Field({}, validate_default=True)  # a default instance would build a second validator
 
 
 class _Table(BaseModel):
@@ -96,10 +99,10 @@ class Settings(_Table):
     database_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
     host: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
     gates: dict[str, GateSettings] = {}
-    wake: WakeSettings = Field(default_factory=WakeSettings)
-    notify: NotifySettings = Field(default_factory=NotifySettings)
-    hooks: HookSettings = Field(default_factory=HookSettings)
-    http: HttpSettings = Field(default_factory=HttpSettings)
+    wake: WakeSettings = _EMPTY_TABLE
+    notify: NotifySettings = _EMPTY_TABLE
+    hooks: HookSettings = _EMPTY_TABLE
+    http: HttpSettings = _EMPTY_TABLE
 
 
 class SettingsFile:

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from functools import cache
+from functools import cache, partial
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -97,8 +97,8 @@ def _as_argv(value: Any) -> Any:
     return words
 
 
-def _as_choice(value: Any) -> Any:
-    if not isinstance(value, str):
+def _as_choice(choices: tuple[str, ...], value: Any) -> Any:
+    if not isinstance(value, str) or value in choices:
         return value
     choice = re.sub(r"[\s_-]+", "_", value.strip().lower())
     return re.sub(r"^re_(?=plan|authori|route)", "re", choice).replace("authorise", "authorize")
@@ -117,7 +117,7 @@ def _cleaners(model: type[Input]) -> dict[str, Any]:
     for name, field in model.model_fields.items():
         origin = get_origin(bare_type(field.annotation))
         if origin is Literal:
-            cleaners[name] = _as_choice
+            cleaners[name] = partial(_as_choice, get_args(bare_type(field.annotation)))
         elif origin is dict:
             cleaners[name] = _decoded
         elif origin is list:

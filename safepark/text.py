@@ -26,12 +26,15 @@ _SECRETS = re.compile(
     ),
     re.IGNORECASE,
 )
+_MAY_HOLD_SECRET = re.compile(r"[:=_-]|[Bb][Ee][Aa][Rr]|AKIA")  # far quicker, and true of every form above
 # Control characters, and the invisible ones that reorder or hide what a person reads.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]")
 _MARKUP = re.compile(r"\\(?=[^\w\s])|<(?=[A-Za-z/!?])|(?<=\])[(\[:]|^[#>=]|^[-+*](?=[-* ])|^(?:`(?=``)|~(?=~~))")
 
 
 def mask(text: str) -> str:
+    if not _MAY_HOLD_SECRET.search(text):
+        return text
     return _SECRETS.sub(lambda found: f"{found[found.lastindex or 0]}{MASK}", text)
 
 
@@ -62,6 +65,10 @@ def printable(text: str) -> str:
 def inline(text: str) -> str:
     """One line of Markdown that cannot open a heading, link, image, fence or HTML tag."""
     return _MARKUP.sub(lambda found: "\\" + found[0], printable(" ".join(text.split())))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def name_some(names: Sequence[str], most: int = 5) -> str:

@@ -13,6 +13,7 @@ from safepark.records.sections import labelled
 from safepark.records.uris import run_uri, seal_uri
 from safepark.runs.model import Park, Run
 from safepark.scene.report import Stopped
+from safepark.text import counted
 
 
 def latest_park(run: Run) -> Park:
@@ -138,10 +139,8 @@ def _scene(park: Park) -> list[str]:
     if scene is None:
         return ["Not yet checked.", *map(_stopped, park.stopped)]
     verdict = f"Verdict: {scene.verdict}" + (f", because {scene.reason}." if scene.reason else ".")
-    if scene.verdict != "not_clean" and scene.files_watched:
-        verdict += (
-            f" No writer was found, and {scene.files_watched} entries stayed still for {scene.quiet_seconds:g} s."
-        )
+    if scene.verdict != "not_clean" and scene.quiet_seconds:
+        verdict += f" No writer was found, and nothing changed for {scene.quiet_seconds:g} s."
     lines = [verdict, *map(_stopped, park.stopped)]
     lines += (
         [f"{park.stopped_count - len(park.stopped)} more processes were stopped."]
@@ -175,7 +174,7 @@ def _work(park: Park) -> list[str]:
         if work.head or work.branch
         else ""
     )
-    lines = [f"{work.files} files{place}: {work.changed} changed, {work.files_copied} copied."]
+    lines = [f"{counted(work.files, 'file')}{place}: {work.changed} changed, {work.files_copied} copied."]
     for each in work.diffstat:
         lines.append(
             f"{each.change} {each.path}"

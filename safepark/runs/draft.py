@@ -16,6 +16,7 @@ class Draft:
         self.now = now
         self.events: list[Event] = []
         self._run = run
+        self._base = run.head if run else ""
 
     @property
     def exists(self) -> bool:
@@ -26,6 +27,11 @@ class Draft:
         if self._run is None:
             raise not_found("run", self.run_id)
         return self._run
+
+    def adopt(self, rehearsal: "Draft") -> None:
+        """Take over a rehearsal's events, if the run has not moved since. That spares deciding them twice."""
+        if rehearsal._base == self._base:
+            self._run, self.events = rehearsal._run, rehearsal.events
 
     def emit(self, event_type: str, /, **data: Any) -> None:
         self._append(event_type, self.actor, data)

@@ -25,8 +25,10 @@ class Event:
 
     @classmethod
     def create(cls, **fields: Any) -> "Event":
-        # Read back from its text, so that a live fold and a replay see the very same values.
-        return cls.parse(canonical(fields))
+        # The data is read back from its text, so that a live fold and a replay see the very same values.
+        body = canonical(fields)
+        fields["data"] = json.loads(body)["data"]
+        return cls(**fields, body=body, hash=hashlib.sha256(body.encode()).hexdigest())
 
     @classmethod
     def parse(cls, body: str) -> "Event":

@@ -31,8 +31,10 @@ class Target:
     opening: dict[str, Any] | None = None  # how to open the run; it is stored only with the first change
 
     @asynccontextmanager
-    async def change(self) -> AsyncIterator[Draft]:
+    async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
         async with self.engine.change(self.run_id, self.caller.actor) as draft:
+            if rehearsal:
+                draft.adopt(rehearsal)
             self._enter(draft)
             yield draft
 

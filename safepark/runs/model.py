@@ -23,7 +23,7 @@ class Actor(Record):
         return (self.name or self.kind) + (f" via {self.channel}" if self.channel else "")
 
 
-SERVER = Actor(kind="server")
+SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing this builds no validator
 
 
 class Owner(Record):

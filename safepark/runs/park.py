@@ -24,7 +24,7 @@ from safepark.runs.model import Contract, Run
 from safepark.runs.states import WORKING, require, standing, success, wrong_state
 from safepark.scene.complete import complete_park, conclude, nothing_to_prove
 from safepark.scene.exemptions import check_kept_jobs
-from safepark.scene.identity import ancestors, identify
+from safepark.scene.identity import lineage
 from safepark.text import name_some
 from safepark.waiting.routes import describe_route
 from safepark.waiting.settle import contract_status
@@ -70,7 +70,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         async with target.change() as draft:
             require(draft.run, "stop_decided")
             _require_recovery(draft, call)
-        rehearsal = draft
+        rehearsal = Draft(draft.run_id, draft.run, draft.actor, draft.now)
     if call.account is None:
         raise invalid("account", "a park needs an account, with at least what you observed")
     engine, run = target.engine, rehearsal.run
@@ -83,7 +83,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         target.caller.confine(os.path.join(run.workspace or "", os.path.expanduser(log)), "account.logs")
     quiet_scene = None if call.account.logs or call.keep_running else await nothing_to_prove(engine, run)
 
-    async with target.change() as draft:
+    async with target.change(rehearsal) as draft:
         if draft.run.state not in WORKING:
             _repeat(draft, call)
             return draft.run
@@ -97,7 +97,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
             checks=checks,
             keep_running=call.keep_running or None,
             quiet_seconds=call.quiet_seconds or None,
-            spared=None if quiet_scene else [each for pid in (os.getpid(), *ancestors()) if (each := identify(pid))],
+            spared=None if quiet_scene else sorted(lineage()),
         )
         hold_conversation(engine, draft.run)
         if quiet_scene:

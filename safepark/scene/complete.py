@@ -1,7 +1,6 @@
 """Taking a run from `stopping` to `parked`. Safe to repeat, from any process, after a crash at any point."""
 
 import asyncio
-import os
 import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -13,7 +12,7 @@ from safepark.locks import locked
 from safepark.runs.caller import ReportProgress, silently
 from safepark.runs.draft import Draft
 from safepark.runs.model import Conversation, Run
-from safepark.scene.identity import ancestors, boot_id, identify
+from safepark.scene.identity import boot_id, lineage
 from safepark.scene.ownership import Census, Claim
 from safepark.scene.proof import NO_WORKSPACE, Proof
 from safepark.scene.report import SavedWork, Scene, Seen, Stopped
@@ -96,7 +95,7 @@ async def still_running(engine: Engine, run: Run) -> list[Seen]:
 
 async def claim_of(engine: Engine, run: Run, spare_agent: bool = True) -> Claim:
     park = run.live_park
-    spared = {identify(pid) for pid in (os.getpid(), *ancestors())} | set(park.spared if park and spare_agent else ())
+    spared: set[str | None] = {*lineage(), *(park.spared if park and spare_agent else ())}
     if run.supervision and run.owner:
         spared.add(run.owner.process)
     else:  # under a supervisor, the client is the run's own job

@@ -22,6 +22,7 @@ _LAUNCHERS = {
     "safepark",
 }
 _boot: list[str] = []
+_lineages: dict[int, frozenset[str]] = {}
 
 
 def boot_id() -> str:
@@ -121,6 +122,13 @@ def ancestors() -> list[int]:
         chain.append(pid)
         pid = found[1]
     return chain
+
+
+def lineage() -> frozenset[str]:
+    """This process and its ancestors. Read once, since an ancestor can only go."""
+    if (pid := os.getpid()) not in _lineages:
+        _lineages[pid] = frozenset(filter(None, map(identify, (pid, *ancestors()))))
+    return _lineages[pid]
 
 
 def client_process() -> str | None:

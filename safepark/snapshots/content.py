@@ -6,7 +6,7 @@ import stat
 
 from safepark.scene.tree import open_quietly
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16  # a larger buffer is mapped afresh for each read, which costs more than it saves
 
 
 def read_content(path: str, mode: int) -> bytes:

@@ -1,6 +1,7 @@
 """What a repository's index says: what is staged, and which files git already has byte for byte."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from safepark.snapshots.listing import GITLINK, Part
 from safepark.snapshots.manifest import Staged
 
 _NO_FILTER = "!filter !ident !working-tree-encoding"
+_NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_./-]*").fullmatch
 _SKIP_WORKTREE = 0x40000000
 
 
@@ -23,7 +25,7 @@ class IndexFacts:
 
 
 def quoted(path: str) -> str:
-    return quote(os.fsencode(path))
+    return path if _NEEDS_NO_QUOTING(path) else quote(os.fsencode(path))
 
 
 def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:

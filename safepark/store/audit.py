@@ -50,7 +50,7 @@ async def rebuild(engine: Engine) -> Audit:
                 if (run := await _fold_checked(engine, transaction, run_id, audit, None)) is None:
                     raise _Broken("it has no events")
                 for table in ("requests", "watches"):
-                    transaction.queue(f"DELETE FROM {table} WHERE run_id = ?", run_id)
+                    await transaction.fetch(f"DELETE FROM {table} WHERE run_id = ?", run_id)
                 projections.save(transaction, run, projections.derive(None))
             audit.runs += 1
         except _Broken as problem:

@@ -13,7 +13,7 @@ class Transaction(Protocol):
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]: ...
 
     def queue(self, sql: str, *arguments: Any) -> None:
-        """A write, sent with the commit."""
+        """A write, sent with the commit. Queued writes must not depend on one another."""
 
 
 class Database(Protocol):

@@ -36,6 +36,7 @@ class Feed:
     def listen(self, run_id: str | None = None, poll_seconds: float = 0.02) -> Iterator[Listener]:
         """Listen first and read the run second, and no change is missed."""
         listener = Listener()
+        listener.tell(None)  # a feed that is already running will not say so again
         self._listeners.setdefault(run_id, set()).add(listener)
         if self._following is None or self._following.done():
             self._following = asyncio.create_task(self._database.follow(self.announce, poll_seconds))
@@ -45,13 +46,17 @@ class Feed:
             self._listeners[run_id].discard(listener)
             if not self._listeners[run_id]:
                 del self._listeners[run_id]
-            if not self._listeners:
-                self.stop()
+            # Not at once: the news must go out first, and another wait often follows.
+            asyncio.get_running_loop().call_later(1, self._stop_if_unheard)
 
     def announce(self, run_id: str | None) -> None:
         for key in [run_id, None] if run_id else self._listeners:
             for listener in self._listeners.get(key, ()):
                 listener.tell(run_id)
+
+    def _stop_if_unheard(self) -> None:
+        if not self._listeners:
+            self.stop()
 
     def stop(self) -> None:
         if self._following:

@@ -1,11 +1,12 @@
 """PostgreSQL: one store for many hosts. Imported only when `database_url` is set."""
 
 import asyncio
+import hashlib
 import itertools
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import anyio
@@ -19,10 +20,21 @@ from safepark.text import mask
 _CHANNEL = "safepark_runs"
 _TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "sorted_text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
 _LOST = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))"
 
 
-@cache
+def _lock(name: str) -> str:
+    """An advisory lock, because a run that is being created has no row to lock yet."""
+    return f"SELECT pg_advisory_xact_lock({int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])})"
+
+
+def _as_one_statement(writes: Sequence[Statement], run_id: str) -> tuple[Any, ...]:
+    """One round trip for all the writes and their notification. No two of them touch the same row."""
+    parts = ", ".join(f"write{number} AS ({sql})" for number, (sql, _) in enumerate(writes))
+    arguments = [argument for _, each in writes for argument in each]
+    return f"WITH {parts} SELECT pg_notify('{_CHANNEL}', ?)", *arguments, run_id
+
+
+@lru_cache(1024)
 def _numbered(sql: str) -> str:
     numbers = itertools.count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
@@ -75,7 +87,7 @@ class Postgres:
 
     async def _migrate(self, connection: Any) -> None:
         async with connection.transaction():
-            await connection.execute(_LOCK, "")
+            await connection.execute(_lock(""))
             await connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
             version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM schema_version")
             if statements := schema.statements_after(version, mask(self._url), **_TYPES):
@@ -92,15 +104,17 @@ class Postgres:
     @asynccontextmanager
     async def transaction(self, run_id: str) -> AsyncIterator[_Transaction]:
         with anyio.CancelScope(shield=True):
-            async with self._connection() as connection, connection.transaction():
-                # An advisory lock, because a run that is being created has no row to lock yet.
-                await connection.execute(_LOCK, run_id)
-                transaction = _Transaction(connection)
-                yield transaction
-                for sql, arguments in transaction.writes:
-                    await connection.execute(_numbered(sql), *arguments)
-                if transaction.writes:
-                    await connection.execute("SELECT pg_notify($1, $2)", _CHANNEL, run_id)
+            async with self._connection() as connection:
+                try:
+                    await connection.execute(f"BEGIN; {_lock(run_id)}")
+                    yield (transaction := _Transaction(connection))
+                    if transaction.writes:
+                        await transaction.fetch(*_as_one_statement(transaction.writes, run_id))
+                    await connection.execute("COMMIT")
+                except BaseException:
+                    with suppress(*_LOST):
+                        await connection.execute("ROLLBACK")
+                    raise
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         while True:

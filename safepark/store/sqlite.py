@@ -22,6 +22,24 @@ _BUSY_SECONDS = 60
 _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB"}
 
 
+class _Batching(sqlite3.Connection):
+    """Each trip to aiosqlite's thread costs more than a statement does, so a transaction makes only two."""
+
+    begin_first = False
+    writes: Sequence[Statement] = ()
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        if self.begin_first:
+            self.begin_first = False
+            super().execute("BEGIN IMMEDIATE")
+        return super().execute(sql, parameters)
+
+    def commit(self) -> None:
+        for sql, arguments in self.writes:
+            self.execute(sql, arguments)
+        super().commit()
+
+
 class _Transaction:
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
@@ -43,7 +61,11 @@ class Sqlite:
         self._writing = asyncio.Lock()
         # Reads have a connection of their own, so that a write waiting for another process delays none of them.
         self._reader = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-        self._writer = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        self._writer = aiosqlite.Connection(self._connect_writer, iter_chunk_size=64)
+
+    def _connect_writer(self) -> sqlite3.Connection:
+        self._batch = _Batching(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+        return self._batch
 
     async def open(self) -> None:
         private_folder(self.path.parent)
@@ -99,15 +121,15 @@ class Sqlite:
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
                 transaction = _Transaction(self._writer)
+                self._batch.begin_first, self._batch.writes = True, transaction.writes
                 try:
-                    await self._writer.execute_fetchall("BEGIN IMMEDIATE")
                     yield transaction
-                    for sql, arguments in transaction.writes:
-                        await self._writer.execute_fetchall(sql, arguments)
                     await self._writer.commit()
                 except BaseException:
                     await self._writer.rollback()
                     raise
+                finally:
+                    self._batch.begin_first = False
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         loop = asyncio.get_running_loop()

@@ -1,5 +1,6 @@
-"""The `safepark` command. Hooks and the stdio server skip the argument parser, whose import they cannot afford."""
+"""The `safepark` command. What must start quickly skips the argument parser, whose import is slow."""
 
+import gc
 import sys
 
 
@@ -13,6 +14,16 @@ def main() -> None:
         from safepark_server.protocol.stdio import serve_stdio
 
         sys.exit(serve_stdio())
+    gc.disable()  # importing makes a great many objects, and all of them stay
+    if arguments in (["list"], ["list", "--json"]):
+        from safepark_server.cli.run_list import list_plainly
+
+        if list_plainly(as_json=len(arguments) == 2):
+            gc.freeze()  # or the interpreter's exit would walk them all
+            return
     from safepark_server.cli.app import build_app
 
-    build_app(arguments[0] if arguments else None)(prog_name="safepark")
+    app = build_app(arguments[0] if arguments else None)
+    gc.freeze()
+    gc.enable()
+    app(prog_name="safepark")

@@ -3,18 +3,18 @@
 import json
 import os
 import sys
-from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from safepark.clock import parse_span, spell
+from safepark.clock import parse_span
 from safepark.engine import Engine
 from safepark.records import views
 from safepark.records.timeline import event_line
 from safepark_server.cli.common import AsJson, RunId, with_engine
-from safepark_server.cli.output import heading, print_json, print_table, say, warn
+from safepark_server.cli.output import heading, print_json, say, warn
+from safepark_server.cli.run_list import print_runs
 
 TIMED_OUT = 124
 
@@ -40,26 +40,7 @@ async def list_command(
     """List runs: those that need a person first, then the latest."""
     folder = os.path.realpath(workspace) if workspace else None
     page = await views.list_runs(engine, state and state.value, folder, limit=limit, needs_person=needs_me)
-    if as_json:
-        print_json(page)
-    elif not page["runs"]:
-        say("No runs.")
-    else:
-        runs = sorted(page["runs"], key=lambda run: not run["needs"])
-        print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, engine.clock.now()) for run in runs])
-        if "cursor" in page:
-            warn(f"These are the latest {limit}; --limit shows more.")
-
-
-def _row(run: dict[str, Any], now: datetime) -> tuple[str, ...]:
-    if run["needs"]:
-        outlook = run["needs"][0]["command"] or run["needs"][0]["what"]
-    elif run["state"] == "finished":
-        outlook = f"{run['outcome']}, {run['verdict']}"
-    else:
-        outlook = f"awaits {run['awaits']}" if run["awaits"] else run["last_progress"] or ""
-    age = spell(now - datetime.fromisoformat(run["updated_at"])).split()[0]
-    return run["run_id"], "interrupted" if run["interrupted"] else run["state"], age, run["objective"], outlook
+    print_runs(page, engine.clock.now(), as_json)
 
 
 @with_engine

@@ -1,18 +1,22 @@
 """Writing to the terminal. Everything passes through `printable`, so an agent's text cannot drive it."""
 
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import typer
-
 from safepark.runs.caller import ReportProgress, silently
 from safepark.text import clip, printable
 
-_COLOURS = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
+_BOLD = 1
+_COLOURS = {"parked": 33, "stopping": 31, "interrupted": 31, "waiting": 36, "active": 32}
+
+
+def _styled(text: str, code: int | None) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if code and sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
 
 
 def say(*lines: str) -> None:
@@ -24,7 +28,7 @@ def warn(*lines: str) -> None:
 
 
 def heading(text: str) -> None:
-    typer.secho(printable(text), bold=True)
+    print(_styled(printable(text), _BOLD))
 
 
 def print_json(value: Any) -> None:
@@ -42,8 +46,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     for number, row in enumerate(cells):
         padded = [clip(cell, width).ljust(width) for cell, width in zip(row, widths, strict=True)]
         padded[-1] = padded[-1].rstrip()
-        styled = [typer.style(cell, fg=_COLOURS.get(cell.strip()), bold=number == 0 or None) for cell in padded]
-        typer.echo("  ".join(styled))
+        print("  ".join(_styled(cell, _COLOURS.get(cell.strip()) if number else _BOLD) for cell in padded), flush=True)
 
 
 @contextmanager

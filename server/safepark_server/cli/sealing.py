@@ -19,7 +19,7 @@ from safepark.seals.seal import SealCall, seal_artifact
 from safepark.seals.verify import verify_envelope_file, verify_seal
 from safepark.store.audit import verify_log
 from safepark.store.hosts import known_hosts, report_alive
-from safepark.text import command_line, printable
+from safepark.text import command_line, counted, printable
 from safepark_server.cli.common import AsJson, complete_run, complete_seal, confirm, require_terminal, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 
@@ -52,7 +52,7 @@ async def seal_command(
     if (artifact := read_artifact(real)) is None:
         raise invalid("path", f"nothing to digest at {path}")
     command = named_gate.command if (named_gate := engine.settings.gates.get(gate)) else None
-    lines = [f"{real}: {len(artifact.stamps)} file(s), sha256 {artifact.digest}", f"Run: {target.run_id}"]
+    lines = [f"{real}: {counted(len(artifact.stamps), 'file')}, sha256 {artifact.digest}", f"Run: {target.run_id}"]
     lines += [f"Gate {gate}: " + (f"runs {command_line(command)}" if command else "your own review of these bytes")]
     confirm([printable(line) for line in lines], "Seal it?")
     call = SealCall(real, gate, reviewed=(person, artifact.digest))
@@ -123,7 +123,8 @@ async def _verify_log(engine: Engine, as_json: bool) -> int:
     elif audit.problems:
         warn("The log does not verify:", *audit.problems)
     else:
-        say(f"The log verifies: {audit.runs} runs, {audit.events} events, {audit.signatures} signed heads.")
+        counts = map(counted, (audit.runs, audit.events, audit.signatures), ("run", "event", "signed head"))
+        say(f"The log verifies: {', '.join(counts)}.")
     return int(bool(audit.problems))
 
 

@@ -11,7 +11,7 @@ from safepark.engine import Engine
 from safepark.snapshots.gc import collect_garbage
 from safepark.snapshots.restore import restore_work
 from safepark.store.audit import rebuild
-from safepark.text import name_some
+from safepark.text import counted, name_some
 from safepark_server.cli.common import AsJson, RunId, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 
@@ -30,7 +30,7 @@ async def restore_command(
     if as_json:
         print_json(asdict(restored))
     else:
-        say(f"Restored {restored.files} files into {restored.folder}.", *restored.notes)
+        say(f"Restored {counted(restored.files, 'file')} into {restored.folder}.", *restored.notes)
         for label, paths in (
             ("Logs", restored.logs),
             ("Not copied at the park", restored.not_copied),
@@ -55,7 +55,10 @@ async def gc_command(
         print_json({"dry_run": dry_run, **asdict(collected)})
     else:
         verb = "Would drop" if dry_run else "Dropped"
-        say(f"{verb} the snapshots of {len(collected.runs)} runs ({collected.bytes / 2**20:.1f} MiB).", *collected.runs)
+        say(
+            f"{verb} the snapshots of {counted(len(collected.runs), 'run')} ({collected.bytes / 2**20:.1f} MiB).",
+            *collected.runs,
+        )
 
 
 @with_engine
@@ -64,7 +67,7 @@ async def rebuild_command(engine: Engine) -> int:
     with progress("Rebuilding"):
         audit = await rebuild(engine)
     await engine.revive_watcher()
-    say(f"Rebuilt {audit.runs} runs from {audit.events} events.")
+    say(f"Rebuilt {counted(audit.runs, 'run')} from {audit.events} events.")
     if audit.problems:
         warn("Left as they were:", *audit.problems)
     return int(bool(audit.problems))

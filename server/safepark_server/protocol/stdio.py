@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from safepark.errors import Refusal, as_refusal
 from safepark.text import printable
+from safepark_server.protocol.pipes import direct_streams
 
 
 def serve_stdio() -> int:
@@ -37,5 +38,5 @@ async def _serve() -> None:
         server = build_server(engine, lambda context, name: callers.identify(context.meta or {}, name))
         gc.freeze()
         gc.enable()
-        async with stdio_server() as (reading, writing):
+        async with stdio_server(*direct_streams()) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())

@@ -1,0 +1,66 @@
+"""Long runs and large stores. They are filled through the engine's own rules, with only the disk's sync turned off."""
+
+import itertools
+
+from benchmarks.calls import raw_call
+from benchmarks.measuring import Figure, interleaved, timed
+from harness import World, ok, parking
+from safepark.runs.model import Actor
+
+AGENT = Actor(kind="agent")
+
+
+async def fill(engine, runs, events):
+    await engine.database.write("PRAGMA synchronous = OFF")
+    for number in range(runs):
+        for first in range(0, events, 1000):
+            async with engine.change(f"r{number}", AGENT) as draft:
+                for seq in range(first, min(events, first + 1000)):
+                    if seq:
+                        draft.emit("progress_recorded", done=[f"step {seq} of the migration"], call=str(seq))
+                    else:
+                        draft.emit("run_started", objective="migrate billing", host=engine.host)
+
+
+def two_stores(world, small, large):
+    other = World(world.folder / "large")
+    world.cleanup.callback(other.close)
+    for each, size in ((world, small), (other, large)):
+        each.do(fill, *size)
+    return {name: (each, each.server(cwd=each.user_home)) for name, each in (("small", world), ("large", other))}
+
+
+def resume(world, server, run_id):
+    ok(server.call("park_run", **parking(run_id=run_id)))
+    world.signal(run_id)
+    return timed(raw_call, server, "resume_run", run_id=run_id)
+
+
+def compare(stores, actions, what, beside):
+    for name, action in actions.items():
+        took = interleaved(
+            40, 3, **{size: lambda pair=pair, action=action: action(*pair) for size, pair in stores.items()}
+        )
+        yield Figure(f"{name}, {what}", took["large"], beside, took["small"], 2)
+
+
+def long_run(world):
+    numbers = itertools.count()
+    actions = {
+        "`record_progress`": lambda _, server: timed(
+            raw_call, server, "record_progress", run_id="r0", note=str(next(numbers))
+        ),
+        "`resume_run`": lambda world, server: resume(world, server, "r0"),
+    }
+    yield from compare(two_stores(world, (1, 100), (1, 100_000)), actions, "a run of 100,000 events", "100 events")
+
+
+def many_runs(world):
+    actions = {
+        "listing": lambda _, server: timed(raw_call, server, "list_runs"),
+        "showing": lambda _, server: timed(server.read, "safepark://runs/r50"),
+        "resuming": lambda world, server: resume(world, server, "r50"),
+    }
+    yield from compare(
+        two_stores(world, (100, 10), (100_000, 10)), actions, "100,000 runs and 1,000,000 events", "100 runs"
+    )

@@ -1,0 +1,69 @@
+"""Records this release's tool schemas and a store with runs in every state, under tests/released/. Run it once."""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
+from safepark import __version__
+from safepark.runs.operator import abort_run
+from safepark_tools import TOOLS
+from safepark_tools.schema import input_schema
+
+
+def fill(world):
+    world.configure(gates={"tests": {"command": ["true"]}})
+    world.write({"migration.sql": "ALTER TABLE invoices;\n"})
+    agents = {
+        name: world.started(name)
+        for name in ("active", "waiting", "stopping", "parked", "succeeded", "safe-stop", "aborted")
+    }
+
+    def call(name, tool, /, **arguments):
+        return agents[name].call(tool, run_id=name, **arguments)
+
+    ok(call("active", "record_progress", done=["write it"], started=["run it"], evidence=["12 tests"]))
+    ok(call("active", "park_run", **parking()))
+    world.signal("active")
+    ok(call("active", "resume_run"))
+    world.decide(
+        request_id := call("active", "request_approval", question="Deploy?", action={"to": "prod"})["request_id"]
+    )
+    ok(call("active", "claim_action", request_id=request_id, action={"to": "prod"}))
+    ok(call("waiting", "register_waiter", operation="ci", condition=SIGNAL, on_wake="merge", deadline="3650d"))
+    ok(call("parked", "park_run", **parking(DECISION, **ASKING)))
+    ok(call("succeeded", "freeze_instrument", name="judge", path="migration.sql"))
+    ok(call("succeeded", "seal_artifact", path=".", gate="tests", instruments=["judge"]))
+    ok(call("succeeded", "finish_run", outcome="succeeded", summary="done"))
+    ok(call("safe-stop", "park_run", **parking(restart={"final": True, "reason": "unsafe"})))
+    world.do(abort_run, "aborted", PERSON)
+    world.spawn("exec 3>>data; echo; exec sleep 60").stdout.readline()
+    assert call("stopping", "park_run", **parking())["state"] == "stopping"
+    return {
+        name: {
+            "state": (run := world.run(name)).state,
+            "attempt": run.attempt,
+            "events": run.seq,
+            "outcome": run.outcome,
+            "verdict": run.verdict,
+        }
+        for name in agents
+    }
+
+
+if __name__ == "__main__":
+    (folder := ROOT / "tests" / "released" / __version__).mkdir(parents=True)
+    with tempfile.TemporaryDirectory(prefix="example-") as scratch:
+        world = World(Path(scratch).resolve())
+        os.environ.clear(), os.environ.update(world.env)
+        with closing(world):
+            runs = fill(world)
+        # No private key: the public one is all that verifying needs.
+        left_out = shutil.ignore_patterns("signing.*", "locks", "gates", "frozen", "instruments", "config.toml")
+        shutil.copytree(world.home, folder / "home", ignore=left_out)
+    schemas = {name: input_schema(tool.arguments) for name, tool in TOOLS.items()}
+    for name, content in (("runs", runs), ("tools", schemas)):
+        (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")

@@ -1,0 +1,61 @@
+"""What each release stored still opens whole, and what it accepted is still accepted."""
+
+import json
+import shutil
+
+import pytest
+
+from harness import ROOT, ok
+from safepark.snapshots.restore import restore_work
+from safepark.store.audit import rebuild, verify_log
+from safepark_tools import TOOLS
+from safepark_tools.schema import input_schema
+
+each_release = pytest.mark.parametrize(
+    "release", sorted((ROOT / "tests" / "released").iterdir()), ids=lambda path: path.name
+)
+
+
+@each_release
+def test_its_store_opens_whole_and_goes_on(world, release):
+    shutil.copytree(release / "home", world.home, dirs_exist_ok=True)
+    runs = json.loads((release / "runs.json").read_text())
+    assert {each["state"] for each in runs.values()} == {"active", "waiting", "stopping", "parked", "finished"}
+    assert world.do(verify_log).problems == []
+    for _ in ("as stored", "rebuilt"):
+        for run_id, expected in runs.items():
+            assert world.show(run_id).items() >= expected.items()
+            assert len(world.read("trace", run_id)["events"]) == expected["events"]
+            assert "migrate billing" in world.read("brief", run_id)
+        assert world.do(rebuild).problems == []
+    assert "POSSIBLY DONE" in world.read("brief", "active") and "May I deploy?" in world.read("park.md", "parked")
+
+    world.do(restore_work, "parked", world.workspace)
+    world.cli("verify", world.show("succeeded")["seals"][0]["id"], "--path", world.workspace)
+    world.decide(world.show("parked")["requests"][0]["id"])
+    assert (
+        ok(world.agent().call("resume_run", run_id="parked", workspace=str(world.workspace)))["drift"]["modified"] == []
+    )
+    world.signal("waiting")
+    assert ok(world.agent().call("resume_run", run_id="waiting"))["fired"][0]["status"] == "met"
+
+
+def breaks(old, new, place):
+    if new is None or old["type"] != new["type"]:
+        yield f"{place} is gone or has another type"
+        return
+    if "enum" in new and not set(old.get("enum", [None])) <= set(new["enum"]):
+        yield f"{place} lost a value"
+    if not set(new.get("required", [])) <= set(old.get("required", [])):
+        yield f"{place} requires more"
+    if "items" in old:
+        yield from breaks(old["items"], new["items"], place)
+    for name, field in old.get("properties", {}).items():
+        yield from breaks(field, new.get("properties", {}).get(name), f"{place}.{name}")
+
+
+@each_release
+def test_its_tool_calls_are_still_valid(release):
+    now = {name: input_schema(tool.arguments) for name, tool in TOOLS.items()}
+    pinned = json.loads((release / "tools.json").read_text())
+    assert [problem for name, schema in pinned.items() for problem in breaks(schema, now.get(name), name)] == []
