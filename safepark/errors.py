@@ -57,7 +57,7 @@ def not_found(what: str, identifier: str) -> Refusal:
     return Refusal(
         "not_found",
         f"There is no {what} {identifier[:80]!r}.",
-        "Look the id up with list_runs (`safepark list`) and call again.",
+        "Look the id up with list_runs and call again." + (" start_run opens a new run." if what == "run" else ""),
     )
 
 
@@ -67,6 +67,6 @@ def as_refusal(error: Refusal | OSError) -> Refusal:
     where = f" ({error.filename})" if error.filename else ""
     return Refusal(
         "system_error",
-        f"The operating system refused: {error.strerror or error}{where}. What was stored before is unharmed.",
-        "Mend the cause, or report it to a person, then repeat the call.",
+        f"The operating system refused: {error.strerror or error}{where}. Nothing stored was harmed.",
+        "Try again once that is mended.",
     )

@@ -199,8 +199,8 @@ class World:
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
-    def serve_http(self):
-        server = self.spawn([SAFEPARK, "serve", "--http", "127.0.0.1:0"], stderr=subprocess.PIPE)
+    def serve_http(self, host="127.0.0.1"):
+        server = self.spawn([SAFEPARK, "serve", "--http", f"{host}:0"], stderr=subprocess.PIPE)
         return re.search(r"(http://\S+)/mcp", server.stderr.readline())[1]
 
     def spawn(self, command, env=None, **options):

@@ -61,7 +61,6 @@ def test_the_recipes_run(world):
     github = Service(world.cleanup)
     github.pages["*"] = (200, {"check_runs": [], "statuses": []})
     world.configure(github_api=github.url)
-    world.started("release", workspace=False)
     calls = [json.loads(block) for block in blocks(reference.DOCS / "recipes.md", "json")]
-    results = [ok(world.agent().call(each["tool"], **each["arguments"])) for each in calls]
-    assert [each["state"] for each in results] == ["waiting", "waiting", "active", "waiting"]
+    results = [ok(world.agent(workspace=False).call(each["tool"], **each["arguments"])) for each in calls]
+    assert [each["state"] for each in results] == ["waiting", "waiting", "active", "active", "waiting"]

@@ -145,3 +145,12 @@ def test_configured_roots_keep_an_agent_from_runs_outside_them(world, site):
         site.agent.post(f"/api/runs/r/{action}", json=body).status_code
         for action, body in (("park", parking()), ("resume", {}))
     } == {403}
+
+
+def test_a_server_on_every_address_still_checks_the_host(world):
+    url = world.serve_http("0.0.0.0").replace("0.0.0.0", "127.0.0.1")
+    answers = [
+        httpx2.get(f"{url}/health", headers=each, trust_env=False).status_code
+        for each in ({}, {"Host": "other.example"}, {"Origin": "null"})
+    ]
+    assert answers == [200, 403, 403]

@@ -47,6 +47,12 @@ def test_sloppy_input_gives_the_same_record_as_clean(world):
         ({"account": {"observed": ["x"], "untuched": ["y"]}}, "invalid_input", "account.untuched"),
         ({"account": {"observed": []}}, "invalid_input", "account.observed"),
         ({"account": "it broke"}, "invalid_input", "account: must be an object"),
+        (
+            parking({"kind": "file", "path": "x"}),
+            "invalid_input",
+            "when[0].path: unknown argument (it takes kind, target",
+        ),
+        (parking("the db is up"), "invalid_input", "when[0]: must be an object with kind, target"),
         ({"outcome": "succeeded"}, "invalid_input", "outcome"),
         ({"quiet_seconds": "nan"}, "invalid_input", "quiet_seconds"),
         ({"objective": "\ud800"}, "invalid_input", "plain JSON"),

@@ -69,6 +69,8 @@ def test_an_older_subscriber_hears_of_another_processs_change(world):
     world.started()
     server = world.server()
     server.request("resources/subscribe", {"uri": "safepark://runs/r/trace"})
+    world.started("other"), world.cli("signal", "other", "go"), server.request("ping")
+    assert server.notifications == []
     world.cli("signal", "r", "go")
     assert server.receive()["params"]["uri"] == "safepark://runs/r/trace"
 

@@ -24,7 +24,8 @@ def test_its_store_opens_whole_and_goes_on(world, release):
     assert world.do(verify_log).problems == []
     for _ in ("as stored", "rebuilt"):
         for run_id, expected in runs.items():
-            assert world.show(run_id).items() >= expected.items()
+            shown = world.show(run_id) | {"outcome": world.run(run_id).outcome}
+            assert {name: shown[name] for name in expected} == expected
             assert len(world.read("trace", run_id)["events"]) == expected["events"]
             assert "migrate billing" in world.read("brief", run_id)
         assert world.do(rebuild).problems == []

@@ -55,6 +55,7 @@ def test_a_seal_says_what_passed_which_gate_on_whose_authority(world, agent):
         ({"path": "../user"}, "invalid_input", "no provenance"),
         ({"cites": ["seal-unknown"]}, "not_found", "seal-unknown"),
         ({"gate": "review"}, "needs_approval", "review"),
+        ({"gate": "test"}, "needs_approval", "they have: tests, review"),
     ],
 )
 def test_each_refusal_has_its_reason(world, agent, arguments, code, named):

@@ -37,7 +37,7 @@ def crashed_twice(world):
 def test_no_crash_is_one_launch_and_a_truthful_finish(world, code, outcome):
     script = f"echo >> ../launches; exit {code}"
     world.cli(*line(script), status=code)
-    world.cli(*line(script), status=min(code, 1))
+    assert "nothing was run" in world.cli(*line(script), status=min(code, 1)).stderr
     assert (launches(world), world.run().outcome, world.run().verdict) == (1, outcome, "not_proven")
 
 

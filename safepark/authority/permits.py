@@ -23,6 +23,7 @@ class Permit(NamedTuple):
     question: str
     subject: dict[str, Any]
     key: str
+    hint: str = ""  # for an agent that may have meant something else
 
 
 class Unpermitted(Exception):

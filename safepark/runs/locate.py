@@ -51,7 +51,7 @@ class Target:
         refusal = unanswered(request, draft.now)
         refusal.details.update(standing(draft.run))
         if request.status == "pending":
-            refusal.next += " Once it is approved, repeat this call."
+            refusal.next += f" Once it is approved, repeat this call. {permit.hint}".rstrip()
         return refusal
 
     def _enter(self, draft: Draft) -> None:

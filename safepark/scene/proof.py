@@ -10,6 +10,7 @@ from safepark.scene.exemptions import EVERYDAY, Exemptions
 from safepark.scene.identity import pid_of
 from safepark.scene.ownership import Census, Claim
 from safepark.scene.report import Disturbance, Scene, Seen
+from safepark.scene.roles import own_role
 from safepark.scene.stopping import describe
 from safepark.scene.table import Process, ProcessTable
 from safepark.scene.writers import HARMLESS, hands_on, hidden_writers
@@ -126,10 +127,9 @@ class Proof:
                     self._exempt.add([path], "the client's own output", always_listed=True)
                 else:
                     writing.append((process, held.how, path))
-            if not of_client and process.pid not in self._kept:
-                why = (
-                    f"it {holdings[0].how} {shown(os.path.relpath(holdings[0].path, workspace))}, but is not the run's"
-                )
+            if not of_client and process.pid not in self._kept and not own_role(process):
+                how, place = holdings[0].how, shown(os.path.relpath(holdings[0].path, workspace))
+                why = f"it {how} {'the workspace' if place == '.' else place}, but is not the run's"
                 self._reported.setdefault(process.pid, Seen(pid=process.pid, command=describe(process), why=why))
         for process, how, path in writing:
             if not self._exempt.cover(path):

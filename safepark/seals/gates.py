@@ -41,6 +41,10 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
         if request.key == key and request.decided_by:
             return request.decided_by
     question = f"Does {path} (sha256 {digest[:16]}) pass your review for the gate {gate.name!r}?"
-    if gate.name not in engine.settings.gates and engine.settings.gates:
-        question += f" The settings do not name this gate; they name {name_some(list(engine.settings.gates))}."
-    raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key))
+    hint = ""
+    if gate.name not in engine.settings.gates:
+        hint = (
+            f"The settings have no gate {gate.name!r} (they have: {name_some(list(engine.settings.gates)) or 'none'}), "
+            "so this asks for a person's review. To run a command instead, call again with `gate.command`."
+        )
+    raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))

@@ -1,6 +1,6 @@
 """What the store needs from a database. SQL is written once, with `?` placeholders."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -9,11 +9,17 @@ Statement = tuple[str, Sequence[Any]]
 Announce = Callable[[str | None], None]  # a run that changed; None when any may have
 
 
-class Transaction(Protocol):
-    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]: ...
+class Transaction:
+    def __init__(self, query: Callable[[str, Sequence[Any]], Awaitable[Iterable[Row]]]) -> None:
+        self._query = query
+        self.writes: list[Statement] = []
+
+    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        return list(await self._query(sql, arguments))
 
     def queue(self, sql: str, *arguments: Any) -> None:
         """A write, sent with the commit. Queued writes must not depend on one another."""
+        self.writes.append((sql, arguments))
 
 
 class Database(Protocol):

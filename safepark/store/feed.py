@@ -36,7 +36,6 @@ class Feed:
     def listen(self, run_id: str | None = None, poll_seconds: float = 0.02) -> Iterator[Listener]:
         """Listen first and read the run second, and no change is missed."""
         listener = Listener()
-        listener.tell(None)  # a feed that is already running will not say so again
         self._listeners.setdefault(run_id, set()).add(listener)
         if self._following is None or self._following.done():
             self._following = asyncio.create_task(self._database.follow(self.announce, poll_seconds))

@@ -161,12 +161,13 @@ class Log:
                 yield event
 
     async def standing_requests(self, run: Run) -> list[Request]:
-        """The pending and denied requests of other runs in the same workspace: a "no" outlives its run."""
+        """What other runs in the workspace were denied, or still await leave to do: a "no" outlives its run."""
         if run.workspace is None:
             return []
         rows = await self._database.fetch(
             "SELECT projection FROM requests WHERE workspace = ? AND status IN ('pending', 'denied') "
-            "AND host = ? AND run_id <> ? ORDER BY asked_at DESC LIMIT 20",
+            "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND host = ? AND run_id <> ? "
+            "ORDER BY asked_at DESC LIMIT 20",
             run.workspace,
             run.host,
             run.id,

@@ -14,7 +14,7 @@ import asyncpg
 
 from safepark.errors import Refusal
 from safepark.store import schema
-from safepark.store.database import Announce, Row, Statement
+from safepark.store.database import Announce, Row, Statement, Transaction
 from safepark.text import mask
 
 _CHANNEL = "safepark_runs"
@@ -44,17 +44,8 @@ async def _no_reset(_: Any) -> None:
     """Pooled connections keep no session state, so the pool's round trip to clear it is saved."""
 
 
-class _Transaction:
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        self.writes: list[Statement] = []
-
-    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
-        rows: Sequence[Row] = await self._connection.fetch(_numbered(sql), *arguments)
-        return rows
-
-    def queue(self, sql: str, *arguments: Any) -> None:
-        self.writes.append((sql, arguments))
+def _on(connection: Any) -> Transaction:
+    return Transaction(lambda sql, arguments: connection.fetch(_numbered(sql), *arguments))
 
 
 class Postgres:
@@ -97,17 +88,17 @@ class Postgres:
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         async with self._connection() as connection:
-            return await _Transaction(connection).fetch(sql, *arguments)
+            return await _on(connection).fetch(sql, *arguments)
 
     write = fetch
 
     @asynccontextmanager
-    async def transaction(self, run_id: str) -> AsyncIterator[_Transaction]:
+    async def transaction(self, run_id: str) -> AsyncIterator[Transaction]:
         with anyio.CancelScope(shield=True):
             async with self._connection() as connection:
                 try:
                     await connection.execute(f"BEGIN; {_lock(run_id)}")
-                    yield (transaction := _Transaction(connection))
+                    yield (transaction := _on(connection))
                     if transaction.writes:
                         await transaction.fetch(*_as_one_statement(transaction.writes, run_id))
                     await connection.execute("COMMIT")

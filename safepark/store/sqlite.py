@@ -16,7 +16,7 @@ from safepark.errors import Refusal
 from safepark.home import private_folder
 from safepark.locks import locked
 from safepark.store import schema
-from safepark.store.database import Announce, Row, Statement
+from safepark.store.database import Announce, Row, Statement, Transaction
 
 _BUSY_SECONDS = 60
 _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB"}
@@ -38,18 +38,6 @@ class _Batching(sqlite3.Connection):
         for sql, arguments in self.writes:
             self.execute(sql, arguments)
         super().commit()
-
-
-class _Transaction:
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
-        self.writes: list[Statement] = []
-
-    async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
-        return list(await self._connection.execute_fetchall(sql, arguments))
-
-    def queue(self, sql: str, *arguments: Any) -> None:
-        self.writes.append((sql, arguments))
 
 
 class Sqlite:
@@ -117,10 +105,10 @@ class Sqlite:
                 return list(await self._writer.execute_fetchall(sql, arguments))
 
     @asynccontextmanager
-    async def transaction(self, run_id: str) -> AsyncIterator[_Transaction]:
+    async def transaction(self, run_id: str) -> AsyncIterator[Transaction]:
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
-                transaction = _Transaction(self._writer)
+                transaction = Transaction(self._writer.execute_fetchall)
                 self._batch.begin_first, self._batch.writes = True, transaction.writes
                 try:
                     yield transaction

@@ -20,8 +20,8 @@ def has_news(run: Run, since: float) -> bool:
 async def wait_for_news(engine: Engine, run_id: str, timeout: float | None) -> tuple[Run, bool]:
     since = engine.clock.now().timestamp()
     give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-    run = await engine.log.load(run_id)
     with engine.log.feed.listen(run_id) as listener:
+        run = await engine.log.load(run_id)
         while not has_news(run, since) and (left := give_up - time.monotonic()) > 0:
             try:
                 await engine.revive_watcher()

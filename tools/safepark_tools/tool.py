@@ -2,9 +2,9 @@
 
 import difflib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal, invalid
 from safepark.runs.caller import Caller
-from safepark.shapes import Input
+from safepark.shapes import Input, bare_type
+from safepark.text import name_some
 
 MAX_CALL_BYTES = 1 << 20
 Result = dict[str, Any]
@@ -67,7 +68,22 @@ def read_arguments(model: type[ArgumentsT], given: dict[str, Any]) -> ArgumentsT
 def _describe(model: type[Input], error: ErrorDetails) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in error["loc"])[1:]
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(place, model.model_fields, 1)
-        return f"{place}: unknown argument" + (f" (did you mean {close[0]}?)" if close else "")
-    problems = {"missing": "required, and must not be empty", "model_type": "must be an object"}
-    return f"{place or 'arguments'}: {problems.get(error['type'], error['msg'].removeprefix('Value error, '))}"
+        holder = _model_at(model, error["loc"][:-1])
+        close = difflib.get_close_matches(str(error["loc"][-1])[:60], holder.model_fields, 1, 0.75)
+        return f"{place}: unknown argument ({f'did you mean {close[0]}?' if close else f'it takes {_fields(holder)}'})"
+    if error["type"] == "model_type":
+        return f"{place}: must be an object with {_fields(_model_at(model, error['loc']))}"
+    problem = "required, and must not be empty" if error["type"] == "missing" else error["msg"]
+    return f"{place or 'arguments'}: {problem.removeprefix('Value error, ')}"
+
+
+def _model_at(model: type[Input], location: Sequence[int | str]) -> type[Input]:
+    kind: Any = model
+    for part in location:
+        kind = bare_type(get_args(kind)[0] if isinstance(part, int) else kind.model_fields[part].annotation)
+    inner: type[Input] = kind
+    return inner
+
+
+def _fields(model: type[Input]) -> str:
+    return name_some(list(model.model_fields), 12)

@@ -8,13 +8,14 @@ import typer
 from safepark.authority.guard import require_person
 from safepark.clock import parse_span
 from safepark.engine import Engine
-from safepark.runs.states import WORKING, wrong_state
+from safepark.errors import Refusal
+from safepark.runs.states import WORKING
 from safepark.runs.work import check_run_id
 from safepark.supervision.job import Job, shell_status
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import warn
 
-Command = Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The command and its arguments.")]
+Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
 
 @with_engine
@@ -29,7 +30,7 @@ async def exec_command(
     """Run a job that the run provably owns: a park stops it and all that it starts. Exits as the job does."""
     run = await engine.log.load(await engine.log.expand("run", run_id))
     if run.state not in WORKING:
-        raise wrong_state(run)
+        raise Refusal("wrong_state", f"The job was not started: run {run.id} is {run.state}.", "Resume it first.")
     return shell_status(await Job(engine.home, run.id, command).run())
 
 
@@ -51,7 +52,10 @@ async def run_command(
 
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
+    before = await engine.log.find(run_id)
     run, status = await supervise(engine, check_run_id(run_id), launch, objective)
+    if before and before.supervision == run.supervision and before.state == run.state:
+        warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
     why = f": {run.park.recovery.blocker.summary}" if run.live_park and run.park else "."
     warn(f"safepark: {run.id} is {run.state}" + (f" ({run.outcome})" if run.outcome else "") + why)
     return status

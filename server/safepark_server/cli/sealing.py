@@ -9,7 +9,7 @@ import typer
 
 from safepark.authority.guard import require_person
 from safepark.engine import Engine
-from safepark.errors import invalid, not_found
+from safepark.errors import Refusal, invalid, not_found
 from safepark.runs.caller import Caller, is_inside, usable_workspace
 from safepark.runs.locate import Target, the_only
 from safepark.runs.work import new_run_id
@@ -99,7 +99,7 @@ async def verify_command(
 ) -> int:
     """Check a seal or the log. Exits 0 if it verifies, and 1 if not."""
     if log == (seal is not None):
-        raise invalid("seal", "give either a seal or --log")
+        raise Refusal("invalid_input", "Give either a seal or --log.", "See `safepark verify --help`.")
     if seal is None:
         return await _verify_log(engine, as_json)
     at = os.path.realpath(path) if path else None

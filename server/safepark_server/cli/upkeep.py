@@ -57,7 +57,7 @@ async def gc_command(
         verb = "Would drop" if dry_run else "Dropped"
         say(
             f"{verb} the snapshots of {counted(len(collected.runs), 'run')} ({collected.bytes / 2**20:.1f} MiB).",
-            *collected.runs,
+            *(f"  {run_id}" for run_id in collected.runs),
         )
 
 
