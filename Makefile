@@ -23,7 +23,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 soak: $(READY)
-	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py tests/test_contention.py $(ARGS)
+	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py $(ARGS)
+	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_contention.py $(ARGS)
 
 .tools/clients/.ready: tests/clients/package.json
 	tests/clients/install .tools/clients

@@ -4,6 +4,7 @@ A step is the moment before or after a commit, a signal, a file's rename or a pr
 """
 
 import asyncio
+import importlib
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 from safepark.scene.identity import identify
+from safepark.shapes import Record
 from safepark_server.wire import StdioClient, WireError
 
 
@@ -106,6 +108,13 @@ def main():
     from safepark.watcher.daemon import run_daemon
     from safepark.watcher.launch import Launcher
     from safepark_server.protocol.stdio import serve_stdio
+
+    for module in ("filelock", "cryptography.hazmat.primitives.serialization", "safepark.scene.procfs"):
+        importlib.import_module(module)
+    models = [Record]
+    while models:  # or every child would build its own validators
+        (model := models.pop()).model_rebuild()
+        models += model.__subclasses__()
 
     listener = socket.socket(fileno=int(sys.argv[1]))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -33,8 +33,8 @@ class Storm:
     def fate(self, tries, steps):
         """A step to die at, or a moment. It recedes with each try, so that the work gets done in the end."""
         if self.random.random() < 0.3:
-            return {"seconds": self.random.uniform(0, 0.01 * 3**tries)}
-        return {"step": self.random.randint(1, steps) + tries * steps // 3}
+            return {"seconds": self.random.uniform(0, 0.005 * 2**tries)}
+        return {"step": self.random.randint(1, steps) + tries * steps // 5}
 
     def call(self, tool, steps=3, **arguments):
         for tries in itertools.count():
