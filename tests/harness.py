@@ -219,7 +219,7 @@ class World:
     def python(self, code, env=None, **options):
         """Runs the code, and then idles. Returns once the code has run."""
         script = (
-            f"import fcntl, mmap, os, signal, socket, sys, threading, time\n{code}\nprint(flush=True)\ntime.sleep(300)"
+            f"import fcntl, mmap, os, signal, socket, sys, threading, time\n{code}\nprint(flush=True)\ntime.sleep(3600)"
         )
         process = self.spawn([sys.executable, "-S", "-c", script], env, **options)
         process.said = process.stdout.readline().strip()
