@@ -3,6 +3,7 @@
 import asyncio
 import re
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -44,11 +45,12 @@ async def test_the_conformance_scenarios_for_any_server(world):
                 sink.write(chunk.replace(b" HTTP/1.1\r\n", b" HTTP/1.1\r\n" + header, 1))
             sink.close()
 
-        await asyncio.gather(
-            pump(reader, upstream, f"Authorization: Bearer {token}\r\n".encode()),
-            pump(upstream_reader, writer),
-            return_exceptions=True,
-        )
+        with suppress(asyncio.CancelledError):  # a stream may still be open when the test ends
+            await asyncio.gather(
+                pump(reader, upstream, f"Authorization: Bearer {token}\r\n".encode()),
+                pump(upstream_reader, writer),
+                return_exceptions=True,
+            )
 
     proxy = await asyncio.start_server(add_token, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}/mcp"
