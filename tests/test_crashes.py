@@ -5,7 +5,7 @@ import os
 import random
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import psutil
@@ -112,6 +112,12 @@ class Storm:
             woken.kill()
 
 
+def is_frozen(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_STOPPED
+    return False
+
+
 def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
     monkeypatch.setattr(reactions, "HEAD_START", timedelta())
     wake = {"command": ["sh", "-c", "echo once >> ../wakes-$SAFEPARK_WAKE_RUN; exec sleep 301"], "retry_seconds": 0}
@@ -126,7 +132,7 @@ def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
         storm.live_through(f"r{next(numbers)}")
     print(f"{storm.kills} over {next(numbers)} runs")
     assert bystander.poll() is None
-    assert [each for each in either.processes() if each.status() == psutil.STATUS_STOPPED] == []
+    assert list(filter(is_frozen, either.processes())) == []
     assert either.do(verify_log).problems == []
 
 
