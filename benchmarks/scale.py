@@ -5,7 +5,7 @@ import itertools
 from benchmarks.calls import raw_call
 from benchmarks.measuring import Figure, interleaved, timed
 from harness import World, ok, parking
-from safepark.runs.model import Actor
+from safepark.core.model import Actor
 
 AGENT = Actor(kind="agent")
 

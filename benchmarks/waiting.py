@@ -8,8 +8,8 @@ import time
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer
 from database_server import Postgres
 from harness import SIGNAL, ok, until
-from safepark.runs.model import Actor
-from safepark.waiting.signals import send_signal
+from safepark.core.model import Actor
+from safepark.operations.signals import send_signal
 
 WAITING = 1000
 

@@ -1,3 +1,7 @@
-"""The safepark engine. This module imports nothing, because client hooks load it before every tool call."""
+"""The safepark engine. This module imports next to nothing, because client hooks load it before every tool call."""
+
+from safepark.compat.finder import serve_old_paths
 
 __version__ = "0.1.0"
+
+serve_old_paths()

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from safepark import markers
 from safepark.clock import Clock
+from safepark.core.draft import Draft
+from safepark.core.model import SERVER, Actor, Run
+from safepark.core.reactions import react
+from safepark.core.schedule import watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
-from safepark.runs.draft import Draft
-from safepark.runs.model import SERVER, Actor, Run
-from safepark.runs.reactions import react
-from safepark.seals.keys import Keys
+from safepark.host.keys import Keys
+from safepark.host.watcher_launch import Launcher
 from safepark.settings import Settings, SettingsFile
+from safepark.store.content import Shelf
 from safepark.store.database import Database
 from safepark.store.hosts import report_alive
 from safepark.store.log import Log
-from safepark.store.shelf import Shelf
 from safepark.store.sqlite import Sqlite
 from safepark.store.watches import Watches
-from safepark.waiting.schedule import watches_of
-from safepark.watcher.launch import Launcher
 
 
 class Engine:

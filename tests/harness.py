@@ -17,14 +17,14 @@ import psutil
 import tomlkit
 from anyio.from_thread import start_blocking_portal
 
-from safepark.authority.approvals import decide_request
+from safepark.checks.caller import Caller
 from safepark.clock import Clock
+from safepark.core.model import Actor, Owner
 from safepark.engine import open_engine
+from safepark.host.scene.identity import identify
+from safepark.operations.decide import decide_request
+from safepark.operations.signals import send_signal
 from safepark.records.views import details
-from safepark.runs.caller import Caller
-from safepark.runs.model import Actor, Owner
-from safepark.scene.identity import identify
-from safepark.waiting.signals import send_signal
 from safepark.watcher.watcher import Watcher
 from safepark_resources import resources
 from safepark_server.wire import StdioClient

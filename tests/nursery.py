@@ -15,7 +15,7 @@ import threading
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
-from safepark.scene.identity import identify
+from safepark.host.scene.identity import identify
 from safepark.shapes import Record
 from safepark_server.wire import StdioClient, WireError
 
@@ -66,8 +66,8 @@ class Child(StdioClient):
 
 
 def arm(fatal_step, seconds):
-    from safepark import commands
-    from safepark.scene import stopping
+    from safepark.host import commands
+    from safepark.host.scene import stopping
     from safepark.store.postgres import Postgres
     from safepark.store.sqlite import Sqlite
 
@@ -105,11 +105,11 @@ def main():
     import mcp.server.stdio  # noqa: F401
 
     import safepark_server.protocol.server  # noqa: F401
+    from safepark.host.watcher_launch import Launcher
     from safepark.watcher.daemon import run_daemon
-    from safepark.watcher.launch import Launcher
     from safepark_server.protocol.stdio import serve_stdio
 
-    for module in ("filelock", "cryptography.hazmat.primitives.serialization", "safepark.scene.procfs"):
+    for module in ("filelock", "cryptography.hazmat.primitives.serialization", "safepark.host.scene.procfs"):
         importlib.import_module(module)
     models = [Record]
     while models:  # or every child would build its own validators

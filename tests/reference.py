@@ -5,9 +5,9 @@ from pathlib import Path
 
 import typer
 
-from safepark.conditions.kind import kind_named
-from safepark.conditions.spec import Condition
-from safepark.runs.states import RULES
+from safepark.checks.kind import kind_named
+from safepark.core.conditions import Condition
+from safepark.core.states import RULES
 from safepark_resources.prompts import PROMPTS
 from safepark_resources.resources import FIXED, TEMPLATES
 from safepark_server.cli.app import build_app

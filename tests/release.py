@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
-from safepark.runs.operator import abort_run
+from safepark.operations.operate import abort_run
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
 

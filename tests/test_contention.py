@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import ok, parking
 from nursery import Nursery
-from safepark.store.audit import verify_log
+from safepark.operations.audit import verify_log
 
 SECONDS = 60 if "SAFEPARK_TEST_SOAK" in os.environ else 0
 

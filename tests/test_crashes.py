@@ -14,9 +14,9 @@ import pytest
 from harness import alive, ok, parking, until
 from nursery import Nursery
 from safepark import markers
-from safepark.runs import reactions
-from safepark.scene.identity import is_alive, send_signal
-from safepark.store.audit import verify_log
+from safepark.core import reactions
+from safepark.host.scene.identity import is_alive, send_signal
+from safepark.operations.audit import verify_log
 from safepark.supervision import keeper
 from safepark_server.wire import WireError
 

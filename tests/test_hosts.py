@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import SAFEPARK, SIGNAL, World, ok, parking, refused, until
-from safepark.snapshots.restore import restore_work
-from safepark.store.audit import verify_log
+from safepark.operations.audit import verify_log
+from safepark.operations.restore import restore_work
 
 
 @pytest.fixture

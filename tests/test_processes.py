@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from harness import ISOLATED, SAFEPARK, alive, ok, parking, until
-from safepark.scene.identity import identify, send_signal
+from safepark.host.scene.identity import identify, send_signal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 MARKED = {"SAFEPARK_RUN": "r"}

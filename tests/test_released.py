@@ -1,15 +1,19 @@
 """What each release stored still opens whole, and what it accepted is still accepted."""
 
+import importlib
 import json
 import shutil
+from operator import attrgetter
+from unittest import mock
 
 import pytest
 
 from harness import ROOT, ok
-from safepark.snapshots.restore import restore_work
-from safepark.store.audit import rebuild, verify_log
+from safepark.operations.audit import rebuild, verify_log
+from safepark.operations.restore import restore_work
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
+from surface import accepts, parameters
 
 each_release = pytest.mark.parametrize(
     "release", sorted((ROOT / "tests" / "released").iterdir()), ids=lambda path: path.name
@@ -60,3 +64,30 @@ def test_its_tool_calls_are_still_valid(release):
     now = {name: input_schema(tool.arguments) for name, tool in TOOLS.items()}
     pinned = json.loads((release / "tools.json").read_text())
     assert [problem for name, schema in pinned.items() for problem in breaks(schema, now.get(name), name)] == []
+
+
+@each_release
+def test_its_python_names_still_import_and_take_their_arguments(release):
+    problems = []
+    for module, names in json.loads((release / "python.json").read_text()).items():
+        for name, old in names.items():
+            try:
+                new = parameters(attrgetter(name)(importlib.import_module(module)))
+            except AttributeError:
+                problems.append(f"{module}.{name} is gone")
+                continue
+            if not accepts(old, new):
+                problems.append(f"{module}.{name} took ({old}) and takes ({new})")
+    assert problems == []
+
+
+def test_an_old_path_can_be_patched_listed_and_starred():
+    old, new = map(importlib.import_module, ("safepark.runs.reactions", "safepark.core.reactions"))
+    before = new.HEAD_START
+    with mock.patch("safepark.runs.reactions.HEAD_START", None):
+        assert new.HEAD_START is None
+    assert (old.HEAD_START, new.HEAD_START, "react" in dir(old)) == (before, before, True)
+    exec("from safepark.runs.model import *", starred := {})
+    assert starred["Run"] is importlib.import_module("safepark.core.model").Run
+    with pytest.raises(ImportError):
+        exec("from safepark.runs.model import Nothing")

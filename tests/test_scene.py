@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import PERSON, alive, ok, parking, refused, until
-from safepark.runs.operator import park_as_operator
+from safepark.operations.operate import park_as_operator
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 KEEPS_WRITING = "threading.Thread(target=lambda: [(%s, time.sleep(0.01)) for _ in iter(int, 1)]).start()"

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ASKING, DECISION, ok, parking, refused, until
-from safepark.seals.envelope import SEAL_PREDICATE
+from safepark.host.envelope import SEAL_PREDICATE
 
 
 @pytest.fixture

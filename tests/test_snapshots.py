@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from harness import ok, parking
-from safepark.snapshots.gc import collect_garbage
-from safepark.snapshots.restore import restore_work
+from safepark.operations.gc import collect_garbage
+from safepark.operations.restore import restore_work
 
 
 def contents(folder):

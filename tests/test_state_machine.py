@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from harness import SIGNAL, parking
-from safepark.store.audit import verify_log
+from safepark.operations.audit import verify_log
 
 ORDER = ["replan", "reauthorize", "reroute"]
 agents = st.integers(0, 2)

@@ -10,8 +10,8 @@ import pytest
 
 from harness import ASKING, SAFEPARK, SIGNAL, ok, parking, refused
 from safepark.engine import open_engine
+from safepark.operations.audit import rebuild, verify_log
 from safepark.store import schema
-from safepark.store.audit import rebuild, verify_log
 
 
 def sql(world, statement, *arguments):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import safepark
 from harness import ASKING, DECISION, SAFEPARK, SIGNAL, alive, ok, parking, until
-from safepark.scene.identity import pid_of
-from safepark.watcher.launch import running_watcher
+from safepark.host.scene.identity import pid_of
+from safepark.host.watcher_launch import running_watcher
 from web_service import Service
 
 FILE = {"kind": "file", "target": "out"}

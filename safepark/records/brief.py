@@ -2,14 +2,14 @@
 
 from datetime import datetime, timedelta
 
+from safepark.checks.kind import kind_of
 from safepark.clock import spell, stamp
-from safepark.conditions.kind import kind_of
+from safepark.core.model import Park, Run, Waiter
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.outline import Section, to_markdown
 from safepark.records.sections import labelled
-from safepark.runs.model import Park, Run, Waiter
 
 BRIEF_CHARACTERS = 7900
 

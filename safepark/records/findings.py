@@ -4,14 +4,14 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
-from safepark.conditions.spec import Observation
+from safepark.checks.seals import check_seal
+from safepark.core.conditions import Observation
+from safepark.core.model import Request, Run, Waiter
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.runs.model import Request, Run, Waiter
-from safepark.seals.instruments import instrument_drift
-from safepark.seals.verify import check_seal
-from safepark.snapshots.drift import Drift, measure_drift
-from safepark.snapshots.manifest import Manifest
+from safepark.host.snapshots.drift import Drift, measure_drift
+from safepark.host.snapshots.manifest import Manifest
+from safepark.operations.freeze import instrument_drift
 from safepark.text import name_some
 
 

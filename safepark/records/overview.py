@@ -1,12 +1,12 @@
 """A run in any state as sections, for `safepark show` and the inbox."""
 
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.outline import Section
 from safepark.records.park_record import park_sections
 from safepark.records.sections import labelled
 from safepark.records.waiters import describe_waiter
-from safepark.runs.model import Run
 
 
 async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Section]:

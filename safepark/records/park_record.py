@@ -5,14 +5,14 @@ from typing import Any
 
 from safepark.canonical import plain
 from safepark.clock import stamp
+from safepark.core.model import Park, Run
+from safepark.core.needs import needs_of
+from safepark.core.scene import Stopped
 from safepark.errors import Refusal
 from safepark.records import sections
-from safepark.records.needs import needs_of
 from safepark.records.outline import Section, to_markdown
 from safepark.records.sections import labelled
 from safepark.records.uris import run_uri, seal_uri
-from safepark.runs.model import Park, Run
-from safepark.scene.report import Stopped
 from safepark.text import counted
 
 

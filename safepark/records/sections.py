@@ -5,10 +5,10 @@ from datetime import datetime
 
 from safepark.canonical import canonical
 from safepark.clock import stamp
-from safepark.records.needs import needs_of
+from safepark.core.model import Park, Progress, Request, Run
+from safepark.core.needs import needs_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
-from safepark.runs.model import Park, Progress, Request, Run
 
 
 def labelled(label: str, texts: Iterable[str | None]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepark.runs.events import Event
+from safepark.core.logged import Event
 from safepark.text import clip
 
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.

@@ -4,18 +4,18 @@ import math
 from typing import Any
 
 from safepark.canonical import plain
+from safepark.checks.caller import is_interrupted
+from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
+from safepark.core.logged import Event
+from safepark.core.model import Run
+from safepark.core.needs import needs_of
+from safepark.core.states import RULES
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.records.needs import needs_of
+from safepark.host.envelope import statement_of
 from safepark.records.uris import run_uri
 from safepark.records.waiters import describe_waiter
-from safepark.runs.caller import is_interrupted
-from safepark.runs.events import Event
-from safepark.runs.model import Run
-from safepark.runs.states import RULES
-from safepark.seals.envelope import statement_of
-from safepark.seals.files import export_seal, logged_envelope
 from safepark.store.hosts import known_hosts
 from safepark.text import clip
 

@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from safepark.canonical import plain
+from safepark.checks.kind import kind_of
 from safepark.clock import stamp
-from safepark.conditions.kind import kind_of
-from safepark.conditions.spec import Observation
+from safepark.core.conditions import Observation
+from safepark.core.model import Waiter
+from safepark.core.schedule import checks_allowed, describe_backoff
 from safepark.engine import Engine
-from safepark.runs.model import Waiter
-from safepark.waiting.schedule import checks_allowed, describe_backoff
 
 
 async def describe_waiter(engine: Engine, waiter: Waiter, just_seen: Observation | None = None) -> dict[str, Any]:

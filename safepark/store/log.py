@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from safepark.clock import Clock
+from safepark.core.draft import Draft
+from safepark.core.logged import Event, signed_head
+from safepark.core.model import Actor, Request, Run
+from safepark.core.states import LIVE, SIGNED, standing
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
-from safepark.runs.draft import Draft
-from safepark.runs.events import Event, signed_head
-from safepark.runs.model import Actor, Request, Run
-from safepark.runs.states import LIVE, SIGNED, standing
 from safepark.shapes import RUN_ID
 from safepark.store import projections
 from safepark.store.database import Database, Row, Transaction

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from safepark.records.needs import needs_of
-from safepark.runs.model import Run
+from safepark.core.model import Run
+from safepark.core.needs import needs_of
+from safepark.core.schedule import Watch, watches_of
 from safepark.store.database import Transaction
-from safepark.waiting.schedule import Watch, watches_of
 
 _RUN_COLUMNS = ("state", "attempt", "workspace", "owner", "conversation", "needs_person", "updated_at", "projection")
 _SAVE_RUN = (

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from safepark.conditions.spec import Observation
+from safepark.core.conditions import Observation
 from safepark.store.database import Database
 
 ANY_HOST = ""

@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from safepark.engine import open_engine
-from safepark.supervision.supervisor import Launch, keep_running
+from safepark.operations.supervise import Launch, keep_running
 
 
 async def _main(run_id: str) -> int:

@@ -3,11 +3,11 @@
 import shutil
 from typing import NamedTuple
 
-from safepark.commands import run_bounded
 from safepark.conversations import has_moved_on, read_note
+from safepark.core.model import Conversation, Run
 from safepark.engine import Engine
-from safepark.runs.model import Conversation, Run
-from safepark.scene.identity import is_alive
+from safepark.host.commands import run_bounded
+from safepark.host.scene.identity import is_alive
 
 PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
 

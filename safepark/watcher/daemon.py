@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
+from safepark.host.watcher_launch import card_path, running_watcher, write_card
 from safepark.locks import try_lock
 from safepark.store.hosts import HEARTBEAT, report_alive
-from safepark.watcher.launch import card_path, running_watcher, write_card
 from safepark.watcher.watcher import Watcher
 
 logger = logging.getLogger(__name__)

@@ -3,13 +3,13 @@
 import json
 from datetime import timedelta
 
-from safepark.commands import run_bounded
+from safepark.core.needs import needs_of
 from safepark.engine import Engine
-from safepark.records.needs import needs_of
+from safepark.host.commands import run_bounded
 from safepark.records.views import summary
 from safepark.store.watches import Claimed
 from safepark.text import clip, printable
-from safepark.watcher.duties import Again
+from safepark.watcher.handlers import Again
 from safepark.watcher.webhook import post
 
 _TRIES = 4

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from safepark import markers
-from safepark.commands import HeldLaunch, cap_log
+from safepark.checks.caller import is_worked_on
 from safepark.conversations import WAKE_PREFIX
+from safepark.core.model import Run, Wake
+from safepark.core.routes import backoff, route_for
 from safepark.engine import Engine
+from safepark.host.commands import HeldLaunch, cap_log
+from safepark.host.scene.identity import is_alive, pid_of
 from safepark.records.brief import brief_now
-from safepark.runs.caller import is_worked_on
-from safepark.runs.model import Run, Wake
-from safepark.scene.identity import is_alive, pid_of
 from safepark.store.watches import Claimed
-from safepark.waiting.routes import backoff, route_for
 from safepark.watcher.conversation import plan_delivery
-from safepark.watcher.duties import Again
+from safepark.watcher.handlers import Again
 from safepark.watcher.webhook import post
 
 _LOOK_AGAIN = timedelta(seconds=1)

@@ -7,18 +7,18 @@ from datetime import datetime, timedelta
 
 from safepark.engine import Engine
 from safepark.store.watches import Claimed
-from safepark.watcher import duties
+from safepark.watcher import handlers
 from safepark.watcher.notify import send_notice
 from safepark.watcher.wake import deliver_wake
 
 logger = logging.getLogger(__name__)
 _AT_ONCE = 256
 _AFTER_FAILURE = timedelta(seconds=10)
-_DUTIES: dict[str, Callable[[Engine, Claimed], Awaitable[duties.Again | None]]] = {
-    "waiter": duties.check_waiter,
-    "contract": duties.check_contract,
-    "scene": duties.finish_park,
-    "expiry": duties.expire_requests,
+_HANDLERS: dict[str, Callable[[Engine, Claimed], Awaitable[handlers.Again | None]]] = {
+    "waiter": handlers.check_waiter,
+    "contract": handlers.check_contract,
+    "scene": handlers.finish_park,
+    "expiry": handlers.expire_requests,
     "wake": deliver_wake,
     "notice": send_notice,
 }
@@ -63,12 +63,12 @@ class Watcher:
         engine = self._engine
         try:
             try:
-                again = await _DUTIES[watch.kind](engine, watch)
+                again = await _HANDLERS[watch.kind](engine, watch)
             except Exception as error:  # one bad watch must not end the others
                 logger.warning("%s: %r", watch.watch_id, error)
                 again = None
-            # A duty that did its job has removed or revised its watch, and this then changes nothing.
-            again = again or duties.Again(engine.clock.now() + _AFTER_FAILURE)
+            # A handler that did its job has removed or revised its watch, and this then changes nothing.
+            again = again or handlers.Again(engine.clock.now() + _AFTER_FAILURE)
             await engine.watches.put_off(watch, again.at, again.errors, again.observed)
         except Exception as error:
             logger.warning("%s: %r", watch.watch_id, error)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from safepark import markers
-from safepark.commands import own_module
-from safepark.scene.identity import send_signal
-from safepark.watcher.launch import running_watcher
+from safepark.host.commands import own_module
+from safepark.host.scene.identity import send_signal
+from safepark.host.watcher_launch import running_watcher
 from safepark_server.cli.output import heading, say
 from safepark_server.wire import StdioClient
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from harness import ROOT
-from safepark.authority.tokens import issue_token
+from safepark.operations.tokens import issue_token
 
 pytestmark = pytest.mark.clients
 SCENARIOS = [

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field
 from pydantic_core import PydanticCustomError
 
 from safepark.canonical import fingerprint
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.runs.locate import Target, locate, named
+from safepark.operations.locate import Target, locate, named
 from safepark.shapes import Exact, Input, Text
 
 _ACTION_CHARACTERS = 65_536

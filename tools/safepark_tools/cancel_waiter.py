@@ -1,6 +1,6 @@
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.waiting.register import cancel_waiter
+from safepark.operations.waiters import cancel_waiter
 from safepark_tools.arguments import Changing
 from safepark_tools.tool import Result, Tool
 

@@ -1,6 +1,6 @@
-from safepark.authority.approvals import claim_action
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
+from safepark.operations.decide import claim_action
 from safepark_tools.arguments import Action, OnRun
 from safepark_tools.tool import Result, Tool
 

@@ -1,9 +1,9 @@
 from pydantic import Field
 
+from safepark.checks.caller import Caller
+from safepark.core.reports import Blocker, Step
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.runs.inputs import Blocker, Step
-from safepark.runs.work import evaluate_recovery
+from safepark.operations.work import evaluate_recovery
 from safepark_tools.arguments import OnRun
 from safepark_tools.tool import Result, Tool
 

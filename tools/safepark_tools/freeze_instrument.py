@@ -1,6 +1,6 @@
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.seals.instruments import freeze_instrument
+from safepark.operations.freeze import freeze_instrument
 from safepark.shapes import Exact, Name
 from safepark_tools.arguments import OnRun
 from safepark_tools.tool import Result, Tool

@@ -3,9 +3,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.records.views import list_runs
-from safepark.runs.caller import Caller
 from safepark.shapes import Exact, Input
 from safepark_tools.tool import Result, Tool
 

@@ -2,10 +2,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from safepark.checks.caller import Caller
+from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.runs.inputs import Account, Blocker, KeptJob, Restart, Step
-from safepark.runs.park import ParkCall, park_run
+from safepark.operations.park import ParkCall, park_run
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.schema import ASK_FOR_IT
 from safepark_tools.tool import Result, Tool

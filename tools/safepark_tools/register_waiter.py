@@ -1,10 +1,10 @@
 from pydantic import Field
 
-from safepark.conditions.spec import Condition
+from safepark.checks.caller import Caller
+from safepark.core.conditions import Condition
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
+from safepark.operations.waiters import register_waiter
 from safepark.shapes import Exact, Name, Text, Texts
-from safepark.waiting.register import register_waiter
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.tool import Result, Tool
 

@@ -1,8 +1,8 @@
 from pydantic import Field
 
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.runs.resume import resume_run
+from safepark.operations.resume import resume_run
 from safepark.shapes import Exact, Name
 from safepark_tools.arguments import Changing
 from safepark_tools.tool import Result, Tool

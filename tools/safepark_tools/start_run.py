@@ -1,8 +1,8 @@
 from pydantic import Field
 
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.runs.work import start_run
+from safepark.operations.work import start_run
 from safepark.shapes import RUN_ID, Exact, Input, Name, Text, Texts
 from safepark_tools.tool import Result, Tool
 

@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal, invalid
-from safepark.runs.caller import Caller
 from safepark.shapes import Input, bare_type
 from safepark.text import name_some
 

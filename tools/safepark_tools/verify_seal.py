@@ -1,6 +1,6 @@
+from safepark.checks.caller import Caller
+from safepark.checks.seals import verify_seal
 from safepark.engine import Engine
-from safepark.runs.caller import Caller
-from safepark.seals.verify import verify_seal
 from safepark.shapes import Input
 from safepark_tools.tool import Result, Tool
 

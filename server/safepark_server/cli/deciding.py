@@ -4,15 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from safepark.authority.approvals import decide_request, revoke_approval
-from safepark.authority.guard import require_person
-from safepark.authority.requests import require_pending
 from safepark.canonical import canonical, plain
+from safepark.checks.guard import require_person
+from safepark.core.model import Actor, Run
+from safepark.core.requests import require_pending
+from safepark.core.states import require
 from safepark.engine import Engine
-from safepark.records.stakes import release_stakes, request_stakes
-from safepark.runs.model import Actor, Run
-from safepark.runs.operator import park_as_operator, release_run
-from safepark.runs.states import require
+from safepark.operations.decide import decide_request, revoke_approval
+from safepark.operations.operate import park_as_operator, release_run
+from safepark.records.confirmations import release_stakes, request_stakes
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
 from safepark_server.cli.output import print_json, print_table, say
 

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from safepark.authority.guard import require_person
+from safepark.checks.guard import require_person
 from safepark.clock import parse_span
+from safepark.core.states import WORKING
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.runs.states import WORKING
-from safepark.runs.work import check_run_id
-from safepark.supervision.job import Job, shell_status
+from safepark.host.job import Job, shell_status
+from safepark.operations.work import check_run_id
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import warn
 
@@ -48,7 +48,7 @@ async def run_command(
     objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
-    from safepark.supervision.supervisor import Launch, supervise
+    from safepark.operations.supervise import Launch, supervise
 
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
@@ -64,7 +64,7 @@ async def run_command(
 @with_engine
 async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
     """Launch a parked run's supervised command again, detached."""
-    from safepark.supervision.supervisor import retry_run
+    from safepark.operations.supervise import retry_run
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")

@@ -105,8 +105,8 @@ async def wait_command(
     as_json: AsJson = False,
 ) -> int:
     """Block until the run has something actionable, then print its brief. Exits 124 on a timeout."""
+    from safepark.operations.wait import take_wake, wait_for_news, wait_result
     from safepark.records.brief import brief_now
-    from safepark.waiting.wait import take_wake, wait_for_news, wait_result
 
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     run, settled = await wait_for_news(engine, await engine.log.expand("run", run_id), seconds)

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from safepark.authority.guard import refuse_own_signal, require_person
+from safepark.checks.guard import refuse_own_signal, require_person
+from safepark.core.model import Actor, Run
+from safepark.core.reports import KeptJob
 from safepark.engine import Engine
+from safepark.operations.fork import fork_run
+from safepark.operations.operate import abort_run, park_as_operator
+from safepark.operations.signals import send_signal
 from safepark.records.views import summary
-from safepark.runs.fork import fork_run
-from safepark.runs.inputs import KeptJob
-from safepark.runs.model import Actor, Run
-from safepark.runs.operator import abort_run, park_as_operator
-from safepark.waiting.signals import send_signal
 from safepark_server.cli.common import AsJson, Note, RunId, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 

@@ -7,17 +7,17 @@ from typing import Annotated
 
 import typer
 
-from safepark.authority.guard import require_person
+from safepark.checks.caller import Caller, is_inside, usable_workspace
+from safepark.checks.guard import require_person
+from safepark.checks.seals import verify_envelope_file, verify_seal
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid, not_found
-from safepark.runs.caller import Caller, is_inside, usable_workspace
-from safepark.runs.locate import Target, the_only
-from safepark.runs.work import new_run_id
-from safepark.seals.commits import bind_seal
-from safepark.seals.digest import read_artifact
-from safepark.seals.seal import SealCall, seal_artifact
-from safepark.seals.verify import verify_envelope_file, verify_seal
-from safepark.store.audit import verify_log
+from safepark.host.digest import read_artifact
+from safepark.operations.audit import verify_log
+from safepark.operations.bind import bind_seal
+from safepark.operations.locate import Target, the_only
+from safepark.operations.seal import SealCall, seal_artifact
+from safepark.operations.work import new_run_id
 from safepark.store.hosts import known_hosts, report_alive
 from safepark.text import command_line, counted, printable
 from safepark_server.cli.common import AsJson, complete_run, complete_seal, confirm, require_terminal, with_engine

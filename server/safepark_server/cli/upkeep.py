@@ -8,9 +8,9 @@ import typer
 
 from safepark.clock import parse_span
 from safepark.engine import Engine
-from safepark.snapshots.gc import collect_garbage
-from safepark.snapshots.restore import restore_work
-from safepark.store.audit import rebuild
+from safepark.operations.audit import rebuild
+from safepark.operations.gc import collect_garbage
+from safepark.operations.restore import restore_work
 from safepark.text import counted, name_some
 from safepark_server.cli.common import AsJson, RunId, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from safepark.commands import run_bounded
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal, as_refusal
 from safepark.home import home_folder
+from safepark.host.commands import run_bounded
+from safepark.host.watcher_launch import running_watcher
 from safepark.watcher.conversation import PROGRAMS
-from safepark.watcher.launch import running_watcher
 from safepark_server.clients.catalog import CLIENTS, NAME, ConfigFile
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from safepark import markers
 from safepark.conversations import read_note, write_note
+from safepark.core.states import LIVE
 from safepark.engine import Engine, open_engine
+from safepark.host.scene.identity import client_process, is_alive
 from safepark.locks import try_lock
 from safepark.records.views import summary
-from safepark.runs.states import LIVE
-from safepark.scene.identity import client_process, is_alive
 from safepark.text import clip, printable
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import Any
 from safepark import markers
 from safepark.conversations import WAKE_PREFIX, drop_note, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
-from safepark.scene.identity import client_process, pid_of, ticks_now
+from safepark.host.scene.identity import client_process, pid_of, ticks_now
 
 _HEADLESS_WORDS = {"-p", "--print", "--prompt", "exec"}
 _NOT_TYPED = (WAKE_PREFIX, "<task-notification>", "safepark: run ")

@@ -9,12 +9,12 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
-from safepark.authority.approvals import decide_request
+from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.records.stakes import release_stakes, request_stakes
-from safepark.runs.model import Actor
-from safepark.runs.operator import release_run
+from safepark.operations.decide import decide_request
+from safepark.operations.operate import release_run
+from safepark.records.confirmations import release_stakes, request_stakes
 
 _KEY = "decision"
 _PATIENCE_SECONDS = 50

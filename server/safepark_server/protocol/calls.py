@@ -11,9 +11,9 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from safepark.checks.caller import Caller, ReportProgress
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.runs.caller import Caller, ReportProgress
 from safepark.text import clip, printable
 from safepark_server.protocol import asking
 from safepark_server.protocol.results import tool_result

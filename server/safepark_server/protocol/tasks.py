@@ -15,7 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from safepark.clock import stamp
 from safepark.engine import Engine
-from safepark.waiting.wait import has_news, take_wake, wait_result
+from safepark.operations.wait import has_news, take_wake, wait_result
 from safepark_server.protocol.results import tool_result
 
 EXTENSION = "io.modelcontextprotocol/tasks"

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from safepark.authority.approvals import decide_request
+from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
-from safepark.runs.model import Actor, Run
-from safepark.runs.operator import abort_run, park_as_operator, release_run
+from safepark.operations.decide import decide_request
+from safepark.operations.operate import abort_run, park_as_operator, release_run
+from safepark.operations.signals import send_signal
+from safepark.operations.supervise import retry_run
 from safepark.shapes import Input, Name, Text
-from safepark.supervision.supervisor import retry_run
-from safepark.waiting.signals import send_signal
 
 
 class Decision(Input):

@@ -8,12 +8,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from safepark import __version__
-from safepark.authority.tokens import recognise
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
+from safepark.operations.signals import signal_waiter
+from safepark.operations.tokens import recognise
 from safepark.records import views
 from safepark.records.park_record import park_json
-from safepark.waiting.signals import signal_waiter
 from safepark_server.web import actions
 from safepark_server.web.callers import RemoteCallers
 from safepark_server.web.gate import answer, visitor_of

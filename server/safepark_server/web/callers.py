@@ -6,10 +6,10 @@ from typing import Any
 
 from starlette.requests import Request
 
+from safepark.checks.caller import Caller, is_inside, usable_workspace
+from safepark.core.model import Actor, Owner
 from safepark.engine import Engine
-from safepark.runs.caller import Caller, is_inside, usable_workspace
-from safepark.runs.model import Actor, Owner
-from safepark.scene.identity import identify
+from safepark.host.scene.identity import identify
 from safepark_server.web.gate import visitor_of
 
 _REMEMBERED_CALLERS = 10_000

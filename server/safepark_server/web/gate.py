@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from safepark.authority.tokens import Token, recognise
+from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal
-from safepark.runs.model import Actor
+from safepark.operations.tokens import Token, recognise
 
 MAX_BODY = 2 << 20
 _OPEN_PATHS = ("/health", "/healthz", "/login")

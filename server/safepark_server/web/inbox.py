@@ -15,17 +15,17 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from safepark.authority.tokens import issue_token, recognise, revoke_token
 from safepark.clock import spell
+from safepark.core.model import Run
+from safepark.core.needs import needs_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
+from safepark.operations.tokens import issue_token, recognise, revoke_token
 from safepark.records import views
-from safepark.records.needs import needs_of
+from safepark.records.confirmations import EFFECT
 from safepark.records.overview import overview
 from safepark.records.park_record import park_sections
-from safepark.records.stakes import EFFECT
 from safepark.records.timeline import event_line
-from safepark.runs.model import Run
 from safepark.text import printable
 from safepark_server.web import actions
 from safepark_server.web.gate import Visitor, cookie_name, visitor_of

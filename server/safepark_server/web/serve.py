@@ -12,10 +12,10 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from safepark.authority.tokens import issue_token
+from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal, invalid
-from safepark.runs.model import Actor
+from safepark.operations.tokens import issue_token
 from safepark_server.cli.output import say, warn
 from safepark_server.web.api import Api
 from safepark_server.web.callers import RemoteCallers

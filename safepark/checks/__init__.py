@@ -1,0 +1,1 @@
+"""What the server looks at for itself: conditions, permits, callers and seals."""

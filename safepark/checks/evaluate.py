@@ -1,0 +1,39 @@
+"""Pinning and probing a condition of any kind."""
+
+import asyncio
+
+from safepark.checks.kind import Context, kind_named, kind_of
+from safepark.checks.permits import Unpermitted
+from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.errors import invalid
+
+PROBE_SECONDS = 20
+
+
+async def pin(spec: Condition, context: Context) -> Pinned:
+    kind = kind_named(spec.kind)
+    for name, value in spec:
+        if value not in (None, False, []) and name not in ("kind", "reason", *kind.fields):
+            raise invalid(name, f"a {spec.kind} condition does not take it; it takes {', '.join(kind.fields)}")
+    return await kind.pin(spec, context)
+
+
+async def probe(pinned: Pinned, context: Context, last_known: Observation | None = None) -> Observation:
+    kind, run = kind_of(pinned), context.run
+    if run.host != context.engine.host and kind.is_local(pinned):
+        return last_known or context.saw("pending", f"only host {run.host} can check this")
+    seen = await _look(pinned, context)
+    # One more failure to look does not undo the finding that the failures last.
+    return last_known if seen.error and last_known and last_known.status == "ambiguous" else seen
+
+
+async def _look(pinned: Pinned, context: Context) -> Observation:
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            return await kind_of(pinned).probe(pinned, context)
+    except TimeoutError:
+        return context.could_not_look(f"the probe took more than {PROBE_SECONDS} s")
+    except Unpermitted as missing:
+        return context.saw("ambiguous", f"this is not allowed: {missing.permit.what}")
+    except OSError as error:
+        return context.saw("ambiguous", f"the probe failed: {error}")

@@ -1,0 +1,50 @@
+"""Which gate a seal means, and on whose authority it runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from safepark.canonical import fingerprint
+from safepark.checks.permits import Permit, Unpermitted, permit_command
+from safepark.core.model import Actor, GateAuthority, Run
+from safepark.engine import Engine
+from safepark.errors import invalid
+from safepark.text import command_line, name_some
+
+
+class Gate(NamedTuple):
+    name: str
+    authority: GateAuthority
+    argv: Sequence[str] | None = None  # None for a person's review
+    timeout: float = 0
+
+
+async def choose_gate(engine: Engine, run: Run, name: str, command: Sequence[str] | None) -> Gate:
+    settings = engine.settings
+    named = settings.gates.get(name)
+    if named and named.command:
+        if command and list(command) != named.command:
+            raise invalid(
+                "gate.command",
+                f"gate {name} runs `{command_line(named.command)}`, which cannot be replaced; leave it out",
+            )
+        return Gate(name, "settings", named.command, named.timeout_seconds or settings.gate_timeout_seconds)
+    if named or not command:
+        return Gate(name, "person")
+    return Gate(name, await permit_command(engine, run, command, "gate"), command, settings.gate_timeout_seconds)
+
+
+def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, occasion: object) -> Actor:
+    """Who approved these very bytes for this gate."""
+    subject = {"gate": gate.name, "path": path, "sha256": digest}
+    key = fingerprint("review", subject, occasion)
+    for request in run.requests_with("approved"):
+        if request.key == key and request.decided_by:
+            return request.decided_by
+    question = f"Does {path} (sha256 {digest[:16]}) pass your review for the gate {gate.name!r}?"
+    hint = ""
+    if gate.name not in engine.settings.gates:
+        hint = (
+            f"The settings have no gate {gate.name!r} (they have: {name_some(list(engine.settings.gates)) or 'none'}), "
+            "so this asks for a person's review. To run a command instead, call again with `gate.command`."
+        )
+    raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))

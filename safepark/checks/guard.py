@@ -1,0 +1,67 @@
+"""The one guard on operator commands: none runs inside an agent's process.
+
+It stops mistakes and shortcuts. It is no barrier to an agent with an unrestricted shell under the user's account.
+"""
+
+import getpass
+import os
+from collections.abc import Iterator, Mapping
+
+from safepark import markers
+from safepark.core.model import Actor, Run
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.home import home_folder
+from safepark.host.scene.identity import ancestors
+from safepark.host.scene.table import process_table
+
+
+async def require_person(engine: Engine, command: str) -> Actor:
+    if evidence := await _agent_evidence(engine):
+        raise Refusal(
+            "forbidden",
+            f"`safepark {command}` is for a person, and this is an agent's process ({evidence}).",
+            "Tell the user what you need; they run the command in a terminal of their own.",
+        )
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):
+        name = f"uid {os.getuid()}"
+    return Actor(kind="person", name=name, channel="terminal" if os.isatty(0) else "command line")
+
+
+def refuse_own_signal(engine: Engine, run: Run) -> None:
+    home = str(engine.home)
+    names = [run.id, *(conversation.id for conversation in run.conversations)]
+    marked = any(
+        environment.get(marker) in names
+        for environment in (os.environ, *_ancestor_environments(engine))
+        for marker in (markers.RUN, markers.WOKEN_RUN, *markers.CONVERSATION)
+    )
+    if marked or markers.read_limit_tag(os.getpid()) == markers.limit_tag(home, run.id):
+        raise Refusal(
+            "forbidden",
+            f"This process belongs to run {run.id}, and a run cannot signal itself.",
+            "To wait for a job of your own, use a process or file condition.",
+        )
+
+
+async def _agent_evidence(engine: Engine) -> str | None:
+    home = str(engine.home)
+    if marker := next((name for name in markers.AGENT if os.environ.get(name)), None):
+        return f"{marker} is set"
+    if markers.is_tag_of(home, markers.read_limit_tag(os.getpid())):
+        return "it descends from a run's job"
+    # Unsetting a variable does not clear it from the shell above. A marker from another home is no concern.
+    for environment in _ancestor_environments(engine):
+        for marker in filter(environment.get, markers.AGENT):
+            value = environment[marker]
+            known = await engine.log.find(value) or await engine.log.runs(conversation=value, limit=1)
+            if known or home_folder(environment) == home:
+                return f"a parent process has {marker} set"
+    return None
+
+
+def _ancestor_environments(engine: Engine) -> Iterator[Mapping[str, str]]:
+    table = process_table(engine.settings)
+    return (table.markers(pid) for pid in ancestors())

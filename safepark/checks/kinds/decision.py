@@ -1,0 +1,46 @@
+from datetime import datetime
+
+from safepark.checks.kind import Context, LogKind, observation
+from safepark.core.conditions import Condition, Observation, Pinned, Status
+from safepark.core.model import RequestStatus, Run
+from safepark.core.requests import request_of
+from safepark.errors import Refusal
+
+_READ_AS: dict[RequestStatus, Status] = {
+    "pending": "pending",
+    "approved": "met",
+    "denied": "failed",
+    "revoked": "failed",
+    "expired": "expired",
+}
+
+
+class Decision(LogKind):
+    reading = "Met when a person approves the request; failed when they deny it; expired when it lapses."
+
+    async def pin(self, spec: Condition, context: Context) -> Pinned:
+        run = context.run
+        request_id = spec.target or (run.recovery.request_id if run.recovery else None)
+        if spec.target is None and not context.in_contract:
+            request_id = next((each.id for each in reversed(run.requests_with("pending"))), None)
+            # The answer may have come just before this call.
+            request_id = request_id or next(reversed(run.requests), None)
+        elif request_id is None and len(pending := run.requests_with("pending")) == 1:
+            request_id = pending[0].id
+        if request_id is None:
+            raise Refusal(
+                "restart_contract_missing" if context.in_contract else "invalid_input",
+                "target: there is no one request that this decision could be about.",
+                "Name the request in `target`, or ask first: request_approval, or reauthorize with outcome pending.",
+            )
+        return Pinned(spec=spec.model_copy(update={"target": request_of(run, request_id).id}))
+
+    def read(self, pinned: Pinned, run: Run, now: datetime) -> Observation:
+        request = run.requests[pinned.target]
+        status = request.status_at(now)
+        by = f" by {request.decided_by.describe()}" if request.decided_by and status != "expired" else ""
+        note = f" (note: {request.note})" if request.note else ""
+        return observation(_READ_AS[status], f"{request.id} is {status}{by}{note}: {request.question}", now)
+
+
+KIND = Decision()

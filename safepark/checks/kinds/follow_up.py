@@ -1,0 +1,26 @@
+from safepark.checks.kind import Context
+from safepark.checks.kinds.time import Time
+from safepark.core.conditions import Condition, Pinned
+from safepark.errors import Refusal
+
+
+class FollowUp(Time):
+    """A timer; `waiting.follow_ups` holds the policy that spaces them out."""
+
+    fields = ("target", "user_requested", "persistent")
+    reading = (
+        "Nothing is probed: met only means that it is time for you to look. "
+        "If nothing has changed, register the same operation again."
+    )
+
+    async def pin(self, spec: Condition, context: Context) -> Pinned:
+        if context.in_contract:
+            raise Refusal(
+                "restart_contract_missing",
+                "A follow_up is for waiters only: the server cannot check it.",
+                "Call park_run again with a condition that the server can evaluate, such as a signal.",
+            )
+        return await super().pin(spec, context)
+
+
+KIND = FollowUp()

@@ -1,0 +1,43 @@
+import asyncio
+import os
+from contextlib import suppress
+
+from safepark import markers
+from safepark.checks.kind import Context, Kind, target_of
+from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.errors import invalid
+from safepark.host.scene.identity import HAS_PROCFS, identify, is_alive, read_proc
+
+
+class Process(Kind):
+    reading = "Met when that very process has exited, whoever has its pid since. Its exit code is not known."
+
+    async def pin(self, spec: Condition, context: Context) -> Pinned:
+        target = target_of(spec, "a pid")
+        if not target.isdecimal() or not 0 < (pid := int(target)) < 2**31:
+            raise invalid("target", f"{target[:80]!r} is not a pid")
+        if HAS_PROCFS and (conversation := context.run.conversation) and conversation.client == "codex":
+            pid = await asyncio.to_thread(_outside_sandbox, pid, conversation.id)
+        return Pinned(spec=spec, baseline=identify(pid) or "")
+
+    async def probe(self, pinned: Pinned, context: Context) -> Observation:
+        if not pinned.baseline:
+            return context.saw("met", f"no process had pid {pinned.target} at registration")
+        if is_alive(pinned.baseline):
+            return context.saw("pending", f"pid {pinned.target} is running")
+        return context.saw("met", f"pid {pinned.target} has exited")
+
+
+def _outside_sandbox(inner_pid: int, thread_id: str) -> int:
+    """Codex's sandbox numbers its processes afresh, so the pid that the agent saw may be another's here."""
+    marker = f"{markers.CODEX_CONVERSATION}={thread_id}".encode()
+    for pid in sorted((int(name) for name in os.listdir("/proc") if name.isdecimal()), reverse=True):
+        with suppress(OSError):
+            if marker in read_proc(f"{pid}/environ").split(b"\0"):
+                numbers = read_proc(f"{pid}/status").partition(b"NSpid:")[2].partition(b"\n")[0].split()
+                if numbers and int(numbers[-1]) == inner_pid:
+                    return pid
+    return inner_pid
+
+
+KIND = Process()

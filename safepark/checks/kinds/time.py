@@ -1,0 +1,30 @@
+from datetime import datetime
+
+from safepark.checks.kind import Context, LogKind, observation, target_of
+from safepark.clock import parse_moment, stamp
+from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.model import Run
+from safepark.errors import Refusal
+
+
+class Time(LogKind):
+    reading = "Met once the instant has passed."
+
+    async def pin(self, spec: Condition, context: Context) -> Pinned:
+        at = parse_moment(target_of(spec, "an instant or a duration"), context.now, "target")
+        if context.in_contract and not spec.reason:
+            raise Refusal(
+                "restart_contract_missing",
+                'reason: a bare time is only "try later", not a condition for restart.',
+                "Call park_run again with a `reason` in the condition that names what happens then.",
+            )
+        return Pinned(spec=spec, at=at)
+
+    def read(self, pinned: Pinned, run: Run, now: datetime) -> Observation:
+        assert pinned.at is not None
+        if now < pinned.at:
+            return observation("pending", f"due at {stamp(pinned.at)}", now)
+        return observation("met", f"{stamp(pinned.at)} has passed", now)
+
+
+KIND = Time()

@@ -1,0 +1,42 @@
+"""Looking at a run's conditions live. Probes run outside any transaction; their results are applied inside one."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+
+from safepark.checks.evaluate import probe
+from safepark.checks.kind import Context
+from safepark.core.conditions import Observation
+from safepark.core.draft import Draft
+from safepark.core.model import Run
+from safepark.core.settle import read_from_log, settle_contract
+from safepark.engine import Engine
+
+
+@dataclass
+class ContractLook:
+    park_at: datetime
+    checks: list[Observation]
+
+    def apply(self, draft: Draft) -> bool:
+        """False if the run has left the park that was looked at."""
+        park = draft.run.live_park
+        if park is None or park.at != self.park_at:
+            return False
+        pairs = zip(park.contract.when, self.checks, strict=True)
+        settle_contract(draft, [read_from_log(each, draft.run, draft.now) or seen for each, seen in pairs])
+        return True
+
+
+async def look_at_contract(engine: Engine, run: Run) -> ContractLook:
+    assert run.park is not None
+    context = Context(engine, run, engine.clock.now())
+    pairs = zip(run.park.contract.when, run.park.checks, strict=True)
+    probes = [probe(condition, context, last_known) for condition, last_known in pairs]
+    return ContractLook(run.park.at, [await probes[0]] if len(probes) == 1 else await asyncio.gather(*probes))
+
+
+async def look_at_waiters(engine: Engine, run: Run) -> dict[str, Observation]:
+    context = Context(engine, run, engine.clock.now())
+    seen = await asyncio.gather(*(probe(each.condition, context, each.observed) for each in run.waiters.values()))
+    return dict(zip(run.waiters, seen, strict=True))

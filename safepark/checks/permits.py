@@ -1,0 +1,99 @@
+"""Whether the server may run a command or contact a host. It is never a way around the client's sandbox."""
+
+import ipaddress
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from safepark.canonical import fingerprint
+from safepark.core.model import GateAuthority, Run
+from safepark.text import command_line, mask
+
+if TYPE_CHECKING:
+    from safepark.engine import Engine
+
+GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
+
+
+class Permit(NamedTuple):
+    kind: Literal["command", "host", "review"]
+    what: str
+    question: str
+    subject: dict[str, Any]
+    key: str
+    hint: str = ""  # for an agent that may have meant something else
+
+
+class Unpermitted(Exception):
+    """An operation turns this into a request to a person and a `needs_approval` refusal."""
+
+    def __init__(self, permit: Permit) -> None:
+        super().__init__(permit.question)
+        self.permit = permit
+
+
+async def permit_command(
+    engine: "Engine", run: Run, argv: Sequence[str], use: Literal["gate", "probe"]
+) -> GateAuthority:
+    line = command_line(argv)
+    question = (
+        f"May safepark run `{line}` as a {use} in {run.workspace or 'this run'}, outside the agent's sandbox, now and "
+        "later? That also allows any workspace code it runs, which the agent can edit."
+    ) + (" Passing it will count as proof of the work." if use == "gate" else "")
+    subject = {"argv": [mask(argument) for argument in argv] if line == shlex.join(argv) else line}
+    permit = Permit("command", f"running {line}", question, subject, fingerprint(use, run.workspace, list(argv)))
+    if await _approved(engine, run, permit):
+        return "approved_command"
+    if any(_matches(shlex.split(pattern), argv) for pattern in engine.settings.allow_commands):
+        return "allowed_pattern"
+    raise Unpermitted(permit)
+
+
+async def permit_host(engine: "Engine", run: Run, host: str, port: int | None, credential: str | None = None) -> None:
+    """A credential is tied to its hosts, or an agent could have any variable sent to a server of its own."""
+    settings, host = engine.settings, host.lower()
+    allowed = is_loopback(host) or _listed(host, port, settings.allow_hosts)
+    if credential:
+        api = urlsplit(settings.github_api)
+        is_github = credential in GITHUB_TOKENS and (host, port) == (api.hostname, api.port)
+        allowed = allowed and (is_github or _listed(host, port, settings.credentials.get(credential, [])))
+    if allowed:
+        return
+    address = f"{host}:{port}" if port else host
+    what = f"contacting {address}" + (f" with the value of ${credential}" if credential else "")
+    subject = {"host": address} | ({"credential": credential} if credential else {})
+    permit = Permit(
+        "host",
+        what,
+        f"Do you allow {what}, for probes in this workspace?",
+        subject,
+        fingerprint(run.workspace, subject),
+    )
+    if not await _approved(engine, run, permit):
+        raise Unpermitted(permit)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listed(host: str, port: int | None, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in (host, f"{host}:{port}"))
+
+
+def _matches(pattern: Sequence[str], argv: Sequence[str]) -> bool:
+    """Word by word, so that one argument cannot pass for two; a last `*` stands for any further arguments."""
+    if pattern[-1] == "*":
+        pattern, argv = pattern[:-1], argv[: len(pattern) - 1]
+    return len(pattern) == len(argv) and all(map(fnmatchcase, argv, pattern))
+
+
+async def _approved(engine: "Engine", run: Run, permit: Permit) -> bool:
+    if any(request.key == permit.key for request in run.requests_with("approved")):
+        return True
+    return bool(run.workspace and await engine.log.approval_in(run.host, run.workspace, permit.key))

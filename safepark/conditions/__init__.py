@@ -1,1 +1,0 @@
-"""Things the server can evaluate by itself. One module for each kind."""

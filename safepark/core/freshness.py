@@ -1,0 +1,21 @@
+"""When a seal is new enough for a condition that demands a fresh one."""
+
+from datetime import datetime
+
+from safepark.core.model import Run
+
+
+def fresh_after(run: Run, written_at: datetime) -> datetime | None:
+    """The instant that a seal must follow; None while a decision that the park awaits is still open."""
+    if (park := run.live_park) is None:
+        return written_at
+    awaited = [run.requests[each.target] for each in park.contract.when if each.spec.kind == "decision"]
+    if any(request.status != "approved" for request in awaited):
+        return None
+    return max([park.at, *(request.decided_at or park.at for request in awaited)])
+
+
+def demand_marks(run: Run) -> list[datetime | None]:
+    """Part of a seal's identity, so that the same bytes are gated anew when a fresh seal is demanded."""
+    conditions = run.live_park.contract.when if run.live_park else [each.condition for each in run.waiters.values()]
+    return [fresh_after(run, each.at) for each in conditions if each.spec.kind == "seal" and each.at]

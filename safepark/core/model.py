@@ -1,0 +1,291 @@
+"""A run's state: the fold of its events. It stays small however long the log grows."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from safepark.core.conditions import Observation, Pinned, Status
+from safepark.core.reports import Account, Blocker, KeptJob, RecoveryPath, StepOutcome
+from safepark.core.scene import SavedWork, Scene, Stopped
+from safepark.shapes import Record
+
+State = Literal["active", "waiting", "stopping", "parked", "finished"]
+RequestKind = Literal["mandate", "action", "command", "host", "review"]
+RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked"]
+GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
+
+
+class Actor(Record):
+    kind: Literal["agent", "person", "supervisor", "server", "outside"]
+    name: str = ""
+    channel: str = ""
+
+    def describe(self) -> str:
+        return (self.name or self.kind) + (f" via {self.channel}" if self.channel else "")
+
+
+SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing this builds no validator
+
+
+class Owner(Record):
+    """Who works on the run. A `session` is a client that gives no conversation id: it never counts as crashed."""
+
+    kind: Literal["conversation", "session", "supervisor"]
+    id: str
+    process: str | None = None
+
+
+class Conversation(Record):
+    """A client conversation, whose marker tags the processes started between `since` and `until`."""
+
+    client: str
+    id: str
+    process: str | None = None
+    boot: str = ""
+    since: int = 0
+    until: int | None = None
+    cwd: str | None = None
+    transcript: str | None = None
+
+
+class DoneStep(Record):
+    step: str
+    evidence: str | None = None
+
+
+class Progress(Record):
+    """The latest steps of each kind; the trace has them all."""
+
+    done: list[DoneStep] = []
+    started: list[str] = []
+    remaining: list[str] = []
+    omitted: dict[str, int] = {}
+    note: str | None = None
+    at: datetime | None = None
+    attempt: int = 0
+    call: str = ""
+
+
+class EvaluatedStep(Record):
+    path: RecoveryPath
+    outcome: StepOutcome
+    reason: str
+    considered: list[str] = []
+    request: str | None = None
+    avoids: str | None = None
+    request_id: str | None = None
+    answered_by: str | None = None
+
+
+class Recovery(Record):
+    blocker: Blocker
+    steps: list[EvaluatedStep] = []
+    request_id: str | None = None  # what a person was asked about this blocker
+
+
+class Request(Record):
+    id: str
+    kind: RequestKind
+    question: str
+    subject: dict[str, Any] | None = None
+    key: str
+    blocker_key: str | None = None
+    asked_at: datetime
+    expires_at: datetime | None = None
+    status: RequestStatus = "pending"
+    decided_by: Actor | None = None
+    decided_at: datetime | None = None
+    note: str | None = None
+    claimed_at: datetime | None = None
+    confirmed: bool = False
+
+    def status_at(self, now: datetime) -> RequestStatus:
+        lapsed = self.status == "pending" and self.expires_at is not None and now >= self.expires_at
+        return "expired" if lapsed else self.status
+
+
+class Waiter(Record):
+    id: str
+    operation: str
+    condition: Pinned
+    on_wake: str
+    must_not: list[str] = []
+    last_evidence: str | None = None
+    registered_at: datetime
+    deadline: datetime
+    deadline_as_given: str | None = None
+    observed: Observation
+    signalled: bool = False  # through its own webhook
+    late_seconds: int = 0
+
+    @property
+    def fired(self) -> bool:
+        return self.observed.settled
+
+
+class FollowUp(Record):
+    interval_seconds: float
+    unchanged: int = 0
+    manual_check: str | None = None  # set once the follow-ups have stopped
+
+
+class Contract(Record):
+    """With no conditions and not final, only a person can restart the run."""
+
+    when: list[Pinned] = []
+    resume_at: str | None = None
+    verify_first: list[str] = []
+    deadline: datetime | None = None
+    final: bool = False
+    reason: str | None = None
+
+
+class Park(Record):
+    attempt: int
+    at: datetime
+    by: Actor
+    call: str = ""
+    outcome: str
+    recovery: Recovery
+    recovery_skipped: bool = False
+    account: Account
+    contract: Contract
+    keep_running: list[KeptJob] = []
+    quiet_seconds: float = 0
+    spared: list[str] = []  # the deciding server and its client, for whoever completes the park
+    dropped_waiters: list[str] = []
+    progress: Progress | None = None  # as it stood then; set when the run moves on
+    checks: list[Observation] = []
+    status: Status = "pending"
+    stopped: list[Stopped] = []
+    stopped_count: int = 0
+    scene: Scene | None = None
+    work: SavedWork | None = None
+    accepted_by: Actor | None = None
+    released_by: Actor | None = None
+    release_note: str | None = None
+    parked_at: datetime | None = None
+
+
+class Resume(Record):
+    claim: str
+    at: datetime
+    how: Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry"]
+    result: dict[str, Any] = {}  # kept, so that a repeat gets the same answer
+
+
+class Wake(Record):
+    id: str
+    reason: str
+    at: datetime
+    route: str | None = None
+    due_at: datetime | None = None
+    sends: int = 0
+    sent_at: datetime | None = None
+    process: str | None = None
+    handed_to: str | None = None
+    abandoned: str | None = None
+
+
+class Seal(Record):
+    id: str
+    path: str
+    digest: str
+    gate: str
+    authority: GateAuthority
+    at: datetime
+    seq: int = 0
+    commit: str | None = None
+
+
+class Instrument(Record):
+    name: str
+    path: str
+    digest: str
+    copy_path: str
+
+
+class Supervision(Record):
+    command: str
+    restart_limit: int
+    timeout_seconds: float | None = None
+    launches: int = 0
+
+
+class Notice(Record):
+    key: str
+    due_at: datetime | None = None
+
+
+class Run(Record):
+    id: str
+    objective: str
+    workspace: str | None = None
+    host: str
+    done_when: list[str] = []
+    mandate: list[str] = []
+    mandate_by: Literal["agent", "person"] = "agent"
+    capabilities: list[str] = []
+    forked_from: str | None = None
+    only_for_seal: bool = False
+    created_at: datetime
+
+    state: State = "active"
+    attempt: int = 1
+    seq: int = 0
+    head: str = ""
+    updated_at: datetime
+
+    owner: Owner | None = None
+    conversations: list[Conversation] = []
+    kept_processes: list[str] = []  # its own jobs that outlived a park, and so a conversation's marker
+    supervision: Supervision | None = None
+    forced_restarts: int = 0
+    progress: Progress
+    recovery: Recovery | None = None
+    requests: dict[str, Request] = {}
+    signals: dict[str, str] = {}
+    waiters: dict[str, Waiter] = {}
+    follow_ups: dict[str, FollowUp] = {}
+    park: Park | None = None
+    resume: Resume | None = None
+    wake: Wake | None = None
+    woken_process: str | None = None  # the latest wake command, which outlives its wake
+    wakes_sent: int = 0
+    wakes_since_progress: int = 0
+    notice: Notice | None = None
+    seals: dict[str, Seal] = {}
+    instruments: dict[str, Instrument] = {}
+
+    outcome: str | None = None
+    verdict: Literal["proven", "not_proven"] = "not_proven"
+    verdict_reason: str | None = None
+    summary: str | None = None
+    left_running: list[str] = []
+
+    @property
+    def live_park(self) -> Park | None:
+        """The park that holds the run now, as opposed to its latest."""
+        return self.park if self.state in ("stopping", "parked") else None
+
+    @property
+    def conversation(self) -> Conversation | None:
+        return next((each for each in self.conversations if each.until is None), None)
+
+    @property
+    def fired_waiters(self) -> list[Waiter]:
+        return [waiter for waiter in self.waiters.values() if waiter.fired]
+
+    @property
+    def ready(self) -> bool:
+        """Whether `resume_run` has news for the agent."""
+        if park := self.live_park:
+            return park.status != "pending" or park.released_by is not None
+        return bool(self.fired_waiters)
+
+    def requests_with(self, *statuses: RequestStatus) -> list[Request]:
+        return [request for request in self.requests.values() if request.status in statuses]
+
+    def latest_seals(self) -> list[Seal]:
+        """A later seal of the same path and gate supersedes an earlier one."""
+        ordered = sorted(self.seals.values(), key=lambda seal: seal.seq)
+        return list({(seal.path, seal.gate): seal for seal in ordered}.values())

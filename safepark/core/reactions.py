@@ -1,0 +1,52 @@
+"""What follows from a change by itself, in the same transaction: so a signal and its wake cannot come apart."""
+
+from datetime import timedelta
+
+from safepark.canonical import derived_id
+from safepark.core.draft import Draft
+from safepark.core.model import Run
+from safepark.core.needs import needs_of
+from safepark.core.requests import expire_overdue
+from safepark.core.routes import backoff, route_for
+from safepark.core.settle import settle_from_log
+from safepark.settings import Settings
+
+# A blocked wait is the better route, so it gets a head start on the configured one.
+HEAD_START = timedelta(seconds=1.5)
+_WAKES_WITHOUT_BACKOFF = 3
+
+
+def react(draft: Draft, settings: Settings) -> None:
+    run = draft.run
+    if run.state == "finished":
+        return
+    expire_overdue(draft)
+    settle_from_log(draft)
+    record_wake(draft, settings)
+    if (settings.notify.command or settings.notify.webhook) and (needs := needs_of(run)):
+        key = derived_id("need", run.attempt, needs[0].what)
+        if run.notice is None or run.notice.key != key:
+            draft.observe("notice_due", key=key, due_at=draft.now + HEAD_START)
+
+
+def record_wake(draft: Draft, settings: Settings) -> None:
+    run = draft.run
+    if not run.ready or run.wake:
+        return
+    route = route_for(run, settings)
+    # An agent that is woken, meets the same limit and waits again is slowed down until it reports progress.
+    fruitless = run.wakes_since_progress - _WAKES_WITHOUT_BACKOFF
+    delay = HEAD_START + (backoff(settings, fruitless) if fruitless >= 0 else timedelta())
+    draft.observe(
+        "wake_recorded",
+        id=derived_id("wake", run.id, run.seq),
+        reason=_reason(run),
+        route=route,
+        due_at=draft.now + delay if route else None,
+    )
+
+
+def _reason(run: Run) -> str:
+    if park := run.live_park:
+        return "released" if park.released_by else park.status
+    return run.fired_waiters[0].observed.status

@@ -1,0 +1,109 @@
+"""What must be watched for a run, and when. Pure, so the watcher's queue can be rebuilt from the log."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from safepark.checks.kind import LogKind, Pace, kind_of
+from safepark.core.conditions import Pinned
+from safepark.core.model import Park, Run
+from safepark.store.watches import ANY_HOST
+
+_STALLED_PARK_AFTER = timedelta(seconds=2)
+
+
+class Watch(NamedTuple):
+    kind: str
+    host: str
+    revision: str  # when it changes, the schedule starts again from `due_at`
+    due_at: datetime
+
+
+def watches_of(run: Run) -> dict[str, Watch]:
+    if run.state == "finished":
+        return {}
+    watches: dict[str, Watch] = {}
+
+    def add(watch_id: str, kind: str, host: str, due_at: datetime | None, revision: object = "") -> None:
+        if due_at is not None:
+            watches[watch_id] = Watch(kind, host, f"{due_at.timestamp()} {revision}", due_at)
+
+    for waiter in run.waiters.values():
+        if not waiter.fired:
+            conditions = [waiter.condition]
+            due_at = next_check(conditions, waiter.registered_at, waiter.observed.at, waiter.deadline)
+            add(
+                waiter.id,
+                "waiter",
+                _host(run, conditions),
+                held_back(due_at, waiter.observed.not_before, waiter.deadline),
+            )
+    if (park := run.live_park) and not run.ready and not park.contract.final:
+        # A polled contract is looked at again as soon as the log gains something that it may be waiting for.
+        news = (len(run.signals), len(run.seals), len(run.requests_with("pending")))
+        due_at = next_check(open_conditions(park), park.at, park.at, park.contract.deadline)
+        add(f"{run.id} contract", "contract", _host(run, park.contract.when), due_at, news)
+    if park and run.state == "stopping":
+        add(f"{run.id} scene", "scene", run.host, park.at + _STALLED_PARK_AFTER)
+    expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
+    add(f"{run.id} expiry", "expiry", ANY_HOST, min(expiries, default=None))
+    add(f"{run.id} wake", "wake", run.host, run.wake.due_at if run.wake else None)
+    add(f"{run.id} notice", "notice", run.host, run.notice.due_at if run.notice else None)
+    return watches
+
+
+def is_polled(condition: Pinned) -> bool:
+    return not isinstance(kind_of(condition), LogKind)
+
+
+def open_conditions(park: Park) -> list[Pinned]:
+    """Those that time may still change: a polled condition can also stop being met."""
+    pairs = zip(park.contract.when, park.checks, strict=True)
+    return [condition for condition, seen in pairs if is_polled(condition) or not seen.settled]
+
+
+def next_check(
+    conditions: Sequence[Pinned], since: datetime, now: datetime, deadline: datetime | None
+) -> datetime | None:
+    moments = [deadline] if deadline else []
+    moments += [
+        each.at for each in conditions if each.at and not is_polled(each) and (each.at > now or len(conditions) == 1)
+    ]
+    if intervals := [_interval(kind_of(each).pace(each), now - since) for each in conditions if is_polled(each)]:
+        moments.append(now + timedelta(seconds=max(intervals)))
+    return min(moments, default=None)
+
+
+def held_back(due_at: datetime | None, not_before: datetime | None, deadline: datetime | None) -> datetime | None:
+    """A service's Retry-After delays the next check, though never past the deadline."""
+    if due_at is None or not_before is None:
+        return due_at
+    return min(max(due_at, not_before), deadline or max(due_at, not_before))
+
+
+def checks_allowed(condition: Pinned, span: timedelta) -> int:
+    if not is_polled(condition):
+        return 2  # at registration, and when it settles
+    checks, start = 1, 0.0
+    for end, interval in kind_of(condition).pace(condition):
+        checks += math.ceil(max(0, min(end, span.total_seconds()) - start) / interval)
+        start = end
+    return checks
+
+
+def describe_backoff(condition: Pinned) -> str:
+    if not is_polled(condition):
+        return "none: it is not polled"
+    steps = kind_of(condition).pace(condition)
+    return ", then ".join(
+        f"every {every} s" + (f" until minute {end / 60:g}" if end < math.inf else "") for end, every in steps
+    )
+
+
+def _interval(pace: Pace, age: timedelta) -> int:
+    return next(interval for end, interval in pace if age.total_seconds() < end)
+
+
+def _host(run: Run, conditions: Sequence[Pinned]) -> str:
+    return run.host if any(kind_of(each).is_local(each) for each in conditions) else ANY_HOST

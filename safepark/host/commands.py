@@ -1,0 +1,135 @@
+"""Starting other programs: always an argv, never a shell."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from safepark import markers
+from safepark.home import private_folder, private_opener
+from safepark.host.scene.identity import identify
+from safepark.text import mask
+
+OUTPUT_TAIL = 4000
+_LOG_LIMIT = 1 << 20
+_EXEC_WHEN_TOLD = "import os, sys; os.read(0, 1) and os.execvp(sys.argv[1], sys.argv[1:])"
+
+
+class Ended(NamedTuple):
+    code: int | None
+    output: str
+    problem: str = ""  # why there is no exit code
+
+
+def own_module(module: str, *arguments: str) -> list[str]:
+    # -P keeps the working directory, which an agent may write, off the import path.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+async def run_bounded(
+    argv: Sequence[str],
+    cwd: str | Path,
+    timeout: float,
+    *,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    keep: int = OUTPUT_TAIL,
+) -> Ended:
+    """Run a command to its end or its time limit, keep the end of its output, and leave none of its group behind."""
+    loop = asyncio.get_running_loop()
+    try:
+        transport, collector = await loop.subprocess_exec(
+            lambda: _Collector(4 * keep),
+            *argv,
+            cwd=cwd,
+            env=markers.unmarked() if env is None else env,
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Ended(None, "", f"could not be started: {error.strerror} ({error.filename})")
+    try:
+        if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
+            pipe.write(stdin)
+            pipe.close()
+        await asyncio.wait([collector.exited], timeout=timeout)
+        code = transport.get_returncode()
+    finally:
+        with suppress(OSError, AttributeError):
+            os.killpg(transport.get_pid(), signal.SIGKILL)
+        await asyncio.wait([collector.drained], timeout=1)
+        transport.close()
+    output = mask(collector.tail.decode(errors="replace"))[-keep:]
+    return Ended(code, output, f"did not end within {timeout:g} s" if code is None else "")
+
+
+class _Collector(asyncio.SubprocessProtocol):
+    def __init__(self, keep: int) -> None:
+        self._keep = keep
+        self.tail = b""
+        self.exited = asyncio.get_running_loop().create_future()
+        self.drained = asyncio.get_running_loop().create_future()
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        self.tail = (self.tail + os.fsencode(data))[-self._keep :]
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set_result(None)
+
+
+def detach(
+    argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str], stdin: int = subprocess.DEVNULL
+) -> "subprocess.Popen[bytes]":
+    """Start a process that outlives this one."""
+    private_folder(log.parent)
+    cap_log(log)
+    with open(log, "ab", opener=private_opener) as output:
+        process = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=stdin, stdout=output, stderr=output, start_new_session=True
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
+
+
+def cap_log(log: Path) -> None:
+    with suppress(FileNotFoundError):
+        if log.stat().st_size > _LOG_LIMIT:
+            os.truncate(log, 0)
+
+
+class HeldLaunch:
+    """A detached process that exists, so it can be recorded, but runs its command only after `go`.
+
+    If this process dies first, the command never runs. So nothing starts that the log does not know of.
+    """
+
+    def __init__(self, argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str]) -> None:
+        reading, self._gate = os.pipe()
+        try:
+            process = detach([sys.executable, "-I", "-S", "-c", _EXEC_WHEN_TOLD, *argv], cwd, log, env, reading)
+        except OSError:
+            os.close(self._gate)
+            raise
+        finally:
+            os.close(reading)
+        self.process = identify(process.pid) or ""
+
+    def __enter__(self) -> "HeldLaunch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._gate)
+
+    def go(self, stdin: str = "") -> None:
+        with suppress(BrokenPipeError):
+            os.write(self._gate, b"!" + stdin.encode())

@@ -1,0 +1,147 @@
+"""The digest of a file or tree.
+
+A file's is the SHA-256 of its bytes. A tree's is the SHA-256 of its manifest, which has a line
+`MODE SHA256 PATH` for each file and link, with the path quoted as in a URL, sorted by that path.
+"""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote
+
+from safepark.checks.caller import is_inside
+from safepark.core.model import Run
+from safepark.errors import Refusal
+from safepark.host.scene import tree
+from safepark.host.snapshots.content import digest_content, git_mode
+from safepark.host.snapshots.index import quoted
+from safepark.host.snapshots.listing import survey
+from safepark.text import shown
+
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: str
+    is_tree: bool
+    stamps: dict[str, bytes]  # by path within the tree; a lone file has the path ""
+    manifest: bytes
+    read_at: int
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.manifest).hexdigest() if self.is_tree else self.manifest.split()[1].decode()
+
+    def changes_since_read(self) -> list[str]:
+        """Any write counts, even one that put the old bytes back: a gate may have seen what was there in between."""
+        now = _stamps(self.path)
+        changed = {name for name in now.keys() | self.stamps.keys() if now.get(name) != self.stamps.get(name)}
+        # Timestamps have a grain, so a file written just before it was read could be rewritten without moving them.
+        recent = [
+            name for name, packed in self.stamps.items() if name not in changed and _within_grain(packed, self.read_at)
+        ]
+        changed |= {
+            name
+            for name, line in zip(recent, _lines(self.path, recent, now), strict=True)
+            if line not in self._line_set
+        }
+        return sorted(shown(name) or os.path.basename(self.path) for name in changed)
+
+    @cached_property
+    def _line_set(self) -> set[str]:
+        return set(self.manifest.decode().splitlines(keepends=True))
+
+
+def place_in_workspace(run: Run, given: str, argument: str) -> str:
+    """The path relative to the workspace. What lies outside it has no provenance in this run."""
+    if run.workspace is None:
+        raise Refusal(
+            "invalid_input",
+            f"{argument}: no provenance, since the run has no workspace.",
+            "Use a run that has one: give `workspace` to start_run or seal_artifact.",
+            reason="no_provenance",
+        )
+    real = os.path.realpath(os.path.join(run.workspace, given))
+    if not is_inside(real, [run.workspace]):
+        raise Refusal(
+            "invalid_input",
+            f"{argument}: no provenance, since {given} lies outside the run's workspace {run.workspace}.",
+            "Name a path inside the workspace.",
+            reason="no_provenance",
+        )
+    return os.path.relpath(real, run.workspace).replace(os.sep, "/")
+
+
+def read_artifact(path: str) -> Artifact | None:
+    """None if there is nothing to digest."""
+    read_at = time.time_ns()
+    if not (stamps := _stamps(path)):
+        return None
+    names = sorted(stamps, key=quoted)
+    batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
+    # Hashing frees the interpreter lock, but a task for each file would cost more than it gains.
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        lines = [line for batch in pool.map(lambda batch: _lines(path, batch, stamps), batches) for line in batch]
+    return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at)
+
+
+def compare_manifests(sealed: bytes, now: bytes, name: str) -> list[str]:
+    before, after = parse_manifest(sealed), parse_manifest(now)
+    differences = []
+    for path in sorted(before.keys() | after.keys()):
+        if before.get(path) != after.get(path):
+            old, new = before.get(path), after.get(path)
+            change = (
+                "added" if not old else "removed" if not new else "modified" if old[1] != new[1] else "mode changed"
+            )
+            differences.append(f"{change}: {unquote(path, errors='backslashreplace') or name}")
+    return differences
+
+
+def parse_manifest(manifest: bytes) -> dict[str, tuple[str, str]]:
+    rows = (line.split(" ") for line in manifest.decode().splitlines())
+    return {path: (mode, digest) for mode, digest, path in rows}
+
+
+def _stamps(path: str) -> dict[str, bytes]:
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    if not stat.S_ISDIR(status.st_mode):
+        return {"": tree.pack(status)} if tree.is_content(status.st_mode) else {}
+    stamps = {}
+    real_folders: dict[str, bool] = {}
+    for part in survey(path, honour_ignores=True):
+        # Python writes these beside any code that a gate imports, ignored or not.
+        part.untracked = [name for name in part.untracked if "__pycache__/" not in name]
+        for name in part.paths():
+            file = f"{path}/{name}"
+            folder = file.rpartition("/")[0]
+            if folder not in real_folders:  # a tracked folder may have been replaced by a link out of the tree
+                real_folders[folder] = os.path.realpath(folder) == os.path.normpath(folder)
+            try:
+                if real_folders[folder] and tree.is_content((status := os.lstat(file)).st_mode):
+                    stamps[name] = tree.pack(status)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+    return stamps
+
+
+def _lines(root: str, names: Sequence[str], stamps: dict[str, bytes]) -> list[str]:
+    lines = []
+    for name in names:
+        mode = tree.unpack(stamps[name]).mode
+        lines.append(f"{git_mode(mode)} {digest_content(f'{root}/{name}' if name else root, mode)} {quoted(name)}\n")
+    return lines
+
+
+def _within_grain(packed: bytes, read_at: int) -> bool:
+    ctime = tree.unpack(packed).ctime
+    return read_at - ctime < (20_000_000 if ctime % 10**9 else 2 * 10**9)

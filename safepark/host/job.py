@@ -1,0 +1,91 @@
+"""A command under the keeper, seen from the process that started it."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from safepark import markers
+from safepark.host.scene.identity import identify, is_alive, send_signal
+
+_KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
+_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+
+
+class Job:
+    def __init__(self, home: Path, run_id: str, argv: Sequence[str], extra: Mapping[str, str] | None = None) -> None:
+        self._argv = argv
+        self._tag = markers.limit_tag(str(home), run_id)
+        self._environment = {**os.environ, markers.RUN: run_id, **(extra or {})}
+        self._process: str | None = None
+        self._held: list[int] = []
+        self.asked_to_stop = False
+
+    async def run(self) -> int | None:
+        """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it."""
+        if os.name != "posix":
+            return await asyncio.to_thread(subprocess.call, self._argv, env=self._environment)
+        reading, writing = os.pipe()
+        reports = asyncio.StreamReader()
+        with self._passing_on_signals(), open(reading, "rb") as pipe:
+            try:
+                command = [sys.executable, "-I", "-S", _KEEPER, str(writing), str(self._tag), *self._argv]
+                keeper = subprocess.Popen(command, env=self._environment, pass_fds=[writing])
+            finally:
+                os.close(writing)
+            threading.Thread(target=keeper.wait, daemon=True).start()
+            loop = asyncio.get_running_loop()
+            transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reports), pipe)
+            try:
+                self._process = identify(int(await reports.readline() or 0))
+                for number in self._held:
+                    self._pass_on(number)
+                if status := await reports.readline():
+                    return int(status)
+                while is_alive(self._process):
+                    await asyncio.sleep(0.1)
+                return None
+            finally:
+                transport.close()
+
+    def kill(self) -> None:
+        if self._process:
+            send_signal(self._process, signal.SIGKILL)
+
+    @contextmanager
+    def _passing_on_signals(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        numbers = [
+            signal.Signals[name] for name in _PASSED_ON if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN
+        ]
+        for number in numbers:
+            loop.add_signal_handler(number, self._pass_on, number)
+        try:
+            yield
+        finally:
+            for number in numbers:
+                loop.remove_signal_handler(number)
+
+    def _pass_on(self, number: int) -> None:
+        self.asked_to_stop |= signal.Signals(number).name in _STOPS
+        if self._process is None:
+            self._held.append(number)
+        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal has told the job too
+            send_signal(self._process, number)
+
+
+def _in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
+
+
+def shell_status(code: int | None) -> int:
+    return 125 if code is None else 128 - code if code < 0 else code

@@ -1,0 +1,55 @@
+"""Paths that may change without spoiling a park. Each one that matters is listed in the record."""
+
+import os
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from safepark.core.reports import KeptJob
+from safepark.errors import invalid
+
+# What clients, editors and file browsers write just by being open.
+EVERYDAY = (
+    *(".claude", ".codex", ".gemini", ".cursor", ".vscode", ".idea", ".vs", ".zed", ".cache/clangd"),
+    *(".*.sw?", ".#*", "#*#", ".DS_Store", ".git/FETCH_HEAD", ".git/fsmonitor--daemon*"),
+)
+
+
+class Exemptions:
+    def __init__(self, workspace: str) -> None:
+        self._workspace = workspace
+        self._reasons: dict[str, str] = {}
+        self.used: dict[str, str] = {}
+
+    def add(self, patterns: Iterable[str], reason: str, *, always_listed: bool = False) -> None:
+        for pattern in patterns:
+            pattern = relative_pattern(pattern, self._workspace)
+            self._reasons.setdefault(pattern, reason)
+            if always_listed:
+                self.used.setdefault(pattern, reason)
+
+    def cover(self, path: str) -> bool:
+        """A pattern covers a path and all below it. Without a slash, it matches a name at any depth."""
+        parts = path.split("/")
+        leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
+        for pattern, reason in self._reasons.items():
+            if pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts)):
+                self.used.setdefault(pattern, reason)
+                return True
+        return False
+
+
+def relative_pattern(pattern: str, workspace: str) -> str:
+    if os.path.isabs(pattern):
+        pattern = os.path.relpath(os.path.realpath(pattern), workspace)
+    return os.path.normpath(pattern).replace(os.sep, "/").removeprefix("**/").removesuffix("/**")
+
+
+def check_kept_jobs(jobs: Sequence[KeptJob], workspace: str | None) -> None:
+    for job in jobs:
+        if job.pid is None and len(job.command or "") < 3:
+            raise invalid("keep_running", "each job needs its `pid`, or at least three characters of its `command`")
+        for pattern in job.writes:
+            if not relative_pattern(pattern, workspace or os.sep).strip("*?./"):
+                raise invalid(
+                    "keep_running", f"writes={pattern!r} would exempt the whole workspace; name what it writes"
+                )

@@ -1,0 +1,146 @@
+"""Whose process is it? Only a tag set at launch, or descent from one, makes it the run's."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from safepark import markers
+from safepark.core.model import Conversation
+from safepark.core.reports import KeptJob
+from safepark.home import home_folder
+from safepark.host.scene import roles
+from safepark.host.scene.identity import start_of
+from safepark.host.scene.table import Process, ProcessTable
+
+
+@dataclass
+class Claim:
+    """What a run may call its own."""
+
+    run_id: str
+    home: str
+    conversations: Sequence[Conversation] = ()
+    spared: frozenset[str] = frozenset()  # servers and clients at work on the run
+    keep_running: Sequence[KeptJob] = ()
+    remembered: dict[str, str] = field(default_factory=dict)  # owned earlier, perhaps by a parent that has died since
+
+
+class Standing(NamedTuple):
+    owned: str | None = None  # why it may be stopped
+    shielded: str | None = None  # why it and its descendants are left alone despite a tag
+    passes_on: str | None = None  # why its children are owned
+    kept: KeptJob | None = None
+
+
+_FOREIGN = Standing()
+
+
+class Census:
+    """One look at the machine. It remembers its answers, so take a new one once pids may have been reused."""
+
+    def __init__(self, table: ProcessTable, claim: Claim) -> None:
+        self._table = table
+        self._claim = claim
+        self._uid = os.getuid() if hasattr(os, "getuid") else None
+        self._run_tag = markers.limit_tag(claim.home, claim.run_id)
+        self._conversation_tags = {markers.conversation_tag(claim.home, each.id): each for each in claim.conversations}
+        self._needles = (
+            f"{markers.RUN}={claim.run_id}".encode(),
+            *(f"={each.id}".encode() for each in claim.conversations),
+        )
+        self._untagged: set[int] = set()
+        self._announced: set[int] = set()
+        self.judged: dict[int, tuple[Process, Standing]] = {}
+
+    def sweep(self) -> Iterator[tuple[Process, str]]:
+        """The owned processes that earlier sweeps have not given, the newest first, each as soon as it is found."""
+        for pid in self._newest_first():
+            if pid not in self.judged and pid not in self._untagged:
+                if self._may_be_tagged(pid):
+                    yield from self._announce(pid)
+                else:
+                    self._untagged.add(pid)
+        if self._claim.remembered or any(standing.passes_on for _, standing in self.judged.values()):
+            for pid in sorted(self._untagged | self.judged.keys(), reverse=True):
+                yield from self._announce(pid)
+            self._untagged &= self.judged.keys()
+
+    def standing_of(self, pid: int) -> Standing:
+        if pid not in self.judged:
+            if pid <= 0 or (process := self._table.read(pid)) is None:
+                return _FOREIGN
+            self.judged[pid] = process, _FOREIGN  # ends the recursion if a reused pid closes a loop
+            self.judged[pid] = process, self._judge(process, self.standing_of(process.parent))
+        return self.judged[pid][1]
+
+    def _newest_first(self) -> Iterator[int]:
+        # Listing takes long enough for a fork chain to move on, so the very newest pid is tried before it.
+        if newest := self._table.newest_pid():
+            yield newest
+        yield from sorted(self._table.pids(), key=lambda pid: (pid <= (newest or pid) + 1000, pid), reverse=True)
+
+    def _announce(self, pid: int) -> Iterator[tuple[Process, str]]:
+        if pid not in self._announced and (why := self.standing_of(pid).owned):
+            self._announced.add(pid)
+            yield self.judged[pid][0], why
+
+    def _may_be_tagged(self, pid: int) -> bool:
+        tag = markers.read_limit_tag(pid)
+        return tag == self._run_tag or tag in self._conversation_tags or self._table.may_carry(pid, self._needles)
+
+    def _judge(self, process: Process, parent: Standing) -> Standing:
+        claim = self._claim
+        environment = self._table.markers(process.pid)
+        role = roles.own_role(process)
+        if process.identity in claim.spared or process.pid == 1:
+            return Standing(passes_on=None if role or process.pid == 1 else parent.passes_on)
+        if parent.shielded:
+            return parent
+        if environment.get(markers.RUN, claim.run_id) != claim.run_id:
+            return _FOREIGN
+        tag = self._tag(process, environment)
+        if role == "keeper":
+            return Standing(passes_on="it ran under the run's keeper" if tag else None)
+        if role or roles.is_wait_shell(process):
+            return _FOREIGN
+        why = tag or parent.passes_on or claim.remembered.get(process.identity)
+        if job := next((job for job in claim.keep_running if _is_job(process, job, owned=why is not None)), None):
+            return Standing(shielded="named in keep_running", passes_on=why, kept=job)
+        if why is None:
+            return _FOREIGN
+        if process.uid != self._uid:
+            return Standing(shielded="it has the run's tag but is another user's")
+        if roles.is_shared_daemon(process):
+            return Standing(shielded="it is, or runs under, a shared daemon that may also hold the user's own jobs")
+        if self._is_other_server(process, environment):
+            return Standing(shielded="it is, or runs under, another MCP server of the client")
+        return Standing(owned=why, passes_on=f"it descends from pid {process.pid}, which the run owns")
+
+    def _tag(self, process: Process, environment: Mapping[str, str]) -> str | None:
+        claim = self._claim
+        limit = markers.read_limit_tag(process.pid)
+        if limit == self._run_tag:
+            return "it ran under the run's keeper"
+        other_home = "SAFEPARK_HOME" in environment and home_folder(environment) != claim.home
+        if markers.RUN in environment and not other_home:
+            return f"it carries {markers.RUN}={claim.run_id}"
+        for conversation in claim.conversations:
+            marked = any(environment.get(name) == conversation.id for name in markers.CONVERSATION)
+            in_its_shell = self._conversation_tags.get(limit) is conversation and markers.GEMINI_SHELL in environment
+            start = start_of(process.identity)
+            if (marked or in_its_shell) and conversation.since <= start <= (conversation.until or start):
+                return f"the run's {conversation.client} conversation started it"
+        return None
+
+    def _is_other_server(self, process: Process, environment: Mapping[str, str]) -> bool:
+        """A client's other MCP servers inherit the same markers as its shell jobs."""
+        if process.parent not in self.judged or self.judged[process.parent][0].identity not in self._claim.spared:
+            return False
+        given_marker = markers.RUN in environment and markers.RUN not in self._table.markers(process.parent)
+        return not given_marker and roles.speaks_stdio(self._table, process)
+
+
+def _is_job(process: Process, job: KeptJob, owned: bool) -> bool:
+    """Part of a command line could match anyone's process, so it names only the run's own."""
+    return job.pid == process.pid or (owned and job.command is not None and job.command in " ".join(process.argv))

@@ -1,0 +1,76 @@
+"""The process table through psutil, for macOS and Windows. It can stop what a run owns, but proves less."""
+
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from safepark.host.scene.identity import identify
+from safepark.host.scene.table import READ_VARIABLES, Holding, Process
+
+
+class Portable:
+    blind_spot: str | None = (
+        "without /proc, the server cannot see mappings and locks, nor everywhere how a file is open"
+    )
+
+    def pids(self) -> list[int]:
+        return psutil.pids()
+
+    def newest_pid(self) -> int | None:
+        return None
+
+    def read(self, pid: int) -> Process | None:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            known = process.as_dict(["name", "ppid", "cmdline", *(["uids"] if psutil.POSIX else [])])
+            if identity := identify(pid):
+                name, uid = known["name"] or "", known["uids"].real if known.get("uids") else None
+                return Process(pid, known["ppid"] or 0, identity, name, known["cmdline"] or [name], uid)
+        return None
+
+    def markers(self, pid: int) -> Mapping[str, str]:
+        with suppress(psutil.Error, OSError):
+            return {name: value for name, value in psutil.Process(pid).environ().items() if name in READ_VARIABLES}
+        return {}
+
+    def may_carry(self, pid: int, needles: tuple[bytes, ...]) -> bool:
+        return bool(self.markers(pid))
+
+    def holdings(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[Holding]:
+        try:
+            process = psutil.Process(pid)
+            if wanted(folder := process.cwd()):
+                yield Holding(folder, "works in")
+            for file in process.open_files():
+                if wanted(file.path):
+                    writable = getattr(file, "mode", "r") != "r"
+                    yield Holding(file.path, "has open for writing" if writable else "reads", writable)
+        except psutil.AccessDenied as error:
+            raise PermissionError(pid) from error
+        except psutil.Error:
+            return
+
+    def ports(self, pid: int) -> set[str]:
+        with suppress(psutil.Error):
+            return _listening(psutil.Process(pid).net_connections())
+        return set()
+
+    def ports_in_use(self) -> set[str]:
+        try:
+            return _listening(psutil.net_connections())
+        except psutil.AccessDenied:  # macOS shows the whole table to root only
+            return {port for pid in self.pids() for port in self.ports(pid)}
+
+    def stream(self, pid: int, descriptor: int) -> str:
+        return ""
+
+
+def _listening(connections: Iterable[Any]) -> set[str]:
+    return {
+        f"{'tcp' if each.type == socket.SOCK_STREAM else 'udp'}:{each.laddr.port}"
+        for each in connections
+        if each.laddr and (each.status == psutil.CONN_LISTEN or (each.type == socket.SOCK_DGRAM and not each.raddr))
+    }

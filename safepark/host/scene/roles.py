@@ -1,0 +1,54 @@
+"""Processes that carry a run's tag but are not its work: safepark's own, shared daemons, other MCP servers."""
+
+import os
+import re
+
+from safepark.host.scene.table import Process, ProcessTable
+
+_OWN_MODULES = {"safepark.watcher": "watcher", "safepark.supervision": "run"}
+_OWN_COMMANDS = ("serve", "watcher", "wait", "hook", "run", "exec", "inbox")
+# Each hands its environment on to jobs that the user starts through it later.
+_SHARED_NAME = re.compile(
+    r"tmux.*|screen|zellij|sshd.*|ssh-agent|gpg-agent|dbus-daemon|watchman|sccache|adb|bazel.*|buck2?d?"
+    r"|code(-server|-insiders)?|codium|cursor|zed.*|sublime_text|idea|pycharm|gnome-terminal.*",
+    re.IGNORECASE,
+)
+_SHARED_COMMAND = re.compile(
+    r"^ssh: .*\[mux\]|^\S*emacs\S* .*--(bg-|fg-)?daemon|^\S*java .*(Gradle|KotlinCompile)Daemon"
+)
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish")
+
+
+def own_role(process: Process) -> str | None:
+    """`serve`, `watcher`, `keeper` and so on, for a process of safepark itself."""
+    argv = process.argv[:8]
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word.endswith(os.path.join("safepark", "supervision", "keeper.py")):
+            return "keeper"
+        if word in _OWN_MODULES:
+            return _OWN_MODULES[word]
+        if os.path.basename(word) in ("safepark", "safepark.exe", "safepark_server") and following in _OWN_COMMANDS:
+            return following
+    return None
+
+
+def is_wait_shell(process: Process) -> bool:
+    """The shell around a background `safepark wait`: its exit is what wakes the agent."""
+    return process.name in _SHELLS and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
+
+
+def is_shared_daemon(process: Process) -> bool:
+    return bool(_SHARED_NAME.fullmatch(process.name) or _SHARED_COMMAND.search(" ".join(process.argv)))
+
+
+def speaks_stdio(table: ProcessTable, process: Process) -> bool:
+    """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
+    is_prompt = all(word.startswith("-") for word in process.argv[1:])
+    if process.name in _SHELLS and (is_prompt or "CLAUDE_PID" in table.markers(process.pid)):
+        return False
+    streams = [table.stream(process.pid, descriptor) for descriptor in (0, 1)]
+    if not streams[0]:  # where descriptors cannot be seen, only a shell is taken for a job
+        return process.name not in _SHELLS
+    return all(each.startswith(("pipe:", "socket:")) for each in streams) and streams[0] != table.stream(
+        process.parent, 0
+    )

@@ -1,0 +1,209 @@
+"""Saving a workspace to the shelf. Only what git does not already have is copied, and nothing is touched."""
+
+import asyncio
+import itertools
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from safepark.core.model import Run
+from safepark.core.scene import Change, SavedWork
+from safepark.engine import Engine
+from safepark.host.scene import tree
+from safepark.host.snapshots.content import digest_content, git_mode, git_object_id, read_content
+from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
+from safepark.host.snapshots.git import Git, GitError
+from safepark.host.snapshots.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
+from safepark.host.snapshots.listing import GITLINK, Part, survey
+from safepark.host.snapshots.manifest import Header, ManifestWriter, Repository
+from safepark.store.content import Batch
+from safepark.text import shown
+
+_OPERATION_FILES = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+
+async def save_work(engine: Engine, run: Run, workspace: str | None, stamps: Mapping[str, bytes]) -> SavedWork:
+    assert run.park is not None
+    logs, settings = run.park.account.logs, engine.settings
+
+    def capture() -> tuple[SavedWork, set[str]]:
+        with engine.snapshots.batch() as batch:
+            # Other hosts cannot reach this repository, so with a shared database committed files are copied too.
+            limits = Limits(
+                int(settings.snapshot_file_mb * 2**20), int(settings.snapshot_total_mb * 2**20), engine.database.shared
+            )
+            return Capture(workspace, stamps, batch, limits).save(logs, str(engine.home)), batch.used
+
+    work, digests = await asyncio.to_thread(capture)
+    await engine.snapshots.share(digests)
+    return work
+
+
+class Limits(NamedTuple):
+    file_bytes: int
+    total_bytes: int
+    copy_committed: bool
+
+
+class Capture:
+    def __init__(self, workspace: str | None, stamps: Mapping[str, bytes], batch: Batch, limits: Limits) -> None:
+        self._root = os.path.join(workspace, "") if workspace else ""
+        self._stamps = stamps
+        self._batch = batch
+        self._limits = limits
+        self._room = limits.total_bytes
+        self._manifest = ManifestWriter()
+        self._header = Header()
+        self._diffstat = Diffstat()
+        self._not_copied: list[str] = []
+        self._copied = 0
+
+    def save(self, logs: Sequence[str], home: str) -> SavedWork:
+        for part in survey(self._root, cached_stats=True, skip=home) if self._root else ():
+            changed: dict[str, str | None] = {}  # path: its object in HEAD
+            try:
+                changed = self._save_tracked(part, part.git) if part.git else {}
+            except GitError as error:  # a repository that git cannot read must not keep a run from parking
+                self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({error})")
+                part = Part(part.prefix, None, [path.removeprefix(part.prefix) for path in part.paths()])
+            changed |= dict.fromkeys(part.untracked)
+            for path in part.untracked:
+                self._copy(part.prefix + path)
+            self._compare(part, changed)
+        for log in logs:
+            self._save_log(log, home)
+        top = next((each for each in self._header.repositories if not each.prefix), None)
+        return SavedWork(
+            manifest=self._batch.add(self._manifest.finish(self._header)),
+            head=top.head if top else None,
+            branch=shown(top.branch) if top and top.branch else None,
+            files=self._manifest.count,
+            files_copied=self._copied,
+            changed=self._diffstat.count,
+            diffstat=self._diffstat.changes,
+            patch=self._batch.add(self._diffstat.patch.encode()) if self._diffstat.patch else None,
+            not_copied=self._not_copied[:LISTED_FILES],
+            logs=list(self._header.logs),
+        )
+
+    def _save_tracked(self, part: Part, git: Git) -> dict[str, str | None]:
+        head, number = git.resolve("HEAD"), len(self._header.repositories)
+        facts = read_index(part, git, head)
+        self._header.repositories.append(self._describe(part, git, head, facts))
+        changed, earlier_path = dict(facts.at_head), None
+        for entry in part.entries():
+            mode, object_id, _, path = entry[:4]
+            if mode == GITLINK:
+                changed.pop(path, None)
+            if mode == GITLINK or path == earlier_path:
+                continue
+            earlier_path, packed = path, self._stamps.get(part.prefix + path)
+            stamp = tree.unpack(packed) if packed else None
+            if packed is None or stamp is None or not tree.is_content(stamp.mode):
+                if not is_sparse(entry):
+                    changed.setdefault(path, object_id)
+                continue
+            vouched = cache_vouches(entry, stamp, facts)
+            committed = path not in facts.at_head and (
+                vouched or self._hashes_to(part.prefix + path, stamp, git, object_id)
+            )
+            if committed and not self._limits.copy_committed:
+                self._manifest.add("git", object_id, number, packed, part.prefix + path)
+            else:
+                self._copy(part.prefix + path)
+            only_converted = path in facts.converted and cache_vouches(
+                entry, stamp, IndexFacts(written_at=facts.written_at)
+            )
+            if not (committed or only_converted) or (mode != git_mode(stamp.mode) and os.name == "posix"):
+                changed.setdefault(path, object_id)
+        return changed
+
+    def _describe(self, part: Part, git: Git, head: str | None, facts: IndexFacts) -> Repository:
+        # Git has staged content only until its next reset and gc, so that is copied.
+        blobs = [each for each in facts.staged if each.mode not in ("0", GITLINK)]
+        sizes = git.sizes([each.object_id for each in blobs])
+        fitting = [0 <= size <= self._limits.file_bytes for size in sizes]
+        self._not_copied += [
+            f"the staged {each.path} (git object {each.object_id})"
+            for each, fits in zip(blobs, fitting, strict=True)
+            if not fits
+        ]
+        blobs = list(itertools.compress(blobs, fitting))
+        for staged, content in zip(blobs, git.blobs([each.object_id for each in blobs]), strict=True):
+            staged.copied = None if content is None else self._batch.add(content)
+        files = [Path(git.git_dir, name) for name in _OPERATION_FILES]
+        return Repository(
+            prefix=quoted(part.prefix),
+            git_dir=quoted(git.common_dir),
+            algorithm=git.algorithm,
+            is_top=not git.prefix,
+            head=head,
+            branch=shown(git.branch() or "") or None,
+            staged=facts.staged,
+            state={file.name: self._batch.add(file.read_bytes()) for file in files if file.is_file()},
+        )
+
+    def _hashes_to(self, path: str, stamp: tree.Stamp, git: Git, object_id: str) -> bool:
+        with suppress(OSError):
+            return git_object_id(self._root + path, stamp.mode, stamp.size, git.algorithm) == object_id
+        return False
+
+    def _copy(self, path: str) -> None:
+        if (packed := self._stamps.get(path)) is None or not tree.is_content((stamp := tree.unpack(packed)).mode):
+            return
+        fits = stamp.size <= min(self._limits.file_bytes, self._room)
+        try:
+            content = read_content(self._root + path, stamp.mode) if fits else None
+            digest = "" if fits else digest_content(self._root + path, stamp.mode)
+        except OSError as error:
+            content, digest = None, "unread"
+            self._not_copied.append(f"{shown(path)} ({error.strerror})")
+        if content is not None:
+            self._room -= stamp.size
+            self._copied += 1
+            self._manifest.add("copied", self._batch.add(content), -1, packed, path)
+            return
+        self._manifest.add("uncopied", digest, -1, packed, path)
+        if digest != "unread":
+            self._not_copied.append(f"{shown(path)} ({stamp.size} bytes, sha256 {digest})")
+
+    def _compare(self, part: Part, changed: Mapping[str, str | None]) -> None:
+        present = {path: tree.unpack(packed) for path in changed if (packed := self._stamps.get(part.prefix + path))}
+        present = {path: stamp for path, stamp in present.items() if tree.is_content(stamp.mode)}
+        paths = sorted(path for path, old in changed.items() if old or path in present)
+        self._diffstat.count += len(paths)
+        paths = paths[: LISTED_FILES - len(self._diffstat.changes)]
+        old_ids = [object_id for path in paths if (object_id := changed[path])]
+        most = min(DIFFED_BYTES, self._limits.file_bytes)
+        olds: dict[str, bytes | None] = {}
+        if git := part.git:
+            with suppress(GitError):  # a partial clone may lack them
+                small = [each for each, size in zip(old_ids, git.sizes(old_ids), strict=True) if size <= most]
+                olds = dict(zip(small, git.blobs(small), strict=True))
+        for path in paths:
+            old_id, stamp = changed[path], present.get(path)
+            new: bytes | None = None if stamp else b""
+            if stamp and stamp.size <= most:
+                with suppress(OSError):
+                    new = read_content(self._root + part.prefix + path, stamp.mode)
+            change: Change = "removed" if stamp is None else "modified" if old_id else "added"
+            self._diffstat.add(part.prefix + path, change, olds.get(old_id) if old_id else b"", new)
+
+    def _save_log(self, name: str, home: str) -> None:
+        """A log that is too large keeps its end."""
+        path = os.path.realpath(os.path.join(self._root, os.path.expanduser(name)))
+        try:
+            if not stat.S_ISREG(os.stat(path).st_mode) or path.startswith(os.path.join(home, "keys")):
+                raise OSError(0, "not a log file")
+            with open(tree.open_quietly(path), "rb") as file:
+                skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - self._limits.file_bytes))
+                content = file.read(self._limits.file_bytes)
+        except OSError as error:
+            self._not_copied.append(f"{name} ({error.strerror})")
+            return
+        self._header.logs[name] = self._batch.add(content)
+        if skipped:
+            self._not_copied.append(f"{name} (its first {skipped} bytes)")

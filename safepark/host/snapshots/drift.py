@@ -1,0 +1,77 @@
+"""How a workspace differs from its snapshot, by content."""
+
+import os
+from contextlib import suppress
+
+from safepark.host.scene import tree
+from safepark.host.snapshots.content import digest_content, git_mode, git_object_id
+from safepark.host.snapshots.git import Git
+from safepark.host.snapshots.listing import survey
+from safepark.host.snapshots.manifest import Entry, Manifest
+from safepark.shapes import Record
+from safepark.text import shown
+
+_LISTED = 100
+
+
+class Moved(Record):
+    was: str | None
+    now: str | None
+
+
+class Drift(Record):
+    added: list[str] = []
+    modified: list[str] = []
+    removed: list[str] = []
+    head: Moved | None = None
+    branch: Moved | None = None
+    workspace_missing: bool | None = None
+    unknown: str | None = None  # why nothing could be compared
+    omitted: int | None = None
+
+    def shortened(self) -> "Drift":
+        lists = {"added": self.added, "modified": self.modified, "removed": self.removed}
+        omitted = sum(len(paths[_LISTED:]) for paths in lists.values())
+        return self.model_copy(
+            update={**{name: paths[:_LISTED] for name, paths in lists.items()}, "omitted": omitted or None}
+        )
+
+
+def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:
+    root = os.path.join(workspace, "")
+    now = {path for part in survey(workspace, skip=home) for path in part.paths()}
+    drift = Drift()
+    for entry in manifest.entries():
+        now.discard(entry.path)
+        if (status := _content_status(root + entry.path)) is None:
+            drift.removed.append(shown(entry.path))
+        elif tree.pack(status) != entry.stamp and not _same_content(root + entry.path, status, entry, manifest):
+            drift.modified.append(shown(entry.path))
+    drift.added = [shown(path) for path in now if _content_status(root + path)]
+    for paths in (drift.added, drift.modified, drift.removed):
+        paths.sort()
+    if top := next((each for each in manifest.header.repositories if not each.prefix), None):
+        git = Git.containing(workspace)
+        head, branch = (git.resolve("HEAD"), shown(git.branch() or "") or None) if git else (None, None)
+        drift.head = Moved(was=top.head, now=head) if head != top.head else None
+        drift.branch = Moved(was=top.branch, now=branch) if branch != top.branch else None
+    return drift
+
+
+def _content_status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        if tree.is_content((status := os.lstat(path)).st_mode):
+            return status
+    return None
+
+
+def _same_content(path: str, status: os.stat_result, entry: Entry, manifest: Manifest) -> bool:
+    stamp = tree.unpack(entry.stamp)
+    if (status.st_size, git_mode(status.st_mode)) != (stamp.size, git_mode(stamp.mode)):
+        return False
+    with suppress(OSError):
+        if entry.place != "git":
+            return digest_content(path, status.st_mode) == entry.digest
+        algorithm = manifest.header.repositories[entry.repository].algorithm
+        return git_object_id(path, status.st_mode, status.st_size, algorithm) == entry.digest
+    return False

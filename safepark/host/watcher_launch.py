@@ -1,0 +1,81 @@
+"""Starting the watcher on demand: one for each home and host."""
+
+import json
+import logging
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from safepark import __version__, markers
+from safepark.home import write_whole
+from safepark.host.commands import detach, own_module
+from safepark.host.scene.identity import identify, is_alive, send_signal
+from safepark.locks import try_lock
+
+logger = logging.getLogger(__name__)
+
+
+class Card(NamedTuple):
+    """Who the watcher is, or is about to be. Its lock, not this, is what keeps it single."""
+
+    process: str
+    version: str
+
+
+def card_path(home: Path, host: str) -> Path:
+    return home / f"watcher-{host}.json"
+
+
+def write_card(home: Path, host: str, pid: int) -> None:
+    write_whole(
+        card_path(home, host), json.dumps(Card(identify(pid) or "", __version__)._asdict()).encode(), durable=False
+    )
+
+
+def running_watcher(home: Path, host: str) -> Card | None:
+    with suppress(OSError, ValueError, TypeError):
+        card = Card(**json.loads(card_path(home, host).read_bytes()))
+        return card if is_alive(card.process) else None
+    return None
+
+
+class Launcher:
+    def __init__(self, home: Path, host: str) -> None:
+        self._home = home
+        self._host = host
+
+    def ensure(self) -> None:
+        """Never fails: what was committed stands, and the next server or command tries again."""
+        try:
+            if not self._is_current(running_watcher(self._home, self._host)):
+                self._start()
+        except OSError as error:
+            logger.warning("The watcher could not be started: %s", error)
+
+    def _start(self) -> None:
+        if (turn := try_lock(self._home, f"start-watcher-{self._host}")) is None:
+            return
+        try:
+            card = running_watcher(self._home, self._host)
+            if self._is_current(card):
+                return
+            if card:
+                send_signal(card.process, signal.SIGTERM)
+            environment = markers.unmarked() | {"SAFEPARK_HOME": str(self._home)}
+            process = detach(
+                own_module("safepark.watcher"), self._home, self._home / "logs" / "watcher.log", environment
+            )
+            markers.set_limit_tag(process.pid, None)
+            write_card(self._home, self._host, process.pid)
+        finally:
+            turn.release()
+
+    @staticmethod
+    def _is_current(card: Card | None) -> bool:
+        return card is not None and _release(card.version) >= _release(__version__)
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

@@ -1,0 +1,167 @@
+"""Finding the run that a call is about, or opening one, and entering it as that caller."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from safepark.canonical import derived_id
+from safepark.checks.caller import Caller, owner_is_present
+from safepark.checks.permits import Permit
+from safepark.core.draft import Draft
+from safepark.core.freshness import demand_marks
+from safepark.core.model import Run
+from safepark.core.requests import raise_request, unanswered
+from safepark.core.states import LIVE, WORKING, standing
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.host.scene.identity import start_of
+from safepark.text import clip
+
+_REPEAT_WINDOW_SECONDS = 600
+
+
+@dataclass
+class Target:
+    engine: Engine
+    caller: Caller
+    run_id: str
+    found: Run | None
+    attempt: int | None = None
+    opening: dict[str, Any] | None = None  # how to open the run; it is stored only with the first change
+
+    @asynccontextmanager
+    async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
+        async with self.engine.change(self.run_id, self.caller.actor) as draft:
+            if rehearsal:
+                draft.adopt(rehearsal)
+            self._enter(draft)
+            yield draft
+
+    def rehearse(self) -> Draft:
+        """A draft that is never committed, to try the rules before slow work. It uses up `found`."""
+        draft = Draft(self.run_id, self.found, self.caller.actor, self.engine.clock.now())
+        self._enter(draft)
+        return draft
+
+    async def ask(self, permit: Permit) -> Refusal:
+        """Put a missing permit before a person. Returns the refusal to raise."""
+        async with self.change() as draft:
+            request = raise_request(draft, permit.kind, permit.question, permit.subject, key=permit.key)
+        refusal = unanswered(request, draft.now)
+        refusal.details.update(standing(draft.run))
+        if request.status == "pending":
+            refusal.next += f" Once it is approved, repeat this call. {permit.hint}".rstrip()
+        return refusal
+
+    def _enter(self, draft: Draft) -> None:
+        caller = self.caller
+        if not draft.exists and self.opening:
+            draft.emit("run_started", **self.opening, host=self.engine.host, owner=caller.owner)
+            caller.attempts[self.run_id] = 1
+            if caller.conversation:
+                # Nobody declared a start, so the run has been going on since its client started.
+                since = start_of(caller.conversation.process) if caller.conversation.process else None
+                draft.observe("conversation_bound", **caller.joining(since))
+        caller.confine_run(draft.run, self.engine.host)
+        caller.fence(draft.run, self.attempt)
+        self._adopt(draft)
+
+    def _adopt(self, draft: Draft) -> None:
+        """A conversation that works on a run nobody else is working on becomes the one whose jobs it owns."""
+        run, mine = draft.run, self.caller.conversation
+        if mine is None or run.state not in WORKING or run.host != self.engine.host:
+            return
+        if run.conversation and (run.conversation.id, run.conversation.process) == (mine.id, mine.process):
+            return
+        present = owner_is_present(run, self.engine.home, self.engine.host)
+        if self.caller.owns(run) or not present:
+            supervised = present and run.owner is not None and run.owner.kind == "supervisor"
+            draft.observe("conversation_bound", **self.caller.joining() | ({"owner": None} if supervised else {}))
+
+
+async def named(engine: Engine, caller: Caller, run_id: str, attempt: int | None = None) -> Target:
+    return Target(engine, caller, run_id, await engine.log.load(run_id), attempt)
+
+
+async def locate(
+    engine: Engine,
+    caller: Caller,
+    run_id: str | None,
+    attempt: int | None = None,
+    *,
+    objective: str | None = None,
+    workspace: str | None = None,
+    call: str = "",
+    only_for_seal: bool = False,
+) -> Target:
+    """The named run; else the caller's, or the workspace's; else a new one, whose id follows from `call`."""
+    if run_id is not None:
+        return await named(engine, caller, run_id, attempt)
+    folder = caller.choose_workspace(workspace)
+    candidates = await callers_runs(engine, caller, folder, explicit=workspace is not None)
+    candidates = [run for run in candidates if not run.only_for_seal or (only_for_seal and run.objective == objective)]
+    candidates = [run for run in candidates if not run.only_for_seal] or candidates
+    # Another agent's park is not this agent's new work, unless it is waiting for a seal.
+    candidates = [
+        run
+        for run in candidates
+        if caller.owns(run)
+        or run.state in WORKING
+        or objective in (None, run.objective)
+        or (only_for_seal and demand_marks(run))
+    ]
+    if candidates:
+        run = the_only(candidates)
+        return Target(engine, caller, run.id, run, attempt)
+    if objective is None:
+        raise Refusal(
+            "invalid_input",
+            "objective: there is no live run here to use, and a new one needs an objective.",
+            "Call again with `objective` (what the work is for), or with `run_id`.",
+        )
+    new_id, found = await _implicit_id(engine, caller, folder, call)
+    opening = {"objective": objective, "workspace": folder, "only_for_seal": only_for_seal or None}
+    return Target(engine, caller, new_id, found, attempt, opening)
+
+
+async def callers_runs(engine: Engine, caller: Caller, folder: str | None, explicit: bool = False) -> list[Run]:
+    own = await engine.log.runs(states=LIVE, owner=caller.owner.id) if caller.owner else []
+    if caller.run_id and (marked := await engine.log.find(caller.run_id)) and marked.state != "finished":
+        own = [marked]
+    own = [run for run in own if not explicit or run.workspace == folder]
+    if not all(run.only_for_seal for run in own):
+        return own
+    nearby = await engine.log.live_in(folder) if folder else []
+    return own + [run for run in nearby if run not in own and run.host == engine.host and not _busy(engine, run)]
+
+
+def the_only(candidates: list[Run]) -> Run:
+    if len(candidates) > 1:
+        listed = [
+            {"run_id": run.id, "state": run.state, "objective": clip(run.objective, 120)} for run in candidates[:20]
+        ]
+        raise Refusal(
+            "invalid_input",
+            f"run_id: several runs could be meant: {', '.join(each['run_id'] for each in listed)}.",
+            "Call again with the `run_id` of one of the candidates.",
+            candidates=listed,
+        )
+    return candidates[0]
+
+
+def _busy(engine: Engine, run: Run) -> bool:
+    return run.state in WORKING and owner_is_present(run, engine.home, engine.host)
+
+
+async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> tuple[str, Run | None]:
+    """A re-sent call finds the run that it opened, even a finished one and even through a new server."""
+    window = int(engine.clock.now().timestamp() // _REPEAT_WINDOW_SECONDS)
+    conversation = caller.conversation.id if caller.conversation else None
+    for salt in (conversation, caller.owner.id if caller.owner else caller.claim):
+        earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
+        if (run := await engine.log.find(current) or await engine.log.find(earlier)) is None:
+            return current, None
+        if caller.owns(run) or not owner_is_present(run, engine.home, engine.host):
+            return run.id, run
+    return derived_id("run", current, engine.clock.now()), None

@@ -1,0 +1,181 @@
+"""Supervising a whole unattended agent: finish truthfully, restart after a crash, and park instead of looping."""
+
+import asyncio
+import json
+import os
+import signal
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safepark import markers
+from safepark.checks.caller import is_worked_on, owner_is_present, usable_workspace
+from safepark.core.draft import Draft
+from safepark.core.model import Actor, Owner, Run, Supervision
+from safepark.core.states import HELD, wrong_state
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.home import write_whole
+from safepark.host.commands import HeldLaunch, own_module
+from safepark.host.job import Job, shell_status
+from safepark.host.scene.identity import identify, ticks_now
+from safepark.operations.complete import complete_park, scene_lock, still_running, stop_processes_of
+from safepark.operations.operate import stop_without_recovery
+from safepark.text import command_line, outside_text
+
+_FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
+SUPERVISOR = Actor(kind="supervisor")
+STOPPED_FOR_NOW = 75  # EX_TEMPFAIL: the run is parked, waiting or someone else's
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Kept in a private file for `retry`, since the log holds the command line only with its credentials masked."""
+
+    argv: list[str]
+    folder: str
+    restart_limit: int
+    timeout: float | None = None
+
+    @staticmethod
+    def file(engine: Engine, run_id: str) -> Path:
+        return engine.home / "launches" / f"{run_id}.json"
+
+    @classmethod
+    def load(cls, engine: Engine, run_id: str) -> "Launch":
+        return cls(**json.loads(cls.file(engine, run_id).read_bytes()))
+
+    def record(self, draft: Draft, process: str | None) -> None:
+        supervision = Supervision(
+            command=command_line(self.argv), restart_limit=self.restart_limit, timeout_seconds=self.timeout
+        )
+        owner = Owner(kind="supervisor", id=f"supervisor:{draft.run_id}", process=process)
+        draft.emit("launched", supervision=supervision, owner=owner)
+
+
+async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str | None = None) -> tuple[Run, int]:
+    """Returns the run as it was left, and the status to exit with."""
+    earlier = await engine.log.find(run_id)
+    if earlier and earlier.state == "active" and earlier.supervision and not _is_taken(engine, earlier):
+        await stop_processes_of(engine, earlier)  # a supervisor that died alone has left its agent running
+    async with engine.change(run_id, SUPERVISOR) as draft:
+        if not draft.exists:
+            objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
+            draft.emit("run_started", objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
+        run = draft.run
+        if run.state != "active" or _is_taken(engine, run):
+            return run, _status(run)
+        write_whole(Launch.file(engine, run_id), json.dumps(asdict(launch)).encode())
+        if run.supervision:
+            _after_crash(draft, launch, "its supervisor died")
+        else:
+            launch.record(draft, identify(os.getpid()))
+    return await keep_running(engine, run, launch)
+
+
+async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, int]:
+    """Run the launch that the log has just recorded, and any that follow it."""
+    code: int | None = None
+    while run.state == "active":
+        job = Job(engine.home, run.id, launch.argv, {markers.ATTEMPT: str(run.attempt)})
+        running = asyncio.ensure_future(job.run())
+        hung = not (await asyncio.wait([running], timeout=launch.timeout))[0]
+        if hung:
+            async with engine.change(run.id, SUPERVISOR) as draft:
+                if draft.run.state == "active" and _is_mine(draft.run):
+                    why = f"The command hung: it was still running after its {launch.timeout:g} s."
+                    stop_without_recovery(draft, why, "timed_out", failing_command=_reproduce(launch))
+            if _is_mine(draft.run):
+                await stop_processes_of(engine, draft.run)
+                job.kill()  # even if it looks like a shared daemon, which a sweep spares
+        code = await running
+        run = await engine.log.load(run.id)
+        crashed = _crash(code)
+        if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
+            await stop_processes_of(engine, run)  # also what its own park had to spare
+        left = (
+            [f"pid {each.pid}: {each.command}" for each in await still_running(engine, run)]
+            if run.state == "active"
+            else []
+        )
+        async with engine.change(run.id, SUPERVISOR) as draft:
+            run = draft.run
+            if run.state != "active" or not _is_mine(run):
+                break
+            if job.asked_to_stop:
+                stop_without_recovery(draft, "Its supervisor was told to stop.", failing_command=_reproduce(launch))
+            elif crashed:
+                _after_crash(draft, launch, crashed)
+            else:
+                outcome = "succeeded" if code == 0 else "failed"
+                doubt = "an exit code is no proof; the agent cited no seal"
+                draft.emit(
+                    "finished",
+                    outcome=outcome,
+                    summary=f"The command exited with {code}.",
+                    verdict_reason=doubt,
+                    left_running=left[:30],
+                )
+    if run.state == "stopping":
+        run = await complete_park(engine, run.id)
+    return run, shell_status(code) if run.outcome == "failed" and code else _status(run)
+
+
+async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
+    """Launch a parked run's command again, detached and in this process's environment."""
+    run = await engine.log.load(run_id)
+    if run.state not in HELD:
+        raise wrong_state(run)
+    if run.supervision is None or not Launch.file(engine, run_id).exists():
+        raise Refusal(
+            "wrong_state",
+            f"Run {run_id} was not started by `safepark run` on this host, so there is no command to launch.",
+            f"`safepark release {run_id}` lets an agent resume it.",
+        )
+    launch = Launch.load(engine, run_id)
+    await stop_processes_of(engine, run)  # an agent that parked itself may still be there
+    environment = markers.unmarked() | {"SAFEPARK_HOME": str(engine.home)}
+    log = engine.home / "logs" / f"run-{run_id}.log"
+    with HeldLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as held:
+        async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
+            if draft.run.attempt != run.attempt:
+                raise Refusal("already_resumed", f"Run {run_id} has been restarted meanwhile.", "Look at it again.")
+            draft.emit("released", note="retry")
+            draft.emit("resumed", how="retry", claim="supervisor", ticks=ticks_now())
+            launch.record(draft, held.process)
+        held.go()
+    return draft.run
+
+
+def _crash(code: int | None) -> str | None:
+    if code is None:
+        return "its keeper died, and its exit code is not known"
+    # A shell around the agent reports a fatal signal as 128 plus its number.
+    number = -code if code < 0 else code - 128 if code - 128 in _FATAL_SIGNALS else 0
+    return f"it was killed by signal {number} ({signal.strsignal(number)})" if number else None
+
+
+def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
+    count = draft.run.forced_restarts + 1
+    draft.emit("crashed", how=how, forced_restarts=count)
+    if count >= launch.restart_limit:
+        why = f"The command crashed {count} times, which is its restart limit; last, {how}."
+        stop_without_recovery(draft, why, "failed", failing_command=_reproduce(launch))
+    else:
+        draft.emit("taken_over", how="relaunch", claim="supervisor", ticks=ticks_now())
+        launch.record(draft, identify(os.getpid()))
+
+
+def _is_taken(engine: Engine, run: Run) -> bool:
+    return (owner_is_present if run.supervision else is_worked_on)(run, engine.home, engine.host)
+
+
+def _is_mine(run: Run) -> bool:
+    return run.owner is not None and run.owner.process == identify(os.getpid())
+
+
+def _reproduce(launch: Launch) -> str:
+    return f"{command_line(['cd', launch.folder])} && {command_line(launch.argv)}"
+
+
+def _status(run: Run) -> int:
+    return STOPPED_FOR_NOW if run.state != "finished" else 0 if run.outcome == "succeeded" else 1

@@ -1,0 +1,36 @@
+"""What a person is shown before they decide: exact, and with every control character spelled out."""
+
+import json
+
+from safepark.clock import stamp
+from safepark.core.model import Request, RequestKind, Run
+from safepark.records.sections import conditions
+from safepark.text import clip, printable
+
+EFFECT: dict[RequestKind, str] = {
+    "mandate": "Approving makes this part of the run's mandate.",
+    "action": "Approving lets the agent claim exactly this action, once.",
+    "command": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
+    "host": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
+    "review": "Approving lets exactly these bytes be sealed in your name.",
+}
+
+
+def request_stakes(run: Run, request: Request) -> list[str]:
+    lines = [f"Run {run.id}: {clip(run.objective, 300)}", f"Workspace: {run.workspace or 'none'}"]
+    lines += [f"Request {request.id} ({request.kind}): {request.question}"]
+    if request.subject is not None:
+        lines += json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
+    lines += [f"It expires at {stamp(request.expires_at)}."] if request.expires_at else []
+    return [printable(line) for line in [*lines, EFFECT[request.kind]]]
+
+
+def release_stakes(run: Run) -> list[str]:
+    park = run.live_park
+    assert park is not None
+    lines = [f"Run {run.id} is {run.state}: {clip(park.recovery.blocker.summary, 500)}"]
+    lines += [f"Restart condition: {line}" for line in conditions(park)]
+    lines += [
+        "Releasing lets it resume although its contract is unmet. It approves nothing, and is on record as yours."
+    ]
+    return [printable(line) for line in lines]

@@ -1,1 +1,0 @@
-"""A run's events, its state, and the operations that move it."""

@@ -1,1 +1,0 @@
-"""Signed statements that these bytes passed this gate."""

@@ -1,1 +1,0 @@
-"""Waiters: registering, checking and blocking on them."""

@@ -1,0 +1,82 @@
+"""What the watcher does for a waiter, a restart contract, a stalled park and a request that may lapse."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from safepark.checks.evaluate import probe
+from safepark.checks.kind import Context
+from safepark.checks.look import look_at_contract
+from safepark.core.conditions import Observation
+from safepark.core.requests import expire_overdue
+from safepark.core.schedule import held_back, next_check, open_conditions
+from safepark.core.settle import contract_status, settle_waiter
+from safepark.engine import Engine
+from safepark.operations.complete import complete_park
+from safepark.store.watches import Claimed
+
+LASTING_ERRORS = 8
+
+
+class Again(NamedTuple):
+    at: datetime
+    errors: int = 0
+    observed: Observation | None = None
+
+
+async def check_waiter(engine: Engine, watch: Claimed) -> Again | None:
+    run = await engine.log.load(watch.run_id)
+    if (waiter := run.waiters.get(watch.watch_id)) is None or waiter.fired:
+        return None
+    seen = _unless_lasting(await probe(waiter.condition, Context(engine, run, engine.clock.now())), watch)
+    now = engine.clock.now()
+    if seen.settled or now >= waiter.deadline:
+        async with engine.change(run.id) as draft:
+            current = draft.run.waiters.get(waiter.id)
+            if current and current.registered_at == waiter.registered_at:
+                settle_waiter(draft, current, seen, datetime.fromtimestamp(watch.due_at, UTC))
+        return None
+    due_at = next_check([waiter.condition], waiter.registered_at, now, waiter.deadline)
+    return _again(due_at, [seen], waiter.deadline, watch, now)
+
+
+async def check_contract(engine: Engine, watch: Claimed) -> Again | None:
+    run = await engine.log.load(watch.run_id)
+    if (park := run.live_park) is None or run.ready:
+        return None
+    look = await look_at_contract(engine, run)
+    look.checks = [_unless_lasting(seen, watch) for seen in look.checks]
+    now = engine.clock.now()
+    changed = [each.status for each in look.checks] != [each.status for each in park.checks]
+    if changed or contract_status(park.contract, look.checks, now) != "pending":
+        async with engine.change(run.id) as draft:
+            look.apply(draft)
+    due_at = next_check(open_conditions(park), park.at, now, park.contract.deadline)
+    return _again(due_at, look.checks, park.contract.deadline, watch, now)
+
+
+async def finish_park(engine: Engine, watch: Claimed) -> Again:
+    await complete_park(engine, watch.run_id)
+    return Again(engine.clock.now() + timedelta(seconds=min(60, 2 + watch.checks // 10 * 10)))
+
+
+async def expire_requests(engine: Engine, watch: Claimed) -> None:
+    async with engine.change(watch.run_id) as draft:
+        expire_overdue(draft)
+
+
+def _unless_lasting(seen: Observation, watch: Claimed) -> Observation:
+    if seen.error and watch.errors + 1 >= LASTING_ERRORS:
+        return seen.model_copy(
+            update={"status": "ambiguous", "detail": f"{LASTING_ERRORS} checks in a row failed: {seen.detail}"}
+        )
+    return seen
+
+
+def _again(
+    due_at: datetime | None, checks: list[Observation], deadline: datetime | None, watch: Claimed, now: datetime
+) -> Again | None:
+    errors = watch.errors + 1 if any(each.error for each in checks) else 0
+    holds = [each.not_before for each in checks if each.not_before]
+    holds += [now + timedelta(seconds=2 ** (errors - 1))] if errors else []
+    due_at = held_back(due_at, max(holds, default=None), deadline)
+    return Again(due_at, errors, checks[0] if checks else None) if due_at else None
