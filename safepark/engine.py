@@ -16,7 +16,7 @@ from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys
 from safepark.host.watcher_launch import Launcher
 from safepark.settings import Settings, SettingsFile
-from safepark.store.content import Shelf
+from safepark.store.content import ContentStore
 from safepark.store.database import Database
 from safepark.store.hosts import report_alive
 from safepark.store.log import Log
@@ -34,8 +34,8 @@ class Engine:
         self.host = (settings.current().host or socket.gethostname()) if database.shared else "local"
         self.log = Log(database, clock, lambda head: ":".join(self.keys.sign(head)))
         self.watches = Watches(database, self.host)
-        self.snapshots = Shelf(database, home, "snapshots")
-        self.manifests = Shelf(database, home, "manifests")
+        self.snapshots = ContentStore(database, home, "snapshots")
+        self.manifests = ContentStore(database, home, "manifests")
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
         self._introduced = not database.shared

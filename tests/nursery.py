@@ -97,7 +97,7 @@ def arm(fatal_step, seconds):
 
     for database in (Sqlite, Postgres):
         database.transaction = around_commit(database.transaction)
-    for owner, name in ((stopping, "send_signal"), (os, "replace"), (commands.HeldLaunch, "go")):
+    for owner, name in ((stopping, "signal_process"), (os, "replace"), (commands.PausedLaunch, "go")):
         setattr(owner, name, around(getattr(owner, name)))
 
 

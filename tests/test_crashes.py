@@ -15,7 +15,7 @@ from harness import alive, ok, parking, until
 from nursery import Nursery
 from safepark import markers
 from safepark.core import reactions
-from safepark.host.scene.identity import is_alive, send_signal
+from safepark.host.scene.identity import is_alive, signal_process
 from safepark.operations.audit import verify_log
 from safepark.supervision import keeper
 from safepark_server.wire import WireError
@@ -49,7 +49,7 @@ class Storm:
         for tries in itertools.count():
             with closing(self.nursery.fork("watcher", **self.fate(tries, 8))) as watcher:
                 until(lambda: happened() or not is_alive(watcher.identity))
-                send_signal(watcher.identity, signal.SIGKILL)
+                signal_process(watcher.identity, signal.SIGKILL)
                 until(lambda: not is_alive(watcher.identity))
             self.kills["watcher"] += 1
             if happened():
@@ -59,14 +59,14 @@ class Storm:
         tag = markers.limit_tag(str(self.world.home), run_id)
         job = "trap '' TERM; setsid env -i sleep 300 & echo $$ $!; exec sleep 300"
         with open(os.devnull, "w") as report:
-            held_by = self.world.spawn(
+            job_keeper = self.world.spawn(
                 [sys.executable, "-S", keeper.__file__, report.fileno(), tag, "sh", "-c", job],
                 {"SAFEPARK_RUN": run_id},
                 pass_fds=[report.fileno()],
             )
-        pids = list(map(int, held_by.stdout.readline().split()))
+        pids = list(map(int, job_keeper.stdout.readline().split()))
         if self.random.random() < 0.5:
-            held_by.kill()
+            job_keeper.kill()
             self.kills["keeper"] += 1
         return pids
 

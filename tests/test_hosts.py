@@ -65,7 +65,7 @@ def test_each_due_watch_goes_to_one_host(hosts):
         )
     moment = hosts[0].clock.now().replace(year=2100)
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda host: host.do(lambda engine: engine.watches.claim_due(moment, 30)), hosts)
+        first, second = pool.map(lambda host: host.do(lambda engine: engine.watches.lease_due(moment, 30)), hosts)
     assert len({each.watch_id for each in first + second}) == len(first + second) == 40
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from harness import ISOLATED, SAFEPARK, alive, ok, parking, until
-from safepark.host.scene.identity import identify, send_signal
+from safepark.host.scene.identity import identify, signal_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 MARKED = {"SAFEPARK_RUN": "r"}
@@ -53,7 +53,7 @@ def test_stubborn_stopped_and_respawning_processes_all_end(world, backend):
     agent = world.started()
     deaf = world.python("signal.signal(signal.SIGTERM, signal.SIG_IGN)", MARKED)
     stopped = world.python("", MARKED)
-    stopped.send_signal(signal.SIGSTOP)
+    stopped.signal_process(signal.SIGSTOP)
     world.spawn("trap '' TERM; echo; while :; do sleep 300; done", MARKED).stdout.readline()
     bare_child = int(world.spawn("env -i sleep 300 & echo $!; wait", MARKED).stdout.readline())
     endings = {each["pid"]: each["ended"] for each in park(agent)["stopped"]}
@@ -184,7 +184,7 @@ def test_a_reused_pid_is_not_signalled(world):
         return second if (second := world.spawn(["sleep", "300"])).pid == first.pid else second.kill()
 
     second = until(reuse)
-    assert (send_signal(identity, signal.SIGKILL), alive(second.pid)) == (False, True)
+    assert (signal_process(identity, signal.SIGKILL), alive(second.pid)) == (False, True)
 
 
 def test_finish_reports_what_is_left_running_and_stops_nothing(world):

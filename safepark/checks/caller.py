@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safepark.conversations import has_moved_on
 from safepark.core.model import Actor, Conversation, Owner, Run
-from safepark.core.states import standing
+from safepark.core.states import header_of
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.identity import boot_id, is_alive, ticks_now
 
@@ -84,7 +84,7 @@ class Caller:
         else:
             message = f"Run {run.id} has been resumed, and this call does not say which attempt it belongs to."
             next_call = "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop."
-        raise Refusal("stale_attempt", message, next_call, **standing(run))
+        raise Refusal("stale_attempt", message, next_call, **header_of(run))
 
 
 def is_inside(path: str, folders: Sequence[str]) -> bool:

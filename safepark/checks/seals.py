@@ -11,7 +11,7 @@ from typing import Any
 
 from safepark.checks.seal_files import envelope_path, logged_envelope
 from safepark.core.model import Run
-from safepark.core.states import standing, success
+from safepark.core.states import header_of, success
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.digest import Artifact, compare_manifests, read_artifact
@@ -30,7 +30,7 @@ async def verify_seal(engine: Engine, seal_id: str, at: str | None = None) -> di
     """`at` is a copy of the artifact to check instead of the one in the workspace."""
     run = await engine.log.run_holding("seal", seal_id)
     check = await check_seal(engine, run, seal_id, at=at)
-    require_sound(check, seal_id, **standing(run))
+    require_sound(check, seal_id, **header_of(run))
     seal = run.seals[seal_id]
     return success(
         run,

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from safepark.core.fold import apply
-from safepark.core.logged import Event
+from safepark.core.logged import LoggedEvent
 from safepark.core.model import SERVER, Actor, Run
 from safepark.errors import not_found
 
@@ -14,7 +14,7 @@ class Draft:
         self.run_id = run_id
         self.actor = actor
         self.now = now
-        self.events: list[Event] = []
+        self.events: list[LoggedEvent] = []
         self._run = run
         self._base = run.head if run else ""
 
@@ -42,7 +42,7 @@ class Draft:
 
     def _append(self, event_type: str, actor: Actor, data: dict[str, Any]) -> None:
         run = self._run if event_type == "run_started" else self.run
-        event = Event.create(
+        event = LoggedEvent.create(
             run_id=self.run_id,
             seq=run.seq + 1 if run else 1,
             type=event_type,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from safepark.core.conditions import Observation
-from safepark.core.logged import Event
+from safepark.core.logged import LoggedEvent
 from safepark.core.model import (
     Conversation,
     EvaluatedStep,
@@ -29,13 +29,13 @@ from safepark.core.states import RULES, require
 from safepark.core.steps import fold_steps
 from safepark.text import clip
 
-Effect = Callable[[Run, Event], None]
+Effect = Callable[[Run, LoggedEvent], None]
 _EFFECTS: dict[str, Effect] = {}
 _KEPT_PROCESSES = 200
 _KEPT_CONVERSATIONS = 8
 
 
-def apply(run: Run | None, event: Event) -> Run:
+def apply(run: Run | None, event: LoggedEvent) -> Run:
     """The run after the event. It is changed in place: callers own the copy that they pass."""
     if run is None:
         fixed = {"id": event.run_id, "created_at": event.at, "updated_at": event.at}
@@ -51,7 +51,7 @@ def apply(run: Run | None, event: Event) -> Run:
     return run
 
 
-def replay(events: Iterable[Event], run: Run | None = None) -> Run | None:
+def replay(events: Iterable[LoggedEvent], run: Run | None = None) -> Run | None:
     for event in events:
         run = apply(run, event)
     return run
@@ -70,7 +70,7 @@ def _park(run: Run) -> Park:
     return run.park
 
 
-def _moment(event: Event, name: str) -> datetime | None:
+def _moment(event: LoggedEvent, name: str) -> datetime | None:
     return datetime.fromisoformat(event.data[name]) if name in event.data else None
 
 
@@ -78,7 +78,7 @@ def _moment(event: Event, name: str) -> datetime | None:
 
 
 @_on("conversation_bound")
-def _bind(run: Run, event: Event) -> None:
+def _bind(run: Run, event: LoggedEvent) -> None:
     if "owner" in event.data:
         run.owner = Owner.model_validate(event.data["owner"])
     if "ticks" not in event.data:
@@ -94,7 +94,7 @@ def _bind(run: Run, event: Event) -> None:
 
 
 @_on("progress_recorded")
-def _record_progress(run: Run, event: Event) -> None:
+def _record_progress(run: Run, event: LoggedEvent) -> None:
     progress = run.progress
     fold_steps(progress, event.data)
     told = [event.data["note"]] if "note" in event.data else []
@@ -108,18 +108,18 @@ def _record_progress(run: Run, event: Event) -> None:
 
 
 @_on("blocker_diagnosed")
-def _diagnose(run: Run, event: Event) -> None:
+def _diagnose(run: Run, event: LoggedEvent) -> None:
     run.recovery = Recovery(blocker=Blocker.model_validate(event.data["blocker"]))
 
 
 @_on("blocker_detailed")
-def _detail_blocker(run: Run, event: Event) -> None:
+def _detail_blocker(run: Run, event: LoggedEvent) -> None:
     assert run.recovery is not None
     run.recovery.blocker = run.recovery.blocker.model_copy(update=event.data)
 
 
 @_on("recovery_evaluated")
-def _evaluate(run: Run, event: Event) -> None:
+def _evaluate(run: Run, event: LoggedEvent) -> None:
     assert run.recovery is not None
     step = EvaluatedStep.model_validate(event.data["step"])
     steps = run.recovery.steps
@@ -129,19 +129,19 @@ def _evaluate(run: Run, event: Event) -> None:
 
 
 @_on("launched")
-def _launch(run: Run, event: Event) -> None:
+def _launch(run: Run, event: LoggedEvent) -> None:
     launches = run.supervision.launches if run.supervision else 0
     run.supervision = Supervision.model_validate({**event.data["supervision"], "launches": launches + 1})
     _bind(run, event)
 
 
 @_on("crashed")
-def _crash(run: Run, event: Event) -> None:
+def _crash(run: Run, event: LoggedEvent) -> None:
     run.forced_restarts = event.data["forced_restarts"]
 
 
 @_on("finished", "aborted", "safe_stopped")
-def _finish(run: Run, event: Event) -> None:
+def _finish(run: Run, event: LoggedEvent) -> None:
     run.outcome = event.data["outcome"]
     run.summary = event.data.get("summary")
     run.verdict = event.data.get("verdict", "not_proven")
@@ -156,7 +156,7 @@ def _finish(run: Run, event: Event) -> None:
 
 
 @_on("stop_decided")
-def _decide_stop(run: Run, event: Event) -> None:
+def _decide_stop(run: Run, event: LoggedEvent) -> None:
     dropped = [f"{each.operation} ({each.observed.status})" for each in run.waiters.values()]
     fixed = {"attempt": run.attempt, "at": event.at, "by": event.actor, "dropped_waiters": dropped}
     recovery = {"blocker": event.data["blocker"]} if "blocker" in event.data else run.recovery
@@ -167,52 +167,52 @@ def _decide_stop(run: Run, event: Event) -> None:
 
 
 @_on("exceptions_named")
-def _name_exceptions(run: Run, event: Event) -> None:
+def _name_exceptions(run: Run, event: LoggedEvent) -> None:
     _park(run).keep_running = [KeptJob.model_validate(each) for each in event.data["keep_running"]]
     _park(run).quiet_seconds = event.data["quiet_seconds"]
 
 
 @_on("processes_stopped")
-def _note_stopped(run: Run, event: Event) -> None:
+def _note_stopped(run: Run, event: LoggedEvent) -> None:
     if park := run.live_park:
         park.stopped = [*park.stopped, *map(Stopped.model_validate, event.data["processes"])][:_KEPT_PROCESSES]
         park.stopped_count += event.data["count"]
 
 
 @_on("scene_checked")
-def _note_scene(run: Run, event: Event) -> None:
+def _note_scene(run: Run, event: LoggedEvent) -> None:
     _park(run).scene = scene = Scene.model_validate(event.data["scene"])
     run.kept_processes = scene.kept_processes
 
 
 @_on("scene_accepted")
-def _accept_scene(run: Run, event: Event) -> None:
+def _accept_scene(run: Run, event: LoggedEvent) -> None:
     _park(run).accepted_by = event.actor
 
 
 @_on("work_saved")
-def _note_work(run: Run, event: Event) -> None:
+def _note_work(run: Run, event: LoggedEvent) -> None:
     _park(run).work = SavedWork.model_validate(event.data["work"])
 
 
 @_on("parked")
-def _complete_park(run: Run, event: Event) -> None:
+def _complete_park(run: Run, event: LoggedEvent) -> None:
     _park(run).parked_at = event.at
 
 
 @_on("contract_checked")
-def _note_contract(run: Run, event: Event) -> None:
+def _note_contract(run: Run, event: LoggedEvent) -> None:
     _park(run).status = event.data["status"]
     _park(run).checks = [Observation.model_validate(each) for each in event.data["checks"]]
 
 
 @_on("released")
-def _release(run: Run, event: Event) -> None:
+def _release(run: Run, event: LoggedEvent) -> None:
     _park(run).released_by, _park(run).release_note = event.actor, event.data.get("note")
 
 
 @_on("resumed", "taken_over", "wait_ended")
-def _resume(run: Run, event: Event) -> None:
+def _resume(run: Run, event: LoggedEvent) -> None:
     how = event.data.get("how")
     used = [waiter.condition for waiter in run.fired_waiters if waiter.observed.status == "met"]
     if park := run.live_park:
@@ -241,7 +241,7 @@ def _resume(run: Run, event: Event) -> None:
 
 
 @_on("briefed")
-def _keep_result(run: Run, event: Event) -> None:
+def _keep_result(run: Run, event: LoggedEvent) -> None:
     assert run.resume is not None
     run.resume.result = event.data["result"]
 
@@ -250,32 +250,32 @@ def _keep_result(run: Run, event: Event) -> None:
 
 
 @_on("waiter_registered")
-def _register(run: Run, event: Event) -> None:
+def _register(run: Run, event: LoggedEvent) -> None:
     waiter = Waiter.model_validate(event.data["waiter"])
     run.waiters[waiter.id] = waiter
 
 
 @_on("waiter_fired", "waiter_rechecked")
-def _fire(run: Run, event: Event) -> None:
+def _fire(run: Run, event: LoggedEvent) -> None:
     waiter = run.waiters[event.data["waiter_id"]]
     waiter.observed = Observation.model_validate(event.data["observed"])
     waiter.late_seconds = event.data.get("late_seconds", 0)
 
 
 @_on("waiter_cancelled")
-def _cancel(run: Run, event: Event) -> None:
+def _cancel(run: Run, event: LoggedEvent) -> None:
     waiter = run.waiters.pop(event.data["waiter_id"])
     if not waiter.fired:  # a follow-up that never came due was no check
         run.follow_ups.pop(waiter.operation, None)
 
 
 @_on("follow_up_planned")
-def _plan_follow_up(run: Run, event: Event) -> None:
+def _plan_follow_up(run: Run, event: LoggedEvent) -> None:
     run.follow_ups[event.data["operation"]] = FollowUp.model_validate(event.data["plan"])
 
 
 @_on("signalled")
-def _signal(run: Run, event: Event) -> None:
+def _signal(run: Run, event: LoggedEvent) -> None:
     if "waiter_id" in event.data:
         run.waiters[event.data["waiter_id"]].signalled = True
     else:
@@ -283,12 +283,12 @@ def _signal(run: Run, event: Event) -> None:
 
 
 @_on("wake_recorded")
-def _record_wake(run: Run, event: Event) -> None:
+def _record_wake(run: Run, event: LoggedEvent) -> None:
     run.wake = Wake.model_validate({**event.data, "at": event.at})
 
 
 @_on("wake_handed_over", "wake_sent", "wake_unanswered", "wake_abandoned")
-def _track_wake(run: Run, event: Event) -> None:
+def _track_wake(run: Run, event: LoggedEvent) -> None:
     wake = run.wake
     assert wake is not None
     wake.due_at, wake.process = _moment(event, "due_at"), event.data.get("process")
@@ -304,7 +304,7 @@ def _track_wake(run: Run, event: Event) -> None:
 
 
 @_on("notice_due", "notice_sent")
-def _track_notice(run: Run, event: Event) -> None:
+def _track_notice(run: Run, event: LoggedEvent) -> None:
     run.notice = Notice(key=event.data["key"], due_at=_moment(event, "due_at"))
 
 
@@ -312,13 +312,13 @@ def _track_notice(run: Run, event: Event) -> None:
 
 
 @_on("request_raised")
-def _raise_request(run: Run, event: Event) -> None:
+def _raise_request(run: Run, event: LoggedEvent) -> None:
     request = Request.model_validate({**event.data, "asked_at": event.at})
     run.requests[request.id] = request
 
 
 @_on("request_decided", "request_expired")
-def _decide_request(run: Run, event: Event) -> None:
+def _decide_request(run: Run, event: LoggedEvent) -> None:
     request = run.requests[event.data["request_id"]]
     request.status = event.data.get("decision", "expired")
     request.decided_by, request.decided_at, request.note = event.actor, event.at, event.data.get("note")
@@ -329,21 +329,21 @@ def _decide_request(run: Run, event: Event) -> None:
 
 
 @_on("action_claimed")
-def _claim(run: Run, event: Event) -> None:
+def _claim(run: Run, event: LoggedEvent) -> None:
     run.requests[event.data["request_id"]].claimed_at = event.at
 
 
 @_on("sealed")
-def _seal(run: Run, event: Event) -> None:
+def _seal(run: Run, event: LoggedEvent) -> None:
     seal = Seal.model_validate({**event.data["seal"], "at": event.at, "seq": event.seq})
     run.seals[seal.id] = seal
 
 
 @_on("seal_bound")
-def _bind_seal(run: Run, event: Event) -> None:
+def _bind_seal(run: Run, event: LoggedEvent) -> None:
     run.seals[event.data["seal_id"]].commit = event.data["commit"]
 
 
 @_on("instrument_frozen")
-def _freeze(run: Run, event: Event) -> None:
+def _freeze(run: Run, event: LoggedEvent) -> None:
     run.instruments[event.data["name"]] = Instrument.model_validate(event.data)

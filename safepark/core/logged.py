@@ -11,7 +11,7 @@ from safepark.core.model import Actor
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class LoggedEvent:
     run_id: str
     seq: int
     type: str
@@ -24,14 +24,14 @@ class Event:
     hash: str
 
     @classmethod
-    def create(cls, **fields: Any) -> "Event":
+    def create(cls, **fields: Any) -> "LoggedEvent":
         # The data is read back from its text, so that a live fold and a replay see the very same values.
         body = canonical(fields)
         fields["data"] = json.loads(body)["data"]
         return cls(**fields, body=body, hash=hashlib.sha256(body.encode()).hexdigest())
 
     @classmethod
-    def parse(cls, body: str) -> "Event":
+    def parse(cls, body: str) -> "LoggedEvent":
         fields = json.loads(body)
         fields["at"] = datetime.fromisoformat(fields["at"])
         fields["actor"] = Actor.model_validate(fields["actor"])

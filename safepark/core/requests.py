@@ -68,7 +68,7 @@ def require_pending(request: Request, now: datetime) -> None:
         raise Refusal("wrong_state", f"{request.id} was already {status}{by}.", "A decision is final for its request.")
 
 
-def claim(draft: Draft, request_id: str, action: dict[str, Any]) -> None:
+def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any]) -> None:
     require(draft.run, "action_claimed")
     request = request_of(draft.run, request_id)
     if request.status_at(draft.now) != "approved":

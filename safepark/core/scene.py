@@ -7,7 +7,7 @@ from safepark.shapes import Record
 Change = Literal["added", "modified", "removed"]
 
 
-class Held(Record):
+class PortOrLock(Record):
     """A port or lock that a stopped process had."""
 
     name: str
@@ -22,8 +22,8 @@ class Seen(Record):
 
 class Stopped(Seen):
     ended: str = ""
-    ports: list[Held] = []
-    locks: list[Held] = []
+    ports: list[PortOrLock] = []
+    locks: list[PortOrLock] = []
 
 
 class Disturbance(Record):

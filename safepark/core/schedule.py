@@ -37,7 +37,7 @@ def watches_of(run: Run) -> dict[str, Watch]:
                 waiter.id,
                 "waiter",
                 _host(run, conditions),
-                held_back(due_at, waiter.observed.not_before, waiter.deadline),
+                postponed(due_at, waiter.observed.not_before, waiter.deadline),
             )
     if (park := run.live_park) and not run.ready and not park.contract.final:
         # A polled contract is looked at again as soon as the log gains something that it may be waiting for.
@@ -75,7 +75,7 @@ def next_check(
     return min(moments, default=None)
 
 
-def held_back(due_at: datetime | None, not_before: datetime | None, deadline: datetime | None) -> datetime | None:
+def postponed(due_at: datetime | None, not_before: datetime | None, deadline: datetime | None) -> datetime | None:
     """A service's Retry-After delays the next check, though never past the deadline."""
     if due_at is None or not_before is None:
         return due_at

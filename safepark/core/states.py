@@ -20,8 +20,8 @@ class Rule(NamedTuple):
 
 
 WORKING: tuple[State, ...] = ("active", "waiting")
-HELD: tuple[State, ...] = ("stopping", "parked")
-LIVE = WORKING + HELD
+IN_PARK: tuple[State, ...] = ("stopping", "parked")
+LIVE = WORKING + IN_PARK
 ANY: tuple[State, ...] = (*LIVE, "finished")
 
 # fmt: off
@@ -32,7 +32,7 @@ RULES: dict[str, Rule] = {
     "stop_decided":       Rule(WORKING,       "stopping", "reported"),
     "parked":             Rule(("stopping",), "parked",   "observed"),
     "safe_stopped":       Rule(("stopping",), "finished", "observed"),
-    "resumed":            Rule(HELD,          "active",   "observed"),
+    "resumed":            Rule(IN_PARK,          "active",   "observed"),
     "taken_over":         Rule(("active",),   "active",   "observed"),
     "finished":           Rule(WORKING,       "finished", "reported"),
     "aborted":            Rule(LIVE,          "finished", "decided"),
@@ -54,8 +54,8 @@ RULES: dict[str, Rule] = {
     "scene_checked":      Rule(("stopping",), None, "observed"),
     "scene_accepted":     Rule(("stopping",), None, "decided"),
     "work_saved":         Rule(("stopping",), None, "observed"),
-    "contract_checked":   Rule(HELD,          None, "observed"),
-    "released":           Rule(HELD,          None, "decided"),
+    "contract_checked":   Rule(IN_PARK,          None, "observed"),
+    "released":           Rule(IN_PARK,          None, "decided"),
     "signalled":          Rule(LIVE,          None, "observed"),
     "request_raised":     Rule(LIVE,          None, "reported"),
     "gate_failed":        Rule(LIVE,          None, "observed"),
@@ -93,12 +93,12 @@ def require(run: Run, event_type: str) -> None:
 
 
 def wrong_state(run: Run) -> Refusal:
-    return Refusal("wrong_state", f"Run {run.id} is {run.state}.", _WAY_ON[run.state], **standing(run))
+    return Refusal("wrong_state", f"Run {run.id} is {run.state}.", _WAY_ON[run.state], **header_of(run))
 
 
-def standing(run: Run) -> dict[str, str | int]:
+def header_of(run: Run) -> dict[str, str | int]:
     return {"run_id": run.id, "state": run.state, "attempt": run.attempt}
 
 
 def success(run: Run, next_call: str, **details: Any) -> dict[str, Any]:
-    return {"ok": True, **standing(run), "next": next_call, **details}
+    return {"ok": True, **header_of(run), "next": next_call, **details}

@@ -107,29 +107,29 @@ def cap_log(log: Path) -> None:
             os.truncate(log, 0)
 
 
-class HeldLaunch:
+class PausedLaunch:
     """A detached process that exists, so it can be recorded, but runs its command only after `go`.
 
     If this process dies first, the command never runs. So nothing starts that the log does not know of.
     """
 
     def __init__(self, argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str]) -> None:
-        reading, self._gate = os.pipe()
+        reading, self._go_pipe = os.pipe()
         try:
             process = detach([sys.executable, "-I", "-S", "-c", _EXEC_WHEN_TOLD, *argv], cwd, log, env, reading)
         except OSError:
-            os.close(self._gate)
+            os.close(self._go_pipe)
             raise
         finally:
             os.close(reading)
         self.process = identify(process.pid) or ""
 
-    def __enter__(self) -> "HeldLaunch":
+    def __enter__(self) -> "PausedLaunch":
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._gate)
+        os.close(self._go_pipe)
 
     def go(self, stdin: str = "") -> None:
         with suppress(BrokenPipeError):
-            os.write(self._gate, b"!" + stdin.encode())
+            os.write(self._go_pipe, b"!" + stdin.encode())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from safepark import markers
 from safepark.home import write_whole
-from safepark.host.commands import Ended, HeldLaunch, own_module, run_bounded
+from safepark.host.commands import Ended, PausedLaunch, own_module, run_bounded
 from safepark.host.scene.identity import is_alive
 
 
@@ -39,7 +39,7 @@ class GateJob:
     ) -> Began:
         self.forget()
         command = own_module(__name__, str(self._ended))
-        with HeldLaunch(command, self.folder.parent.parent, self.folder / "runner.log", environment) as launch:
+        with PausedLaunch(command, self.folder.parent.parent, self.folder / "runner.log", environment) as launch:
             began = Began(launch.process, time.time(), digest, stamps)
             write_whole(self._began, json.dumps(began).encode())
             launch.go(json.dumps([argv, cwd, timeout, run_id]))

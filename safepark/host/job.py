@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safepark import markers
-from safepark.host.scene.identity import identify, is_alive, send_signal
+from safepark.host.scene.identity import identify, is_alive, signal_process
 
 _KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -24,7 +24,7 @@ class Job:
         self._tag = markers.limit_tag(str(home), run_id)
         self._environment = {**os.environ, markers.RUN: run_id, **(extra or {})}
         self._process: str | None = None
-        self._held: list[int] = []
+        self._early_signals: list[int] = []
         self.asked_to_stop = False
 
     async def run(self) -> int | None:
@@ -44,7 +44,7 @@ class Job:
             transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reports), pipe)
             try:
                 self._process = identify(int(await reports.readline() or 0))
-                for number in self._held:
+                for number in self._early_signals:
                     self._pass_on(number)
                 if status := await reports.readline():
                     return int(status)
@@ -56,7 +56,7 @@ class Job:
 
     def kill(self) -> None:
         if self._process:
-            send_signal(self._process, signal.SIGKILL)
+            signal_process(self._process, signal.SIGKILL)
 
     @contextmanager
     def _passing_on_signals(self) -> Iterator[None]:
@@ -75,9 +75,9 @@ class Job:
     def _pass_on(self, number: int) -> None:
         self.asked_to_stop |= signal.Signals(number).name in _STOPS
         if self._process is None:
-            self._held.append(number)
+            self._early_signals.append(number)
         elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal has told the job too
-            send_signal(self._process, number)
+            signal_process(self._process, number)
 
 
 def _in_foreground() -> bool:

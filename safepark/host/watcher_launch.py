@@ -11,33 +11,35 @@ from typing import NamedTuple
 from safepark import __version__, markers
 from safepark.home import write_whole
 from safepark.host.commands import detach, own_module
-from safepark.host.scene.identity import identify, is_alive, send_signal
+from safepark.host.scene.identity import identify, is_alive, signal_process
 from safepark.locks import try_lock
 
 logger = logging.getLogger(__name__)
 
 
-class Card(NamedTuple):
+class WatcherRecord(NamedTuple):
     """Who the watcher is, or is about to be. Its lock, not this, is what keeps it single."""
 
     process: str
     version: str
 
 
-def card_path(home: Path, host: str) -> Path:
+def record_path(home: Path, host: str) -> Path:
     return home / f"watcher-{host}.json"
 
 
-def write_card(home: Path, host: str, pid: int) -> None:
+def write_record(home: Path, host: str, pid: int) -> None:
     write_whole(
-        card_path(home, host), json.dumps(Card(identify(pid) or "", __version__)._asdict()).encode(), durable=False
+        record_path(home, host),
+        json.dumps(WatcherRecord(identify(pid) or "", __version__)._asdict()).encode(),
+        durable=False,
     )
 
 
-def running_watcher(home: Path, host: str) -> Card | None:
+def running_watcher(home: Path, host: str) -> WatcherRecord | None:
     with suppress(OSError, ValueError, TypeError):
-        card = Card(**json.loads(card_path(home, host).read_bytes()))
-        return card if is_alive(card.process) else None
+        record = WatcherRecord(**json.loads(record_path(home, host).read_bytes()))
+        return record if is_alive(record.process) else None
     return None
 
 
@@ -58,23 +60,23 @@ class Launcher:
         if (turn := try_lock(self._home, f"start-watcher-{self._host}")) is None:
             return
         try:
-            card = running_watcher(self._home, self._host)
-            if self._is_current(card):
+            record = running_watcher(self._home, self._host)
+            if self._is_current(record):
                 return
-            if card:
-                send_signal(card.process, signal.SIGTERM)
+            if record:
+                signal_process(record.process, signal.SIGTERM)
             environment = markers.unmarked() | {"SAFEPARK_HOME": str(self._home)}
             process = detach(
                 own_module("safepark.watcher"), self._home, self._home / "logs" / "watcher.log", environment
             )
             markers.set_limit_tag(process.pid, None)
-            write_card(self._home, self._host, process.pid)
+            write_record(self._home, self._host, process.pid)
         finally:
             turn.release()
 
     @staticmethod
-    def _is_current(card: Card | None) -> bool:
-        return card is not None and _release(card.version) >= _release(__version__)
+    def _is_current(record: WatcherRecord | None) -> bool:
+        return record is not None and _release(record.version) >= _release(__version__)
 
 
 def _release(version: str) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from safepark.core.fold import apply
-from safepark.core.logged import Event, signed_head
+from safepark.core.logged import LoggedEvent, signed_head
 from safepark.core.model import Run
 from safepark.core.states import SIGNED
 from safepark.engine import Engine
@@ -84,7 +84,7 @@ async def _fold_checked(
         for seq, event_type, body, stored_hash, signature in rows:
             expected = (run.seq + 1, run.head) if run else (1, "")
             try:
-                event = Event.parse(body)
+                event = LoggedEvent.parse(body)
                 if (event.hash, event.run_id, event.seq, event.type) != (stored_hash, run_id, seq, event_type):
                     raise _Broken(f"event {seq} was altered")
                 if (event.seq, event.previous) != expected:

@@ -13,7 +13,7 @@ from safepark.core.model import Conversation, Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.engine import Engine
 from safepark.host.scene.identity import boot_id, lineage
-from safepark.host.scene.ownership import Census, Claim
+from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.proof import NO_WORKSPACE, Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import process_table
@@ -40,10 +40,10 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
             return run
         # From here on, the watcher finishes the job if this process dies.
         engine.ensure_watcher()
-        claim = await claim_of(engine, run)
+        ownership = await ownership_of(engine, run)
         await report("Stopping the run's processes")
-        await _sweep(engine, run, claim)
-        scene, work = await _prove(engine, run, claim, report)
+        await _sweep(engine, run, ownership)
+        scene, work = await _prove(engine, run, ownership, report)
         async with engine.change(run_id) as draft:
             if draft.run.state == "stopping":
                 if work:
@@ -76,7 +76,7 @@ async def nothing_to_prove(engine: Engine, run: Run) -> Scene | None:
     """The scene of a run with no workspace and no process, which can park in the same commit that decides it."""
     if run.workspace or run.host != engine.host:
         return None
-    owned = find_owned(process_table(engine.settings), await claim_of(engine, run))
+    owned = find_owned(process_table(engine.settings), await ownership_of(engine, run))
     return Scene(verdict="unverified", reason=NO_WORKSPACE) if owned == [] else None
 
 
@@ -84,16 +84,16 @@ async def stop_processes_of(engine: Engine, run: Run) -> None:
     """Stop what the run owns, outside a park: after an abort, or between a supervisor's launches."""
     async with scene_lock(engine, run.id):
         if (await engine.log.load(run.id)).attempt == run.attempt:  # or they are the next attempt's
-            await _sweep(engine, run, await claim_of(engine, run, spare_agent=False))
+            await _sweep(engine, run, await ownership_of(engine, run, spare_agent=False))
 
 
 async def still_running(engine: Engine, run: Run) -> list[Seen]:
-    census = Census(process_table(engine.settings), await claim_of(engine, run))
+    census = Census(process_table(engine.settings), await ownership_of(engine, run))
     found = await asyncio.to_thread(lambda: list(census.sweep()))
     return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
 
 
-async def claim_of(engine: Engine, run: Run, spare_agent: bool = True) -> Claim:
+async def ownership_of(engine: Engine, run: Run, spare_agent: bool = True) -> Ownership:
     park = run.live_park
     spared: set[str | None] = {*lineage(), *(park.spared if park and spare_agent else ())}
     if run.supervision and run.owner:
@@ -103,7 +103,7 @@ async def claim_of(engine: Engine, run: Run, spare_agent: bool = True) -> Claim:
     conversations = [marked for each in run.conversations if (marked := await _while_it_marks(engine, run, each))]
     kept_before = dict.fromkeys(run.kept_processes, "an earlier park kept it running")
     jobs = park.keep_running if park else ()
-    return Claim(run.id, str(engine.home), conversations, frozenset(filter(None, spared)), jobs, kept_before)
+    return Ownership(run.id, str(engine.home), conversations, frozenset(filter(None, spared)), jobs, kept_before)
 
 
 async def _while_it_marks(engine: Engine, run: Run, conversation: Conversation) -> Conversation | None:
@@ -120,9 +120,9 @@ async def _while_it_marks(engine: Engine, run: Run, conversation: Conversation) 
     return conversation
 
 
-async def _sweep(engine: Engine, run: Run, claim: Claim) -> None:
+async def _sweep(engine: Engine, run: Run, ownership: Ownership) -> None:
     settings = engine.settings
-    sweep = Sweep(process_table(settings), claim, frozen_journal(engine, run.id))
+    sweep = Sweep(process_table(settings), ownership, frozen_journal(engine, run.id))
     stopped: Sequence[Stopped] = await asyncio.to_thread(sweep.run, settings.stop_grace_seconds)
     retried = run.live_park is not None and run.live_park.scene is not None
     if stopped := [each for each in stopped if not (retried and each.ended == "still running")]:
@@ -130,10 +130,12 @@ async def _sweep(engine: Engine, run: Run, claim: Claim) -> None:
             draft.observe("processes_stopped", processes=stopped[:_LOGGED_PROCESSES], count=len(stopped))
 
 
-async def _prove(engine: Engine, run: Run, claim: Claim, report: ReportProgress) -> tuple[Scene, SavedWork | None]:
+async def _prove(
+    engine: Engine, run: Run, ownership: Ownership, report: ReportProgress
+) -> tuple[Scene, SavedWork | None]:
     park, settings = run.park, engine.settings
     assert park is not None
-    proof = Proof(process_table(settings), claim, run.workspace, settings)
+    proof = Proof(process_table(settings), ownership, run.workspace, settings)
     if proof.workspace is None:
         await asyncio.to_thread(proof.look_at_processes)
         return proof.scene(0, 0), await save_work(

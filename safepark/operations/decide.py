@@ -26,7 +26,7 @@ async def request_approval(
 
 async def claim_action(target: Target, request_id: str, action: dict[str, Any]) -> dict[str, Any]:
     async with target.change() as draft:
-        requests.claim(draft, request_id, action)
+        requests.claim_approved_action(draft, request_id, action)
     return success(
         draft.run,
         f"Run the action now, once. Then call record_progress with done=[{request_id!r}] and the evidence.",

@@ -41,7 +41,7 @@ async def _saved_by(engine: Engine, run: Run) -> set[str]:
     async for event in engine.log.every_event(run.id, of_type="work_saved"):
         work = event.data["work"]
         try:
-            digests |= Manifest(await engine.snapshots.get(work["manifest"])).shelf_digests()
+            digests |= Manifest(await engine.snapshots.get(work["manifest"])).content_digests()
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise

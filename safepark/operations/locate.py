@@ -12,7 +12,7 @@ from safepark.core.draft import Draft
 from safepark.core.freshness import demand_marks
 from safepark.core.model import Run
 from safepark.core.requests import raise_request, unanswered
-from safepark.core.states import LIVE, WORKING, standing
+from safepark.core.states import LIVE, WORKING, header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.scene.identity import start_of
@@ -49,7 +49,7 @@ class Target:
         async with self.change() as draft:
             request = raise_request(draft, permit.kind, permit.question, permit.subject, key=permit.key)
         refusal = unanswered(request, draft.now)
-        refusal.details.update(standing(draft.run))
+        refusal.details.update(header_of(draft.run))
         if request.status == "pending":
             refusal.next += f" Once it is approved, repeat this call. {permit.hint}".rstrip()
         return refusal

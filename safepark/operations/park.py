@@ -19,7 +19,7 @@ from safepark.core.model import Contract, Run
 from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
 from safepark.core.routes import describe_route
 from safepark.core.settle import contract_status
-from safepark.core.states import WORKING, require, standing, success, wrong_state
+from safepark.core.states import WORKING, header_of, require, success, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.exemptions import check_kept_jobs
@@ -187,7 +187,7 @@ def park_result(engine: Engine, run: Run) -> dict[str, Any]:
             f"The decision and account are saved, but the scene is not shown clean: {name_some(found)}.",
             "Take no more work. Stop that process if you may; if it must survive, name it in "
             "`keep_running`; otherwise tell the user. Then repeat park_run. The watcher also keeps trying.",
-            **standing(run),
+            **header_of(run),
             **details,
         )
     if run.state == "finished":

@@ -23,6 +23,6 @@ async def restore_work(engine: Engine, run_id: str, into: Path, clone: Path | No
     manifest = Manifest(await engine.snapshots.get(work.manifest if work else saves[-1].data["work"]["manifest"]))
     if os.path.lexists(into) and (not into.is_dir() or any(into.iterdir())):
         raise invalid("into", f"{into} exists and is not an empty folder; restore never overwrites")
-    await engine.snapshots.bring(manifest.shelf_digests())
+    await engine.snapshots.bring(manifest.content_digests())
     into.mkdir(parents=True, exist_ok=True)
     return await asyncio.to_thread(Restorer(engine.snapshots, manifest, into.resolve(), clone).run)

@@ -10,7 +10,7 @@ from safepark.core.draft import Draft
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
 from safepark.core.settle import contract_status, recheck_waiter
-from safepark.core.states import standing, success, wrong_state
+from safepark.core.states import header_of, success, wrong_state
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.host.scene.stopping import thaw
@@ -75,10 +75,10 @@ async def _try_resume(
         caller.fence(run, attempt)
     moved = _move(engine, caller, run, workspace)
 
-    async with AsyncExitStack() as held:
+    async with AsyncExitStack() as locks:
         if run.state == "stopping":
             # Or the sweep that is under way could stop the new attempt's processes.
-            await held.enter_async_context(scene_lock(engine, run.id))
+            await locks.enter_async_context(scene_lock(engine, run.id))
             thaw(frozen_journal(engine, run.id))
         worth_gathering = look is None or _may_restart(engine, run, look)
         findings = await gather_findings(engine, run.model_copy(update=moved)) if worth_gathering else Findings()
@@ -179,7 +179,7 @@ def _crash_loop(run: Run) -> Refusal:
         "condition_not_met",
         f"Run {run.id} has reached its restart limit, and was parked instead of taken over.",
         f"Do no work on it. Tell the user; `safepark release {run.id}` lets it go on.",
-        **standing(run),
+        **header_of(run),
     )
 
 
@@ -200,7 +200,7 @@ async def _already_active(engine: Engine, caller: Caller, run: Run, claim: str) 
             f"Run {run.id} has been resumed by another caller, and is theirs.",
             f"Do not work on it, unless that caller was you: then pass attempt={run.attempt} with your calls, "
             f"and read {run_uri(run.id, 'brief')}.",
-            **standing(run),
+            **header_of(run),
         )
     refusal = wrong_state(run)
     if caller.owns(run):

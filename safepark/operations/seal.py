@@ -22,7 +22,7 @@ from safepark.host.digest import Artifact, place_in_workspace, read_artifact
 from safepark.host.envelope import SEAL_PREDICATE, sign_statement
 from safepark.host.gate_job import GateJob
 from safepark.host.scene.table import process_table
-from safepark.host.scene.writers import hands_on
+from safepark.host.scene.writers import users_of
 from safepark.locks import locked
 from safepark.operations.finish import lacks_authority
 from safepark.operations.freeze import require_frozen
@@ -201,12 +201,12 @@ class _Sealing:
         await self._require_no_writers(artifact)
 
     async def _require_no_writers(self, artifact: Artifact) -> None:
-        hands = await asyncio.to_thread(hands_on, process_table(self._engine.settings), artifact.path)
-        for process, holdings in hands.holders:
-            for held in holdings:
-                if held.writable and held.path[len(artifact.path) + 1 :] in artifact.stamps:
+        users = await asyncio.to_thread(users_of, process_table(self._engine.settings), artifact.path)
+        for process, file_uses in users.holders:
+            for use in file_uses:
+                if use.writable and use.path[len(artifact.path) + 1 :] in artifact.stamps:
                     raise _changed(
-                        f"pid {process.pid} ({process.name}) has {shown(held.path)} open for writing.",
+                        f"pid {process.pid} ({process.name}) has {shown(use.path)} open for writing.",
                         reason="open_for_writing",
                     )
 

@@ -11,11 +11,11 @@ from safepark import markers
 from safepark.checks.caller import is_worked_on, owner_is_present, usable_workspace
 from safepark.core.draft import Draft
 from safepark.core.model import Actor, Owner, Run, Supervision
-from safepark.core.states import HELD, wrong_state
+from safepark.core.states import IN_PARK, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
-from safepark.host.commands import HeldLaunch, own_module
+from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
 from safepark.host.scene.identity import identify, ticks_now
 from safepark.operations.complete import complete_park, scene_lock, still_running, stop_processes_of
@@ -123,7 +123,7 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
 async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
     """Launch a parked run's command again, detached and in this process's environment."""
     run = await engine.log.load(run_id)
-    if run.state not in HELD:
+    if run.state not in IN_PARK:
         raise wrong_state(run)
     if run.supervision is None or not Launch.file(engine, run_id).exists():
         raise Refusal(
@@ -135,14 +135,14 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
     await stop_processes_of(engine, run)  # an agent that parked itself may still be there
     environment = markers.unmarked() | {"SAFEPARK_HOME": str(engine.home)}
     log = engine.home / "logs" / f"run-{run_id}.log"
-    with HeldLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as held:
+    with PausedLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as launched:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
             if draft.run.attempt != run.attempt:
                 raise Refusal("already_resumed", f"Run {run_id} has been restarted meanwhile.", "Look at it again.")
             draft.emit("released", note="retry")
             draft.emit("resumed", how="retry", claim="supervisor", ticks=ticks_now())
-            launch.record(draft, held.process)
-        held.go()
+            launch.record(draft, launched.process)
+        launched.go()
     return draft.run
 
 

@@ -21,7 +21,7 @@ async def brief_now(engine: Engine, run: Run) -> str:
 def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     from_park = run.resume is not None and run.resume.how in ("contract", "recovery_only", "released", "retry")
     park = run.live_park or (run.park if from_park and run.state != "finished" else None)
-    parts = [Section("Where it stands", _standing(run, park), "observed")]
+    parts = [Section("Where it stands", _situation(run, park), "observed")]
     parts += [Section("How the waits ended", [line for each in findings.fired for line in _fired(each)])]
     if park:
         contract = park.contract
@@ -56,7 +56,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     return to_markdown(f"Brief: run {run.id}, attempt {run.attempt}", parts, BRIEF_CHARACTERS)
 
 
-def _standing(run: Run, park: Park | None) -> list[str]:
+def _situation(run: Run, park: Park | None) -> list[str]:
     if run.state == "finished":
         return [f"Finished: {run.outcome}, {run.verdict}.", *labelled("Summary", [run.summary])]
     how = run.resume.how if run.resume else None

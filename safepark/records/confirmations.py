@@ -16,7 +16,7 @@ EFFECT: dict[RequestKind, str] = {
 }
 
 
-def request_stakes(run: Run, request: Request) -> list[str]:
+def describe_request(run: Run, request: Request) -> list[str]:
     lines = [f"Run {run.id}: {clip(run.objective, 300)}", f"Workspace: {run.workspace or 'none'}"]
     lines += [f"Request {request.id} ({request.kind}): {request.question}"]
     if request.subject is not None:
@@ -25,7 +25,7 @@ def request_stakes(run: Run, request: Request) -> list[str]:
     return [printable(line) for line in [*lines, EFFECT[request.kind]]]
 
 
-def release_stakes(run: Run) -> list[str]:
+def describe_release(run: Run) -> list[str]:
     park = run.live_park
     assert park is not None
     lines = [f"Run {run.id} is {run.state}: {clip(park.recovery.blocker.summary, 500)}"]

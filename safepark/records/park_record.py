@@ -160,10 +160,10 @@ def _scene(park: Park) -> list[str]:
 
 
 def _stopped(process: Stopped) -> str:
-    held = "".join(
-        f"; {each.name} is {'free' if each.free else 'STILL HELD'}" for each in process.ports + process.locks
+    freed = "".join(
+        f"; {each.name} is {'free' if each.free else 'STILL IN_PARK'}" for each in process.ports + process.locks
     )
-    return f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}{held}."
+    return f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}{freed}."
 
 
 def _work(park: Park) -> list[str]:

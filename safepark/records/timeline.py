@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepark.core.logged import Event
+from safepark.core.logged import LoggedEvent
 from safepark.text import clip
 
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.
@@ -24,7 +24,7 @@ _TELLING = (
 _LABELLED = ("started", "done", "count", "work.changed", "forced_restarts")
 
 
-def event_line(event: Event) -> str:
+def event_line(event: LoggedEvent) -> str:
     parts = [str(value) for path in _TELLING if (value := _find(event.data, path)) is not None]
     for path in _LABELLED:
         if value := _find(event.data, path):

@@ -7,7 +7,7 @@ from safepark.canonical import plain
 from safepark.checks.caller import is_interrupted
 from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
-from safepark.core.logged import Event
+from safepark.core.logged import LoggedEvent
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
 from safepark.core.states import RULES
@@ -126,7 +126,7 @@ async def inbox(engine: Engine) -> dict[str, Any]:
     return groups
 
 
-def event_view(event: Event) -> dict[str, Any]:
+def event_view(event: LoggedEvent) -> dict[str, Any]:
     source = RULES[event.type].source
     if source == "reported" and event.actor.kind != "agent":
         source = "decided" if event.actor.kind == "person" else "observed"

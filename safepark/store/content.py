@@ -20,8 +20,8 @@ _SYNC_ONE_BY_ONE = 200
 class Batch:
     """New content that reaches the disk together, and only then takes its name."""
 
-    def __init__(self, shelf: "Shelf", staging: str) -> None:
-        self._shelf = shelf
+    def __init__(self, store: "ContentStore", staging: str) -> None:
+        self._store = store
         self._staging = staging
         self.new: set[str] = set()
         self.used: set[str] = set()
@@ -39,7 +39,7 @@ class Batch:
         """Whether the content is there already. Its time is renewed, which keeps a concurrent `gc` off it."""
         if digest not in self.used:
             try:
-                os.utime(self._shelf.path(digest))
+                os.utime(self._store.path(digest))
             except FileNotFoundError:
                 return False
             self.used.add(digest)
@@ -47,12 +47,12 @@ class Batch:
 
     def commit(self) -> None:
         _sync([os.path.join(self._staging, digest) for digest in self.new])
-        folders = {os.path.dirname(self._shelf.path(digest)) for digest in self.new}
+        folders = {os.path.dirname(self._store.path(digest)) for digest in self.new}
         for folder in folders:
             private_folder(folder)
         for digest in self.new:
-            os.replace(os.path.join(self._staging, digest), self._shelf.path(digest))
-        _sync([*folders, str(self._shelf.folder)])
+            os.replace(os.path.join(self._staging, digest), self._store.path(digest))
+        _sync([*folders, str(self._store.folder)])
 
 
 def _sync(paths: Collection[str]) -> None:
@@ -63,7 +63,7 @@ def _sync(paths: Collection[str]) -> None:
             sync_path(path)
 
 
-class Shelf:
+class ContentStore:
     def __init__(self, database: Database, home: Path, name: str) -> None:
         self._database = database
         self._name = name

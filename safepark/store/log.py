@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from safepark.clock import Clock
 from safepark.core.draft import Draft
-from safepark.core.logged import Event, signed_head
+from safepark.core.logged import LoggedEvent, signed_head
 from safepark.core.model import Actor, Request, Run
-from safepark.core.states import LIVE, SIGNED, standing
+from safepark.core.states import LIVE, SIGNED, header_of
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
 from safepark.shapes import RUN_ID
 from safepark.store import projections
@@ -38,7 +38,7 @@ class Log:
         recorded = None
         async with self._database.transaction(run_id) as transaction:
             run = _first(await transaction.fetch(_READ_RUN, run_id))
-            before, stood = projections.derive(run), standing(run) if run else {}
+            before, stood = projections.derive(run), header_of(run) if run else {}
             draft = Draft(run_id, run, actor, self._clock.now())
             try:
                 yield draft
@@ -54,10 +54,10 @@ class Log:
         if draft.events:
             self.feed.announce(run_id)
         if recorded:
-            recorded.details.update(standing(draft.run))
+            recorded.details.update(header_of(draft.run))
             raise recorded
 
-    def _append(self, transaction: Transaction, events: Sequence[Event]) -> None:
+    def _append(self, transaction: Transaction, events: Sequence[LoggedEvent]) -> None:
         values: list[Any] = []
         for event in events:
             signature = self._sign(signed_head(event.run_id, event.hash)) if event.type in SIGNED else None
@@ -143,7 +143,9 @@ class Log:
             for run in page:
                 yield run
 
-    async def events(self, run_id: str, after: int = 0, limit: int = 1000, of_type: str | None = None) -> list[Event]:
+    async def events(
+        self, run_id: str, after: int = 0, limit: int = 1000, of_type: str | None = None
+    ) -> list[LoggedEvent]:
         rows = await self._database.fetch(
             f"SELECT body FROM events WHERE run_id = ? AND seq > ? {'AND type = ?' if of_type else ''} "
             "ORDER BY seq LIMIT ?",
@@ -152,9 +154,9 @@ class Log:
             *filter(None, [of_type]),
             limit,
         )
-        return [Event.parse(row[0]) for row in rows]
+        return [LoggedEvent.parse(row[0]) for row in rows]
 
-    async def every_event(self, run_id: str, after: int = 0, of_type: str | None = None) -> AsyncIterator[Event]:
+    async def every_event(self, run_id: str, after: int = 0, of_type: str | None = None) -> AsyncIterator[LoggedEvent]:
         while page := await self.events(run_id, after, of_type=of_type):
             after = page[-1].seq
             for event in page:

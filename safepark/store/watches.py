@@ -10,7 +10,7 @@ ANY_HOST = ""
 _LEASE = timedelta(minutes=5)
 
 
-class Claimed(NamedTuple):
+class LeasedWatch(NamedTuple):
     watch_id: str
     run_id: str
     kind: str
@@ -20,7 +20,7 @@ class Claimed(NamedTuple):
     due_at: float
 
 
-class Checked(NamedTuple):
+class WatchState(NamedTuple):
     due_at: float
     checks: int
     observed: Observation | None
@@ -37,7 +37,7 @@ class Watches:
         (row,) = await self._database.fetch(f"SELECT {earliest}, {earliest}", self._host, ANY_HOST)
         return min((due for due in row if due is not None), default=None)
 
-    async def claim_due(self, now: datetime, limit: int) -> list[Claimed]:
+    async def lease_due(self, now: datetime, limit: int) -> list[LeasedWatch]:
         """Take watches for a while. If this host dies, they fall due again for the others."""
         rows = await self._database.write(
             "UPDATE watches SET was_due_at = due_at, due_at = ?, claimed_by = ? "
@@ -51,9 +51,9 @@ class Watches:
             now.timestamp(),
             limit,
         )
-        return [Claimed(*row) for row in rows]
+        return [LeasedWatch(*row) for row in rows]
 
-    async def free_claims(self, now: datetime) -> None:
+    async def end_leases(self, now: datetime) -> None:
         """Take back what an earlier watcher of this host was working on."""
         await self._database.write(
             "UPDATE watches SET due_at = ?, claimed_by = NULL WHERE claimed_by = ?", now.timestamp(), self._host
@@ -69,7 +69,7 @@ class Watches:
         )
 
     async def put_off(
-        self, watch: Claimed, until: datetime, errors: int = 0, observed: Observation | None = None
+        self, watch: LeasedWatch, until: datetime, errors: int = 0, observed: Observation | None = None
     ) -> None:
         """Has no effect if the run has moved on and the watch with it."""
         await self._database.write(
@@ -82,9 +82,9 @@ class Watches:
             watch.revision,
         )
 
-    async def checked(self, watch_id: str) -> Checked | None:
+    async def checked(self, watch_id: str) -> WatchState | None:
         rows = await self._database.fetch("SELECT due_at, checks, observed FROM watches WHERE watch_id = ?", watch_id)
         if not rows:
             return None
         due_at, checks, observed = rows[0]
-        return Checked(due_at, checks, Observation.model_validate_json(observed) if observed else None)
+        return WatchState(due_at, checks, Observation.model_validate_json(observed) if observed else None)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
-from safepark.host.watcher_launch import card_path, running_watcher, write_card
+from safepark.host.watcher_launch import record_path, running_watcher, write_record
 from safepark.locks import try_lock
 from safepark.store.hosts import HEARTBEAT, report_alive
 from safepark.watcher.watcher import Watcher
@@ -38,7 +38,7 @@ async def run_daemon(stay: bool = False) -> None:
 async def _serve(engine: Engine, stay: bool) -> None:
     watcher = Watcher(engine)
     busy_at, heartbeat_at = time.monotonic(), float("-inf")
-    write_card(engine.home, engine.host, os.getpid())
+    write_record(engine.home, engine.host, os.getpid())
     with engine.log.feed.listen(poll_seconds=0.25) as listener:
         while (engine.home / "locks").is_dir():
             next_due: float | None = time.time() + _LONGEST_SLEEP
@@ -56,13 +56,13 @@ async def _serve(engine: Engine, stay: bool) -> None:
                 if not refusal.details.get("retryable"):
                     return
             if running_watcher(engine.home, engine.host) is None:
-                write_card(engine.home, engine.host, os.getpid())
+                write_record(engine.home, engine.host, os.getpid())
             sleep = _LONGEST_SLEEP if next_due is None else next_due - engine.clock.now().timestamp()
             await listener.changes(max(0.02, min(sleep, _LONGEST_SLEEP)))
 
 
 async def _may_leave(engine: Engine) -> bool:
-    # The card goes first: whoever adds a watch after our last look then finds no watcher, and starts one.
+    # The record goes first: whoever adds a watch after our last look then finds no watcher, and starts one.
     with suppress(FileNotFoundError):
-        card_path(engine.home, engine.host).unlink()
+        record_path(engine.home, engine.host).unlink()
     return await engine.watches.next_due() is None

@@ -8,22 +8,22 @@ from safepark.checks.kind import Context
 from safepark.checks.look import look_at_contract
 from safepark.core.conditions import Observation
 from safepark.core.requests import expire_overdue
-from safepark.core.schedule import held_back, next_check, open_conditions
+from safepark.core.schedule import next_check, open_conditions, postponed
 from safepark.core.settle import contract_status, settle_waiter
 from safepark.engine import Engine
 from safepark.operations.complete import complete_park
-from safepark.store.watches import Claimed
+from safepark.store.watches import LeasedWatch
 
 LASTING_ERRORS = 8
 
 
-class Again(NamedTuple):
+class NextTurn(NamedTuple):
     at: datetime
     errors: int = 0
     observed: Observation | None = None
 
 
-async def check_waiter(engine: Engine, watch: Claimed) -> Again | None:
+async def check_waiter(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run = await engine.log.load(watch.run_id)
     if (waiter := run.waiters.get(watch.watch_id)) is None or waiter.fired:
         return None
@@ -36,10 +36,10 @@ async def check_waiter(engine: Engine, watch: Claimed) -> Again | None:
                 settle_waiter(draft, current, seen, datetime.fromtimestamp(watch.due_at, UTC))
         return None
     due_at = next_check([waiter.condition], waiter.registered_at, now, waiter.deadline)
-    return _again(due_at, [seen], waiter.deadline, watch, now)
+    return _next_turn(due_at, [seen], waiter.deadline, watch, now)
 
 
-async def check_contract(engine: Engine, watch: Claimed) -> Again | None:
+async def check_contract(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run = await engine.log.load(watch.run_id)
     if (park := run.live_park) is None or run.ready:
         return None
@@ -51,20 +51,20 @@ async def check_contract(engine: Engine, watch: Claimed) -> Again | None:
         async with engine.change(run.id) as draft:
             look.apply(draft)
     due_at = next_check(open_conditions(park), park.at, now, park.contract.deadline)
-    return _again(due_at, look.checks, park.contract.deadline, watch, now)
+    return _next_turn(due_at, look.checks, park.contract.deadline, watch, now)
 
 
-async def finish_park(engine: Engine, watch: Claimed) -> Again:
+async def finish_park(engine: Engine, watch: LeasedWatch) -> NextTurn:
     await complete_park(engine, watch.run_id)
-    return Again(engine.clock.now() + timedelta(seconds=min(60, 2 + watch.checks // 10 * 10)))
+    return NextTurn(engine.clock.now() + timedelta(seconds=min(60, 2 + watch.checks // 10 * 10)))
 
 
-async def expire_requests(engine: Engine, watch: Claimed) -> None:
+async def expire_requests(engine: Engine, watch: LeasedWatch) -> None:
     async with engine.change(watch.run_id) as draft:
         expire_overdue(draft)
 
 
-def _unless_lasting(seen: Observation, watch: Claimed) -> Observation:
+def _unless_lasting(seen: Observation, watch: LeasedWatch) -> Observation:
     if seen.error and watch.errors + 1 >= LASTING_ERRORS:
         return seen.model_copy(
             update={"status": "ambiguous", "detail": f"{LASTING_ERRORS} checks in a row failed: {seen.detail}"}
@@ -72,11 +72,11 @@ def _unless_lasting(seen: Observation, watch: Claimed) -> Observation:
     return seen
 
 
-def _again(
-    due_at: datetime | None, checks: list[Observation], deadline: datetime | None, watch: Claimed, now: datetime
-) -> Again | None:
+def _next_turn(
+    due_at: datetime | None, checks: list[Observation], deadline: datetime | None, watch: LeasedWatch, now: datetime
+) -> NextTurn | None:
     errors = watch.errors + 1 if any(each.error for each in checks) else 0
     holds = [each.not_before for each in checks if each.not_before]
     holds += [now + timedelta(seconds=2 ** (errors - 1))] if errors else []
-    due_at = held_back(due_at, max(holds, default=None), deadline)
-    return Again(due_at, errors, checks[0] if checks else None) if due_at else None
+    due_at = postponed(due_at, max(holds, default=None), deadline)
+    return NextTurn(due_at, errors, checks[0] if checks else None) if due_at else None

@@ -7,15 +7,15 @@ from safepark.core.needs import needs_of
 from safepark.engine import Engine
 from safepark.host.commands import run_bounded
 from safepark.records.views import summary
-from safepark.store.watches import Claimed
+from safepark.store.watches import LeasedWatch
 from safepark.text import clip, printable
-from safepark.watcher.handlers import Again
+from safepark.watcher.handlers import NextTurn
 from safepark.watcher.webhook import post
 
 _TRIES = 4
 
 
-async def send_notice(engine: Engine, watch: Claimed) -> Again | None:
+async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run, settings = await engine.log.load(watch.run_id), engine.settings.notify
     if run.notice is None or run.notice.due_at is None:
         return None
@@ -29,7 +29,7 @@ async def send_notice(engine: Engine, watch: Claimed) -> Again | None:
         if settings.webhook:
             problems.append(await post(settings.webhook, payload))
     if problems and all(problems) and watch.errors + 1 < _TRIES:
-        return Again(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
+        return NextTurn(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
     async with engine.change(run.id) as draft:
         if draft.run.notice == run.notice:
             outcome = "; ".join(filter(None, problems)) or ("delivered" if problems else "no longer needed")

@@ -14,12 +14,12 @@ from safepark.conversations import WAKE_PREFIX
 from safepark.core.model import Run, Wake
 from safepark.core.routes import backoff, route_for
 from safepark.engine import Engine
-from safepark.host.commands import HeldLaunch, cap_log
+from safepark.host.commands import PausedLaunch, cap_log
 from safepark.host.scene.identity import is_alive, pid_of
 from safepark.records.brief import brief_now
-from safepark.store.watches import Claimed
+from safepark.store.watches import LeasedWatch
 from safepark.watcher.conversation import plan_delivery
-from safepark.watcher.handlers import Again
+from safepark.watcher.handlers import NextTurn
 from safepark.watcher.webhook import post
 
 _LOOK_AGAIN = timedelta(seconds=1)
@@ -35,12 +35,12 @@ def wake_text(run: Run) -> str:
     )
 
 
-async def deliver_wake(engine: Engine, watch: Claimed) -> Again | None:
+async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run, settings, now = await engine.log.load(watch.run_id), engine.settings, engine.clock.now()
     if (wake := run.wake) is None or wake.due_at is None:
         return None
     if wake.due_at > now:
-        return Again(wake.due_at)
+        return NextTurn(wake.due_at)
     if wake.process:
         return await _follow_command(engine, run, wake, now)
     route = route_for(run, settings)
@@ -48,13 +48,13 @@ async def deliver_wake(engine: Engine, watch: Claimed) -> Again | None:
         why = f"its {settings.wake.max_per_run} wakes are used up" if route else "the wake route was removed"
         await _record(engine, run, "wake_abandoned", why=why)
     elif route != "conversation" and _is_being_worked_on(engine, run):
-        return Again(now + _WHILE_OPEN)
+        return NextTurn(now + _WHILE_OPEN)
     elif route == "webhook":
         await _post(engine, run, settings.wake.webhook or "")
     elif route == "command":
         await _launch(engine, run, route, settings.wake.command or [], run.workspace, await _message(engine, run))
     elif (plan := await plan_delivery(engine, run, wake_text(run))) is None:
-        return Again(now + _WHILE_OPEN)
+        return NextTurn(now + _WHILE_OPEN)
     else:
         await _launch(engine, run, route, plan.argv, plan.folder, "", once=plan.queued)
     return None
@@ -86,21 +86,21 @@ async def _launch(
         await _record(engine, run, "wake_abandoned", why=f"its folder {folder} is gone")
         return
     environment = markers.unmarked() | {markers.WOKEN_RUN: run.id}
-    with HeldLaunch(argv, folder or engine.home, _log_file(engine, run), environment) as launch:
+    with PausedLaunch(argv, folder or engine.home, _log_file(engine, run), environment) as launch:
         # A message left in a client's queue stays there until it is read, so sending it again would double it.
         follow = {} if once else {"process": launch.process, "due_at": engine.clock.now() + _LOOK_AGAIN}
         if await _record(engine, run, "wake_sent", route=route, **follow):
             launch.go(stdin)
 
 
-async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -> Again | None:
+async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -> NextTurn | None:
     assert wake.process is not None and wake.sent_at is not None
     if is_alive(wake.process):
         cap_log(_log_file(engine, run))
         if (now - wake.sent_at).total_seconds() > engine.settings.wake.timeout_seconds:
             with suppress(OSError, AttributeError):
                 os.killpg(pid_of(wake.process), signal.SIGKILL)
-        return Again(now + _LOOK_AGAIN)
+        return NextTurn(now + _LOOK_AGAIN)
     why = f"the command ended without resume_run; its output is in {_log_file(engine, run)}"
     await _record(engine, run, "wake_unanswered", why=why, due_at=now + backoff(engine.settings, wake.sends - 1))
     return None

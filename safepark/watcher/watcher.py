@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from safepark.engine import Engine
-from safepark.store.watches import Claimed
+from safepark.store.watches import LeasedWatch
 from safepark.watcher import handlers
 from safepark.watcher.notify import send_notice
 from safepark.watcher.wake import deliver_wake
@@ -14,7 +14,7 @@ from safepark.watcher.wake import deliver_wake
 logger = logging.getLogger(__name__)
 _AT_ONCE = 256
 _AFTER_FAILURE = timedelta(seconds=10)
-_HANDLERS: dict[str, Callable[[Engine, Claimed], Awaitable[handlers.Again | None]]] = {
+_HANDLERS: dict[str, Callable[[Engine, LeasedWatch], Awaitable[handlers.NextTurn | None]]] = {
     "waiter": handlers.check_waiter,
     "contract": handlers.check_contract,
     "scene": handlers.finish_park,
@@ -38,7 +38,7 @@ class Watcher:
         """Returns when the next watch falls due; None if there is none."""
         watches, now = self._engine.watches, self._engine.clock.now()
         if self._last_seen is None:
-            await watches.free_claims(now)
+            await watches.end_leases(now)
         elif self._last_seen - now > timedelta(seconds=5):
             await watches.pull_forward(self._last_seen - now)
         self._last_seen = now
@@ -47,7 +47,7 @@ class Watcher:
             return next_due
         if len(self._serving) >= _AT_ONCE:
             return now.timestamp() + 1
-        for watch in await watches.claim_due(now, _AT_ONCE - len(self._serving)):
+        for watch in await watches.lease_due(now, _AT_ONCE - len(self._serving)):
             if (key := (watch.watch_id, watch.revision)) not in self._serving:
                 self._serving[key] = asyncio.create_task(self._serve(watch, when_done))
         return await watches.next_due()
@@ -59,20 +59,20 @@ class Watcher:
             await asyncio.gather(*self._serving.values())
             await self.start_due()
 
-    async def _serve(self, watch: Claimed, when_done: Callable[[], None]) -> None:
+    async def _serve(self, watch: LeasedWatch, when_done: Callable[[], None]) -> None:
         engine = self._engine
         try:
             try:
-                again = await _HANDLERS[watch.kind](engine, watch)
+                turn = await _HANDLERS[watch.kind](engine, watch)
             except Exception as error:  # one bad watch must not end the others
                 logger.warning("%s: %r", watch.watch_id, error)
-                again = None
+                turn = None
             # A handler that did its job has removed or revised its watch, and this then changes nothing.
-            again = again or handlers.Again(engine.clock.now() + _AFTER_FAILURE)
-            await engine.watches.put_off(watch, again.at, again.errors, again.observed)
+            turn = turn or handlers.NextTurn(engine.clock.now() + _AFTER_FAILURE)
+            await engine.watches.put_off(watch, turn.at, turn.errors, turn.observed)
         except Exception as error:
             logger.warning("%s: %r", watch.watch_id, error)
-            self._last_seen = None  # the store is away; take back this claim once it returns
+            self._last_seen = None  # the store is away; take back this lease once it returns
         finally:
             del self._serving[watch.watch_id, watch.revision]
             when_done()

@@ -12,7 +12,7 @@ from typing import Any
 
 from safepark import markers
 from safepark.host.commands import own_module
-from safepark.host.scene.identity import send_signal
+from safepark.host.scene.identity import signal_process
 from safepark.host.watcher_launch import running_watcher
 from safepark_server.cli.output import heading, say
 from safepark_server.wire import StdioClient
@@ -54,7 +54,7 @@ def run_demo() -> None:
             _resume(workspace, environment)
         finally:
             if watcher := running_watcher(home, "local"):
-                send_signal(watcher.process, getattr(signal, "SIGKILL", signal.SIGTERM))
+                signal_process(watcher.process, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 def _park(workspace: Path, environment: dict[str, str]) -> None:

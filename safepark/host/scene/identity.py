@@ -89,7 +89,7 @@ def is_alive(identity: str | None) -> bool:
     return bool(identity) and identity is not None and identify(pid_of(identity)) == identity
 
 
-def send_signal(identity: str, number: int) -> bool:
+def signal_process(identity: str, number: int) -> bool:
     """Signal that very process, or none. A pidfd pins the pid while its start time is checked."""
     import signal
 

@@ -15,7 +15,7 @@ from safepark.host.scene.table import Process, ProcessTable
 
 
 @dataclass
-class Claim:
+class Ownership:
     """What a run may call its own."""
 
     run_id: str
@@ -26,32 +26,34 @@ class Claim:
     remembered: dict[str, str] = field(default_factory=dict)  # owned earlier, perhaps by a parent that has died since
 
 
-class Standing(NamedTuple):
+class Judgement(NamedTuple):
     owned: str | None = None  # why it may be stopped
     shielded: str | None = None  # why it and its descendants are left alone despite a tag
     passes_on: str | None = None  # why its children are owned
     kept: KeptJob | None = None
 
 
-_FOREIGN = Standing()
+_FOREIGN = Judgement()
 
 
 class Census:
     """One look at the machine. It remembers its answers, so take a new one once pids may have been reused."""
 
-    def __init__(self, table: ProcessTable, claim: Claim) -> None:
+    def __init__(self, table: ProcessTable, ownership: Ownership) -> None:
         self._table = table
-        self._claim = claim
+        self._ownership = ownership
         self._uid = os.getuid() if hasattr(os, "getuid") else None
-        self._run_tag = markers.limit_tag(claim.home, claim.run_id)
-        self._conversation_tags = {markers.conversation_tag(claim.home, each.id): each for each in claim.conversations}
+        self._run_tag = markers.limit_tag(ownership.home, ownership.run_id)
+        self._conversation_tags = {
+            markers.conversation_tag(ownership.home, each.id): each for each in ownership.conversations
+        }
         self._needles = (
-            f"{markers.RUN}={claim.run_id}".encode(),
-            *(f"={each.id}".encode() for each in claim.conversations),
+            f"{markers.RUN}={ownership.run_id}".encode(),
+            *(f"={each.id}".encode() for each in ownership.conversations),
         )
         self._untagged: set[int] = set()
         self._announced: set[int] = set()
-        self.judged: dict[int, tuple[Process, Standing]] = {}
+        self.judged: dict[int, tuple[Process, Judgement]] = {}
 
     def sweep(self) -> Iterator[tuple[Process, str]]:
         """The owned processes that earlier sweeps have not given, the newest first, each as soon as it is found."""
@@ -61,17 +63,17 @@ class Census:
                     yield from self._announce(pid)
                 else:
                     self._untagged.add(pid)
-        if self._claim.remembered or any(standing.passes_on for _, standing in self.judged.values()):
+        if self._ownership.remembered or any(judgement.passes_on for _, judgement in self.judged.values()):
             for pid in sorted(self._untagged | self.judged.keys(), reverse=True):
                 yield from self._announce(pid)
             self._untagged &= self.judged.keys()
 
-    def standing_of(self, pid: int) -> Standing:
+    def judge(self, pid: int) -> Judgement:
         if pid not in self.judged:
             if pid <= 0 or (process := self._table.read(pid)) is None:
                 return _FOREIGN
             self.judged[pid] = process, _FOREIGN  # ends the recursion if a reused pid closes a loop
-            self.judged[pid] = process, self._judge(process, self.standing_of(process.parent))
+            self.judged[pid] = process, self._weigh(process, self.judge(process.parent))
         return self.judged[pid][1]
 
     def _newest_first(self) -> Iterator[int]:
@@ -81,7 +83,7 @@ class Census:
         yield from sorted(self._table.pids(), key=lambda pid: (pid <= (newest or pid) + 1000, pid), reverse=True)
 
     def _announce(self, pid: int) -> Iterator[tuple[Process, str]]:
-        if pid not in self._announced and (why := self.standing_of(pid).owned):
+        if pid not in self._announced and (why := self.judge(pid).owned):
             self._announced.add(pid)
             yield self.judged[pid][0], why
 
@@ -89,43 +91,43 @@ class Census:
         tag = markers.read_limit_tag(pid)
         return tag == self._run_tag or tag in self._conversation_tags or self._table.may_carry(pid, self._needles)
 
-    def _judge(self, process: Process, parent: Standing) -> Standing:
-        claim = self._claim
+    def _weigh(self, process: Process, parent: Judgement) -> Judgement:
+        ownership = self._ownership
         environment = self._table.markers(process.pid)
         role = roles.own_role(process)
-        if process.identity in claim.spared or process.pid == 1:
-            return Standing(passes_on=None if role or process.pid == 1 else parent.passes_on)
+        if process.identity in ownership.spared or process.pid == 1:
+            return Judgement(passes_on=None if role or process.pid == 1 else parent.passes_on)
         if parent.shielded:
             return parent
-        if environment.get(markers.RUN, claim.run_id) != claim.run_id:
+        if environment.get(markers.RUN, ownership.run_id) != ownership.run_id:
             return _FOREIGN
         tag = self._tag(process, environment)
         if role == "keeper":
-            return Standing(passes_on="it ran under the run's keeper" if tag else None)
+            return Judgement(passes_on="it ran under the run's keeper" if tag else None)
         if role or roles.is_wait_shell(process):
             return _FOREIGN
-        why = tag or parent.passes_on or claim.remembered.get(process.identity)
-        if job := next((job for job in claim.keep_running if _is_job(process, job, owned=why is not None)), None):
-            return Standing(shielded="named in keep_running", passes_on=why, kept=job)
+        why = tag or parent.passes_on or ownership.remembered.get(process.identity)
+        if job := next((job for job in ownership.keep_running if _is_job(process, job, owned=why is not None)), None):
+            return Judgement(shielded="named in keep_running", passes_on=why, kept=job)
         if why is None:
             return _FOREIGN
         if process.uid != self._uid:
-            return Standing(shielded="it has the run's tag but is another user's")
+            return Judgement(shielded="it has the run's tag but is another user's")
         if roles.is_shared_daemon(process):
-            return Standing(shielded="it is, or runs under, a shared daemon that may also hold the user's own jobs")
+            return Judgement(shielded="it is, or runs under, a shared daemon that may also hold the user's own jobs")
         if self._is_other_server(process, environment):
-            return Standing(shielded="it is, or runs under, another MCP server of the client")
-        return Standing(owned=why, passes_on=f"it descends from pid {process.pid}, which the run owns")
+            return Judgement(shielded="it is, or runs under, another MCP server of the client")
+        return Judgement(owned=why, passes_on=f"it descends from pid {process.pid}, which the run owns")
 
     def _tag(self, process: Process, environment: Mapping[str, str]) -> str | None:
-        claim = self._claim
+        ownership = self._ownership
         limit = markers.read_limit_tag(process.pid)
         if limit == self._run_tag:
             return "it ran under the run's keeper"
-        other_home = "SAFEPARK_HOME" in environment and home_folder(environment) != claim.home
+        other_home = "SAFEPARK_HOME" in environment and home_folder(environment) != ownership.home
         if markers.RUN in environment and not other_home:
-            return f"it carries {markers.RUN}={claim.run_id}"
-        for conversation in claim.conversations:
+            return f"it carries {markers.RUN}={ownership.run_id}"
+        for conversation in ownership.conversations:
             marked = any(environment.get(name) == conversation.id for name in markers.CONVERSATION)
             in_its_shell = self._conversation_tags.get(limit) is conversation and markers.GEMINI_SHELL in environment
             start = start_of(process.identity)
@@ -135,7 +137,7 @@ class Census:
 
     def _is_other_server(self, process: Process, environment: Mapping[str, str]) -> bool:
         """A client's other MCP servers inherit the same markers as its shell jobs."""
-        if process.parent not in self.judged or self.judged[process.parent][0].identity not in self._claim.spared:
+        if process.parent not in self.judged or self.judged[process.parent][0].identity not in self._ownership.spared:
             return False
         given_marker = markers.RUN in environment and markers.RUN not in self._table.markers(process.parent)
         return not given_marker and roles.speaks_stdio(self._table, process)

@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 from safepark.host.scene.identity import identify
-from safepark.host.scene.table import READ_VARIABLES, Holding, Process
+from safepark.host.scene.table import READ_VARIABLES, FileUse, Process
 
 
 class Portable:
@@ -39,15 +39,15 @@ class Portable:
     def may_carry(self, pid: int, needles: tuple[bytes, ...]) -> bool:
         return bool(self.markers(pid))
 
-    def holdings(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[Holding]:
+    def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         try:
             process = psutil.Process(pid)
             if wanted(folder := process.cwd()):
-                yield Holding(folder, "works in")
+                yield FileUse(folder, "works in")
             for file in process.open_files():
                 if wanted(file.path):
                     writable = getattr(file, "mode", "r") != "r"
-                    yield Holding(file.path, "has open for writing" if writable else "reads", writable)
+                    yield FileUse(file.path, "has open for writing" if writable else "reads", writable)
         except psutil.AccessDenied as error:
             raise PermissionError(pid) from error
         except psutil.Error:

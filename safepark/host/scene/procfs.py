@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from safepark.host.scene.identity import boot_id, read_proc, status
-from safepark.host.scene.table import READ_VARIABLES, Holding, Process
+from safepark.host.scene.table import READ_VARIABLES, FileUse, Process
 
 _VARIABLE = re.compile(b"\0(%s)=([^\0]*)" % "|".join(READ_VARIABLES).encode())
 _SHARED_WRITABLE = re.compile(rb" rw.s \S+ \S+ \d+ +(/.*)")
@@ -43,11 +43,11 @@ class Procfs:
         environment = _of_live_thread(pid, "environ")
         return bool(environment) and any(needle in environment for needle in needles)
 
-    def holdings(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[Holding]:
+    def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         with suppress(FileNotFoundError, ProcessLookupError):
             place = _live_place(pid)
             if wanted(folder := os.readlink(f"/proc/{place}/cwd")):
-                yield Holding(folder, "works in")
+                yield FileUse(folder, "works in")
             for descriptor, path in _descriptors(place):
                 if wanted(path):
                     with suppress(FileNotFoundError):
@@ -55,7 +55,7 @@ class Procfs:
             # A writer through a mapping needs no descriptor and may move no timestamp.
             for path in {os.fsdecode(name) for name in _SHARED_WRITABLE.findall(read_proc(f"{place}/maps"))}:
                 if wanted(path) and not path.endswith(" (deleted)"):
-                    yield Holding(path, "has mapped for writing", writable=True)
+                    yield FileUse(path, "has mapped for writing", writable=True)
 
     def ports(self, pid: int) -> set[str]:
         with suppress(OSError):
@@ -103,12 +103,12 @@ def _descriptors(place: str) -> Iterator[tuple[str, str]]:
             continue
 
 
-def _read_fdinfo(path: str, info: bytes) -> Holding:
+def _read_fdinfo(path: str, info: bytes) -> FileUse:
     flags = re.search(rb"flags:\s+(\d+)", info)
     writable = bool(flags and int(flags[1], 8) & (os.O_WRONLY | os.O_RDWR)) and os.path.isfile(path)
     if b"\nlock:" in info:  # unlike /proc/locks, this shows a lock that was inherited
-        return Holding(path, "holds a lock on", writable)
-    return Holding(path, "has open for writing" if writable else "reads", writable)
+        return FileUse(path, "holds a lock on", writable)
+    return FileUse(path, "has open for writing" if writable else "reads", writable)
 
 
 def _listeners(place: str) -> Iterator[tuple[str, str]]:

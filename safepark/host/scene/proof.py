@@ -9,11 +9,11 @@ from safepark.core.scene import Disturbance, Scene, Seen
 from safepark.host.scene import tree
 from safepark.host.scene.exemptions import EVERYDAY, Exemptions
 from safepark.host.scene.identity import pid_of
-from safepark.host.scene.ownership import Census, Claim
+from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.roles import own_role
 from safepark.host.scene.stopping import describe
 from safepark.host.scene.table import Process, ProcessTable
-from safepark.host.scene.writers import HARMLESS, hands_on, hidden_writers
+from safepark.host.scene.writers import HARMLESS, hidden_writers, users_of
 from safepark.settings import Settings
 from safepark.text import name_some, shown
 
@@ -24,9 +24,9 @@ NO_WORKSPACE = "the run has no workspace, so no files were watched"
 class Proof:
     """Call `look_at_processes`, `open_window` and, after the quiet time, `close_window`; then read the `scene`."""
 
-    def __init__(self, table: ProcessTable, claim: Claim, workspace: str | None, settings: Settings) -> None:
+    def __init__(self, table: ProcessTable, ownership: Ownership, workspace: str | None, settings: Settings) -> None:
         self._table = table
-        self._claim = claim
+        self._ownership = ownership
         self.workspace = workspace if workspace and os.path.isdir(workspace) else None
         missing = f"the workspace {workspace} no longer exists" if workspace else NO_WORKSPACE
         self._doubts = [table.blind_spot] if self.workspace else [missing]
@@ -41,20 +41,20 @@ class Proof:
         self.stamps: dict[str, bytes] = {}
 
     def look_at_processes(self) -> None:
-        census = Census(self._table, self._claim)
+        census = Census(self._table, self._ownership)
         for process, why in census.sweep():
             self._disturb(f"is still running, though {why}", process)
-        if self._claim.keep_running:
+        if self._ownership.keep_running:
             for pid in self._table.pids():
-                census.standing_of(pid)
-        for process, standing in list(census.judged.values()):
-            if standing.kept:
-                self._keep(process, standing.kept)
-                self._kept_own |= {process.identity} if standing.passes_on else set()
-            elif standing.shielded:
-                self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=standing.shielded)
-        matched = [standing.kept for _, standing in census.judged.values()]
-        for job in self._claim.keep_running:
+                census.judge(pid)
+        for process, judgement in list(census.judged.values()):
+            if judgement.kept:
+                self._keep(process, judgement.kept)
+                self._kept_own |= {process.identity} if judgement.passes_on else set()
+            elif judgement.shielded:
+                self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=judgement.shielded)
+        matched = [judgement.kept for _, judgement in census.judged.values()]
+        for job in self._ownership.keep_running:
             if job not in matched:
                 self._notes[repr(job)] = f"keep_running named {job.pid or job.command}, which is not running"
         if self.workspace:
@@ -63,7 +63,7 @@ class Proof:
     def open_window(self) -> None:
         assert self.workspace is not None
         unreadable: list[str] = []
-        self.stamps = dict(tree.walk(self.workspace, unreadable, self._claim.home))
+        self.stamps = dict(tree.walk(self.workspace, unreadable, self._ownership.home))
         if unreadable:
             self._doubts.append(f"these folders could not be read: {name_some([shown(each) for each in unreadable])}")
 
@@ -94,7 +94,7 @@ class Proof:
 
     def _changes(self, workspace: str) -> Iterator[tuple[str, bool]]:
         before, self.stamps = self.stamps, {}
-        for path, stamp in tree.walk(workspace, [], self._claim.home):
+        for path, stamp in tree.walk(workspace, [], self._ownership.home):
             if (earlier := before.pop(path, None)) != stamp:
                 mode = tree.unpack(stamp).mode
                 if earlier is None or tree.is_content(mode) or stat.S_ISDIR(mode):  # traffic on a pipe moves its times
@@ -108,44 +108,46 @@ class Proof:
         self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
 
     def _look_for_writers(self, workspace: str) -> None:
-        hands = hands_on(self._table, workspace)
-        clients = {pid_of(identity) for identity in self._claim.spared}
+        users = users_of(self._table, workspace)
+        clients = {pid_of(identity) for identity in self._ownership.spared}
         client_outputs = {self._table.stream(pid, descriptor) for pid in clients for descriptor in (1, 2)}
         writing = []
-        for process, holdings in hands.holders:
+        for process, file_uses in users.holders:
             source = self._table.stream(process.pid, 0)
-            of_client = process.identity in self._claim.spared or (
+            of_client = process.identity in self._ownership.spared or (
                 source.startswith("pipe:") and source in client_outputs and process.name == "tee"
             )
-            for held in holdings:
-                path = os.path.relpath(held.path, workspace).replace(os.sep, "/")
-                if held.how in HARMLESS or held.path.startswith(self._claim.home + os.sep):
+            for use in file_uses:
+                path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
+                if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
                     continue
                 if process.pid in self._kept:
                     self._exempt.add([path], "held by a job in keep_running", always_listed=True)
-                elif of_client and self._is_output(process, held.path):
+                elif of_client and self._is_output(process, use.path):
                     self._exempt.add([path], "the client's own output", always_listed=True)
                 else:
-                    writing.append((process, held.how, path))
+                    writing.append((process, use.how, path))
             if not of_client and process.pid not in self._kept and not own_role(process):
-                how, place = holdings[0].how, shown(os.path.relpath(holdings[0].path, workspace))
+                how, place = file_uses[0].how, shown(os.path.relpath(file_uses[0].path, workspace))
                 why = f"it {how} {'the workspace' if place == '.' else place}, but is not the run's"
                 self._reported.setdefault(process.pid, Seen(pid=process.pid, command=describe(process), why=why))
         for process, how, path in writing:
             if not self._exempt.cover(path):
                 self._reported.pop(process.pid, None)
                 self._disturb(how, process, path)
-        self._look_at_git_lock(workspace, [process for process, _ in hands.holders if process.name == "git"])
-        if hands.hidden:
-            self._notes["hidden"] = f"{len(hands.hidden)} processes could not be inspected without root"
-            if users := sorted({str(process.uid) for process in hidden_writers(hands, workspace)}):
-                self._doubts.append(f"user {name_some(users)} may write here, and their processes cannot be inspected")
+        self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
+        if users.hidden:
+            self._notes["hidden"] = f"{len(users.hidden)} processes could not be inspected without root"
+            if names := sorted({str(process.uid) for process in hidden_writers(users, workspace)}):
+                self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
 
     def _is_output(self, process: Process, path: str) -> bool:
         if process.name == "tee" or self._table.blind_spot:
             return True
         return any(
-            self._table.stream(pid_of(each), descriptor) == path for each in self._claim.spared for descriptor in (1, 2)
+            self._table.stream(pid_of(each), descriptor) == path
+            for each in self._ownership.spared
+            for descriptor in (1, 2)
         )
 
     def _look_at_git_lock(self, workspace: str, gits: list[Process]) -> None:

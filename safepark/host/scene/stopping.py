@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from safepark.core.scene import Held, Stopped
+from safepark.core.scene import PortOrLock, Stopped
 from safepark.home import private_folder, private_opener
-from safepark.host.scene.identity import is_alive, send_signal
-from safepark.host.scene.ownership import Census, Claim
+from safepark.host.scene.identity import is_alive, signal_process
+from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.table import Process, ProcessTable
 from safepark.text import clip, command_line, shown
 
@@ -28,10 +28,10 @@ def describe(process: Process) -> str:
     return clip(command_line(process.argv), 300)
 
 
-def find_owned(table: ProcessTable, claim: Claim) -> list[tuple[Process, str]] | None:
+def find_owned(table: ProcessTable, ownership: Ownership) -> list[tuple[Process, str]] | None:
     """A look that signals nothing. None if it found none, but one born meanwhile may have slipped by."""
     newest = table.newest_pid()
-    found = list(Census(table, claim).sweep())
+    found = list(Census(table, ownership).sweep())
     return found if found or (newest is not None and newest == table.newest_pid()) else None
 
 
@@ -40,14 +40,14 @@ def thaw(journal: Path) -> None:
     with suppress(FileNotFoundError):
         for identity in journal.read_text().split("\n")[:-1]:
             if _CONT:
-                send_signal(identity, _CONT)
+                signal_process(identity, _CONT)
         journal.unlink()
 
 
 class Sweep:
-    def __init__(self, table: ProcessTable, claim: Claim, journal: Path) -> None:
+    def __init__(self, table: ProcessTable, ownership: Ownership, journal: Path) -> None:
         self._table = table
-        self._claim = claim
+        self._ownership = ownership
         self._journal = journal
         self._stopped: dict[str, Stopped] = {}
         self._lock_paths: set[str] = set()
@@ -70,7 +70,7 @@ class Sweep:
         return list(self._stopped.values())
 
     def _freeze(self) -> list[str]:
-        census = Census(self._table, self._claim)
+        census = Census(self._table, self._ownership)
         frozen: list[tuple[Process, str]] = []
         give_up = time.monotonic() + _FREEZE_SECONDS
         private_folder(self._journal.parent)
@@ -82,7 +82,7 @@ class Sweep:
                 for process, why in census.sweep():
                     journal.write(f"{process.identity}\n".encode())  # first, so that a crash cannot strand it
                     if _STOP:
-                        send_signal(process.identity, _STOP)
+                        signal_process(process.identity, _STOP)
                     frozen.append((process, why))
                 empty = empty + 1 if len(frozen) == before else 0
                 still = still + 1 if empty and newest == self._table.newest_pid() else 0
@@ -95,11 +95,11 @@ class Sweep:
     def _note(self, process: Process, why: str) -> None:
         if process.identity in self._stopped:
             return
-        self._claim.remembered[process.identity] = why
+        self._ownership.remembered[process.identity] = why
         locks: set[str] = set()
         with suppress(PermissionError):
             locks = {
-                held.path for held in self._table.holdings(process.pid, os.path.isabs) if held.how == "holds a lock on"
+                use.path for use in self._table.file_uses(process.pid, os.path.isabs) if use.how == "holds a lock on"
             }
         self._lock_paths |= locks
         self._stopped[process.identity] = Stopped(
@@ -107,13 +107,13 @@ class Sweep:
             command=describe(process),
             why=why,
             ended="exited by itself",
-            ports=[Held(name=port) for port in sorted(self._table.ports(process.pid))[:20]],
-            locks=[Held(name=shown(path)) for path in sorted(locks)[:20]],
+            ports=[PortOrLock(name=port) for port in sorted(self._table.ports(process.pid))[:20]],
+            locks=[PortOrLock(name=shown(path)) for path in sorted(locks)[:20]],
         )
 
     def _signal(self, identities: Iterable[str], number: int, ending: str) -> None:
         for identity in identities:
-            if send_signal(identity, number):
+            if signal_process(identity, number):
                 self._stopped[identity].ended = ending
 
     def _check_freed(self) -> None:
@@ -121,13 +121,13 @@ class Sweep:
         locked: set[str] = set()
         for pid in self._table.pids() if self._lock_paths else ():
             with suppress(PermissionError):
-                holdings = self._table.holdings(pid, self._lock_paths.__contains__)
-                locked |= {shown(held.path) for held in holdings if held.how == "holds a lock on"}
+                file_uses = self._table.file_uses(pid, self._lock_paths.__contains__)
+                locked |= {shown(use.path) for use in file_uses if use.how == "holds a lock on"}
         for identity, stopped in self._stopped.items():
             if is_alive(identity):
                 stopped.ended = "still running"
-            for held in stopped.ports + stopped.locks:
-                held.free = held.name not in ports and held.name not in locked
+            for each in stopped.ports + stopped.locks:
+                each.free = each.name not in ports and each.name not in locked
 
 
 def _await_exit(identities: list[str], seconds: float) -> None:

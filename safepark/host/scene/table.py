@@ -20,7 +20,7 @@ class Process(NamedTuple):
     uid: int | None
 
 
-class Holding(NamedTuple):
+class FileUse(NamedTuple):
     path: str
     how: Literal["has open for writing", "has mapped for writing", "holds a lock on", "reads", "works in"]
     writable: bool = False
@@ -41,7 +41,7 @@ class ProcessTable(Protocol):
     def may_carry(self, pid: int, needles: tuple[bytes, ...]) -> bool:
         """A quick first test: does its environment hold any of these?"""
 
-    def holdings(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[Holding]:
+    def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         """Raises PermissionError for a process that cannot be inspected."""
 
     def ports(self, pid: int) -> set[str]: ...

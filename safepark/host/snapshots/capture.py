@@ -1,4 +1,4 @@
-"""Saving a workspace to the shelf. Only what git does not already have is copied, and nothing is touched."""
+"""Saving a workspace to the content store. Only what git does not already have is copied, and nothing is touched."""
 
 import asyncio
 import itertools

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast
 
 from safepark.shapes import Record
 
-# Where a file's content is: in a repository (with its number), on the shelf, or nowhere.
+# Where a file's content is: in a repository (with its number), in the content store, or nowhere.
 Place = Literal["git", "copied", "uncopied"]
 
 
@@ -37,7 +37,7 @@ class Repository(Record):
     head: str | None = None
     branch: str | None = None
     staged: list[Staged] = []
-    state: dict[str, str] = {}  # MERGE_HEAD and its kin, by shelf digest
+    state: dict[str, str] = {}  # MERGE_HEAD and its kin, by content digest
 
 
 class Header(Record):
@@ -82,7 +82,7 @@ class Manifest:
             yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
             start = end + 1
 
-    def shelf_digests(self) -> set[str]:
+    def content_digests(self) -> set[str]:
         digests = {entry.digest for entry in self.entries() if entry.place == "copied"} | set(self.header.logs.values())
         for repository in self.header.repositories:
             digests.update(repository.state.values(), (each.copied for each in repository.staged if each.copied))

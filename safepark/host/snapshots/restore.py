@@ -12,7 +12,7 @@ from safepark.errors import Refusal
 from safepark.host.scene import tree
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.manifest import Entry, Manifest, Repository
-from safepark.store.content import Shelf
+from safepark.store.content import ContentStore
 from safepark.text import shown
 
 LOGS_FOLDER = ".safepark-logs"
@@ -33,8 +33,8 @@ def _unquoted(text: str) -> str:
 
 
 class Restorer:
-    def __init__(self, shelf: Shelf, manifest: Manifest, into: Path, clone: Path | None) -> None:
-        self._shelf = shelf
+    def __init__(self, store: ContentStore, manifest: Manifest, into: Path, clone: Path | None) -> None:
+        self._store = store
         self._manifest = manifest
         self._into = into
         self._clone = clone
@@ -47,7 +47,7 @@ class Restorer:
             if entry.place == "git":
                 from_git[entry.repository].append(entry)
             elif entry.place == "copied":
-                self._write(entry, self._from_shelf(entry.digest))
+                self._write(entry, self._stored(entry.digest))
             else:
                 self._result.not_copied.append(shown(entry.path))
         for repository, entries in zip(repositories, from_git, strict=True):
@@ -60,9 +60,9 @@ class Restorer:
             self._restore_log(number, name, digest)
         return self._result
 
-    def _from_shelf(self, digest: str) -> bytes | None:
+    def _stored(self, digest: str) -> bytes | None:
         try:
-            return self._shelf.read(digest)
+            return self._store.read(digest)
         except Refusal:
             return None
 
@@ -98,7 +98,7 @@ class Restorer:
         """A log goes back to its place in the tree; one from outside goes in a folder of its own."""
         inside = not (os.path.isabs(name) or name.startswith("~") or ".." in Path(name).parts)
         path = name if inside else f"{LOGS_FOLDER}/{number}-{os.path.basename(name)}"
-        if (content := self._from_shelf(digest)) is None:
+        if (content := self._stored(digest)) is None:
             self._result.missing.append(name)
         elif place := self._place(path):
             place.write_bytes(content)
@@ -124,7 +124,7 @@ class Restorer:
 
     def _rebuild_git(self, git: Git, repository: Repository, source: Git | None) -> None:
         git.run("init", "--quiet", "--template=", f"--object-format={repository.algorithm}")
-        state = {name: self._from_shelf(digest) or b"" for name, digest in repository.state.items()}
+        state = {name: self._stored(digest) or b"" for name, digest in repository.state.items()}
         if repository.branch:
             git.run("symbolic-ref", "HEAD", f"refs/heads/{repository.branch}")
         if repository.head and source:
@@ -136,7 +136,7 @@ class Restorer:
             git.run("read-tree", "HEAD")
         lines = []
         for staged in repository.staged:
-            if staged.copied and (content := self._from_shelf(staged.copied)) is not None:
+            if staged.copied and (content := self._stored(staged.copied)) is not None:
                 git.run("hash-object", "-w", "--stdin", stdin=content)
             lines.append(f"{staged.mode} {staged.object_id} {staged.stage}\t{_unquoted(staged.path)}\0")
         git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))

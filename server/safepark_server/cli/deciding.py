@@ -12,7 +12,7 @@ from safepark.core.states import require
 from safepark.engine import Engine
 from safepark.operations.decide import decide_request, revoke_approval
 from safepark.operations.operate import park_as_operator, release_run
-from safepark.records.confirmations import release_stakes, request_stakes
+from safepark.records.confirmations import describe_release, describe_request
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
 from safepark_server.cli.output import print_json, print_table, say
 
@@ -45,7 +45,8 @@ async def _decide(
     run = await engine.log.run_holding("request", request_id)
     require_pending(run.requests[request_id], engine.clock.now())
     confirm(
-        request_stakes(run, run.requests[request_id]), f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?"
+        describe_request(run, run.requests[request_id]),
+        f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?",
     )
     run = await decide_request(engine, request_id, decision, person, note)
     say(f"{request_id} is {decision}.")
@@ -58,7 +59,7 @@ async def release_command(engine: Engine, run_id: RunId, note: Note = None) -> N
     person = await require_person(engine, "release")
     run = await engine.log.load(await engine.log.expand("run", run_id))
     require(run, "released")
-    confirm(release_stakes(run), "Release it?")
+    confirm(describe_release(run), "Release it?")
     await release_run(engine, run.id, person, note, run.attempt)
     say(f"{run.id} is released; an agent can now resume it.")
 

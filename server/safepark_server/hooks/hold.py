@@ -43,9 +43,9 @@ def before_tool(home: str, event: "dict[str, Any]") -> "dict[str, Any] | None":
 
 def _state_if_held(home: str, hold: dict[str, str]) -> str | None:
     if hold["store"] == "shared":
-        from safepark_server.hooks.runs import standing_of
+        from safepark_server.hooks.runs import state_and_attempt
 
-        state, attempt = standing_of(home, hold["run_id"])
+        state, attempt = state_and_attempt(home, hold["run_id"])
     else:
         import sqlite3
 

@@ -29,7 +29,7 @@ def _ask(home: str, question: Callable[[Engine], Awaitable[T]], seconds: float |
     return asyncio.run(opened())
 
 
-def standing_of(home: str, run_id: str) -> tuple[str, int]:
+def state_and_attempt(home: str, run_id: str) -> tuple[str, int]:
     run = _ask(home, lambda engine: engine.log.load(run_id))
     return run.state, run.attempt
 

@@ -14,7 +14,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.operations.decide import decide_request
 from safepark.operations.operate import release_run
-from safepark.records.confirmations import release_stakes, request_stakes
+from safepark.records.confirmations import describe_release, describe_request
 
 _KEY = "decision"
 _PATIENCE_SECONDS = 50
@@ -48,9 +48,9 @@ async def question_for(engine: Engine, result: dict[str, Any]) -> Question | Non
     request = run.requests.get(result.get("request_id", ""))
     choices, lines = [], []
     if request:
-        choices, lines = ["approve", "deny"], request_stakes(run, request)
+        choices, lines = ["approve", "deny"], describe_request(run, request)
     if unmet and run.live_park:
-        choices, lines = [*choices, "release"], lines + release_stakes(run)
+        choices, lines = [*choices, "release"], lines + describe_release(run)
     return (
         Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines)) if choices else None
     )

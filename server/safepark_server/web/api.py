@@ -15,8 +15,8 @@ from safepark.operations.tokens import recognise
 from safepark.records import views
 from safepark.records.park_record import park_json
 from safepark_server.web import actions
+from safepark_server.web.admission import answer, visitor_of
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.gate import answer, visitor_of
 from safepark_tools import TOOLS
 from safepark_tools.tool import read_arguments
 

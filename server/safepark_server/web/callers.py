@@ -10,7 +10,7 @@ from safepark.checks.caller import Caller, is_inside, usable_workspace
 from safepark.core.model import Actor, Owner
 from safepark.engine import Engine
 from safepark.host.scene.identity import identify
-from safepark_server.web.gate import visitor_of
+from safepark_server.web.admission import visitor_of
 
 _REMEMBERED_CALLERS = 10_000
 

@@ -28,7 +28,7 @@ from safepark.records.park_record import park_sections
 from safepark.records.timeline import event_line
 from safepark.text import printable
 from safepark_server.web import actions
-from safepark_server.web.gate import Visitor, cookie_name, visitor_of
+from safepark_server.web.admission import Visitor, cookie_name, visitor_of
 from safepark_tools.tool import read_arguments
 
 _SESSION = timedelta(hours=24)

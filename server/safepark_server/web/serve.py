@@ -17,9 +17,9 @@ from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal, invalid
 from safepark.operations.tokens import issue_token
 from safepark_server.cli.output import say, warn
+from safepark_server.web.admission import Admission, answer
 from safepark_server.web.api import Api
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.gate import Gate, answer
 from safepark_server.web.inbox import Inbox, sign_in_page
 
 _LINK_LIFE = timedelta(hours=1)
@@ -39,7 +39,7 @@ async def serve_http(engine: Engine, address: str) -> None:
     listener = _listen(host, int(port))
     callers = RemoteCallers(engine)
     server = build_server(engine, lambda context, _: callers.identify(context.request, context.meta))  # type: ignore[arg-type]
-    # Our own gate checks Host and Origin for every route, this one included.
+    # Admission checks Host and Origin for every route, this one included.
     sessions = StreamableHTTPSessionManager(
         server, security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False)
     )
@@ -70,10 +70,10 @@ async def _run(engine: Engine, listener: socket.socket, names: list[str], routes
     app = Starlette(
         routes=[*routes, *inbox.routes(), static], exception_handlers={Refusal: _refused, OSError: _refused}
     )
-    gate = Gate(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)], sign_in_page())
+    admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)], sign_in_page())
     # No access log: sign-in links and webhook URLs hold tokens.
     config = uvicorn.Config(
-        gate, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
+        admitted, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
     )
     server: uvicorn.Server = uvicorn.Server(config)
     reviving = asyncio.create_task(_keep_watched(engine))

@@ -67,7 +67,7 @@ def answer(result: dict[str, object], status: int | None = None) -> JSONResponse
     return JSONResponse(result, status, headers)
 
 
-class Gate:
+class Admission:
     def __init__(self, app: ASGIApp, engine: Engine, own_names: Collection[str], sign_in_page: str) -> None:
         self._app = app
         self._engine = engine
