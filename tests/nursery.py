@@ -15,8 +15,8 @@ import threading
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
+from safepark.core.record import Record
 from safepark.host.scene.identity import identify
-from safepark.shapes import Record
 from safepark_server.wire import StdioClient, WireError
 
 

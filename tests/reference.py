@@ -6,16 +6,16 @@ from pathlib import Path
 import typer
 
 from safepark.checks.kind import kind_named
-from safepark.core.conditions import Condition
 from safepark.core.states import RULES
 from safepark_resources.prompts import PROMPTS
 from safepark_resources.resources import FIXED, TEMPLATES
 from safepark_server.cli.app import build_app
 from safepark_tools import TOOLS
+from safepark_tools.inputs import ConditionInput
 from safepark_tools.schema import input_schema
 
 DOCS = Path(__file__).parent.parent / "docs"
-CONDITION = input_schema(Condition)
+CONDITION = input_schema(ConditionInput)
 
 
 def table(header, rows):

@@ -3,12 +3,14 @@
 import asyncio
 import hashlib
 import json
+import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import ASKING, SAFEPARK, SIGNAL, ok, parking, refused
+from safepark import text
 from safepark.engine import open_engine
 from safepark.operations.audit import rebuild, verify_log
 from safepark.store import schema
@@ -122,3 +124,12 @@ def test_sqlite_is_durable_and_private(world):
     ok(world.started().call("park_run", **parking()))
     assert sql(world, "PRAGMA journal_mode") + sql(world, "PRAGMA synchronous") == [("wal",), (2,)]
     assert [path for path in [world.home, *world.home.rglob("*")] if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+def test_a_new_secret_mask_leaves_an_untouched_store_verifiable(busy, monkeypatch):
+    monkeypatch.setattr(text, "_SECRETS", re.compile("()refused|()deploy|()psql"))
+    monkeypatch.setattr(text, "_MAY_HOLD_SECRET", re.compile(""))
+    assert text.mask("may not deploy") == "may not ***"
+    assert busy.do(verify_log).problems == []
+    assert busy.do(rebuild).problems == []
+    assert busy.run().park.recovery.blocker.summary == "may not deploy"

@@ -1,64 +1,38 @@
 """A condition as the agent writes it, as the server pins it, and as a check finds it."""
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field
-
-from safepark.shapes import Argv, Exact, Input, Name, Record, Text
+from safepark.core.record import Record
 from safepark.text import command_line
 
-KindName = Literal[
-    "decision",
-    "signal",
-    "time",
-    "file",
-    "process",
-    "port",
-    "http",
-    "git_ref",
-    "github",
-    "command",
-    "seal",
-    "run",
-    "follow_up",
-]
 Status = Literal["pending", "met", "failed", "needs_input", "ambiguous", "expired"]
-Codes = Annotated[list[int], Field(max_length=300)]
-JsonText = Annotated[Exact, BeforeValidator(lambda value: value if isinstance(value, str) else json.dumps(value))]
-Values = Annotated[list[JsonText], Field(max_length=100)]
 
 
-class Condition(Input):
-    kind: KindName
-    target: Exact | None = Field(
-        None,
-        description="decision: request id (default: the pending one). signal: a name. time, follow_up: an instant "
-        "with zone, or a duration like 90m. file, seal: a path. process: a pid. port: host:port. http: a URL. "
-        "git_ref: a ref. github: owner/repo@sha or owner/repo#pr. run: a run id.",
-    )
-    reason: Text | None = Field(None, description="time: what happens then (required in a restart contract).")
-    until: Literal["exists", "absent", "changed", "open", "closed"] | None = Field(
-        None, description="file: exists (default), absent, changed. port: open (default), closed."
-    )
-    pattern: Exact | None = Field(None, description="file: a regular expression that its text must match.")
-    status: Codes | None = Field(None, description="http: statuses that mean met (default 2xx).")
-    failed_status: Codes | None = None
-    needs_input_status: Codes | None = None
-    field: Name | None = Field(None, description="http: dotted path of a JSON field, tested against the next three.")
-    met: Values | None = None
-    failed: Values | None = None
-    needs_input: Values | None = None
-    token_env: Name | None = Field(None, description="http, github: NAME of the variable holding a bearer token.")
-    remote: Exact | None = Field(None, description="git_ref: look at this remote.")
-    argv: Argv | None = Field(None, description="command: a read-only probe; exit 0 is met.")
-    pending_codes: Codes | None = Field(None, description="command: default [1].")
-    failed_codes: Codes | None = None
-    gate: Name | None = Field(None, description="seal: the gate's name.")
-    user_requested: bool | None = Field(None, description="follow_up: the user asked for under 60m.")
-    persistent: bool | None = Field(None, description="follow_up: go on past three unchanged checks.")
+class Condition(Record):
+    """Each kind takes some of these fields. `core.kinds` lists the kinds."""
+
+    kind: str
+    target: str | None = None
+    reason: str | None = None
+    until: Literal["exists", "absent", "changed", "open", "closed"] | None = None
+    pattern: str | None = None
+    status: list[int] | None = None
+    failed_status: list[int] | None = None
+    needs_input_status: list[int] | None = None
+    field: str | None = None
+    met: list[str] | None = None
+    failed: list[str] | None = None
+    needs_input: list[str] | None = None
+    token_env: str | None = None
+    remote: str | None = None
+    argv: list[str] | None = None
+    pending_codes: list[int] | None = None
+    failed_codes: list[int] | None = None
+    gate: str | None = None
+    user_requested: bool | None = None
+    persistent: bool | None = None
 
 
 class Pinned(Record):

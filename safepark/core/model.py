@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Any, Literal
 
 from safepark.core.conditions import Observation, Pinned, Status
-from safepark.core.reports import Account, Blocker, KeptJob, RecoveryPath, StepOutcome
+from safepark.core.record import Record
+from safepark.core.reports import Account, Blocker, KeptJob, Step
 from safepark.core.scene import SavedWork, Scene, Stopped
-from safepark.shapes import Record
 
+RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
 RequestKind = Literal["mandate", "action", "command", "host", "review"]
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked"]
@@ -65,13 +66,7 @@ class Progress(Record):
     call: str = ""
 
 
-class EvaluatedStep(Record):
-    path: RecoveryPath
-    outcome: StepOutcome
-    reason: str
-    considered: list[str] = []
-    request: str | None = None
-    avoids: str | None = None
+class EvaluatedStep(Step):
     request_id: str | None = None
     answered_by: str | None = None
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from safepark.shapes import Record
+from safepark.core.record import Record
 
 Change = Literal["added", "modified", "removed"]
 

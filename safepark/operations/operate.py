@@ -13,6 +13,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.complete import complete_park, stop_processes_of
 from safepark.operations.park import hold_conversation
+from safepark.operations.signals import signal_name
 from safepark.text import outside_text
 
 _RETRY_RACE_SECONDS = 5
@@ -61,6 +62,8 @@ async def park_as_operator(
     report: ReportProgress = silently,
 ) -> Run:
     why = outside_text(reason) or f"Parked by {person.describe()}."
+    if until_signal:
+        until_signal = signal_name(until_signal, "until_signal")
     if final and until_signal:
         raise invalid("until_signal", "a final stop has no condition for restart")
     async with engine.change(run_id, person) as draft:

@@ -7,9 +7,15 @@ from safepark.errors import invalid, not_found
 from safepark.text import outside_text, shown
 
 
+def signal_name(given: str, argument: str) -> str:
+    name = shown(given.strip())
+    if not 0 < len(name) <= 300:
+        raise invalid(argument, "a signal's name has 1 to 300 characters")
+    return name
+
+
 async def send_signal(engine: Engine, run_id: str, name: str, actor: Actor, note: str | None = None) -> Run:
-    if not 0 < len(name := shown(name.strip())) <= 300:
-        raise invalid("name", "a signal's name has 1 to 300 characters")
+    name = signal_name(name, "name")
     async with engine.change(run_id, actor) as draft:
         require(draft.run, "signalled")
         if name not in draft.run.signals:

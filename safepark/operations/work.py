@@ -8,12 +8,12 @@ from typing import Any
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.core import recovery
+from safepark.core.model import RUN_ID
 from safepark.core.reports import Blocker, Step
 from safepark.core.states import WORKING, require, success
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.operations.locate import Target
-from safepark.shapes import RUN_ID
 from safepark.text import clip
 
 

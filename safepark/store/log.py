@@ -10,10 +10,9 @@ from pydantic import ValidationError
 from safepark.clock import Clock
 from safepark.core.draft import Draft
 from safepark.core.logged import LoggedEvent, signed_head
-from safepark.core.model import Actor, Request, Run
+from safepark.core.model import RUN_ID, Actor, Request, Run
 from safepark.core.states import LIVE, SIGNED, header_of
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
-from safepark.shapes import RUN_ID
 from safepark.store import projections
 from safepark.store.database import Database, Row, Transaction
 from safepark.store.feed import Feed

@@ -10,7 +10,7 @@ from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.locate import Target, locate, named
-from safepark.shapes import Exact, Input, Text
+from safepark_tools.cleaning import Exact, Input, Text
 
 _ACTION_CHARACTERS = 65_536
 _ACTION_DEPTH = 32

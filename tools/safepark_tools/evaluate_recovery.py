@@ -1,19 +1,20 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.reports import Blocker, Step
+from safepark.core.reports import Step
 from safepark.engine import Engine
 from safepark.operations.work import evaluate_recovery
 from safepark_tools.arguments import OnRun
+from safepark_tools.inputs import BlockerInput, StepInput
 from safepark_tools.tool import Result, Tool
 
 
-class Arguments(Step, OnRun):
-    blocker: Blocker | None = Field(None, description="With the first step. A new one starts the order afresh.")
+class Arguments(StepInput, OnRun):
+    blocker: BlockerInput | None = Field(None, description="With the first step. A new one starts the order afresh.")
 
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    step = Step.model_construct(**{name: getattr(given, name) for name in Step.model_fields})
+    step = Step(**given.model_dump(include=set(Step.model_fields)))
     return await evaluate_recovery(await given.target(engine, caller), given.blocker, step)
 
 

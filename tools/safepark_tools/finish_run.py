@@ -3,8 +3,8 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
-from safepark.shapes import Name, Text
 from safepark_tools.arguments import OnRun
+from safepark_tools.cleaning import Name, Text
 from safepark_tools.tool import Result, Tool
 
 

@@ -1,8 +1,8 @@
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.freeze import freeze_instrument
-from safepark.shapes import Exact, Name
 from safepark_tools.arguments import OnRun
+from safepark_tools.cleaning import Exact, Name
 from safepark_tools.tool import Result, Tool
 
 

@@ -6,7 +6,7 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.records.views import list_runs
-from safepark.shapes import Exact, Input
+from safepark_tools.cleaning import Exact, Input
 from safepark_tools.tool import Result, Tool
 
 

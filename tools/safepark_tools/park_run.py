@@ -3,27 +3,27 @@ from typing import Literal
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
 from safepark.engine import Engine
 from safepark.operations.park import ParkCall, park_run
 from safepark_tools.arguments import OnAnyRun
+from safepark_tools.inputs import AccountInput, BlockerInput, KeptJobInput, RestartInput, StepInput
 from safepark_tools.schema import ASK_FOR_IT
 from safepark_tools.tool import Result, Tool
 
 
 class Arguments(OnAnyRun):
-    blocker: Blocker | None = Field(None, description="Unless already given to evaluate_recovery.")
-    recovery: list[Step] = Field(
+    blocker: BlockerInput | None = Field(None, description="Unless already given to evaluate_recovery.")
+    recovery: list[StepInput] = Field(
         [], max_length=20, description="replan, reauthorize, reroute, in that order; unless already evaluated."
     )
-    account: Account | None = Field(
+    account: AccountInput | None = Field(
         None, description="For a reader who never saw this chat.", json_schema_extra=ASK_FOR_IT
     )
-    restart: Restart | None = Field(None, json_schema_extra=ASK_FOR_IT)
+    restart: RestartInput | None = Field(None, json_schema_extra=ASK_FOR_IT)
     outcome: Literal["blocked", "failed", "timed_out"] = Field(
         "blocked", description="Of this attempt. Default blocked."
     )
-    keep_running: list[KeptJob] = Field([], max_length=50, description="Jobs that are meant to survive the park.")
+    keep_running: list[KeptJobInput] = Field([], max_length=50, description="Jobs that are meant to survive the park.")
     quiet_seconds: float = Field(0, ge=0, le=600, description="Only lengthens the quiet window.")
 
 

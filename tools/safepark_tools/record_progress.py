@@ -3,8 +3,8 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.work import record_progress
-from safepark.shapes import Text, Texts
 from safepark_tools.arguments import OnRun
+from safepark_tools.cleaning import Text, Texts
 from safepark_tools.tool import Result, Tool
 
 

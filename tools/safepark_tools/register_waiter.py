@@ -1,17 +1,17 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.conditions import Condition
 from safepark.engine import Engine
 from safepark.operations.waiters import register_waiter
-from safepark.shapes import Exact, Name, Text, Texts
 from safepark_tools.arguments import OnAnyRun
+from safepark_tools.cleaning import Exact, Name, Text, Texts
+from safepark_tools.inputs import ConditionInput
 from safepark_tools.tool import Result, Tool
 
 
 class Arguments(OnAnyRun):
     operation: Name = Field(description="A stable id of the thing awaited. The same one updates its waiter.")
-    condition: Condition
+    condition: ConditionInput
     on_wake: Text = Field(description="The next action, which you must already be authorized to take.")
     must_not: Texts = Field([], description="What you still may not do on waking.")
     last_evidence: Text | None = Field(None, description="What you last saw of the operation.")

@@ -3,8 +3,8 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.decide import request_approval
-from safepark.shapes import Exact, Text
 from safepark_tools.arguments import Action, OnRun
+from safepark_tools.cleaning import Exact, Text
 from safepark_tools.tool import Result, Tool
 
 

@@ -3,8 +3,8 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.resume import resume_run
-from safepark.shapes import Exact, Name
 from safepark_tools.arguments import Changing
+from safepark_tools.cleaning import Exact, Name
 from safepark_tools.tool import Result, Tool
 
 

@@ -5,7 +5,7 @@ They are drawn from the annotations directly, which spares start-up the cost of 
 
 from typing import Any, Literal, get_args, get_origin
 
-from safepark.shapes import Input, bare_type
+from safepark_tools.cleaning import Input, bare_type
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 

@@ -5,8 +5,8 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.seal import SealCall, seal_artifact
-from safepark.shapes import Argv, Exact, Input, Name
 from safepark_tools.arguments import OnAnyRun
+from safepark_tools.cleaning import Argv, Exact, Input, Name
 from safepark_tools.tool import Result, Tool
 
 

@@ -1,9 +1,10 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import RUN_ID
 from safepark.engine import Engine
 from safepark.operations.work import start_run
-from safepark.shapes import RUN_ID, Exact, Input, Name, Text, Texts
+from safepark_tools.cleaning import Exact, Input, Name, Text, Texts
 from safepark_tools.tool import Result, Tool
 
 

@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.errors import Refusal, as_refusal, invalid
-from safepark.shapes import Input, bare_type
 from safepark.text import name_some
+from safepark_tools.cleaning import Input, bare_type
 
 MAX_CALL_BYTES = 1 << 20
 Result = dict[str, Any]

@@ -1,7 +1,7 @@
 from safepark.checks.caller import Caller
 from safepark.checks.seals import verify_seal
 from safepark.engine import Engine
-from safepark.shapes import Input
+from safepark_tools.cleaning import Input
 from safepark_tools.tool import Result, Tool
 
 

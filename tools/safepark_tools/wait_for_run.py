@@ -3,7 +3,7 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.operations.wait import wait_for_run
-from safepark.shapes import Input
+from safepark_tools.cleaning import Input
 from safepark_tools.tool import Result, Tool
 
 LONGEST_WAIT = 50  # some clients give up on a tool after 60 s

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
+from safepark.core.record import Record
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode, git_object_id
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.listing import survey
 from safepark.host.snapshots.manifest import Entry, Manifest
-from safepark.shapes import Record
 from safepark.text import shown
 
 _LISTED = 100

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, cast
 
-from safepark.shapes import Record
+from safepark.core.record import Record
 
 # Where a file's content is: in a repository (with its number), in the content store, or nowhere.
 Place = Literal["git", "copied", "uncopied"]

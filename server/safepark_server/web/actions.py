@@ -9,7 +9,7 @@ from safepark.operations.decide import decide_request
 from safepark.operations.operate import abort_run, park_as_operator, release_run
 from safepark.operations.signals import send_signal
 from safepark.operations.supervise import retry_run
-from safepark.shapes import Input, Name, Text
+from safepark_tools.cleaning import Input, Name, Text
 
 
 class Decision(Input):

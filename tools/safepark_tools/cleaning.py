@@ -1,4 +1,4 @@
-"""Base classes for what agents send and what the log stores."""
+"""Making arguments clean, as models really send them. This happens once, on the way in, and never on replay."""
 
 import json
 import re
@@ -7,23 +7,17 @@ from functools import cache, partial
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
 
+from safepark.core.record import Record
 from safepark.text import mask
 
 MAX_ITEMS = 1000
-RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
-def _from_store(info: ValidationInfo) -> bool:
-    """Only stored state is validated as JSON text. It was cleaned on its way in, and must read back as written."""
-    return info.mode == "json"
-
-
-def _sentence(text: str, info: ValidationInfo) -> str:
-    if _from_store(info):
-        return text
-    if not (text := text.strip()):
+def _sentence(text: str) -> str:
+    text = text.strip()
+    if not text:
         raise ValueError("must not be blank")
     return mask(text)
 
@@ -41,12 +35,6 @@ Exact = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterVa
 Argv = Annotated[list[Annotated[str, AfterValidator(_no_nul)]], Field(min_length=1, max_length=MAX_ITEMS)]
 
 
-class Record(BaseModel):
-    """Part of the stored format: add fields with defaults, and never change what an existing one means."""
-
-    model_config = ConfigDict(defer_build=True)
-
-
 class Input(Record):
     """Arguments as models really send them, made clean before they are validated."""
 
@@ -54,18 +42,23 @@ class Input(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_meant(cls, given: Any, info: ValidationInfo) -> Any:
-        if _from_store(info):
-            return given
+    def _as_meant(cls, given: Any) -> Any:
         given = _decoded(given)
         if not isinstance(given, dict):
             return cls.from_scalar(given)
         cleaners = _cleaners(cls)
-        return {
-            name: cleaners[name](value) if name in cleaners else value
-            for name, value in given.items()
-            if not (name in cls.model_fields and (value is None or value == ""))
-        }
+        meant = {}
+        for name, value in given.items():
+            if name in cls.model_fields and (value is None or value == ""):
+                continue
+            if name in cleaners:
+                value = cleaners[name](value)
+            meant[name] = value
+        return meant
+
+    def __eq__(self, other: object) -> bool:
+        """A clean input stands for the stored value that has the same fields."""
+        return isinstance(other, Record) and vars(self) == vars(other)
 
     @classmethod
     def from_scalar(cls, given: Any) -> Any:
