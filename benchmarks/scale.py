@@ -5,21 +5,22 @@ import itertools
 from benchmarks.calls import raw_call
 from benchmarks.measuring import Figure, interleaved, timed
 from harness import World, ok, parking
+from safepark.core import events
 from safepark.core.model import Actor
 
 AGENT = Actor(kind="agent")
 
 
-async def fill(engine, runs, events):
+async def fill(engine, runs, length):
     await engine.database.write("PRAGMA synchronous = OFF")
     for number in range(runs):
-        for first in range(0, events, 1000):
+        for first in range(0, length, 1000):
             async with engine.change(f"r{number}", AGENT) as draft:
-                for seq in range(first, min(events, first + 1000)):
+                for seq in range(first, min(length, first + 1000)):
                     if seq:
-                        draft.emit("progress_recorded", done=[f"step {seq} of the migration"], call=str(seq))
+                        draft.emit(events.ProgressRecorded(done=[f"step {seq} of the migration"], call=str(seq)))
                     else:
-                        draft.emit("run_started", objective="migrate billing", host=engine.host)
+                        draft.emit(events.RunStarted(objective="migrate billing", host=engine.host))
 
 
 def two_stores(world, small, large):

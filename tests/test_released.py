@@ -9,6 +9,8 @@ from unittest import mock
 import pytest
 
 from harness import ROOT, ok
+from safepark.canonical import canonical
+from safepark.core.events import EVENT_TYPES
 from safepark.operations.audit import rebuild, verify_log
 from safepark.operations.restore import restore_work
 from safepark_tools import TOOLS
@@ -91,3 +93,11 @@ def test_an_old_path_can_be_patched_listed_and_starred():
     assert starred["Run"] is importlib.import_module("safepark.core.model").Run
     with pytest.raises(ImportError):
         exec("from safepark.runs.model import Nothing")
+
+
+@each_release
+def test_each_of_its_events_is_still_stored_in_the_same_form(release):
+    for line in (release / "events.jsonl").read_text().splitlines():
+        stored = json.loads(line)
+        event = EVENT_TYPES[stored["type"]].model_validate(stored["data"])
+        assert canonical(event.stored_data()) == canonical(stored["data"])

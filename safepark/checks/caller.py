@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NotRequired, TypedDict
 
 from safepark.conversations import has_moved_on
 from safepark.core.model import Actor, Conversation, Owner, Run
@@ -17,6 +18,12 @@ ReportProgress = Callable[[str], Awaitable[None]]
 
 async def silently(_: str) -> None:
     return None
+
+
+class JoiningFields(TypedDict):
+    owner: Owner | None
+    ticks: int
+    conversation: NotRequired[Conversation]
 
 
 @dataclass
@@ -57,10 +64,10 @@ class Caller:
             raise invalid("workspace", f"{given} is not a folder")
         return usable_workspace(path)
 
-    def joining(self, since: int | None = None) -> dict[str, object]:
+    def joining(self, since: int | None = None) -> JoiningFields:
         """The event fields that make this caller the one working on a run."""
         now = ticks_now()
-        fields: dict[str, object] = {"owner": self.owner, "ticks": now}
+        fields = JoiningFields(owner=self.owner, ticks=now)
         if self.conversation:
             update = {"boot": boot_id(), "since": now if since is None else since}
             fields["conversation"] = self.conversation.model_copy(update=update)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from safepark.core import events
 from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.home import write_whole
@@ -15,9 +16,10 @@ def envelope_path(engine: Engine, seal_id: str) -> Path:
 
 
 async def logged_envelope(engine: Engine, run: Run, seal_id: str) -> dict[str, Any]:
-    (event,) = await engine.log.events(run.id, after=run.seals[seal_id].seq - 1, limit=1)
-    envelope: dict[str, Any] = event.data["envelope"]
-    return envelope
+    (logged,) = await engine.log.events(run.id, after=run.seals[seal_id].seq - 1, limit=1)
+    sealed = logged.event
+    assert isinstance(sealed, events.Sealed)
+    return sealed.envelope
 
 
 async def export_seal(engine: Engine, run: Run, seal_id: str, overwrite: bool = False) -> Path:

@@ -53,7 +53,7 @@ MOVES: dict[str, dict[str, str]] = {
     "safepark.runs.draft": {"*": "safepark.core.draft"},
     "safepark.runs.events": {"*": "safepark.core.logged", "Event": "safepark.core.logged:LoggedEvent"},
     "safepark.runs.finish": {"*": "safepark.operations.finish"},
-    "safepark.runs.fold": {"*": "safepark.core.fold"},
+    "safepark.runs.fold": {"*": "safepark.core.fold", "Effect": "safepark_tools.released"},
     "safepark.runs.fork": {"*": "safepark.operations.fork"},
     "safepark.runs.inputs": {
         "*": "safepark.core.reports",
@@ -74,6 +74,7 @@ MOVES: dict[str, dict[str, str]] = {
     "safepark.runs.states": {
         "*": "safepark.core.states",
         "HELD": "safepark.core.states:IN_PARK",
+        "require": "safepark_tools.released",
         "standing": "safepark.core.states:header_of",
     },
     "safepark.runs.steps": {"*": "safepark.core.steps"},

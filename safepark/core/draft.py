@@ -1,12 +1,33 @@
 """A change in the making. Rules read its run and emit events; nothing here touches a disk or a clock."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from pydantic import ValidationError
+
+from safepark.core.events import EVENT_TYPES, Event, RunStarted
 from safepark.core.fold import apply
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import SERVER, Actor, Run
+from safepark.core.states import TRANSITIONS
 from safepark.errors import not_found
+
+_Emit = Callable[["Draft", Event], None]
+
+
+def _also_by_name(emit: _Emit) -> _Emit:
+    """Programs written for 0.1.0 give an event's name and its fields. Type checkers see only the form with a class."""
+
+    def emit_either(draft: "Draft", event: Event | str, /, **fields: Any) -> None:
+        if isinstance(event, str):
+            try:
+                event = EVENT_TYPES[event].model_validate(fields, extra="forbid")
+            except (KeyError, ValidationError) as error:
+                raise TypeError(f"That is no {event} event: {error}") from None
+        emit(draft, event)
+
+    return emit_either
 
 
 class Draft:
@@ -24,6 +45,7 @@ class Draft:
 
     @property
     def run(self) -> Run:
+        """The run with every event so far folded in."""
         if self._run is None:
             raise not_found("run", self.run_id)
         return self._run
@@ -33,24 +55,31 @@ class Draft:
         if rehearsal._base == self._base:
             self._run, self.events = rehearsal._run, rehearsal.events
 
-    def emit(self, event_type: str, /, **data: Any) -> None:
-        self._append(event_type, self.actor, data)
+    @_also_by_name
+    def emit(self, event: Event) -> None:
+        """Add an event in the name of whoever asked for the change."""
+        self._append(event, self.actor)
 
-    def observe(self, event_type: str, /, **data: Any) -> None:
-        """Emit in the server's own name, whoever asked for the change."""
-        self._append(event_type, SERVER, data)
+    @_also_by_name
+    def observe(self, event: Event) -> None:
+        """Add an event in the server's own name, whoever asked for the change."""
+        self._append(event, SERVER)
 
-    def _append(self, event_type: str, actor: Actor, data: dict[str, Any]) -> None:
-        run = self._run if event_type == "run_started" else self.run
-        event = LoggedEvent.create(
+    def _append(self, event: Event, actor: Actor) -> None:
+        seq, attempt, previous = 1, 1, ""
+        if self.exists or not isinstance(event, RunStarted):
+            seq, attempt, previous = self.run.seq + 1, self.run.attempt, self.run.head
+        if TRANSITIONS[type(event)].opens_attempt:
+            attempt += 1
+        logged = LoggedEvent.create(
             run_id=self.run_id,
-            seq=run.seq + 1 if run else 1,
-            type=event_type,
+            seq=seq,
+            type=event.type,
             at=self.now,
-            attempt=run.attempt + (event_type in ("resumed", "taken_over")) if run else 1,
+            attempt=attempt,
             actor=actor,
-            data={name: value for name, value in data.items() if value is not None},
-            previous=run.head if run else "",
+            data=event.stored_data(),
+            previous=previous,
         )
-        self._run = apply(run, event)
-        self.events.append(event)
+        self._run = apply(self._run, logged)
+        self.events.append(logged)

@@ -1,51 +1,44 @@
-"""State as a pure fold: what each event does to a run, beyond the move that `states.RULES` gives it."""
+"""State as a pure fold: what each event does to a run, beyond the move that `states.TRANSITIONS` gives it."""
 
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from collections.abc import Iterable
+from functools import singledispatch
 
-from safepark.core.conditions import Observation
+from safepark.core import events
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import (
-    Conversation,
-    EvaluatedStep,
-    FollowUp,
     Instrument,
     Notice,
-    Owner,
     Park,
     Progress,
     Recovery,
     Request,
+    RequestStatus,
     Resume,
     Run,
     Seal,
-    Supervision,
-    Waiter,
     Wake,
 )
-from safepark.core.reports import Blocker, KeptJob
-from safepark.core.scene import SavedWork, Scene, Stopped
-from safepark.core.states import RULES, require
+from safepark.core.states import TRANSITIONS, require
 from safepark.core.steps import fold_steps
 from safepark.text import clip
 
-Effect = Callable[[Run, LoggedEvent], None]
-_EFFECTS: dict[str, Effect] = {}
 _KEPT_PROCESSES = 200
 _KEPT_CONVERSATIONS = 8
 
 
 def apply(run: Run | None, event: LoggedEvent) -> Run:
     """The run after the event. It is changed in place: callers own the copy that they pass."""
+    happened = event.event
     if run is None:
-        fixed = {"id": event.run_id, "created_at": event.at, "updated_at": event.at}
-        run = Run.model_validate({"progress": Progress(), **event.data, **fixed})
+        run = _start(happened, event)
     else:
-        require(run, event.type)
-        if effect := _EFFECTS.get(event.type):
-            effect(run, event)
-        run.state = RULES[event.type].leads_to or run.state
-    run.seq, run.head, run.attempt, run.updated_at = event.seq, event.hash, event.attempt, event.at
+        require(run, type(happened))
+        _take_effect(happened, run, event)
+        run.state = TRANSITIONS[type(happened)].leads_to or run.state
+    run.seq = event.seq
+    run.head = event.hash
+    run.attempt = event.attempt
+    run.updated_at = event.at
     if run.wake and not run.ready:
         run.wake = None
     return run
@@ -57,12 +50,15 @@ def replay(events: Iterable[LoggedEvent], run: Run | None = None) -> Run | None:
     return run
 
 
-def _on(*event_types: str) -> Callable[[Effect], Effect]:
-    def register(effect: Effect) -> Effect:
-        _EFFECTS.update(dict.fromkeys(event_types, effect))
-        return effect
+def _start(event: events.Event, logged: LoggedEvent) -> Run:
+    assert isinstance(event, events.RunStarted), "a log begins with run_started"
+    fields = {"progress": Progress(), **event.stored_data()}
+    return Run(id=logged.run_id, created_at=logged.at, updated_at=logged.at, **fields)
 
-    return register
+
+@singledispatch
+def _take_effect(event: events.Event, run: Run, logged: LoggedEvent) -> None:
+    """An event with no function below is only on record."""
 
 
 def _park(run: Run) -> Park:
@@ -70,280 +66,333 @@ def _park(run: Run) -> Park:
     return run.park
 
 
-def _moment(event: LoggedEvent, name: str) -> datetime | None:
-    return datetime.fromisoformat(event.data[name]) if name in event.data else None
+def _recovery(run: Run) -> Recovery:
+    assert run.recovery is not None, "steps are recorded only against a blocker"
+    return run.recovery
 
 
 # Work
 
 
-@_on("conversation_bound")
-def _bind(run: Run, event: LoggedEvent) -> None:
-    if "owner" in event.data:
-        run.owner = Owner.model_validate(event.data["owner"])
-    if "ticks" not in event.data:
+@_take_effect.register
+def _join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
+    run.owner = event.owner or run.owner
+    if event.ticks is None:
         return
-    new = Conversation.model_validate(event.data["conversation"]) if "conversation" in event.data else None
-    if current := run.conversation:
-        if new and (new.id, new.boot) == (current.id, current.boot):
-            new.since = current.since
-            run.conversations.remove(current)
-        else:
-            current.until = event.data["ticks"]
-    run.conversations = [*run.conversations, *filter(None, [new])][-_KEPT_CONVERSATIONS:]
+    current, new = run.conversation, event.conversation
+    if current and new and (new.id, new.boot) == (current.id, current.boot):
+        new.since = current.since
+        run.conversations.remove(current)
+    elif current:
+        current.until = event.ticks
+    if new:
+        run.conversations = [*run.conversations, new][-_KEPT_CONVERSATIONS:]
 
 
-@_on("progress_recorded")
-def _record_progress(run: Run, event: LoggedEvent) -> None:
-    progress = run.progress
-    fold_steps(progress, event.data)
-    told = [event.data["note"]] if "note" in event.data else []
-    told += [] if event.data.get("done") else event.data.get("evidence", [])
+@_take_effect.register
+def _record_progress(event: events.ProgressRecorded, run: Run, logged: LoggedEvent) -> None:
+    progress, done = run.progress, event.done or []
+    fold_steps(progress, event.stored_data())
+    told = []
+    if event.note is not None:
+        told.append(event.note)
+    if not done:  # otherwise the evidence stands with the steps
+        told += event.evidence or []
     progress.note = clip("; ".join(told), 2000) or progress.note
-    progress.at, progress.attempt, progress.call = event.at, run.attempt, event.data["call"]
+    progress.at = logged.at
+    progress.attempt = run.attempt
+    progress.call = event.call
     run.wakes_since_progress = 0
     for request in run.requests.values():
-        if request.claimed_at and any(request.id in step for step in event.data.get("done", [])):
+        if request.claimed_at and any(request.id in step for step in done):
             request.confirmed = True
 
 
-@_on("blocker_diagnosed")
-def _diagnose(run: Run, event: LoggedEvent) -> None:
-    run.recovery = Recovery(blocker=Blocker.model_validate(event.data["blocker"]))
+@_take_effect.register
+def _diagnose(event: events.BlockerDiagnosed, run: Run, logged: LoggedEvent) -> None:
+    run.recovery = Recovery(blocker=event.blocker)
 
 
-@_on("blocker_detailed")
-def _detail_blocker(run: Run, event: LoggedEvent) -> None:
-    assert run.recovery is not None
-    run.recovery.blocker = run.recovery.blocker.model_copy(update=event.data)
+@_take_effect.register
+def _detail_blocker(event: events.BlockerDetailed, run: Run, logged: LoggedEvent) -> None:
+    recovery = _recovery(run)
+    recovery.blocker = recovery.blocker.model_copy(update=event.stored_data())
 
 
-@_on("recovery_evaluated")
-def _evaluate(run: Run, event: LoggedEvent) -> None:
-    assert run.recovery is not None
-    step = EvaluatedStep.model_validate(event.data["step"])
-    steps = run.recovery.steps
-    position = next((index for index, each in enumerate(steps) if each.path == step.path), len(steps))
-    run.recovery.steps = [*steps[:position], step, *([] if step.outcome == "viable" else steps[position + 1 :])]
-    run.recovery.request_id = step.request_id or run.recovery.request_id
+@_take_effect.register
+def _evaluate(event: events.RecoveryEvaluated, run: Run, logged: LoggedEvent) -> None:
+    recovery, step = _recovery(run), event.step
+    paths = [each.path for each in recovery.steps]
+    position = [*paths, step.path].index(step.path)
+    earlier, later = recovery.steps[:position], recovery.steps[position + 1 :]
+    if step.outcome == "viable":
+        later = []
+    recovery.steps = [*earlier, step, *later]
+    recovery.request_id = step.request_id or recovery.request_id
 
 
-@_on("launched")
-def _launch(run: Run, event: LoggedEvent) -> None:
+@_take_effect.register
+def _launch(event: events.Launched, run: Run, logged: LoggedEvent) -> None:
     launches = run.supervision.launches if run.supervision else 0
-    run.supervision = Supervision.model_validate({**event.data["supervision"], "launches": launches + 1})
-    _bind(run, event)
+    run.supervision = event.supervision.model_copy(update={"launches": launches + 1})
+    _join(event, run, logged)
 
 
-@_on("crashed")
-def _crash(run: Run, event: LoggedEvent) -> None:
-    run.forced_restarts = event.data["forced_restarts"]
+@_take_effect.register
+def _crash(event: events.Crashed, run: Run, logged: LoggedEvent) -> None:
+    run.forced_restarts = event.forced_restarts
 
 
-@_on("finished", "aborted", "safe_stopped")
-def _finish(run: Run, event: LoggedEvent) -> None:
-    run.outcome = event.data["outcome"]
-    run.summary = event.data.get("summary")
-    run.verdict = event.data.get("verdict", "not_proven")
-    run.verdict_reason = event.data.get("verdict_reason")
-    run.left_running = event.data.get("left_running", [])
-    run.waiters, run.follow_ups, run.wake, run.notice = {}, {}, None, None
-    if event.type == "safe_stopped":
-        _park(run).parked_at = event.at
+@_take_effect.register
+def _end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
+    run.outcome = event.outcome
+    run.summary = event.summary
+    run.verdict = event.verdict or "not_proven"
+    run.verdict_reason = event.verdict_reason
+    run.left_running = event.left_running or []
+    run.waiters, run.follow_ups = {}, {}
+    run.wake, run.notice = None, None
 
 
 # Parking and resuming
 
 
-@_on("stop_decided")
-def _decide_stop(run: Run, event: LoggedEvent) -> None:
-    dropped = [f"{each.operation} ({each.observed.status})" for each in run.waiters.values()]
-    fixed = {"attempt": run.attempt, "at": event.at, "by": event.actor, "dropped_waiters": dropped}
-    recovery = {"blocker": event.data["blocker"]} if "blocker" in event.data else run.recovery
-    run.park = park = Park.model_validate({**event.data, **fixed, "recovery": recovery})
-    remaining = {"remaining": park.account.remaining} if park.account.remaining else {}
-    fold_steps(run.progress, {"done": park.account.completed, **remaining})
-    run.waiters, run.wake, run.recovery = {}, None, None
+@_take_effect.register
+def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> None:
+    if event.blocker:
+        run.recovery = Recovery(blocker=event.blocker)
+    run.park = Park(
+        attempt=run.attempt,
+        at=logged.at,
+        by=logged.actor,
+        call=event.call or "",
+        outcome=event.outcome,
+        recovery=_recovery(run),
+        recovery_skipped=bool(event.recovery_skipped),
+        account=event.account,
+        contract=event.contract,
+        keep_running=event.keep_running or [],
+        quiet_seconds=event.quiet_seconds or 0,
+        spared=event.spared or [],
+        dropped_waiters=[f"{each.operation} ({each.observed.status})" for each in run.waiters.values()],
+        checks=list(event.checks or []),
+    )
+    steps = {"done": event.account.completed}
+    if event.account.remaining:
+        steps["remaining"] = event.account.remaining
+    fold_steps(run.progress, steps)
+    run.waiters = {}
+    run.wake, run.recovery = None, None
 
 
-@_on("exceptions_named")
-def _name_exceptions(run: Run, event: LoggedEvent) -> None:
-    _park(run).keep_running = [KeptJob.model_validate(each) for each in event.data["keep_running"]]
-    _park(run).quiet_seconds = event.data["quiet_seconds"]
+@_take_effect.register
+def _name_exceptions(event: events.ExceptionsNamed, run: Run, logged: LoggedEvent) -> None:
+    _park(run).keep_running = event.keep_running
+    _park(run).quiet_seconds = event.quiet_seconds
 
 
-@_on("processes_stopped")
-def _note_stopped(run: Run, event: LoggedEvent) -> None:
-    if park := run.live_park:
-        park.stopped = [*park.stopped, *map(Stopped.model_validate, event.data["processes"])][:_KEPT_PROCESSES]
-        park.stopped_count += event.data["count"]
+@_take_effect.register
+def _note_stopped(event: events.ProcessesStopped, run: Run, logged: LoggedEvent) -> None:
+    park = run.live_park
+    if park:
+        park.stopped = [*park.stopped, *event.processes][:_KEPT_PROCESSES]
+        park.stopped_count += event.count
 
 
-@_on("scene_checked")
-def _note_scene(run: Run, event: LoggedEvent) -> None:
-    _park(run).scene = scene = Scene.model_validate(event.data["scene"])
-    run.kept_processes = scene.kept_processes
+@_take_effect.register
+def _note_scene(event: events.SceneChecked, run: Run, logged: LoggedEvent) -> None:
+    _park(run).scene = event.scene
+    run.kept_processes = event.scene.kept_processes
 
 
-@_on("scene_accepted")
-def _accept_scene(run: Run, event: LoggedEvent) -> None:
-    _park(run).accepted_by = event.actor
+@_take_effect.register
+def _accept_scene(event: events.SceneAccepted, run: Run, logged: LoggedEvent) -> None:
+    _park(run).accepted_by = logged.actor
 
 
-@_on("work_saved")
-def _note_work(run: Run, event: LoggedEvent) -> None:
-    _park(run).work = SavedWork.model_validate(event.data["work"])
+@_take_effect.register
+def _note_work(event: events.WorkSaved, run: Run, logged: LoggedEvent) -> None:
+    _park(run).work = event.work
 
 
-@_on("parked")
-def _complete_park(run: Run, event: LoggedEvent) -> None:
-    _park(run).parked_at = event.at
+@_take_effect.register
+def _complete_park(event: events.Parked, run: Run, logged: LoggedEvent) -> None:
+    _park(run).parked_at = logged.at
 
 
-@_on("contract_checked")
-def _note_contract(run: Run, event: LoggedEvent) -> None:
-    _park(run).status = event.data["status"]
-    _park(run).checks = [Observation.model_validate(each) for each in event.data["checks"]]
+@_take_effect.register
+def _stop_safely(event: events.SafeStopped, run: Run, logged: LoggedEvent) -> None:
+    _end(event, run, logged)
+    park = _park(run)
+    park.parked_at = park.parked_at or logged.at
 
 
-@_on("released")
-def _release(run: Run, event: LoggedEvent) -> None:
-    _park(run).released_by, _park(run).release_note = event.actor, event.data.get("note")
+@_take_effect.register
+def _note_contract(event: events.ContractChecked, run: Run, logged: LoggedEvent) -> None:
+    _park(run).status = event.status
+    _park(run).checks = list(event.checks)
 
 
-@_on("resumed", "taken_over", "wait_ended")
-def _resume(run: Run, event: LoggedEvent) -> None:
-    how = event.data.get("how")
+@_take_effect.register
+def _release(event: events.Released, run: Run, logged: LoggedEvent) -> None:
+    _park(run).released_by = logged.actor
+    _park(run).release_note = event.note
+
+
+@_take_effect.register
+def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
     used = [waiter.condition for waiter in run.fired_waiters if waiter.observed.status == "met"]
-    if park := run.live_park:
-        used = park.contract.when
-        park.progress = run.progress.model_copy(update={"omitted": dict(run.progress.omitted)})
-        if how == "recovery_only":
-            run.recovery = Recovery(blocker=park.recovery.blocker, request_id=park.recovery.request_id)
-        if how in ("released", "retry"):
-            run.forced_restarts = 0
-        # The park dealt with what its conversations started; their later work is not this run's.
-        run.conversations = [
-            each for each in run.conversations if each.id == event.data.get("conversation", {}).get("id")
-        ]
-        for each in run.conversations:
-            each.since = event.data["ticks"]
-    elif event.type == "taken_over":
+    if run.live_park:
+        used = run.live_park.contract.when
+        _leave_park(event, run, run.live_park)
+    elif isinstance(event, events.TakenOver):
         run.recovery = None
     for condition in used:
         if condition.spec.kind == "signal":
             run.signals.pop(condition.target, None)
     run.waiters = {key: waiter for key, waiter in run.waiters.items() if not waiter.fired}
-    run.workspace, run.host = event.data.get("workspace", run.workspace), event.data.get("host", run.host)
-    run.wake = None
-    run.resume = Resume(claim=event.data["claim"], at=event.at, how=how) if how else None
-    _bind(run, event)
+    run.workspace = event.workspace or run.workspace
+    run.host = event.host or run.host
+    run.wake, run.resume = None, None
+    if event.how:
+        run.resume = Resume(claim=event.claim or "", at=logged.at, how=event.how)
+    _join(event, run, logged)
 
 
-@_on("briefed")
-def _keep_result(run: Run, event: LoggedEvent) -> None:
+def _leave_park(event: events.GoingOn, run: Run, park: Park) -> None:
+    park.progress = run.progress.model_copy(update={"omitted": dict(run.progress.omitted)})
+    if event.how == "recovery_only":
+        run.recovery = Recovery(blocker=park.recovery.blocker, request_id=park.recovery.request_id)
+    if event.how in ("released", "retry"):
+        run.forced_restarts = 0
+    # The park dealt with what its conversations started; their later work is not this run's.
+    resuming = event.conversation
+    run.conversations = [each for each in run.conversations if resuming and each.id == resuming.id]
+    for each in run.conversations:
+        each.since = event.ticks or 0
+
+
+@_take_effect.register
+def _keep_reply(event: events.Briefed, run: Run, logged: LoggedEvent) -> None:
     assert run.resume is not None
-    run.resume.result = event.data["result"]
+    run.resume.result = event.result
 
 
 # Waiting and waking
 
 
-@_on("waiter_registered")
-def _register(run: Run, event: LoggedEvent) -> None:
-    waiter = Waiter.model_validate(event.data["waiter"])
-    run.waiters[waiter.id] = waiter
+@_take_effect.register
+def _register(event: events.WaiterRegistered, run: Run, logged: LoggedEvent) -> None:
+    run.waiters[event.waiter.id] = event.waiter
 
 
-@_on("waiter_fired", "waiter_rechecked")
-def _fire(run: Run, event: LoggedEvent) -> None:
-    waiter = run.waiters[event.data["waiter_id"]]
-    waiter.observed = Observation.model_validate(event.data["observed"])
-    waiter.late_seconds = event.data.get("late_seconds", 0)
+@_take_effect.register
+def _note_observation(event: events.WaiterObserved, run: Run, logged: LoggedEvent) -> None:
+    waiter = run.waiters[event.waiter_id]
+    waiter.observed = event.observed
+    waiter.late_seconds = event.late_seconds or 0
 
 
-@_on("waiter_cancelled")
-def _cancel(run: Run, event: LoggedEvent) -> None:
-    waiter = run.waiters.pop(event.data["waiter_id"])
+@_take_effect.register
+def _cancel(event: events.WaiterCancelled, run: Run, logged: LoggedEvent) -> None:
+    waiter = run.waiters.pop(event.waiter_id)
     if not waiter.fired:  # a follow-up that never came due was no check
         run.follow_ups.pop(waiter.operation, None)
 
 
-@_on("follow_up_planned")
-def _plan_follow_up(run: Run, event: LoggedEvent) -> None:
-    run.follow_ups[event.data["operation"]] = FollowUp.model_validate(event.data["plan"])
+@_take_effect.register
+def _plan_follow_up(event: events.FollowUpPlanned, run: Run, logged: LoggedEvent) -> None:
+    run.follow_ups[event.operation] = event.plan
 
 
-@_on("signalled")
-def _signal(run: Run, event: LoggedEvent) -> None:
-    if "waiter_id" in event.data:
-        run.waiters[event.data["waiter_id"]].signalled = True
+@_take_effect.register
+def _signal(event: events.Signalled, run: Run, logged: LoggedEvent) -> None:
+    if event.waiter_id:
+        run.waiters[event.waiter_id].signalled = True
     else:
-        run.signals[event.data["name"]] = event.data.get("note", "")
+        run.signals[event.name] = event.note or ""
 
 
-@_on("wake_recorded")
-def _record_wake(run: Run, event: LoggedEvent) -> None:
-    run.wake = Wake.model_validate({**event.data, "at": event.at})
+@_take_effect.register
+def _record_wake(event: events.WakeRecorded, run: Run, logged: LoggedEvent) -> None:
+    run.wake = Wake(id=event.id, reason=event.reason, at=logged.at, route=event.route, due_at=event.due_at)
 
 
-@_on("wake_handed_over", "wake_sent", "wake_unanswered", "wake_abandoned")
-def _track_wake(run: Run, event: LoggedEvent) -> None:
+@_take_effect.register
+def _track_wake(event: events.WakeStep, run: Run, logged: LoggedEvent) -> None:
     wake = run.wake
     assert wake is not None
-    wake.due_at, wake.process = _moment(event, "due_at"), event.data.get("process")
-    if event.type == "wake_handed_over":
-        wake.handed_to = event.data["to"]
-    elif event.type == "wake_abandoned":
-        wake.abandoned = event.data["why"]
-    elif event.type == "wake_sent":
-        wake.sends, wake.sent_at = wake.sends + 1, event.at
-        run.woken_process = wake.process
-        run.wakes_sent += 1
-        run.wakes_since_progress += 1
+    wake.due_at = event.due_at
+    wake.process = None
+    match event:
+        case events.WakeHandedOver():
+            wake.handed_to = event.to
+        case events.WakeAbandoned():
+            wake.abandoned = event.why
+        case events.WakeSent():
+            wake.sends += 1
+            wake.sent_at = logged.at
+            wake.process = run.woken_process = event.process
+            run.wakes_sent += 1
+            run.wakes_since_progress += 1
 
 
-@_on("notice_due", "notice_sent")
-def _track_notice(run: Run, event: LoggedEvent) -> None:
-    run.notice = Notice(key=event.data["key"], due_at=_moment(event, "due_at"))
+@_take_effect.register
+def _schedule_notice(event: events.NoticeDue, run: Run, logged: LoggedEvent) -> None:
+    run.notice = Notice(key=event.key, due_at=event.due_at)
+
+
+@_take_effect.register
+def _close_notice(event: events.NoticeSent, run: Run, logged: LoggedEvent) -> None:
+    run.notice = Notice(key=event.key)
 
 
 # Authority and seals
 
 
-@_on("request_raised")
-def _raise_request(run: Run, event: LoggedEvent) -> None:
-    request = Request.model_validate({**event.data, "asked_at": event.at})
-    run.requests[request.id] = request
+@_take_effect.register
+def _raise_request(event: events.RequestRaised, run: Run, logged: LoggedEvent) -> None:
+    run.requests[event.id] = Request(asked_at=logged.at, **event.stored_data())
 
 
-@_on("request_decided", "request_expired")
-def _decide_request(run: Run, event: LoggedEvent) -> None:
-    request = run.requests[event.data["request_id"]]
-    request.status = event.data.get("decision", "expired")
-    request.decided_by, request.decided_at, request.note = event.actor, event.at, event.data.get("note")
-    for step in run.recovery.steps if run.recovery else []:
+@_take_effect.register
+def _decide_request(event: events.RequestDecided, run: Run, logged: LoggedEvent) -> None:
+    _close_request(run, run.requests[event.request_id], event.decision, event.note, logged)
+
+
+@_take_effect.register
+def _expire_request(event: events.RequestExpired, run: Run, logged: LoggedEvent) -> None:
+    _close_request(run, run.requests[event.request_id], "expired", None, logged)
+
+
+def _close_request(run: Run, request: Request, status: RequestStatus, note: str | None, logged: LoggedEvent) -> None:
+    request.status = status
+    request.note = note
+    request.decided_by = logged.actor
+    request.decided_at = logged.at
+    if run.recovery is None:
+        return
+    for step in run.recovery.steps:
         if step.request_id == request.id and step.outcome == "pending":
-            step.outcome = "viable" if request.status == "approved" else "exhausted"
-            step.answered_by = f"{request.status} by {event.actor.describe()}"
+            step.outcome = "viable" if status == "approved" else "exhausted"
+            step.answered_by = f"{status} by {logged.actor.describe()}"
 
 
-@_on("action_claimed")
-def _claim(run: Run, event: LoggedEvent) -> None:
-    run.requests[event.data["request_id"]].claimed_at = event.at
+@_take_effect.register
+def _claim_action(event: events.ActionClaimed, run: Run, logged: LoggedEvent) -> None:
+    run.requests[event.request_id].claimed_at = logged.at
 
 
-@_on("sealed")
-def _seal(run: Run, event: LoggedEvent) -> None:
-    seal = Seal.model_validate({**event.data["seal"], "at": event.at, "seq": event.seq})
-    run.seals[seal.id] = seal
+@_take_effect.register
+def _seal(event: events.Sealed, run: Run, logged: LoggedEvent) -> None:
+    run.seals[event.seal.id] = Seal(at=logged.at, seq=logged.seq, **event.seal.model_dump())
 
 
-@_on("seal_bound")
-def _bind_seal(run: Run, event: LoggedEvent) -> None:
-    run.seals[event.data["seal_id"]].commit = event.data["commit"]
+@_take_effect.register
+def _bind_seal(event: events.SealBound, run: Run, logged: LoggedEvent) -> None:
+    run.seals[event.seal_id].commit = event.commit
 
 
-@_on("instrument_frozen")
-def _freeze(run: Run, event: LoggedEvent) -> None:
-    run.instruments[event.data["name"]] = Instrument.model_validate(event.data)
+@_take_effect.register
+def _freeze(event: events.InstrumentFrozen, run: Run, logged: LoggedEvent) -> None:
+    run.instruments[event.name] = Instrument(**event.stored_data())

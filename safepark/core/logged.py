@@ -1,4 +1,4 @@
-"""An entry in a run's hash-chained log."""
+"""An event in its place in a run's hash-chained log."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from safepark.canonical import canonical
+from safepark.core.events import EVENT_TYPES, Event
 from safepark.core.model import Actor
 
 
@@ -22,6 +23,11 @@ class LoggedEvent:
     previous: str
     body: str  # the exact text that is stored and hashed
     hash: str
+
+    @property
+    def event(self) -> Event:
+        """A fresh copy each time. Release 0.1.0 let fields through that mean nothing, so those are passed over."""
+        return EVENT_TYPES[self.type].model_validate(self.data, extra="ignore")
 
     @classmethod
     def create(cls, **fields: Any) -> "LoggedEvent":

@@ -12,6 +12,8 @@ RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
 RequestKind = Literal["mandate", "action", "command", "host", "review"]
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked"]
+ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry"]
+Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
 
 
@@ -164,7 +166,7 @@ class Park(Record):
 class Resume(Record):
     claim: str
     at: datetime
-    how: Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry"]
+    how: ResumeWay
     result: dict[str, Any] = {}  # kept, so that a repeat gets the same answer
 
 
@@ -252,7 +254,7 @@ class Run(Record):
     instruments: dict[str, Instrument] = {}
 
     outcome: str | None = None
-    verdict: Literal["proven", "not_proven"] = "not_proven"
+    verdict: Verdict = "not_proven"
     verdict_reason: str | None = None
     summary: str | None = None
     left_running: list[str] = []

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from safepark.canonical import derived_id
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
@@ -26,7 +27,7 @@ def react(draft: Draft, settings: Settings) -> None:
     if (settings.notify.command or settings.notify.webhook) and (needs := needs_of(run)):
         key = derived_id("need", run.attempt, needs[0].what)
         if run.notice is None or run.notice.key != key:
-            draft.observe("notice_due", key=key, due_at=draft.now + HEAD_START)
+            draft.observe(events.NoticeDue(key=key, due_at=draft.now + HEAD_START))
 
 
 def record_wake(draft: Draft, settings: Settings) -> None:
@@ -38,11 +39,12 @@ def record_wake(draft: Draft, settings: Settings) -> None:
     fruitless = run.wakes_since_progress - _WAKES_WITHOUT_BACKOFF
     delay = HEAD_START + (backoff(settings, fruitless) if fruitless >= 0 else timedelta())
     draft.observe(
-        "wake_recorded",
-        id=derived_id("wake", run.id, run.seq),
-        reason=_reason(run),
-        route=route,
-        due_at=draft.now + delay if route else None,
+        events.WakeRecorded(
+            id=derived_id("wake", run.id, run.seq),
+            reason=_reason(run),
+            route=route,
+            due_at=draft.now + delay if route else None,
+        )
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from safepark.canonical import fingerprint
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import EvaluatedStep, Recovery, Request, Run
 from safepark.core.reports import Blocker, RecoveryPath, Step
@@ -23,9 +24,9 @@ def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step]) -> Re
     """Record a blocker, if it is new, and steps against it."""
     run = draft.run
     if blocker and not (run.recovery and _key(run.recovery.blocker) == _key(blocker)):
-        draft.emit("blocker_diagnosed", blocker=blocker)
+        draft.emit(events.BlockerDiagnosed(blocker=blocker))
     elif blocker and run.recovery and blocker.failing_command not in (None, run.recovery.blocker.failing_command):
-        draft.emit("blocker_detailed", failing_command=blocker.failing_command)
+        draft.emit(events.BlockerDetailed(failing_command=blocker.failing_command))
     if run.recovery is None:
         raise Refusal(
             "recovery_incomplete",
@@ -91,7 +92,7 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
     request_id = None
     if step.request:
         request_id = raise_request(draft, "mandate", step.request, blocker_key=_key(recovery.blocker), renew=True).id
-    draft.emit("recovery_evaluated", step={**step.model_dump(exclude_none=True), "request_id": request_id})
+    draft.emit(events.RecoveryEvaluated(step=EvaluatedStep(**step.model_dump(), request_id=request_id)))
 
 
 def _check_form(step: Step) -> None:

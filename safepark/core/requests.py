@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from safepark.canonical import derived_id, fingerprint
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Request, RequestKind, Run
 from safepark.core.states import require
@@ -45,21 +46,22 @@ def raise_request(
         )
     request_id = derived_id("req", run.id, len(run.requests), key)
     draft.emit(
-        "request_raised",
-        id=request_id,
-        kind=kind,
-        question=question,
-        subject=subject,
-        key=key,
-        blocker_key=blocker_key,
-        expires_at=expires_at,
+        events.RequestRaised(
+            id=request_id,
+            kind=kind,
+            question=question,
+            subject=subject,
+            key=key,
+            blocker_key=blocker_key,
+            expires_at=expires_at,
+        )
     )
     return run.requests[request_id]
 
 
 def decide(draft: Draft, request_id: str, decision: Literal["approved", "denied"], note: str | None) -> None:
     require_pending(request_of(draft.run, request_id), draft.now)
-    draft.emit("request_decided", request_id=request_id, decision=decision, note=outside_text(note))
+    draft.emit(events.RequestDecided(request_id=request_id, decision=decision, note=outside_text(note)))
 
 
 def require_pending(request: Request, now: datetime) -> None:
@@ -69,7 +71,7 @@ def require_pending(request: Request, now: datetime) -> None:
 
 
 def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any]) -> None:
-    require(draft.run, "action_claimed")
+    require(draft.run, events.ActionClaimed)
     request = request_of(draft.run, request_id)
     if request.status_at(draft.now) != "approved":
         raise unanswered(request, draft.now)
@@ -87,13 +89,13 @@ def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any])
             f"Do not run it again. Check whether it happened, then call record_progress with done=[{request_id!r}]; "
             "a second run needs a new request_approval after that.",
         )
-    draft.emit("action_claimed", request_id=request_id)
+    draft.emit(events.ActionClaimed(request_id=request_id))
 
 
 def expire_overdue(draft: Draft) -> None:
     for request in draft.run.requests_with("pending"):
         if request.status_at(draft.now) == "expired":
-            draft.observe("request_expired", request_id=request.id)
+            draft.observe(events.RequestExpired(request_id=request.id))
 
 
 def request_of(run: Run, request_id: str) -> Request:

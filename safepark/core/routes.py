@@ -4,6 +4,7 @@ import shlex
 from datetime import timedelta
 from typing import Any
 
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Run
 from safepark.settings import Settings
@@ -45,4 +46,4 @@ def can_hand_over(run: Run) -> bool:
 def hand_over(draft: Draft, to: str) -> None:
     """The agent has the news by a better route. The configured one is kept only in case it does not resume."""
     if can_hand_over(draft.run):
-        draft.observe("wake_handed_over", to=to, due_at=draft.now + _HANDOVER_GRACE)
+        draft.observe(events.WakeHandedOver(to=to, due_at=draft.now + _HANDOVER_GRACE))

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from safepark.checks.kind import LogKind, kind_of, observation
 from safepark.clock import stamp
+from safepark.core import events
 from safepark.core.conditions import Observation, Pinned, Status
 from safepark.core.draft import Draft
 from safepark.core.model import Contract, Run, Waiter
@@ -42,7 +43,7 @@ def settle_waiter(draft: Draft, waiter: Waiter, seen: Observation, due_at: datet
         timer = waiter.condition.at if isinstance(kind_of(waiter.condition), LogKind) else None
         late = draft.now - max(timer or due_at or draft.now, waiter.registered_at)
         late_seconds = round(late.total_seconds()) if late > _LATE_AFTER else None
-        draft.observe("waiter_fired", waiter_id=waiter.id, observed=seen, late_seconds=late_seconds)
+        draft.observe(events.WaiterFired(waiter_id=waiter.id, observed=seen, late_seconds=late_seconds))
 
 
 def recheck_waiter(draft: Draft, waiter: Waiter, seen: Observation) -> None:
@@ -50,7 +51,7 @@ def recheck_waiter(draft: Draft, waiter: Waiter, seen: Observation) -> None:
     was = waiter.observed.status
     undone = was == "met" and not (seen.error or waiter.signalled)
     if waiter.fired and seen.status != was and was != "expired" and (seen.settled or undone):
-        draft.observe("waiter_rechecked", waiter_id=waiter.id, observed=seen)
+        draft.observe(events.WaiterRechecked(waiter_id=waiter.id, observed=seen))
     settle_waiter(draft, waiter, seen)
 
 
@@ -59,7 +60,7 @@ def settle_contract(draft: Draft, checks: Sequence[Observation]) -> None:
     assert park is not None
     status = contract_status(park.contract, checks, draft.now)
     if status != park.status or [each.status for each in checks] != [each.status for each in park.checks]:
-        draft.observe("contract_checked", status=status, checks=checks)
+        draft.observe(events.ContractChecked(status=status, checks=checks))
 
 
 def contract_status(contract: Contract, checks: Sequence[Observation], now: datetime) -> Status:

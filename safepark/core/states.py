@@ -7,6 +7,8 @@ docs is drawn from it. `source` says whose word an event is: the agent's (report
 
 from typing import Any, Literal, NamedTuple
 
+from safepark.core import events
+from safepark.core.events import Event
 from safepark.core.model import Run, State
 from safepark.errors import Refusal
 
@@ -17,6 +19,7 @@ class Rule(NamedTuple):
     allowed_in: tuple[State, ...]
     leads_to: State | None
     source: Source
+    opens_attempt: bool = False
 
 
 WORKING: tuple[State, ...] = ("active", "waiting")
@@ -25,55 +28,57 @@ LIVE = WORKING + IN_PARK
 ANY: tuple[State, ...] = (*LIVE, "finished")
 
 # fmt: off
-RULES: dict[str, Rule] = {
-    "run_started":        Rule((),            "active",   "reported"),
-    "waiter_registered":  Rule(WORKING,       "waiting",  "reported"),
-    "wait_ended":         Rule(WORKING,       "active",   "observed"),
-    "stop_decided":       Rule(WORKING,       "stopping", "reported"),
-    "parked":             Rule(("stopping",), "parked",   "observed"),
-    "safe_stopped":       Rule(("stopping",), "finished", "observed"),
-    "resumed":            Rule(IN_PARK,          "active",   "observed"),
-    "taken_over":         Rule(("active",),   "active",   "observed"),
-    "finished":           Rule(WORKING,       "finished", "reported"),
-    "aborted":            Rule(LIVE,          "finished", "decided"),
+TRANSITIONS: dict[type[Event], Rule] = {
+    events.RunStarted:        Rule((),            "active",   "reported"),
+    events.WaiterRegistered:  Rule(WORKING,       "waiting",  "reported"),
+    events.WaitEnded:         Rule(WORKING,       "active",   "observed"),
+    events.StopDecided:       Rule(WORKING,       "stopping", "reported"),
+    events.Parked:            Rule(("stopping",), "parked",   "observed"),
+    events.SafeStopped:       Rule(("stopping",), "finished", "observed"),
+    events.Resumed:           Rule(IN_PARK,       "active",   "observed", opens_attempt=True),
+    events.TakenOver:         Rule(("active",),   "active",   "observed", opens_attempt=True),
+    events.Finished:          Rule(WORKING,       "finished", "reported"),
+    events.Aborted:           Rule(LIVE,          "finished", "decided"),
 
-    "conversation_bound": Rule(WORKING,       None, "observed"),
-    "progress_recorded":  Rule(WORKING,       None, "reported"),
-    "blocker_diagnosed":  Rule(WORKING,       None, "reported"),
-    "blocker_detailed":   Rule(WORKING,       None, "reported"),
-    "recovery_evaluated": Rule(WORKING,       None, "reported"),
-    "waiter_fired":       Rule(WORKING,       None, "observed"),
-    "waiter_rechecked":   Rule(WORKING,       None, "observed"),
-    "waiter_cancelled":   Rule(WORKING,       None, "reported"),
-    "follow_up_planned":  Rule(WORKING,       None, "observed"),
-    "action_claimed":     Rule(WORKING,       None, "observed"),
-    "instrument_frozen":  Rule(WORKING,       None, "observed"),
-    "launched":           Rule(("active",),   None, "observed"),
-    "crashed":            Rule(("active",),   None, "observed"),
-    "exceptions_named":   Rule(("stopping",), None, "reported"),
-    "scene_checked":      Rule(("stopping",), None, "observed"),
-    "scene_accepted":     Rule(("stopping",), None, "decided"),
-    "work_saved":         Rule(("stopping",), None, "observed"),
-    "contract_checked":   Rule(IN_PARK,          None, "observed"),
-    "released":           Rule(IN_PARK,          None, "decided"),
-    "signalled":          Rule(LIVE,          None, "observed"),
-    "request_raised":     Rule(LIVE,          None, "reported"),
-    "gate_failed":        Rule(LIVE,          None, "observed"),
-    "sealed":             Rule(LIVE,          None, "observed"),
-    "briefed":            Rule(("active",),   None, "observed"),
-    "wake_recorded":      Rule(LIVE,          None, "observed"),
-    "wake_handed_over":   Rule(LIVE,          None, "observed"),
-    "wake_sent":          Rule(LIVE,          None, "observed"),
-    "wake_unanswered":    Rule(LIVE,          None, "observed"),
-    "wake_abandoned":     Rule(LIVE,          None, "observed"),
-    "notice_due":         Rule(LIVE,          None, "observed"),
-    "notice_sent":        Rule(ANY,           None, "observed"),
-    "processes_stopped":  Rule(ANY,           None, "observed"),
-    "request_decided":    Rule(ANY,           None, "decided"),
-    "request_expired":    Rule(ANY,           None, "observed"),
-    "seal_bound":         Rule(ANY,           None, "observed"),
+    events.ConversationBound: Rule(WORKING,       None, "observed"),
+    events.ProgressRecorded:  Rule(WORKING,       None, "reported"),
+    events.BlockerDiagnosed:  Rule(WORKING,       None, "reported"),
+    events.BlockerDetailed:   Rule(WORKING,       None, "reported"),
+    events.RecoveryEvaluated: Rule(WORKING,       None, "reported"),
+    events.WaiterFired:       Rule(WORKING,       None, "observed"),
+    events.WaiterRechecked:   Rule(WORKING,       None, "observed"),
+    events.WaiterCancelled:   Rule(WORKING,       None, "reported"),
+    events.FollowUpPlanned:   Rule(WORKING,       None, "observed"),
+    events.ActionClaimed:     Rule(WORKING,       None, "observed"),
+    events.InstrumentFrozen:  Rule(WORKING,       None, "observed"),
+    events.Launched:          Rule(("active",),   None, "observed"),
+    events.Crashed:           Rule(("active",),   None, "observed"),
+    events.ExceptionsNamed:   Rule(("stopping",), None, "reported"),
+    events.SceneChecked:      Rule(("stopping",), None, "observed"),
+    events.SceneAccepted:     Rule(("stopping",), None, "decided"),
+    events.WorkSaved:         Rule(("stopping",), None, "observed"),
+    events.ContractChecked:   Rule(IN_PARK,       None, "observed"),
+    events.Released:          Rule(IN_PARK,       None, "decided"),
+    events.Signalled:         Rule(LIVE,          None, "observed"),
+    events.RequestRaised:     Rule(LIVE,          None, "reported"),
+    events.GateFailed:        Rule(LIVE,          None, "observed"),
+    events.Sealed:            Rule(LIVE,          None, "observed"),
+    events.Briefed:           Rule(("active",),   None, "observed"),
+    events.WakeRecorded:      Rule(LIVE,          None, "observed"),
+    events.WakeHandedOver:    Rule(LIVE,          None, "observed"),
+    events.WakeSent:          Rule(LIVE,          None, "observed"),
+    events.WakeUnanswered:    Rule(LIVE,          None, "observed"),
+    events.WakeAbandoned:     Rule(LIVE,          None, "observed"),
+    events.NoticeDue:         Rule(LIVE,          None, "observed"),
+    events.NoticeSent:        Rule(ANY,           None, "observed"),
+    events.ProcessesStopped:  Rule(ANY,           None, "observed"),
+    events.RequestDecided:    Rule(ANY,           None, "decided"),
+    events.RequestExpired:    Rule(ANY,           None, "observed"),
+    events.SealBound:         Rule(ANY,           None, "observed"),
 }
 # fmt: on
+
+RULES = {event.type: rule for event, rule in TRANSITIONS.items()}  # by stored name
 
 # The events that close an attempt carry a signature over the head of the log.
 SIGNED = frozenset(name for name, rule in RULES.items() if rule.leads_to in ("parked", "finished"))
@@ -87,8 +92,9 @@ _WAY_ON: dict[State, str] = {
 }
 
 
-def require(run: Run, event_type: str) -> None:
-    if run.state not in RULES[event_type].allowed_in:
+def require(run: Run, event_type: type[Event]) -> None:
+    """Refuse unless such an event may happen now."""
+    if run.state not in TRANSITIONS[event_type].allowed_in:
         raise wrong_state(run)
 
 

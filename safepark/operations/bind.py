@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from safepark.checks.seal_files import logged_envelope
 from safepark.checks.seals import SealCheck, require_sound
+from safepark.core import events
 from safepark.core.model import Run, Seal
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
@@ -36,7 +37,7 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     predicate = {"seal_id": seal_id, "path": seal.path, "sha256": seal.digest}
     envelope = sign_statement(engine.keys, seal.path, {"gitCommit": commit}, BINDING_PREDICATE, predicate)
     async with engine.change(run.id) as draft:
-        draft.observe("seal_bound", seal_id=seal_id, commit=commit, envelope=envelope)
+        draft.observe(events.SealBound(seal_id=seal_id, commit=commit, envelope=envelope))
     return commit
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from safepark.checks.caller import ReportProgress, silently
 from safepark.conversations import read_note
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Conversation, Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped
@@ -47,7 +48,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         async with engine.change(run_id) as draft:
             if draft.run.state == "stopping":
                 if work:
-                    draft.observe("work_saved", work=work)
+                    draft.observe(events.WorkSaved(work=work))
                 conclude(draft, scene)
         return draft.run
 
@@ -57,14 +58,14 @@ def conclude(draft: Draft, scene: Scene) -> None:
     assert park is not None
     settled = scene.verdict != "not_clean" or park.accepted_by is not None
     if settled or park.scene is None or _causes(park.scene) != _causes(scene):
-        draft.observe("scene_checked", scene=scene)
+        draft.observe(events.SceneChecked(scene=scene))
     if settled and park.contract.final:
         reason = park.contract.reason
         draft.observe(
-            "safe_stopped", outcome="safe_stop", summary=reason, verdict_reason="the run ended in a Safe Stop"
+            events.SafeStopped(outcome="safe_stop", summary=reason, verdict_reason="the run ended in a Safe Stop")
         )
     elif settled:
-        draft.observe("parked")
+        draft.observe(events.Parked())
 
 
 def _causes(scene: Scene) -> set[str | None]:
@@ -127,7 +128,7 @@ async def _sweep(engine: Engine, run: Run, ownership: Ownership) -> None:
     retried = run.live_park is not None and run.live_park.scene is not None
     if stopped := [each for each in stopped if not (retried and each.ended == "still running")]:
         async with engine.change(run.id) as draft:
-            draft.observe("processes_stopped", processes=stopped[:_LOGGED_PROCESSES], count=len(stopped))
+            draft.observe(events.ProcessesStopped(processes=stopped[:_LOGGED_PROCESSES], count=len(stopped)))
 
 
 async def _prove(

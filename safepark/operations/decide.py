@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from safepark.clock import parse_moment
-from safepark.core import requests
+from safepark.core import events, requests
 from safepark.core.model import Actor, Run
 from safepark.core.states import require, success
 from safepark.engine import Engine
@@ -15,7 +15,7 @@ async def request_approval(
     target: Target, question: str, action: dict[str, Any] | None = None, expires: str | None = None
 ) -> dict[str, Any]:
     async with target.change() as draft:
-        require(draft.run, "progress_recorded")
+        require(draft.run, events.ProgressRecorded)
         expires_at = parse_moment(expires, draft.now, "expires") if expires else None
         if expires_at and expires_at <= draft.now:
             raise invalid("expires", "it has already passed")
@@ -50,4 +50,4 @@ async def revoke_approval(engine: Engine, request_id: str, person: Actor) -> Non
         if request.status != "approved" or request.claimed_at:
             state = "claimed" if request.claimed_at else request.status
             raise Refusal("wrong_state", f"{request_id} is {state}.", "Only an approval in force can be revoked.")
-        draft.emit("request_decided", request_id=request_id, decision="revoked")
+        draft.emit(events.RequestDecided(request_id=request_id, decision="revoked"))

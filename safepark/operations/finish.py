@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from safepark.checks.seals import check_seal
+from safepark.core import events
 from safepark.core.model import Run, Seal
 from safepark.core.states import require, success
 from safepark.engine import Engine
@@ -21,7 +22,7 @@ async def finish_run(
     engine = target.engine
     run = target.rehearse().run
     if not _repeats(run, outcome, summary):
-        require(run, "finished")
+        require(run, events.Finished)
         for seal_id in seals or ():
             if seal_id not in run.seals:
                 raise not_found(f"seal of run {run.id} with the id", seal_id)
@@ -32,13 +33,14 @@ async def finish_run(
         async with target.change() as draft:
             if not _repeats(draft.run, outcome, summary):
                 draft.emit(
-                    "finished",
-                    outcome=outcome,
-                    summary=summary,
-                    seals=[seal.id for seal in cited],
-                    verdict="not_proven" if doubt else "proven",
-                    verdict_reason=doubt,
-                    left_running=[f"pid {each.pid}: {each.command}" for each in left[:30]],
+                    events.Finished(
+                        outcome=outcome,
+                        summary=summary,
+                        seals=[seal.id for seal in cited],
+                        verdict="not_proven" if doubt else "proven",
+                        verdict_reason=doubt,
+                        left_running=[f"pid {each.pid}: {each.command}" for each in left[:30]],
+                    )
                 )
         run = draft.run
     next_call = f"Report the outcome and, apart from it, the verdict: {run.verdict}."

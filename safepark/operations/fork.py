@@ -1,5 +1,6 @@
 """A new run from a point in another's log: its goal and progress, but none of its approvals, waiters or seals."""
 
+from safepark.core import events
 from safepark.core.fold import apply
 from safepark.core.model import Actor, Contract, Run
 from safepark.core.reports import Account, Blocker
@@ -28,17 +29,18 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
         if draft.exists:
             raise invalid("id", f"there is already a run {draft.run_id}")
         progress = source.progress.model_copy(update={"attempt": 0, "call": ""})
-        draft.emit("run_started", **source.model_dump(include=_INHERITED), forked_from=origin, progress=progress)
+        draft.emit(events.RunStarted(**source.model_dump(include=_INHERITED), forked_from=origin, progress=progress))
         why = f"Forked from {origin}; no agent has taken it up yet."
         earlier = source.live_park.contract if source.live_park else Contract()
         draft.emit(
-            "stop_decided",
-            outcome="blocked",
-            recovery_skipped=True,
-            blocker=Blocker(cause="environment", summary=why),
-            account=Account(observed=[why]),
-            contract=Contract(resume_at=earlier.resume_at, verify_first=earlier.verify_first),
+            events.StopDecided(
+                outcome="blocked",
+                recovery_skipped=True,
+                blocker=Blocker(cause="environment", summary=why),
+                account=Account(observed=[why]),
+                contract=Contract(resume_at=earlier.resume_at, verify_first=earlier.verify_first),
+            )
         )
         conclude(draft, Scene(verdict="unverified", reason="a fork has run nothing, and leaves the workspace as it is"))
-        draft.emit("released", note=why)
+        draft.emit(events.Released(note=why))
     return draft.run

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from safepark.core import events
 from safepark.core.model import Instrument, Run
 from safepark.core.states import require, success
 from safepark.engine import Engine
@@ -20,7 +21,7 @@ from safepark.text import name_some
 
 async def freeze_instrument(target: Target, name: str, path: str) -> dict[str, Any]:
     engine, run = target.engine, target.rehearse().run
-    require(run, "instrument_frozen")
+    require(run, events.InstrumentFrozen)
     place = place_in_workspace(run, os.path.expanduser(path), "path")
     target.caller.confine(run.workspace or "", "path")
     if run.host != engine.host or (artifact := await _read(run, place)) is None:
@@ -29,7 +30,7 @@ async def freeze_instrument(target: Target, name: str, path: str) -> dict[str, A
     copy = await asyncio.to_thread(_keep_copy, artifact, engine.home / "instruments" / digest[:32])
     async with target.change() as draft:
         if (earlier := draft.run.instruments.get(name)) is None:
-            draft.emit("instrument_frozen", name=name, path=place, digest=digest, copy_path=str(copy))
+            draft.emit(events.InstrumentFrozen(name=name, path=place, digest=digest, copy_path=str(copy)))
         elif (earlier.path, earlier.digest) != (place, digest):
             raise Refusal(
                 "instrument_drifted",

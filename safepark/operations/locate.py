@@ -8,6 +8,7 @@ from typing import Any
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller, owner_is_present
 from safepark.checks.permits import Permit
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.freshness import demand_marks
 from safepark.core.model import Run
@@ -57,12 +58,12 @@ class Target:
     def _enter(self, draft: Draft) -> None:
         caller = self.caller
         if not draft.exists and self.opening:
-            draft.emit("run_started", **self.opening, host=self.engine.host, owner=caller.owner)
+            draft.emit(events.RunStarted(**self.opening, host=self.engine.host, owner=caller.owner))
             caller.attempts[self.run_id] = 1
             if caller.conversation:
                 # Nobody declared a start, so the run has been going on since its client started.
                 since = start_of(caller.conversation.process) if caller.conversation.process else None
-                draft.observe("conversation_bound", **caller.joining(since))
+                draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.confine_run(draft.run, self.engine.host)
         caller.fence(draft.run, self.attempt)
         self._adopt(draft)
@@ -76,8 +77,10 @@ class Target:
             return
         present = owner_is_present(run, self.engine.home, self.engine.host)
         if self.caller.owns(run) or not present:
-            supervised = present and run.owner is not None and run.owner.kind == "supervisor"
-            draft.observe("conversation_bound", **self.caller.joining() | ({"owner": None} if supervised else {}))
+            joining = self.caller.joining()
+            if present and run.owner and run.owner.kind == "supervisor":
+                joining["owner"] = None  # the supervisor stays the owner of its agent's run
+            draft.observe(events.ConversationBound(**joining))
 
 
 async def named(engine: Engine, caller: Caller, run_id: str, attempt: int | None = None) -> Target:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from safepark.checks.caller import ReportProgress, silently
+from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
 from safepark.core.draft import Draft
 from safepark.core.model import Actor, Contract, Run
@@ -38,14 +39,15 @@ def stop_without_recovery(
             iter(progress.started or progress.remaining), "Where the last recorded progress ends."
         )
     (draft.observe if by_server else draft.emit)(
-        "stop_decided",
-        outcome=outcome,
-        recovery_skipped=True,
-        blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
-        account=Account(observed=[why, f"Last progress seen: {last_seen or 'none was recorded'}"]),
-        contract=contract,
-        checks=[read_from_log(each, run, draft.now) for each in contract.when],
-        keep_running=keep_running or None,
+        events.StopDecided(
+            outcome=outcome,
+            recovery_skipped=True,
+            blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
+            account=Account(observed=[why, f"Last progress seen: {last_seen or 'none was recorded'}"]),
+            contract=contract,
+            checks=[seen for each in contract.when if (seen := read_from_log(each, run, draft.now))],
+            keep_running=list(keep_running) or None,
+        )
     )
 
 
@@ -69,7 +71,9 @@ async def park_as_operator(
     async with engine.change(run_id, person) as draft:
         run = draft.run
         if final and run.live_park and not run.live_park.contract.final:
-            draft.emit("resumed", how="released", claim="final stop", ticks=0)  # only a final park ends in a Safe Stop
+            draft.emit(
+                events.Resumed(how="released", claim="final stop", ticks=0)
+            )  # only a final park ends in a Safe Stop
         if run.state in WORKING:
             if until_signal in run.signals:
                 raise invalid("until_signal", "that signal has already been sent")
@@ -78,12 +82,12 @@ async def park_as_operator(
             stop_without_recovery(draft, why, contract=contract, keep_running=keep_running)
             hold_conversation(engine, run)
         elif run.state == "finished":
-            require(run, "stop_decided")
+            require(run, events.StopDecided)
         elif run.state == "stopping" and keep_running and run.park:
             jobs = [*run.park.keep_running, *keep_running]
-            draft.emit("exceptions_named", keep_running=jobs, quiet_seconds=run.park.quiet_seconds)
+            draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.park.quiet_seconds))
         if accept_unclean and run.state == "stopping" and run.park and not run.park.accepted_by:
-            draft.emit("scene_accepted")
+            draft.emit(events.SceneAccepted())
     return await complete_park(engine, run_id, report)
 
 
@@ -93,18 +97,18 @@ async def release_run(
     """`attempt` is the one that the person was shown, so that their answer cannot release a later park."""
     async with engine.change(run_id, person) as draft:
         run = draft.run
-        require(run, "released")
+        require(run, events.Released)
         if attempt not in (None, run.attempt):
             raise Refusal("wrong_state", f"Run {run_id} has parked again since.", "Look at its new park record first.")
         if run.park and not run.park.released_by:
-            draft.emit("released", note=outside_text(note))
+            draft.emit(events.Released(note=outside_text(note)))
     return draft.run
 
 
 async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | None = None, force: bool = False) -> Run:
     async with engine.change(run_id, person) as draft:
         run = draft.run
-        require(run, "aborted")
+        require(run, events.Aborted)
         retry = run.resume if run.resume and run.resume.how == "retry" and run.state == "active" else None
         if retry and not force and (draft.now - retry.at).total_seconds() < _RETRY_RACE_SECONDS:
             raise Refusal(
@@ -113,7 +117,7 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
                 "To abort it all the same, use --force.",
             )
         summary = outside_text(reason) or f"Aborted by {person.describe()}."
-        draft.emit("aborted", outcome="aborted", summary=summary, verdict_reason="the run was aborted")
+        draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
     if run.host == engine.host:
         await stop_processes_of(engine, run)
     return run

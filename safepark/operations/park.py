@@ -12,7 +12,7 @@ from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
 from safepark.clock import parse_moment
 from safepark.conversations import write_note
-from safepark.core import recovery
+from safepark.core import events, recovery
 from safepark.core.conditions import Condition, Observation
 from safepark.core.draft import Draft
 from safepark.core.model import Contract, Run
@@ -68,7 +68,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
     except Refusal:
         # Once more for real, which keeps the steps that were sound.
         async with target.change() as draft:
-            require(draft.run, "stop_decided")
+            require(draft.run, events.StopDecided)
             _require_recovery(draft, call)
         rehearsal = Draft(draft.run_id, draft.run, draft.actor, draft.now)
     if call.account is None:
@@ -89,15 +89,16 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
             return draft.run
         _require_recovery(draft, call)
         draft.emit(
-            "stop_decided",
-            call=call.key,
-            outcome=call.outcome,
-            account=call.account.model_dump(exclude_defaults=True),
-            contract=contract,
-            checks=checks,
-            keep_running=call.keep_running or None,
-            quiet_seconds=call.quiet_seconds or None,
-            spared=None if quiet_scene else sorted(lineage()),
+            events.StopDecided(
+                call=call.key,
+                outcome=call.outcome,
+                account=call.account,
+                contract=contract,
+                checks=checks,
+                keep_running=list(call.keep_running) or None,
+                quiet_seconds=call.quiet_seconds or None,
+                spared=None if quiet_scene else sorted(lineage()),
+            )
         )
         hold_conversation(engine, draft.run)
         if quiet_scene:
@@ -122,7 +123,9 @@ def _repeat(draft: Draft, call: ParkCall) -> None:
     if run.state == "stopping" and park:
         jobs = [*park.keep_running, *(job for job in call.keep_running if job not in park.keep_running)]
         if jobs != park.keep_running or call.quiet_seconds > park.quiet_seconds:
-            draft.emit("exceptions_named", keep_running=jobs, quiet_seconds=max(call.quiet_seconds, park.quiet_seconds))
+            draft.emit(
+                events.ExceptionsNamed(keep_running=jobs, quiet_seconds=max(call.quiet_seconds, park.quiet_seconds))
+            )
     elif not (run.state == "parked" or run.outcome == "safe_stop") or (park and call.account and park.call != call.key):
         raise wrong_state(run)
 

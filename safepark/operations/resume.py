@@ -6,8 +6,9 @@ from typing import Any
 from safepark.canonical import plain
 from safepark.checks.caller import Caller, is_interrupted
 from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
+from safepark.core import events
 from safepark.core.draft import Draft
-from safepark.core.model import Run
+from safepark.core.model import ResumeWay, Run
 from safepark.core.needs import needs_of
 from safepark.core.settle import contract_status, recheck_waiter
 from safepark.core.states import header_of, success, wrong_state
@@ -94,7 +95,7 @@ async def _try_resume(
                 how = _restart(draft)
                 if not worth_gathering:
                     return None
-                draft.emit("resumed", how=how, **joining)
+                draft.emit(events.Resumed(how=how, **joining))
             else:
                 for waiter in list(draft.run.waiters.values()):
                     if waiter.observed == run.waiters[waiter.id].observed:  # or the watcher has seen something newer
@@ -103,10 +104,10 @@ async def _try_resume(
                 if interrupted and not findings.fired:
                     _take_over(engine, draft, joining)
                 else:
-                    draft.emit("wait_ended", how="wait", **joining)
+                    draft.emit(events.WaitEnded(how="wait", **joining))
             if draft.run.state == "active":
                 result = _result(draft, findings)
-                draft.observe("briefed", result=result)
+                draft.observe(events.Briefed(result=result))
                 return result
     raise _crash_loop(await complete_park(engine, run.id))
 
@@ -138,7 +139,7 @@ def _may_restart(engine: Engine, run: Run, look: ContractLook) -> bool:
     )
 
 
-def _restart(draft: Draft) -> str:
+def _restart(draft: Draft) -> ResumeWay:
     run, park = draft.run, draft.run.live_park
     assert park is not None
     if park.status == "met":
@@ -165,13 +166,13 @@ def _restart(draft: Draft) -> str:
 def _take_over(engine: Engine, draft: Draft, joining: dict[str, Any]) -> None:
     run = draft.run
     count = 0 if run.progress.attempt == run.attempt else run.forced_restarts + 1
-    draft.observe("crashed", how="its owner is gone", forced_restarts=count)
+    draft.observe(events.Crashed(how="its owner is gone", forced_restarts=count))
     if count >= (run.supervision.restart_limit if run.supervision else engine.settings.restart_limit):
         stop_without_recovery(
             draft, f"Its agent died {count} times without recording progress.", "failed", by_server=True
         )
     else:
-        draft.emit("taken_over", how="takeover", **joining)
+        draft.emit(events.TakenOver(how="takeover", **joining))
 
 
 def _crash_loop(run: Run) -> Refusal:

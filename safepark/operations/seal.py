@@ -14,8 +14,10 @@ from safepark.checks.gates import Gate, choose_gate, reviewer_of
 from safepark.checks.permits import Unpermitted
 from safepark.checks.seal_files import export_seal
 from safepark.checks.seals import check_seal
+from safepark.core import events
+from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
-from safepark.core.model import Actor, Run
+from safepark.core.model import Actor, Run, Verdict
 from safepark.core.states import require, success
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.host.digest import Artifact, place_in_workspace, read_artifact
@@ -56,7 +58,7 @@ class _Sealing:
         self._engine = target.engine
         self._run = run = target.rehearse().run
         if not run.only_for_seal:
-            require(run, "sealed")
+            require(run, events.Sealed)
         if run.host != self._engine.host:
             raise Refusal(
                 "wrong_state", f"The workspace is on host {run.host}.", "Seal it through a server on that host."
@@ -186,7 +188,7 @@ class _Sealing:
             return
         ending = result["problem"] or f"exited with {result['exit_code']}"
         async with self._target.change() as draft:
-            draft.observe("gate_failed", gate=gate.name, path=self._path, digest=artifact.digest, **result)
+            draft.observe(events.GateFailed(gate=gate.name, path=self._path, digest=artifact.digest, **result))
             raise RecordedRefusal(
                 "gate_failed",
                 f"Gate {gate.name} (`{result['command']}`) {ending}.",
@@ -215,26 +217,23 @@ class _Sealing:
         if artifact.is_tree:
             await engine.manifests.put(artifact.manifest)
         envelope = sign_statement(engine.keys, self._path, {"sha256": artifact.digest}, SEAL_PREDICATE, predicate)
-        seal = {
-            "id": seal_id,
-            "path": self._path,
-            "digest": artifact.digest,
-            "gate": gate.name,
-            "authority": gate.authority,
-        }
+        seal = SealSubject(
+            id=seal_id, path=self._path, digest=artifact.digest, gate=gate.name, authority=gate.authority
+        )
         async with self._target.change() as draft:
             run = draft.run
             if seal_id not in run.seals or seal_id in self._run.seals:  # else a twin of this call got there first
-                draft.emit("sealed", seal=seal, envelope=envelope)
+                draft.emit(events.Sealed(seal=seal, envelope=envelope))
                 if run.only_for_seal and run.state in ("active", "waiting"):
                     doubt = lacks_authority([run.seals[seal_id]])
-                    verdict = "not_proven" if doubt else "proven"
+                    verdict: Verdict = "not_proven" if doubt else "proven"
                     draft.observe(
-                        "finished",
-                        outcome="succeeded",
-                        summary=f"Sealed {self._path}.",
-                        verdict=verdict,
-                        verdict_reason=doubt,
+                        events.Finished(
+                            outcome="succeeded",
+                            summary=f"Sealed {self._path}.",
+                            verdict=verdict,
+                            verdict_reason=doubt,
+                        )
                     )
         await export_seal(engine, run, seal_id, overwrite=True)
         return run

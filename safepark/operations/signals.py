@@ -1,5 +1,6 @@
 """Events from outside. They carry news, never consent."""
 
+from safepark.core import events
 from safepark.core.model import Actor, Run
 from safepark.core.states import require
 from safepark.engine import Engine
@@ -17,9 +18,9 @@ def signal_name(given: str, argument: str) -> str:
 async def send_signal(engine: Engine, run_id: str, name: str, actor: Actor, note: str | None = None) -> Run:
     name = signal_name(name, "name")
     async with engine.change(run_id, actor) as draft:
-        require(draft.run, "signalled")
+        require(draft.run, events.Signalled)
         if name not in draft.run.signals:
-            draft.emit("signalled", name=name, note=outside_text(note))
+            draft.emit(events.Signalled(name=name, note=outside_text(note)))
     return draft.run
 
 
@@ -32,5 +33,5 @@ async def signal_waiter(engine: Engine, scope: str) -> Run:
         if waiter is None or str(waiter.registered_at.timestamp()) != registered_at:
             raise not_found("live waiter", waiter_id)
         if not waiter.fired:
-            draft.emit("signalled", name=waiter.condition.target, waiter_id=waiter_id)
+            draft.emit(events.Signalled(name=waiter.condition.target, waiter_id=waiter_id))
     return draft.run

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from safepark import markers
 from safepark.checks.caller import is_worked_on, owner_is_present, usable_workspace
+from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Actor, Owner, Run, Supervision
 from safepark.core.states import IN_PARK, wrong_state
@@ -49,7 +50,7 @@ class Launch:
             command=command_line(self.argv), restart_limit=self.restart_limit, timeout_seconds=self.timeout
         )
         owner = Owner(kind="supervisor", id=f"supervisor:{draft.run_id}", process=process)
-        draft.emit("launched", supervision=supervision, owner=owner)
+        draft.emit(events.Launched(supervision=supervision, owner=owner))
 
 
 async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str | None = None) -> tuple[Run, int]:
@@ -60,7 +61,9 @@ async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str 
     async with engine.change(run_id, SUPERVISOR) as draft:
         if not draft.exists:
             objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
-            draft.emit("run_started", objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
+            draft.emit(
+                events.RunStarted(objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
+            )
         run = draft.run
         if run.state != "active" or _is_taken(engine, run):
             return run, _status(run)
@@ -109,11 +112,12 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
                 outcome = "succeeded" if code == 0 else "failed"
                 doubt = "an exit code is no proof; the agent cited no seal"
                 draft.emit(
-                    "finished",
-                    outcome=outcome,
-                    summary=f"The command exited with {code}.",
-                    verdict_reason=doubt,
-                    left_running=left[:30],
+                    events.Finished(
+                        outcome=outcome,
+                        summary=f"The command exited with {code}.",
+                        verdict_reason=doubt,
+                        left_running=left[:30],
+                    )
                 )
     if run.state == "stopping":
         run = await complete_park(engine, run.id)
@@ -139,8 +143,8 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
             if draft.run.attempt != run.attempt:
                 raise Refusal("already_resumed", f"Run {run_id} has been restarted meanwhile.", "Look at it again.")
-            draft.emit("released", note="retry")
-            draft.emit("resumed", how="retry", claim="supervisor", ticks=ticks_now())
+            draft.emit(events.Released(note="retry"))
+            draft.emit(events.Resumed(how="retry", claim="supervisor", ticks=ticks_now()))
             launch.record(draft, launched.process)
         launched.go()
     return draft.run
@@ -156,12 +160,12 @@ def _crash(code: int | None) -> str | None:
 
 def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
     count = draft.run.forced_restarts + 1
-    draft.emit("crashed", how=how, forced_restarts=count)
+    draft.emit(events.Crashed(how=how, forced_restarts=count))
     if count >= launch.restart_limit:
         why = f"The command crashed {count} times, which is its restart limit; last, {how}."
         stop_without_recovery(draft, why, "failed", failing_command=_reproduce(launch))
     else:
-        draft.emit("taken_over", how="relaunch", claim="supervisor", ticks=ticks_now())
+        draft.emit(events.TakenOver(how="relaunch", claim="supervisor", ticks=ticks_now()))
         launch.record(draft, identify(os.getpid()))
 
 

@@ -10,6 +10,7 @@ from safepark.checks.evaluate import pin, probe
 from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
 from safepark.clock import parse_moment, stamp
+from safepark.core import events
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.core.draft import Draft
 from safepark.core.follow_ups import plan_follow_up
@@ -40,7 +41,7 @@ async def register_waiter(
 ) -> dict[str, Any]:
     engine = target.engine
     run = target.rehearse().run
-    require(run, "waiter_registered")
+    require(run, events.WaiterRegistered)
     context = Context(engine, run, engine.clock.now(), target.caller)
     try:
         pinned = await pin(condition, context)
@@ -75,7 +76,7 @@ async def register_waiter(
     )
     async with target.change() as draft:
         if plan:
-            draft.observe("follow_up_planned", operation=operation, plan=plan)
+            draft.observe(events.FollowUpPlanned(operation=operation, plan=plan))
         _register(draft, waiter)
         # The reply itself carries the news of a wait that is already over.
         record_wake(draft, engine.settings)
@@ -108,16 +109,16 @@ def _register(draft: Draft, waiter: Waiter) -> None:
     else:
         stored = waiter.model_copy(update={"observed": seen.model_copy(update={"status": "pending"})})
     if stored != current or run.state != "waiting":
-        draft.emit("waiter_registered", waiter=stored)
+        draft.emit(events.WaiterRegistered(waiter=stored))
     settle_waiter(draft, run.waiters[waiter.id], seen)
     settle_from_log(draft)
 
 
 def _cancel(draft: Draft, waiter_id: str) -> None:
     if waiter_id in draft.run.waiters:
-        draft.emit("waiter_cancelled", waiter_id=waiter_id)
+        draft.emit(events.WaiterCancelled(waiter_id=waiter_id))
         if draft.run.state == "waiting" and not draft.run.waiters:
-            draft.emit("wait_ended")
+            draft.emit(events.WaitEnded())
 
 
 def _deadline(given: str | None, pinned: Pinned, now: datetime) -> datetime:
@@ -146,7 +147,7 @@ async def _stop_following(
 ) -> dict[str, Any]:
     async with target.change() as draft:
         if draft.run.follow_ups.get(operation) != plan:
-            draft.observe("follow_up_planned", operation=operation, plan=plan)
+            draft.observe(events.FollowUpPlanned(operation=operation, plan=plan))
         _cancel(draft, waiter_id)
     status = f"{operation} was unchanged at {plan.unchanged} checks" + (f"; last seen: {evidence}" if evidence else "")
     return success(

@@ -3,11 +3,11 @@
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
-from safepark.core import recovery
+from safepark.core import events, recovery
 from safepark.core.model import RUN_ID
 from safepark.core.reports import Blocker, Step
 from safepark.core.states import WORKING, require, success
@@ -37,7 +37,7 @@ async def start_run(
     mandate: Sequence[str] = (),
     capabilities: Sequence[str] = (),
 ) -> dict[str, Any]:
-    declared = {
+    declared: dict[str, Any] = {
         "objective": objective,
         "workspace": caller.choose_workspace(workspace),
         "done_when": list(done_when),
@@ -53,10 +53,10 @@ async def start_run(
             return success(
                 draft.run, "That id is taken, and nothing was changed. Resume it or choose another.", accepted=False
             )
-        mandate_by = "person" if caller.actor.kind == "person" else None
-        draft.emit("run_started", **declared, host=engine.host, owner=caller.owner, mandate_by=mandate_by)
+        mandate_by: Literal["person"] | None = "person" if caller.actor.kind == "person" else None
+        draft.emit(events.RunStarted(**declared, host=engine.host, owner=caller.owner, mandate_by=mandate_by))
         if caller.conversation:
-            draft.observe("conversation_bound", **caller.joining())
+            draft.observe(events.ConversationBound(**caller.joining()))
     run = draft.run
     caller.attempts[run.id] = 1
     standing_requests = [
@@ -80,7 +80,7 @@ async def record_progress(
     remaining: Sequence[str] | None = None,
     evidence: Sequence[str] = (),
 ) -> dict[str, Any]:
-    told = {
+    told: dict[str, Any] = {
         "note": note,
         "started": started or None,
         "done": done or None,
@@ -88,18 +88,18 @@ async def record_progress(
         "evidence": evidence or None,
     }
     async with target.change() as draft:
-        require(draft.run, "progress_recorded")
+        require(draft.run, events.ProgressRecorded)
         if all(value is None for value in told.values()):
             raise invalid("note", "there is nothing to record; give a note, steps or evidence")
         call = fingerprint(draft.run.attempt, told)[:16]
         if draft.run.progress.call != call:
-            draft.emit("progress_recorded", **told, call=call)
+            draft.emit(events.ProgressRecorded(**told, call=call))
     return success(draft.run, "Go on.")
 
 
 async def evaluate_recovery(target: Target, blocker: Blocker | None, step: Step) -> dict[str, Any]:
     async with target.change() as draft:
-        require(draft.run, "recovery_evaluated")
+        require(draft.run, events.RecoveryEvaluated)
         weighed = recovery.evaluate(draft, blocker, [step])
     asked = {"request_id": weighed.request_id} if weighed.request_id else {}
     return success(draft.run, recovery.next_call(draft.run, weighed), **asked)

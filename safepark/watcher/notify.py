@@ -3,6 +3,7 @@
 import json
 from datetime import timedelta
 
+from safepark.core import events
 from safepark.core.needs import needs_of
 from safepark.engine import Engine
 from safepark.host.commands import run_bounded
@@ -33,5 +34,5 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     async with engine.change(run.id) as draft:
         if draft.run.notice == run.notice:
             outcome = "; ".join(filter(None, problems)) or ("delivered" if problems else "no longer needed")
-            draft.observe("notice_sent", key=run.notice.key, outcome=outcome)
+            draft.observe(events.NoticeSent(key=run.notice.key, outcome=outcome))
     return None

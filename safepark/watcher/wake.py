@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from safepark import markers
 from safepark.checks.caller import is_worked_on
 from safepark.conversations import WAKE_PREFIX
+from safepark.core import events
 from safepark.core.model import Run, Wake
 from safepark.core.routes import backoff, route_for
 from safepark.engine import Engine
@@ -46,7 +46,7 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     route = route_for(run, settings)
     if route is None or run.wakes_sent >= settings.wake.max_per_run:
         why = f"its {settings.wake.max_per_run} wakes are used up" if route else "the wake route was removed"
-        await _record(engine, run, "wake_abandoned", why=why)
+        await _record(engine, run, events.WakeAbandoned(why=why))
     elif route != "conversation" and _is_being_worked_on(engine, run):
         return NextTurn(now + _WHILE_OPEN)
     elif route == "webhook":
@@ -72,7 +72,7 @@ async def take_for_conversation(engine: Engine, run: Run) -> str | None:
         return None
     if run.wakes_sent >= engine.settings.wake.max_per_run:
         return None
-    return wake_text(run) if await _record(engine, run, "wake_sent", route="conversation") else None
+    return wake_text(run) if await _record(engine, run, events.WakeSent(route="conversation")) else None
 
 
 async def _message(engine: Engine, run: Run) -> str:
@@ -83,13 +83,14 @@ async def _launch(
     engine: Engine, run: Run, route: str, argv: Sequence[str], folder: str | None, stdin: str, once: bool = False
 ) -> None:
     if folder and not os.path.isdir(folder):
-        await _record(engine, run, "wake_abandoned", why=f"its folder {folder} is gone")
+        await _record(engine, run, events.WakeAbandoned(why=f"its folder {folder} is gone"))
         return
     environment = markers.unmarked() | {markers.WOKEN_RUN: run.id}
     with PausedLaunch(argv, folder or engine.home, _log_file(engine, run), environment) as launch:
-        # A message left in a client's queue stays there until it is read, so sending it again would double it.
-        follow = {} if once else {"process": launch.process, "due_at": engine.clock.now() + _LOOK_AGAIN}
-        if await _record(engine, run, "wake_sent", route=route, **follow):
+        sent = events.WakeSent(route=route, process=launch.process, due_at=engine.clock.now() + _LOOK_AGAIN)
+        if once:  # a message left in a client's queue stays there until it is read, so a second would double it
+            sent = events.WakeSent(route=route)
+        if await _record(engine, run, sent):
             launch.go(stdin)
 
 
@@ -102,30 +103,28 @@ async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -
                 os.killpg(pid_of(wake.process), signal.SIGKILL)
         return NextTurn(now + _LOOK_AGAIN)
     why = f"the command ended without resume_run; its output is in {_log_file(engine, run)}"
-    await _record(engine, run, "wake_unanswered", why=why, due_at=now + backoff(engine.settings, wake.sends - 1))
+    await _record(engine, run, events.WakeUnanswered(why=why, due_at=now + backoff(engine.settings, wake.sends - 1)))
     return None
 
 
 async def _post(engine: Engine, run: Run, url: str) -> None:
     assert run.wake is not None
     payload = {"wake_id": run.wake.id, "run_id": run.id, "reason": run.wake.reason, "text": await _message(engine, run)}
-    sent = await _record(engine, run, "wake_sent", route="webhook", due_at=engine.clock.now() + _WEBHOOK_PATIENCE)
-    if sent and (problem := await post(url, payload)):
-        await _record(
-            engine,
-            sent,
-            "wake_unanswered",
-            why=problem,
-            due_at=engine.clock.now() + backoff(engine.settings, run.wake.sends),
-        )
+    sent = await _record(engine, run, events.WakeSent(route="webhook", due_at=engine.clock.now() + _WEBHOOK_PATIENCE))
+    if sent is None:
+        return
+    problem = await post(url, payload)
+    if problem:
+        due_at = engine.clock.now() + backoff(engine.settings, run.wake.sends)
+        await _record(engine, sent, events.WakeUnanswered(why=problem, due_at=due_at))
 
 
-async def _record(engine: Engine, run: Run, event_type: str, **data: Any) -> Run | None:
+async def _record(engine: Engine, run: Run, step: events.WakeStep) -> Run | None:
     """Only if the wake is still as it was read: a resume, or a blocked wait, may have got there first."""
     async with engine.change(run.id) as draft:
         if draft.run.wake != run.wake:
             return None
-        draft.observe(event_type, **data)
+        draft.observe(step)
     return draft.run
 
 

@@ -3,9 +3,13 @@
 Only the table of moves leads here. New programs use `safepark.Safepark`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from safepark.core import states
+from safepark.core.events import EVENT_TYPES
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Run
 from safepark.host.scene import ownership, proof, stopping, writers
 from safepark.host.scene.ownership import Ownership
 from safepark.host.scene.table import Process, ProcessTable
@@ -43,3 +47,13 @@ def find_owned(table: ProcessTable, claim: Ownership) -> list[tuple[Process, str
 
 def hidden_writers(hands: FolderUsers, root: str) -> Iterator[Process]:
     return writers.hidden_writers(hands, root)
+
+
+# Events by name
+
+
+def require(run: Run, event_type: str) -> None:
+    states.require(run, EVENT_TYPES[event_type])
+
+
+Effect = Callable[[Run, LoggedEvent], None]

@@ -6,6 +6,7 @@ import typer
 
 from safepark.canonical import canonical, plain
 from safepark.checks.guard import require_person
+from safepark.core import events
 from safepark.core.model import Actor, Run
 from safepark.core.requests import require_pending
 from safepark.core.states import require
@@ -58,7 +59,7 @@ async def release_command(engine: Engine, run_id: RunId, note: Note = None) -> N
     """Let a parked run resume although its restart contract is unmet."""
     person = await require_person(engine, "release")
     run = await engine.log.load(await engine.log.expand("run", run_id))
-    require(run, "released")
+    require(run, events.Released)
     confirm(describe_release(run), "Release it?")
     await release_run(engine, run.id, person, note, run.attempt)
     say(f"{run.id} is released; an agent can now resume it.")

@@ -1,0 +1,350 @@
+"""All that can happen to a run, one class each. `states` says when each may happen, and `fold` what it does.
+
+This is the permanent format: an event is stored under its name, with those of its fields that are not None.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from pydantic import ConfigDict
+
+from safepark.core.conditions import Observation, Status
+from safepark.core.model import (
+    Contract,
+    Conversation,
+    EvaluatedStep,
+    FollowUp,
+    GateAuthority,
+    Owner,
+    Progress,
+    RequestKind,
+    ResumeWay,
+    Supervision,
+    Verdict,
+    Waiter,
+)
+from safepark.core.record import Record
+from safepark.core.reports import Account, Blocker, KeptJob
+from safepark.core.scene import SavedWork, Scene, Stopped
+
+EVENT_TYPES: dict[str, type["Event"]] = {}
+
+
+class Event(Record):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: ClassVar[str]
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        super().__init_subclass__()
+        if stored_as:
+            cls.type = stored_as
+            EVENT_TYPES[stored_as] = cls
+
+    def stored_data(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+# Work
+
+
+class RunStarted(Event, stored_as="run_started"):
+    objective: str
+    host: str
+    workspace: str | None = None
+    done_when: list[str] | None = None
+    mandate: list[str] | None = None
+    mandate_by: Literal["agent", "person"] | None = None
+    capabilities: list[str] | None = None
+    owner: Owner | None = None
+    only_for_seal: bool | None = None
+    forked_from: str | None = None
+    progress: Progress | None = None
+
+
+class Joining(Event):
+    """An event that may change who works on the run. `ticks` is that moment, on the scale of process start times."""
+
+    owner: Owner | None = None
+    conversation: Conversation | None = None
+    ticks: int | None = None
+
+
+class ConversationBound(Joining, stored_as="conversation_bound"):
+    pass
+
+
+class ProgressRecorded(Event, stored_as="progress_recorded"):
+    call: str  # a fingerprint, by which a re-sent call is known
+    note: str | None = None
+    started: list[str] | None = None
+    done: list[str] | None = None
+    remaining: list[str] | None = None
+    evidence: list[str] | None = None
+
+
+class BlockerDiagnosed(Event, stored_as="blocker_diagnosed"):
+    blocker: Blocker
+
+
+class BlockerDetailed(Event, stored_as="blocker_detailed"):
+    failing_command: str | None = None
+
+
+class RecoveryEvaluated(Event, stored_as="recovery_evaluated"):
+    step: EvaluatedStep
+
+    def stored_data(self) -> dict[str, Any]:
+        return {"step": {**self.step.model_dump(exclude_none=True), "request_id": self.step.request_id}}
+
+
+class Launched(Joining, stored_as="launched"):
+    supervision: Supervision
+
+
+class Crashed(Event, stored_as="crashed"):
+    how: str
+    forced_restarts: int
+
+
+class Ending(Event):
+    outcome: str
+    summary: str | None = None
+    verdict: Verdict | None = None
+    verdict_reason: str | None = None
+    left_running: list[str] | None = None
+
+
+class Finished(Ending, stored_as="finished"):
+    seals: list[str] | None = None
+
+
+class Aborted(Ending, stored_as="aborted"):
+    pass
+
+
+class SafeStopped(Ending, stored_as="safe_stopped"):
+    pass
+
+
+# Parking and resuming
+
+
+class StopDecided(Event, stored_as="stop_decided"):
+    outcome: str
+    account: Account
+    contract: Contract
+    call: str | None = None  # only in an agent's own park
+    blocker: Blocker | None = None  # only where recovery was skipped
+    recovery_skipped: bool | None = None
+    checks: Sequence[Observation] | None = None
+    keep_running: list[KeptJob] | None = None
+    quiet_seconds: float | None = None
+    spared: list[str] | None = None
+
+    def stored_data(self) -> dict[str, Any]:
+        data = super().stored_data()
+        if self.call:  # an agent's account is kept as it gave it, without the lists that it left out
+            data["account"] = self.account.model_dump(exclude_defaults=True)
+        return data
+
+
+class ExceptionsNamed(Event, stored_as="exceptions_named"):
+    keep_running: list[KeptJob]
+    quiet_seconds: float
+
+
+class ProcessesStopped(Event, stored_as="processes_stopped"):
+    processes: Sequence[Stopped]
+    count: int
+
+
+class SceneChecked(Event, stored_as="scene_checked"):
+    scene: Scene
+
+
+class SceneAccepted(Event, stored_as="scene_accepted"):
+    pass
+
+
+class WorkSaved(Event, stored_as="work_saved"):
+    work: SavedWork
+
+
+class Parked(Event, stored_as="parked"):
+    pass
+
+
+class ContractChecked(Event, stored_as="contract_checked"):
+    status: Status
+    checks: Sequence[Observation]
+
+
+class Released(Event, stored_as="released"):
+    note: str | None = None
+
+
+class GoingOn(Joining):
+    """Work goes on after a park, a crash or a wait. `host` and `workspace` are given only if the work has moved."""
+
+    how: ResumeWay | None = None
+    claim: str | None = None
+    host: str | None = None
+    workspace: str | None = None
+
+
+class Resumed(GoingOn, stored_as="resumed"):
+    pass
+
+
+class TakenOver(GoingOn, stored_as="taken_over"):
+    pass
+
+
+class WaitEnded(GoingOn, stored_as="wait_ended"):
+    pass
+
+
+class Briefed(Event, stored_as="briefed"):
+    result: dict[str, Any]
+
+
+# Waiting and waking
+
+
+class WaiterRegistered(Event, stored_as="waiter_registered"):
+    waiter: Waiter
+
+
+class WaiterObserved(Event):
+    waiter_id: str
+    observed: Observation
+    late_seconds: int | None = None
+
+
+class WaiterFired(WaiterObserved, stored_as="waiter_fired"):
+    pass
+
+
+class WaiterRechecked(WaiterObserved, stored_as="waiter_rechecked"):
+    pass
+
+
+class WaiterCancelled(Event, stored_as="waiter_cancelled"):
+    waiter_id: str
+
+
+class FollowUpPlanned(Event, stored_as="follow_up_planned"):
+    operation: str
+    plan: FollowUp
+
+
+class Signalled(Event, stored_as="signalled"):
+    name: str
+    note: str | None = None
+    waiter_id: str | None = None  # set if it came through that waiter's webhook
+
+
+class WakeRecorded(Event, stored_as="wake_recorded"):
+    id: str
+    reason: str
+    route: str | None = None
+    due_at: datetime | None = None
+
+
+class WakeStep(Event):
+    """A step in a wake's delivery. `due_at` is when the watcher looks at the wake again, if ever."""
+
+    due_at: datetime | None = None
+
+
+class WakeHandedOver(WakeStep, stored_as="wake_handed_over"):
+    to: str
+
+
+class WakeSent(WakeStep, stored_as="wake_sent"):
+    route: str
+    process: str | None = None
+
+
+class WakeUnanswered(WakeStep, stored_as="wake_unanswered"):
+    why: str
+
+
+class WakeAbandoned(WakeStep, stored_as="wake_abandoned"):
+    why: str
+
+
+class NoticeDue(Event, stored_as="notice_due"):
+    key: str
+    due_at: datetime
+
+
+class NoticeSent(Event, stored_as="notice_sent"):
+    key: str
+    outcome: str
+
+
+# Authority and seals
+
+
+class RequestRaised(Event, stored_as="request_raised"):
+    id: str
+    kind: RequestKind
+    question: str
+    key: str
+    subject: dict[str, Any] | None = None
+    blocker_key: str | None = None
+    expires_at: datetime | None = None
+
+
+class RequestDecided(Event, stored_as="request_decided"):
+    request_id: str
+    decision: Literal["approved", "denied", "revoked"]
+    note: str | None = None
+
+
+class RequestExpired(Event, stored_as="request_expired"):
+    request_id: str
+
+
+class ActionClaimed(Event, stored_as="action_claimed"):
+    request_id: str
+
+
+class GateFailed(Event, stored_as="gate_failed"):
+    gate: str
+    path: str
+    digest: str
+    command: str
+    exit_code: int | None = None
+    seconds: float
+    output: str
+    problem: str
+
+
+class SealSubject(Record):
+    id: str
+    path: str
+    digest: str
+    gate: str
+    authority: GateAuthority
+
+
+class Sealed(Event, stored_as="sealed"):
+    seal: SealSubject
+    envelope: dict[str, Any]
+
+
+class SealBound(Event, stored_as="seal_bound"):
+    seal_id: str
+    commit: str
+    envelope: dict[str, Any]
+
+
+class InstrumentFrozen(Event, stored_as="instrument_frozen"):
+    name: str
+    path: str
+    digest: str
+    copy_path: str
