@@ -1,35 +1,22 @@
-"""The one interface behind every kind of condition."""
+"""How a kind of condition is pinned and probed. `core.kinds` has the list of kinds, and their pure traits."""
 
 import importlib
 import os
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING
 
 from safepark.checks.caller import Caller
-from safepark.core.conditions import Condition, Observation, Pinned, Status
+from safepark.core.conditions import Condition, Observation, Pinned, Status, observation
+from safepark.core.kinds import Pace, pace_of, traits_of
 from safepark.core.model import Run
+from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.text import clip, mask
-
-if TYPE_CHECKING:
-    from safepark.engine import Engine
-
-# Backoff as (until this age, check every so many seconds).
-Pace = tuple[tuple[float, int], ...]
-QUICK: Pace = ((600, 2), (3600, 10), (float("inf"), 30))
-GENTLE: Pace = ((600, 3), (3600, 20), (float("inf"), 60))
-REMOTE: Pace = ((600, 15), (3600, 60), (float("inf"), 300))
-
-
-def observation(status: Status, detail: str, at: datetime) -> Observation:
-    return Observation(status=status, detail=clip(mask(detail), 600), at=at)
 
 
 @dataclass(frozen=True)
 class Context:
-    engine: "Engine"
+    engine: Engine
     run: Run
     now: datetime
     caller: Caller | None = None  # only while a condition is being pinned
@@ -66,23 +53,22 @@ class Kind:
 
     def is_local(self, pinned: Pinned) -> bool:
         """Whether only the workspace's own host can probe it."""
-        return True
+        return traits_of(pinned).is_local(pinned)
 
     def pace(self, pinned: Pinned) -> Pace:
-        return QUICK if self.is_local(pinned) else REMOTE
+        return pace_of(pinned)
 
 
 class LogKind(Kind):
     """A kind that the run's own log and the clock decide, so it is never polled."""
 
     def read(self, pinned: Pinned, run: Run, now: datetime) -> Observation:
-        raise NotImplementedError
+        read = traits_of(pinned).read
+        assert read is not None
+        return read(pinned, run, now)
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         return self.read(pinned, context.run, context.now)
-
-    def is_local(self, pinned: Pinned) -> bool:
-        return False
 
 
 def target_of(spec: Condition, what: str) -> str:
@@ -93,6 +79,7 @@ def target_of(spec: Condition, what: str) -> str:
 
 @cache
 def kind_named(name: str) -> Kind:
+    """Loaded on first use, since some kinds bring an HTTP client with them."""
     kind: Kind = importlib.import_module(f"safepark.checks.kinds.{name}").KIND
     return kind
 

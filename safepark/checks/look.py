@@ -8,8 +8,9 @@ from safepark.checks.evaluate import probe
 from safepark.checks.kind import Context
 from safepark.core.conditions import Observation
 from safepark.core.draft import Draft
+from safepark.core.kinds import read_from_log
 from safepark.core.model import Run
-from safepark.core.settle import read_from_log, settle_contract
+from safepark.core.settle import settle_contract
 from safepark.engine import Engine
 
 

@@ -1,18 +1,16 @@
 """Whether the server may run a command or contact a host. It is never a way around the client's sandbox."""
 
-import ipaddress
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from safepark.canonical import fingerprint
+from safepark.core.addresses import is_loopback
 from safepark.core.model import GateAuthority, Run
+from safepark.engine import Engine
 from safepark.text import command_line, mask
-
-if TYPE_CHECKING:
-    from safepark.engine import Engine
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 
@@ -34,9 +32,7 @@ class Unpermitted(Exception):
         self.permit = permit
 
 
-async def permit_command(
-    engine: "Engine", run: Run, argv: Sequence[str], use: Literal["gate", "probe"]
-) -> GateAuthority:
+async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Literal["gate", "probe"]) -> GateAuthority:
     line = command_line(argv)
     question = (
         f"May safepark run `{line}` as a {use} in {run.workspace or 'this run'}, outside the agent's sandbox, now and "
@@ -51,7 +47,7 @@ async def permit_command(
     raise Unpermitted(permit)
 
 
-async def permit_host(engine: "Engine", run: Run, host: str, port: int | None, credential: str | None = None) -> None:
+async def permit_host(engine: Engine, run: Run, host: str, port: int | None, credential: str | None = None) -> None:
     """A credential is tied to its hosts, or an agent could have any variable sent to a server of its own."""
     settings, host = engine.settings, host.lower()
     allowed = is_loopback(host) or _listed(host, port, settings.allow_hosts)
@@ -75,13 +71,6 @@ async def permit_host(engine: "Engine", run: Run, host: str, port: int | None, c
         raise Unpermitted(permit)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _listed(host: str, port: int | None, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in (host, f"{host}:{port}"))
 
@@ -93,7 +82,7 @@ def _matches(pattern: Sequence[str], argv: Sequence[str]) -> bool:
     return len(pattern) == len(argv) and all(map(fnmatchcase, argv, pattern))
 
 
-async def _approved(engine: "Engine", run: Run, permit: Permit) -> bool:
+async def _approved(engine: Engine, run: Run, permit: Permit) -> bool:
     if any(request.key == permit.key for request in run.requests_with("approved")):
         return True
     return bool(run.workspace and await engine.log.approval_in(run.host, run.workspace, permit.key))

@@ -13,7 +13,8 @@ import httpx2
 
 from safepark import __version__
 from safepark.checks.kind import Context
-from safepark.checks.permits import is_loopback, permit_host
+from safepark.checks.permits import permit_host
+from safepark.core.addresses import is_loopback
 from safepark.core.conditions import Observation
 from safepark.errors import invalid
 from safepark.text import mask
@@ -54,10 +55,6 @@ async def check_url(context: Context, text: str, credential: str | None) -> None
     if (credential and not re.fullmatch(r"[A-Za-z_]\w*", credential)) or mask(credential or "") != (credential or ""):
         raise invalid("token_env", "it must be the name of an environment variable, not its value")
     await permit_host(context.engine, context.run, url.host, url.port, credential)
-
-
-def is_local_url(url: str) -> bool:
-    return is_loopback(httpx2.URL(url).host)
 
 
 async def get(context: Context, address: str, credential: str | None, headers: Mapping[str, str]) -> Page:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from safepark.core.record import Record
-from safepark.text import command_line
+from safepark.text import clip, command_line, mask
 
 Status = Literal["pending", "met", "failed", "needs_input", "ambiguous", "expired"]
 
@@ -65,3 +65,7 @@ class Observation(Record):
     @property
     def settled(self) -> bool:
         return self.status != "pending"
+
+
+def observation(status: Status, detail: str, at: datetime) -> Observation:
+    return Observation(status=status, detail=clip(mask(detail), 600), at=at)

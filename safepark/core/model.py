@@ -96,8 +96,16 @@ class Request(Record):
     confirmed: bool = False
 
     def status_at(self, now: datetime) -> RequestStatus:
-        lapsed = self.status == "pending" and self.expires_at is not None and now >= self.expires_at
-        return "expired" if lapsed else self.status
+        if self.status == "pending" and self.expires_at and now >= self.expires_at:
+            return "expired"
+        return self.status
+
+    def describe_status(self, now: datetime) -> str:
+        """Its status, with who decided that."""
+        status = self.status_at(now)
+        if self.decided_by and status != "expired":
+            return f"{status} by {self.decided_by.describe()}"
+        return status
 
 
 class Waiter(Record):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from safepark.checks.kind import LogKind, Pace, kind_of
 from safepark.core.conditions import Pinned
-from safepark.core.model import Park, Run
-from safepark.store.watches import ANY_HOST
+from safepark.core.kinds import Pace, is_polled, pace_of, traits_of
+from safepark.core.model import Park, Run, Waiter
 
+ANY_HOST = ""
 _STALLED_PARK_AFTER = timedelta(seconds=2)
 
 
@@ -23,38 +23,38 @@ class Watch(NamedTuple):
 def watches_of(run: Run) -> dict[str, Watch]:
     if run.state == "finished":
         return {}
-    watches: dict[str, Watch] = {}
-
-    def add(watch_id: str, kind: str, host: str, due_at: datetime | None, revision: object = "") -> None:
-        if due_at is not None:
-            watches[watch_id] = Watch(kind, host, f"{due_at.timestamp()} {revision}", due_at)
-
-    for waiter in run.waiters.values():
-        if not waiter.fired:
-            conditions = [waiter.condition]
-            due_at = next_check(conditions, waiter.registered_at, waiter.observed.at, waiter.deadline)
-            add(
-                waiter.id,
-                "waiter",
-                _host(run, conditions),
-                postponed(due_at, waiter.observed.not_before, waiter.deadline),
-            )
-    if (park := run.live_park) and not run.ready and not park.contract.final:
-        # A polled contract is looked at again as soon as the log gains something that it may be waiting for.
-        news = (len(run.signals), len(run.seals), len(run.requests_with("pending")))
-        due_at = next_check(open_conditions(park), park.at, park.at, park.contract.deadline)
-        add(f"{run.id} contract", "contract", _host(run, park.contract.when), due_at, news)
+    watches = {waiter.id: _waiter_watch(run, waiter) for waiter in run.waiters.values() if not waiter.fired}
+    park = run.live_park
+    if park and not run.ready and not park.contract.final:
+        watches[f"{run.id} contract"] = _contract_watch(run, park)
     if park and run.state == "stopping":
-        add(f"{run.id} scene", "scene", run.host, park.at + _STALLED_PARK_AFTER)
+        watches[f"{run.id} scene"] = _watch("scene", run.host, park.at + _STALLED_PARK_AFTER)
     expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
-    add(f"{run.id} expiry", "expiry", ANY_HOST, min(expiries, default=None))
-    add(f"{run.id} wake", "wake", run.host, run.wake.due_at if run.wake else None)
-    add(f"{run.id} notice", "notice", run.host, run.notice.due_at if run.notice else None)
-    return watches
+    watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
+    if run.wake:
+        watches[f"{run.id} wake"] = _watch("wake", run.host, run.wake.due_at)
+    if run.notice:
+        watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
+    return {watch_id: watch for watch_id, watch in watches.items() if watch}
 
 
-def is_polled(condition: Pinned) -> bool:
-    return not isinstance(kind_of(condition), LogKind)
+def _watch(kind: str, host: str, due_at: datetime | None, revision: object = "") -> Watch | None:
+    if due_at is None:
+        return None
+    return Watch(kind, host, f"{due_at.timestamp()} {revision}", due_at)
+
+
+def _waiter_watch(run: Run, waiter: Waiter) -> Watch | None:
+    conditions = [waiter.condition]
+    due_at = next_check(conditions, waiter.registered_at, waiter.observed.at, waiter.deadline)
+    return _watch("waiter", _host(run, conditions), postponed(due_at, waiter.observed.not_before, waiter.deadline))
+
+
+def _contract_watch(run: Run, park: Park) -> Watch | None:
+    # A polled contract is looked at again as soon as the log gains something that it may be waiting for.
+    news = (len(run.signals), len(run.seals), len(run.requests_with("pending")))
+    due_at = next_check(open_conditions(park), park.at, park.at, park.contract.deadline)
+    return _watch("contract", _host(run, park.contract.when), due_at, news)
 
 
 def open_conditions(park: Park) -> list[Pinned]:
@@ -66,11 +66,11 @@ def open_conditions(park: Park) -> list[Pinned]:
 def next_check(
     conditions: Sequence[Pinned], since: datetime, now: datetime, deadline: datetime | None
 ) -> datetime | None:
-    moments = [deadline] if deadline else []
+    moments = list(filter(None, [deadline]))
     moments += [
         each.at for each in conditions if each.at and not is_polled(each) and (each.at > now or len(conditions) == 1)
     ]
-    if intervals := [_interval(kind_of(each).pace(each), now - since) for each in conditions if is_polled(each)]:
+    if intervals := [_interval(pace_of(each), now - since) for each in conditions if is_polled(each)]:
         moments.append(now + timedelta(seconds=max(intervals)))
     return min(moments, default=None)
 
@@ -86,7 +86,7 @@ def checks_allowed(condition: Pinned, span: timedelta) -> int:
     if not is_polled(condition):
         return 2  # at registration, and when it settles
     checks, start = 1, 0.0
-    for end, interval in kind_of(condition).pace(condition):
+    for end, interval in pace_of(condition):
         checks += math.ceil(max(0, min(end, span.total_seconds()) - start) / interval)
         start = end
     return checks
@@ -95,10 +95,13 @@ def checks_allowed(condition: Pinned, span: timedelta) -> int:
 def describe_backoff(condition: Pinned) -> str:
     if not is_polled(condition):
         return "none: it is not polled"
-    steps = kind_of(condition).pace(condition)
-    return ", then ".join(
-        f"every {every} s" + (f" until minute {end / 60:g}" if end < math.inf else "") for end, every in steps
-    )
+    steps = []
+    for end, interval in pace_of(condition):
+        step = f"every {interval} s"
+        if end < math.inf:
+            step += f" until minute {end / 60:g}"
+        steps.append(step)
+    return ", then ".join(steps)
 
 
 def _interval(pace: Pace, age: timedelta) -> int:
@@ -106,4 +109,6 @@ def _interval(pace: Pace, age: timedelta) -> int:
 
 
 def _host(run: Run, conditions: Sequence[Pinned]) -> str:
-    return run.host if any(kind_of(each).is_local(each) for each in conditions) else ANY_HOST
+    if any(traits_of(each).is_local(each) for each in conditions):
+        return run.host
+    return ANY_HOST

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from safepark.checks.kind import LogKind, kind_of, observation
 from safepark.clock import stamp
 from safepark.core import events
-from safepark.core.conditions import Observation, Pinned, Status
+from safepark.core.conditions import Observation, Pinned, Status, observation
 from safepark.core.draft import Draft
+from safepark.core.kinds import is_polled, read_from_log
 from safepark.core.model import Contract, Run, Waiter
 
 _LATE_AFTER = timedelta(minutes=1)
@@ -18,19 +18,19 @@ def settle_from_log(draft: Draft) -> None:
     """Settle whatever needs no probe."""
     run = draft.run
     for waiter in list(run.waiters.values()):
+        seen = read_from_log(waiter.condition, run, draft.now)
         if waiter.signalled:
-            settle_waiter(draft, waiter, observation("met", "its webhook was called", draft.now))
-        elif seen := read_from_log(waiter.condition, run, draft.now):
+            seen = observation("met", "its webhook was called", draft.now)
+        if seen:
             settle_waiter(draft, waiter, seen)
-    if (park := run.live_park) and not run.ready:
-        checks = [seen for each in park.contract.when if (seen := read_from_log(each, run, draft.now))]
-        if len(checks) == len(park.contract.when):
-            settle_contract(draft, checks)
+    park = run.live_park
+    if park and not run.ready and not any(map(is_polled, park.contract.when)):
+        settle_contract(draft, read_all_from_log(park.contract.when, run, draft.now))
 
 
-def read_from_log(condition: Pinned, run: Run, now: datetime) -> Observation | None:
-    kind = kind_of(condition)
-    return kind.read(condition, run, now) if isinstance(kind, LogKind) else None
+def read_all_from_log(conditions: Sequence[Pinned], run: Run, now: datetime) -> list[Observation]:
+    """For conditions of which none is polled."""
+    return list(filter(None, (read_from_log(each, run, now) for each in conditions)))
 
 
 def settle_waiter(draft: Draft, waiter: Waiter, seen: Observation, due_at: datetime | None = None) -> None:
@@ -40,10 +40,18 @@ def settle_waiter(draft: Draft, waiter: Waiter, seen: Observation, due_at: datet
         detail = f"its deadline of {stamp(waiter.deadline)} passed; last seen: {seen.detail}"
         seen, due_at = observation("expired", detail, draft.now), due_at or waiter.deadline
     if seen.settled:
-        timer = waiter.condition.at if isinstance(kind_of(waiter.condition), LogKind) else None
-        late = draft.now - max(timer or due_at or draft.now, waiter.registered_at)
-        late_seconds = round(late.total_seconds()) if late > _LATE_AFTER else None
-        draft.observe(events.WaiterFired(waiter_id=waiter.id, observed=seen, late_seconds=late_seconds))
+        draft.observe(
+            events.WaiterFired(waiter_id=waiter.id, observed=seen, late_seconds=_lateness(waiter, due_at, draft.now))
+        )
+
+
+def _lateness(waiter: Waiter, due_at: datetime | None, now: datetime) -> int | None:
+    if not is_polled(waiter.condition):
+        due_at = waiter.condition.at or due_at
+    late = now - max(due_at or now, waiter.registered_at)
+    if late <= _LATE_AFTER:
+        return None
+    return round(late.total_seconds())
 
 
 def recheck_waiter(draft: Draft, waiter: Waiter, seen: Observation) -> None:
@@ -67,5 +75,9 @@ def contract_status(contract: Contract, checks: Sequence[Observation], now: date
     found = {each.status for each in checks}
     if found == {"met"}:
         return "met"
-    overdue = contract.deadline is not None and now >= contract.deadline
-    return next((status for status in _DECISIVE if status in found), "expired" if overdue else "pending")
+    for status in _DECISIVE:
+        if status in found:
+            return status
+    if contract.deadline and now >= contract.deadline:
+        return "expired"
+    return "pending"

@@ -8,7 +8,7 @@ from safepark.core.conditions import Condition, Pinned
 from safepark.core.draft import Draft
 from safepark.core.model import Actor, Contract, Run
 from safepark.core.reports import Account, Blocker, KeptJob
-from safepark.core.settle import read_from_log
+from safepark.core.settle import read_all_from_log
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
@@ -45,7 +45,7 @@ def stop_without_recovery(
             blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
             account=Account(observed=[why, f"Last progress seen: {last_seen or 'none was recorded'}"]),
             contract=contract,
-            checks=[seen for each in contract.when if (seen := read_from_log(each, run, draft.now))],
+            checks=read_all_from_log(contract.when, run, draft.now),
             keep_running=list(keep_running) or None,
         )
     )

@@ -14,10 +14,10 @@ from safepark.core import events
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.core.draft import Draft
 from safepark.core.follow_ups import plan_follow_up
+from safepark.core.kinds import is_polled
 from safepark.core.model import FollowUp, Run, Waiter
 from safepark.core.reactions import record_wake
 from safepark.core.routes import describe_route, hand_over
-from safepark.core.schedule import is_polled
 from safepark.core.settle import settle_from_log, settle_waiter
 from safepark.core.states import require, success
 from safepark.engine import Engine

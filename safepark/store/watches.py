@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from safepark.core.conditions import Observation
+from safepark.core.schedule import ANY_HOST
 from safepark.store.database import Database
 
-ANY_HOST = ""
 _LEASE = timedelta(minutes=5)
 
 

@@ -1,29 +1,19 @@
 """The objects within the tools' arguments. Each adds limits, descriptions and cleaning to a model of the engine."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from safepark.core.conditions import Condition
+from safepark.core.kinds import KINDS
 from safepark.core.reports import Account, Blocker, KeptJob, RecoveryPath, Restart, Step, StepOutcome
 from safepark_tools.cleaning import Argv, Exact, Input, Name, Text, Texts
 
-KindName = Literal[
-    "decision",
-    "signal",
-    "time",
-    "file",
-    "process",
-    "port",
-    "http",
-    "git_ref",
-    "github",
-    "command",
-    "seal",
-    "run",
-    "follow_up",
-]
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[tuple(KINDS)]
 Codes = Annotated[list[int], Field(max_length=300)]
 
 
@@ -33,14 +23,17 @@ JsonText = Annotated[Exact, BeforeValidator(lambda value: value if isinstance(va
 Values = Annotated[list[JsonText], Field(max_length=100)]
 
 
+def _describe_targets() -> str:
+    kinds_by_target: dict[str, list[str]] = {}
+    for name, traits in KINDS.items():
+        if traits.target:
+            kinds_by_target.setdefault(traits.target, []).append(name)
+    return " ".join(f"{', '.join(names)}: {target}." for target, names in kinds_by_target.items())
+
+
 class ConditionInput(Condition, Input):
     kind: KindName
-    target: Exact | None = Field(
-        None,
-        description="decision: request id (default: the pending one). signal: a name. time, follow_up: an instant "
-        "with zone, or a duration like 90m. file, seal: a path. process: a pid. port: host:port. http: a URL. "
-        "git_ref: a ref. github: owner/repo@sha or owner/repo#pr. run: a run id.",
-    )
+    target: Exact | None = Field(None, description=_describe_targets())
     reason: Text | None = Field(None, description="time: what happens then (required in a restart contract).")
     until: Literal["exists", "absent", "changed", "open", "closed"] | None = Field(
         None, description="file: exists (default), absent, changed. port: open (default), closed."

@@ -1,4 +1,4 @@
-from safepark.checks.kind import GENTLE, Context, Kind, Pace
+from safepark.checks.kind import Context, Kind
 from safepark.checks.permits import permit_command
 from safepark.core.conditions import Condition, Observation, Pinned, Status
 from safepark.errors import invalid
@@ -39,9 +39,6 @@ class Command(Kind):
         return context.saw(
             read_as.get(ended.code, "ambiguous"), f"exit {ended.code}" + (f": {output}" if output else "")
         )
-
-    def pace(self, pinned: Pinned) -> Pace:
-        return GENTLE
 
 
 KIND = Command()

@@ -1,18 +1,7 @@
-from datetime import datetime
-
-from safepark.checks.kind import Context, LogKind, observation
-from safepark.core.conditions import Condition, Observation, Pinned, Status
-from safepark.core.model import RequestStatus, Run
+from safepark.checks.kind import Context, LogKind
+from safepark.core.conditions import Condition, Pinned
 from safepark.core.requests import request_of
 from safepark.errors import Refusal
-
-_READ_AS: dict[RequestStatus, Status] = {
-    "pending": "pending",
-    "approved": "met",
-    "denied": "failed",
-    "revoked": "failed",
-    "expired": "expired",
-}
 
 
 class Decision(LogKind):
@@ -34,13 +23,6 @@ class Decision(LogKind):
                 "Name the request in `target`, or ask first: request_approval, or reauthorize with outcome pending.",
             )
         return Pinned(spec=spec.model_copy(update={"target": request_of(run, request_id).id}))
-
-    def read(self, pinned: Pinned, run: Run, now: datetime) -> Observation:
-        request = run.requests[pinned.target]
-        status = request.status_at(now)
-        by = f" by {request.decided_by.describe()}" if request.decided_by and status != "expired" else ""
-        note = f" (note: {request.note})" if request.note else ""
-        return observation(_READ_AS[status], f"{request.id} is {status}{by}{note}: {request.question}", now)
 
 
 KIND = Decision()

@@ -5,7 +5,7 @@ from safepark.errors import Refusal
 
 
 class FollowUp(Time):
-    """A timer; `waiting.follow_ups` holds the policy that spaces them out."""
+    """A timer; `core.follow_ups` holds the policy that spaces them out."""
 
     fields = ("target", "user_requested", "persistent")
     reading = (

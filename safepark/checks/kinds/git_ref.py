@@ -3,7 +3,7 @@ import os
 import re
 from urllib.parse import urlsplit
 
-from safepark.checks.kind import GENTLE, QUICK, Context, Kind, Pace, target_of
+from safepark.checks.kind import Context, Kind, target_of
 from safepark.checks.permits import permit_host
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.errors import Refusal, invalid
@@ -42,9 +42,6 @@ class GitRef(Kind):
         if commit == pinned.baseline:
             return context.saw("pending", f"{pinned.target} still points at {now}")
         return context.saw("met", f"{pinned.target} moved from {before} to {now}")
-
-    def pace(self, pinned: Pinned) -> Pace:
-        return GENTLE if pinned.spec.remote else QUICK
 
 
 async def _look_up(spec: Condition, context: Context) -> str:

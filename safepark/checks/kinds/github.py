@@ -65,9 +65,6 @@ class GitHub(Kind):
         except (KeyError, TypeError) as error:
             return context.saw("ambiguous", f"GitHub's answer has an unexpected shape ({error!r})")
 
-    def is_local(self, pinned: Pinned) -> bool:
-        return web.is_local_url(pinned.baseline)
-
     async def _fetch(self, pinned: Pinned, context: Context, first: str) -> list[Any]:
         credential = pinned.spec.token_env or await _usual_token(context, first)
         documents: list[Any] = []

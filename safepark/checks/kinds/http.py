@@ -35,9 +35,6 @@ class Http(Kind):
             return failure.observed
         return seen.model_copy(update={"not_before": web.retry_after(page, context.now) or seen.not_before})
 
-    def is_local(self, pinned: Pinned) -> bool:
-        return web.is_local_url(pinned.target)
-
 
 def _read(spec: Condition, page: web.Page, context: Context) -> Observation:
     said = f"HTTP {page.status}"

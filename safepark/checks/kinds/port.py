@@ -1,7 +1,8 @@
 import asyncio
 
 from safepark.checks.kind import Context, Kind, target_of
-from safepark.checks.permits import is_loopback, permit_host
+from safepark.checks.permits import permit_host
+from safepark.core.addresses import host_and_port, is_loopback
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
 
@@ -11,14 +12,14 @@ class Port(Kind):
     reading = "A TCP connection is tried and closed. Accepted means open; refused means closed."
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
-        host, port = _address(target_of(spec, "host:port"))
+        host, port = host_and_port(target_of(spec, "host:port"))
         if spec.until not in (None, "open", "closed"):
             raise invalid("until", "a port condition takes open or closed")
         await permit_host(context.engine, context.run, host, port)
         return Pinned(spec=spec)
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
-        host, port = _address(pinned.target)
+        host, port = host_and_port(pinned.target)
         await permit_host(context.engine, context.run, host, port)
         try:
             _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), 5)
@@ -34,16 +35,6 @@ class Port(Kind):
         return context.saw(
             "met" if state == (pinned.spec.until or "open") else "pending", f"{pinned.target} is {state}"
         )
-
-    def is_local(self, pinned: Pinned) -> bool:
-        return is_loopback(_address(pinned.target)[0])
-
-
-def _address(target: str) -> tuple[str, int]:
-    host, _, port = target.strip().rpartition(":")
-    if not port.isdecimal() or not 0 < int(port) < 65536 or "/" in host:
-        raise invalid("target", f"{target[:80]!r} is not host:port")
-    return host.strip("[]") or "localhost", int(port)
 
 
 KIND = Port()

@@ -1,4 +1,4 @@
-from safepark.checks.kind import QUICK, Context, Kind, Pace, target_of
+from safepark.checks.kind import Context, Kind, target_of
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
 
@@ -18,12 +18,6 @@ class OtherRun(Kind):
             return context.saw("pending", f"{other.id} is {other.state}")
         ending = f"{other.id} finished: {other.outcome}, {other.verdict}"
         return context.saw("met" if other.outcome == "succeeded" else "failed", ending)
-
-    def is_local(self, pinned: Pinned) -> bool:
-        return False
-
-    def pace(self, pinned: Pinned) -> Pace:
-        return QUICK
 
 
 KIND = OtherRun()

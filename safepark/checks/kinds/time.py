@@ -1,9 +1,6 @@
-from datetime import datetime
-
-from safepark.checks.kind import Context, LogKind, observation, target_of
-from safepark.clock import parse_moment, stamp
-from safepark.core.conditions import Condition, Observation, Pinned
-from safepark.core.model import Run
+from safepark.checks.kind import Context, LogKind, target_of
+from safepark.clock import parse_moment
+from safepark.core.conditions import Condition, Pinned
 from safepark.errors import Refusal
 
 
@@ -19,12 +16,6 @@ class Time(LogKind):
                 "Call park_run again with a `reason` in the condition that names what happens then.",
             )
         return Pinned(spec=spec, at=at)
-
-    def read(self, pinned: Pinned, run: Run, now: datetime) -> Observation:
-        assert pinned.at is not None
-        if now < pinned.at:
-            return observation("pending", f"due at {stamp(pinned.at)}", now)
-        return observation("met", f"{stamp(pinned.at)} has passed", now)
 
 
 KIND = Time()
