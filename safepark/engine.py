@@ -14,7 +14,9 @@ from safepark.core.schedule import watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys
+from safepark.host.local_workspace import LocalWorkspace
 from safepark.host.watcher_launch import Launcher
+from safepark.host.workspace import AbsentWorkspace, Workspace
 from safepark.settings import Settings, SettingsFile
 from safepark.store.content import ContentStore
 from safepark.store.database import Database
@@ -48,6 +50,12 @@ class Engine:
     def workspace_environment(self) -> dict[str, str]:
         """For gates and probes, which run the workspace's code: the variables meant for wakes are kept from them."""
         return markers.unmarked(without=self.settings.wake.pass_env)
+
+    def workspace_of(self, run: Run) -> Workspace:
+        """The run's folder and processes, as far as this host can reach them."""
+        if run.host != self.host:
+            return AbsentWorkspace(run)
+        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots)
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:

@@ -2,22 +2,16 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NotRequired, TypedDict
 
-from safepark.conversations import has_moved_on
 from safepark.core.model import Actor, Conversation, Owner, Run
 from safepark.core.states import header_of
 from safepark.errors import Refusal, invalid
-from safepark.host.scene.identity import boot_id, is_alive, ticks_now
-
-ReportProgress = Callable[[str], Awaitable[None]]
-
-
-async def silently(_: str) -> None:
-    return None
+from safepark.host.paths import is_inside, usable_workspace
+from safepark.host.scene.identity import boot_id, ticks_now
+from safepark.host.workspace import ReportProgress, Workspace, silently
 
 
 class JoiningFields(TypedDict):
@@ -52,9 +46,10 @@ class Caller:
             )
         return real
 
-    def confine_run(self, run: Run, host: str) -> None:
-        if self.roots_bind_runs and run.workspace and run.host == host:
-            self.confine(run.workspace, "run_id")
+    def confine_to(self, workspace: Workspace) -> None:
+        """Refuse a run that works outside the configured roots."""
+        if self.roots_bind_runs and workspace.folder:
+            self.confine(workspace.folder, "run_id")
 
     def choose_workspace(self, given: str | None) -> str | None:
         if given is None:
@@ -92,30 +87,3 @@ class Caller:
             message = f"Run {run.id} has been resumed, and this call does not say which attempt it belongs to."
             next_call = "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop."
         raise Refusal("stale_attempt", message, next_call, **header_of(run))
-
-
-def is_inside(path: str, folders: Sequence[str]) -> bool:
-    return any(Path(path).is_relative_to(folder) for folder in folders)
-
-
-def usable_workspace(folder: str) -> str | None:
-    """Clients start servers in `/` or the home folder when they have no project; neither is a workspace."""
-    real = os.path.realpath(folder)
-    return None if real in (os.path.dirname(real), os.path.realpath(os.path.expanduser("~"))) else real
-
-
-def owner_is_present(run: Run, home: Path, host: str) -> bool:
-    """An owner on another host cannot be seen from here, and counts as present."""
-    owner = run.owner
-    if owner is None or run.host != host:
-        return owner is not None
-    return is_alive(owner.process) and not has_moved_on(str(home), owner.process, owner.id)
-
-
-def is_worked_on(run: Run, home: Path, host: str) -> bool:
-    return run.owner is not None and run.owner.kind != "session" and owner_is_present(run, home, host)
-
-
-def is_interrupted(run: Run, home: Path, host: str) -> bool:
-    crashable = run.owner is not None and run.owner.kind != "session"
-    return run.state == "active" and crashable and not owner_is_present(run, home, host)

@@ -14,9 +14,10 @@ from safepark.core.model import Run
 from safepark.core.states import header_of, success
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.host.digest import Artifact, compare_manifests, read_artifact
+from safepark.host.digest import Artifact, compare_manifests, read_place
 from safepark.host.envelope import SEAL_PREDICATE, signature_problem, statement_of
 from safepark.host.keys import UNTRUSTED
+from safepark.host.workspace import Elsewhere
 from safepark.text import name_some
 
 
@@ -53,7 +54,8 @@ async def verify_envelope_file(engine: Engine, file: Path, at: str | None, publi
         check.differences.append("the statement is not a safepark seal")
     else:
         path = at or os.path.join(statement["predicate"]["run"]["workspace"], statement["subject"][0]["name"])
-        await _check_bytes(engine, statement, path, check, None, file.with_suffix(".manifest"))
+        artifact = await asyncio.to_thread(read_place, path)
+        check.differences += await _byte_differences(engine, statement, artifact, file.with_suffix(".manifest"))
         await _check_cited(engine, statement, check, {})
     require_sound(check, str(file))
     return {
@@ -87,19 +89,22 @@ async def check_seal(
     check = SealCheck()
     envelope = await logged_envelope(engine, run, seal_id)
     if problem := signature_problem(engine.keys, envelope):
-        (check.unchecked if UNTRUSTED in problem else check.differences).append(problem)
-        if check.differences:
-            return check
+        if UNTRUSTED not in problem:
+            return SealCheck(differences=[problem])
+        check.unchecked.append(problem)
     if (file := envelope_path(engine, seal_id)).exists() and not _holds(file, envelope):
         check.differences.append(f"the envelope in {file} was altered")
     statement = statement_of(envelope)
     seal = run.seals[seal_id]
     if statement["subject"] != [{"name": seal.path, "digest": {"sha256": seal.digest}}]:
         check.differences.append("the signed statement is about another artifact")
-    elif run.host != engine.host and at is None:
-        check.unchecked.append(f"its bytes are on host {run.host}")
     else:
-        await _check_bytes(engine, statement, at or os.path.join(run.workspace or "", seal.path), check, artifact)
+        try:
+            artifact = artifact or await _read(engine, run, seal.path, at)
+        except Elsewhere:
+            check.unchecked.append(f"its bytes are on host {run.host}")
+        else:
+            check.differences += await _byte_differences(engine, statement, artifact)
     await _check_cited(engine, statement, check, {} if known is None else known)
     return check
 
@@ -110,30 +115,34 @@ def _holds(file: Path, envelope: dict[str, Any]) -> bool:
     return False
 
 
-async def _check_bytes(
-    engine: Engine,
-    statement: dict[str, Any],
-    path: str,
-    check: SealCheck,
-    artifact: Artifact | None,
-    beside: Path | None = None,
-) -> None:
+async def _read(engine: Engine, run: Run, place: str, copy: str | None) -> Artifact | None:
+    if copy:
+        return await asyncio.to_thread(read_place, copy)
+    return await engine.workspace_of(run).digest(place)
+
+
+async def _byte_differences(
+    engine: Engine, statement: dict[str, Any], artifact: Artifact | None, beside: Path | None = None
+) -> list[str]:
     name, digest = statement["subject"][0]["name"], statement["subject"][0]["digest"]["sha256"]
-    path = os.path.normpath(path)
-    artifact = artifact or await asyncio.to_thread(
-        read_artifact, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    )
     was_tree = statement["predicate"]["artifact"]["kind"] == "tree"
     if artifact is None:
-        check.differences.append(f"removed: {name}")
-    elif (artifact.digest, artifact.is_tree) != (digest, was_tree) or os.path.islink(path):
-        sealed = beside.read_bytes() if beside and beside.exists() else b""
-        if hashlib.sha256(sealed).hexdigest() != digest:
-            sealed = b""
-            with suppress(Refusal):
-                sealed = await engine.manifests.get(digest) if was_tree else b""
-        named = compare_manifests(sealed, artifact.manifest, name) if sealed and artifact.is_tree else []
-        check.differences += named or [f"modified: {name}"]
+        return [f"removed: {name}"]
+    if (artifact.digest, artifact.is_tree) == (digest, was_tree) and not os.path.islink(artifact.path):
+        return []
+    named = []
+    if was_tree and artifact.is_tree:
+        with suppress(Refusal):  # without the sealed manifest, the files that differ cannot be named
+            named = compare_manifests(await _sealed_manifest(engine, digest, beside), artifact.manifest, name)
+    return named or [f"modified: {name}"]
+
+
+async def _sealed_manifest(engine: Engine, digest: str, beside: Path | None) -> bytes:
+    if beside and beside.exists():
+        manifest = beside.read_bytes()
+        if hashlib.sha256(manifest).hexdigest() == digest:
+            return manifest
+    return await engine.manifests.get(digest)
 
 
 async def _check_cited(

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
-from safepark.checks.caller import is_inside
 from safepark.core.model import Run
 from safepark.errors import Refusal
+from safepark.host.paths import is_inside
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode
 from safepark.host.snapshots.index import quoted
@@ -76,6 +76,12 @@ def place_in_workspace(run: Run, given: str, argument: str) -> str:
             reason="no_provenance",
         )
     return os.path.relpath(real, run.workspace).replace(os.sep, "/")
+
+
+def read_place(path: str) -> Artifact | None:
+    """Links that lead to the place are followed; one that stands in the place itself is not."""
+    folder, name = os.path.split(os.path.normpath(path))
+    return read_artifact(os.path.join(os.path.realpath(folder), name))
 
 
 def read_artifact(path: str) -> Artifact | None:

@@ -23,8 +23,10 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     """Returns the commit, which a signed statement in the log then ties to the seal."""
     run = await engine.log.run_holding("seal", seal_id)
     seal = run.seals[seal_id]
-    git = await asyncio.to_thread(Git.containing, run.workspace or "") if run.host == engine.host else None
-    if git is None or (commit := git.resolve(f"{revision}^{{commit}}")) is None:
+    folder = engine.workspace_of(run).folder
+    git = await asyncio.to_thread(Git.containing, folder) if folder else None
+    commit = git.resolve(f"{revision}^{{commit}}") if git else None
+    if git is None or commit is None:
         raise invalid("commit", f"{revision!r} is not a commit in the run's workspace on this host")
     if commit == seal.commit:
         return commit

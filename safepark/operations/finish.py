@@ -10,7 +10,6 @@ from safepark.core.states import require, success
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.operations.bind import bind_to_head
-from safepark.operations.complete import still_running
 from safepark.operations.locate import Target
 
 Outcome = Literal["succeeded", "failed", "timed_out", "aborted"]
@@ -29,7 +28,7 @@ async def finish_run(
         cited = run.latest_seals() if seals is None else [run.seals[seal_id] for seal_id in seals]
         doubt = await _doubt(engine, run, outcome, cited)
         await bind_to_head(engine, run, cited)
-        left = await still_running(engine, run) if run.host == engine.host else []
+        left = await engine.workspace_of(run).running()
         async with target.change() as draft:
             if not _repeats(draft.run, outcome, summary):
                 draft.emit(

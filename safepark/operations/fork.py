@@ -7,7 +7,7 @@ from safepark.core.reports import Account, Blocker
 from safepark.core.scene import Scene
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.operations.complete import conclude
+from safepark.operations.park import conclude
 from safepark.operations.work import check_run_id, new_run_id
 
 _INHERITED = {"objective", "workspace", "host", "done_when", "mandate", "mandate_by", "capabilities"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from safepark.canonical import derived_id
-from safepark.checks.caller import Caller, owner_is_present
+from safepark.checks.caller import Caller
 from safepark.checks.permits import Permit
 from safepark.core import events
 from safepark.core.draft import Draft
@@ -64,18 +64,18 @@ class Target:
                 # Nobody declared a start, so the run has been going on since its client started.
                 since = start_of(caller.conversation.process) if caller.conversation.process else None
                 draft.observe(events.ConversationBound(**caller.joining(since)))
-        caller.confine_run(draft.run, self.engine.host)
+        caller.confine_to(self.engine.workspace_of(draft.run))
         caller.fence(draft.run, self.attempt)
         self._adopt(draft)
 
     def _adopt(self, draft: Draft) -> None:
         """A conversation that works on a run nobody else is working on becomes the one whose jobs it owns."""
         run, mine = draft.run, self.caller.conversation
-        if mine is None or run.state not in WORKING or run.host != self.engine.host:
+        if mine is None or run.state not in WORKING or not self.engine.workspace_of(run).is_here:
             return
         if run.conversation and (run.conversation.id, run.conversation.process) == (mine.id, mine.process):
             return
-        present = owner_is_present(run, self.engine.home, self.engine.host)
+        present = self.engine.workspace_of(run).owner_is_present()
         if self.caller.owns(run) or not present:
             joining = self.caller.joining()
             if present and run.owner and run.owner.kind == "supervisor":
@@ -136,7 +136,7 @@ async def callers_runs(engine: Engine, caller: Caller, folder: str | None, expli
     if not all(run.only_for_seal for run in own):
         return own
     nearby = await engine.log.live_in(folder) if folder else []
-    return own + [run for run in nearby if run not in own and run.host == engine.host and not _busy(engine, run)]
+    return own + [run for run in nearby if run not in own and _is_free(engine, run)]
 
 
 def the_only(candidates: list[Run]) -> Run:
@@ -153,8 +153,9 @@ def the_only(candidates: list[Run]) -> Run:
     return candidates[0]
 
 
-def _busy(engine: Engine, run: Run) -> bool:
-    return run.state in WORKING and owner_is_present(run, engine.home, engine.host)
+def _is_free(engine: Engine, run: Run) -> bool:
+    workspace = engine.workspace_of(run)
+    return workspace.is_here and not (run.state in WORKING and workspace.owner_is_present())
 
 
 async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> tuple[str, Run | None]:
@@ -165,6 +166,6 @@ async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call:
         earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
         if (run := await engine.log.find(current) or await engine.log.find(earlier)) is None:
             return current, None
-        if caller.owns(run) or not owner_is_present(run, engine.home, engine.host):
+        if caller.owns(run) or not engine.workspace_of(run).owner_is_present():
             return run.id, run
     return derived_id("run", current, engine.clock.now()), None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from safepark.checks.caller import ReportProgress, silently
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
 from safepark.core.draft import Draft
@@ -12,8 +11,8 @@ from safepark.core.settle import read_all_from_log
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.operations.complete import complete_park, stop_processes_of
-from safepark.operations.park import hold_conversation
+from safepark.host.workspace import ReportProgress, silently
+from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
 from safepark.operations.signals import signal_name
 from safepark.text import outside_text
 
@@ -118,6 +117,5 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
             )
         summary = outside_text(reason) or f"Aborted by {person.describe()}."
         draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
-    if run.host == engine.host:
-        await stop_processes_of(engine, run)
+    await stop_processes_of(engine, run)
     return run

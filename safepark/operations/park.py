@@ -1,8 +1,9 @@
-"""The decision to park. `scene.complete` then proves the scene and finishes the job."""
+"""A park, from the call to its last commit."""
 
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,21 +16,24 @@ from safepark.conversations import write_note
 from safepark.core import events, recovery
 from safepark.core.conditions import Condition, Observation
 from safepark.core.draft import Draft
-from safepark.core.model import Contract, Run
+from safepark.core.model import Contract, Park, Run
 from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
 from safepark.core.routes import describe_route
+from safepark.core.scene import Scene, Stopped
 from safepark.core.settle import contract_status
 from safepark.core.states import WORKING, header_of, require, success, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.exemptions import check_kept_jobs
 from safepark.host.scene.identity import lineage
-from safepark.operations.complete import complete_park, conclude, nothing_to_prove
+from safepark.host.workspace import ReportProgress, silently
+from safepark.locks import locked
 from safepark.operations.locate import Target
 from safepark.records.uris import run_uri
 from safepark.text import name_some
 
 _SHOWN = 30
+_LOGGED_PROCESSES = 200
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         raise await target.ask(missing.permit) from None
     for log in call.account.logs:
         target.caller.confine(os.path.join(run.workspace or "", os.path.expanduser(log)), "account.logs")
-    quiet_scene = None if call.account.logs or call.keep_running else await nothing_to_prove(engine, run)
+    quiet_scene = None if call.account.logs or call.keep_running else await engine.workspace_of(run).prove_at_once()
 
     async with target.change(rehearsal) as draft:
         if draft.run.state not in WORKING:
@@ -166,6 +170,78 @@ async def _write_contract(restart: Restart | None, context: Context) -> tuple[Co
 
 def _missing(message: str, remedy: str) -> Refusal:
     return Refusal("restart_contract_missing", message, f"Call park_run again {remedy}.")
+
+
+# Completing the park
+
+
+async def complete_park(engine: Engine, run_id: str, report: ReportProgress = silently) -> Run:
+    """Take a run from `stopping` to `parked`. Safe to repeat, from any process, after a crash at any point.
+
+    Returns the run as it then stands: still `stopping` if the scene is not shown clean.
+    """
+    async with scene_lock(engine, run_id):
+        run = await engine.log.load(run_id)
+        workspace = engine.workspace_of(run)
+        if run.state != "stopping":
+            workspace.thaw()
+            return run
+        engine.ensure_watcher()  # from here on, it finishes the job if this process dies
+        await report("Stopping the run's processes")
+        await _note_stopped(engine, run, await workspace.stop(spare_agent=True))
+        finding = await workspace.prove(report)
+        if finding is None:
+            return run
+        async with engine.change(run_id) as draft:
+            if draft.run.state == "stopping":
+                if finding.work:
+                    draft.observe(events.WorkSaved(work=finding.work))
+                conclude(draft, finding.scene)
+        return draft.run
+
+
+def conclude(draft: Draft, scene: Scene) -> None:
+    """Record the scene and, if it will do, end the attempt."""
+    park = draft.run.park
+    assert park is not None
+    will_do = scene.verdict != "not_clean" or park.accepted_by is not None
+    if will_do or park.scene is None or _causes(park.scene) != _causes(scene):
+        draft.observe(events.SceneChecked(scene=scene))
+    if will_do and park.contract.final:
+        draft.observe(safe_stop(park))
+    elif will_do:
+        draft.observe(events.Parked())
+
+
+def safe_stop(park: Park) -> events.SafeStopped:
+    return events.SafeStopped(
+        outcome="safe_stop", summary=park.contract.reason, verdict_reason="the run ended in a Safe Stop"
+    )
+
+
+def _causes(scene: Scene) -> set[str | None]:
+    """Coarse, so that a scene that stays unclean in the same way does not grow the log."""
+    return {each.command for each in scene.remaining}
+
+
+def scene_lock(engine: Engine, run_id: str) -> AbstractAsyncContextManager[None]:
+    """Keeps a stop that is under way from meeting the processes of a later attempt."""
+    return locked(engine.home, f"scene-{run_id}")
+
+
+async def stop_processes_of(engine: Engine, run: Run) -> None:
+    """Stop what the run owns, outside a park: after an abort, or between a supervisor's launches."""
+    async with scene_lock(engine, run.id):
+        if (await engine.log.load(run.id)).attempt == run.attempt:  # or they are the next attempt's
+            await _note_stopped(engine, run, await engine.workspace_of(run).stop(spare_agent=False))
+
+
+async def _note_stopped(engine: Engine, run: Run, stopped: Sequence[Stopped]) -> None:
+    if run.live_park and run.live_park.scene:  # an earlier try has put the survivors on record
+        stopped = [each for each in stopped if each.ended != "still running"]
+    if stopped:
+        async with engine.change(run.id) as draft:
+            draft.observe(events.ProcessesStopped(processes=stopped[:_LOGGED_PROCESSES], count=len(stopped)))
 
 
 def park_result(engine: Engine, run: Run) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from safepark.canonical import plain
-from safepark.checks.caller import Caller, is_interrupted
+from safepark.checks.caller import Caller
 from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
 from safepark.core import events
 from safepark.core.draft import Draft
@@ -14,10 +14,9 @@ from safepark.core.settle import contract_status, recheck_waiter
 from safepark.core.states import header_of, success, wrong_state
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
-from safepark.host.scene.stopping import thaw
-from safepark.operations.complete import complete_park, frozen_journal, scene_lock
 from safepark.operations.locate import callers_runs, the_only
 from safepark.operations.operate import stop_without_recovery
+from safepark.operations.park import complete_park, scene_lock
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.uris import run_uri
@@ -40,7 +39,7 @@ async def resume_run(
     workspace: str | None = None,
 ) -> dict[str, Any]:
     run = await engine.log.load(run_id) if run_id else await _choose(engine, caller, workspace)
-    caller.confine_run(run, engine.host)
+    caller.confine_to(engine.workspace_of(run))
     claim = claim or caller.claim
     while (result := await _try_resume(engine, caller, run, claim, attempt, workspace)) is None:
         run = await engine.log.load(run.id)  # it moved while we looked
@@ -56,9 +55,7 @@ async def _choose(engine: Engine, caller: Caller, workspace: str | None) -> Run:
             "There is no run here to resume, other than any that another live conversation is working on.",
             "Call list_runs, then resume_run with a `run_id`.",
         )
-    stopped = [
-        run for run in runs if run.state != "active" or run.ready or is_interrupted(run, engine.home, engine.host)
-    ]
+    stopped = [run for run in runs if run.state != "active" or run.ready or engine.workspace_of(run).is_interrupted()]
     return the_only(stopped or runs)
 
 
@@ -67,7 +64,7 @@ async def _try_resume(
 ) -> dict[str, Any] | None:
     if run.state == "finished":
         raise wrong_state(run)
-    interrupted = is_interrupted(run, engine.home, engine.host)
+    interrupted = engine.workspace_of(run).is_interrupted()
     look = await look_at_contract(engine, run) if run.live_park else None
     seen = await look_at_waiters(engine, run) if run.waiters else {}
     if run.state == "active" and not (interrupted or any(each.settled for each in seen.values()) or run.ready):
@@ -80,7 +77,7 @@ async def _try_resume(
         if run.state == "stopping":
             # Or the sweep that is under way could stop the new attempt's processes.
             await locks.enter_async_context(scene_lock(engine, run.id))
-            thaw(frozen_journal(engine, run.id))
+            engine.workspace_of(run).thaw()
         worth_gathering = look is None or _may_restart(engine, run, look)
         findings = await gather_findings(engine, run.model_copy(update=moved)) if worth_gathering else Findings()
         findings.waiters_now = seen

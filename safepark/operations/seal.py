@@ -11,6 +11,7 @@ from typing import Any
 from safepark import __version__
 from safepark.canonical import derived_id, fingerprint
 from safepark.checks.gates import Gate, choose_gate, reviewer_of
+from safepark.checks.instruments import require_frozen
 from safepark.checks.permits import Unpermitted
 from safepark.checks.seal_files import export_seal
 from safepark.checks.seals import check_seal
@@ -20,14 +21,14 @@ from safepark.core.freshness import demand_marks
 from safepark.core.model import Actor, Run, Verdict
 from safepark.core.states import require, success
 from safepark.errors import RecordedRefusal, Refusal
-from safepark.host.digest import Artifact, place_in_workspace, read_artifact
+from safepark.host.digest import Artifact, place_in_workspace
 from safepark.host.envelope import SEAL_PREDICATE, sign_statement
 from safepark.host.gate_job import GateJob
 from safepark.host.scene.table import process_table
 from safepark.host.scene.writers import users_of
+from safepark.host.workspace import Elsewhere
 from safepark.locks import locked
 from safepark.operations.finish import lacks_authority
-from safepark.operations.freeze import require_frozen
 from safepark.operations.locate import Target
 from safepark.records.uris import seal_uri
 from safepark.text import command_line, name_some, shown
@@ -59,10 +60,9 @@ class _Sealing:
         self._run = run = target.rehearse().run
         if not run.only_for_seal:
             require(run, events.Sealed)
-        if run.host != self._engine.host:
-            raise Refusal(
-                "wrong_state", f"The workspace is on host {run.host}.", "Seal it through a server on that host."
-            )
+        self._workspace = self._engine.workspace_of(run)
+        if not self._workspace.is_here:  # before anyone is asked to approve a gate that cannot run here
+            raise Elsewhere(run.host)
         self._path = place_in_workspace(run, os.path.expanduser(call.path), "path")
         target.caller.confine(run.workspace or "", "path")
 
@@ -131,8 +131,8 @@ class _Sealing:
 
     async def _read(self) -> Artifact:
         await self._target.caller.report(f"Digesting {self._path}")
-        path = os.path.normpath(os.path.join(self._run.workspace or "", self._path))
-        if (artifact := await asyncio.to_thread(read_artifact, path)) is None:
+        artifact = await self._workspace.digest(self._path)
+        if artifact is None:
             raise Refusal(
                 "invalid_input",
                 f"path: nothing to digest at {self._path}: it is missing, empty or wholly ignored.",

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safepark import markers
-from safepark.checks.caller import is_worked_on, owner_is_present, usable_workspace
 from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Actor, Owner, Run, Supervision
@@ -18,9 +17,10 @@ from safepark.errors import Refusal
 from safepark.home import write_whole
 from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
+from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
-from safepark.operations.complete import complete_park, scene_lock, still_running, stop_processes_of
 from safepark.operations.operate import stop_without_recovery
+from safepark.operations.park import complete_park, scene_lock, stop_processes_of
 from safepark.text import command_line, outside_text
 
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
@@ -96,7 +96,7 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
         if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
             await stop_processes_of(engine, run)  # also what its own park had to spare
         left = (
-            [f"pid {each.pid}: {each.command}" for each in await still_running(engine, run)]
+            [f"pid {each.pid}: {each.command}" for each in await engine.workspace_of(run).running()]
             if run.state == "active"
             else []
         )
@@ -170,7 +170,10 @@ def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
 
 
 def _is_taken(engine: Engine, run: Run) -> bool:
-    return (owner_is_present if run.supervision else is_worked_on)(run, engine.home, engine.host)
+    workspace = engine.workspace_of(run)
+    if run.supervision:
+        return workspace.owner_is_present()
+    return workspace.is_worked_on()
 
 
 def _is_mine(run: Run) -> bool:

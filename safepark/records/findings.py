@@ -1,17 +1,14 @@
 """What the server checks for an agent that is coming back."""
 
-import asyncio
-import os
 from dataclasses import dataclass, field
 
+from safepark.checks.instruments import instrument_drift
 from safepark.checks.seals import check_seal
 from safepark.core.conditions import Observation
 from safepark.core.model import Request, Run, Waiter
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.drift import Drift, measure_drift
-from safepark.host.snapshots.manifest import Manifest
-from safepark.operations.freeze import instrument_drift
+from safepark.host.snapshots.drift import Drift
 from safepark.text import name_some
 
 
@@ -28,23 +25,13 @@ class Findings:
 
 async def gather_findings(engine: Engine, run: Run) -> Findings:
     findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
-    if run.workspace is None:
-        return findings
-    if run.host != engine.host:
-        findings.drift.unknown = f"the workspace is on host {run.host}"
-        return findings
-    if not os.path.isdir(run.workspace):
-        findings.drift.workspace_missing = True
-    elif (park := run.live_park) and park.work is None:
-        findings.drift.unknown = "no snapshot was saved"
-    elif park and park.work:
-        try:
-            manifest = Manifest(await engine.snapshots.get(park.work.manifest))
-            findings.drift = await asyncio.to_thread(measure_drift, run.workspace, manifest, str(engine.home))
-            findings.compared = True
-        except (Refusal, OSError) as error:
-            findings.drift.unknown = str(error)
-    await _check_evidence(engine, run, findings)
+    workspace = engine.workspace_of(run)
+    drift = await workspace.drift()
+    if drift:
+        findings.drift = drift
+        findings.compared = not (drift.unknown or drift.workspace_missing)
+    if workspace.folder:
+        await _check_evidence(engine, run, findings)
     return findings
 
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from safepark.canonical import plain
-from safepark.checks.caller import is_interrupted
 from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
 from safepark.core.logged import LoggedEvent
@@ -36,7 +35,7 @@ def summary(engine: Engine, run: Run) -> dict[str, Any]:
         "run_id": run.id,
         "state": run.state,
         "attempt": run.attempt,
-        "interrupted": is_interrupted(run, engine.home, engine.host),
+        "interrupted": engine.workspace_of(run).is_interrupted(),
         "objective": clip(run.objective, 200),
         "workspace": run.workspace,
         "host": run.host,

@@ -68,6 +68,7 @@ class ContentStore:
         self._database = database
         self._name = name
         self.folder = home / name
+        self.is_shared = database.shared
 
     def path(self, digest: str) -> str:
         return f"{self.folder}{os.sep}{digest[:2]}{os.sep}{digest[2:]}"
@@ -106,7 +107,7 @@ class ContentStore:
         return await asyncio.to_thread(self.read, digest)
 
     async def share(self, digests: Iterable[str]) -> None:
-        if not self._database.shared:
+        if not self.is_shared:
             return
         wanted, now = list(digests), time.time()
         present = await self._database.write(
@@ -133,7 +134,7 @@ class ContentStore:
 
     async def bring(self, digests: Iterable[str]) -> None:
         """Fetch what another host saved."""
-        for digest in digests if self._database.shared else ():
+        for digest in digests if self.is_shared else ():
             if not os.path.exists(self.path(digest)):
                 sql = "SELECT content FROM blobs WHERE shelf = ? AND digest = ?"
                 for (content,) in await self._database.fetch(sql, self._name, digest):
@@ -147,11 +148,11 @@ class ContentStore:
                 shutil.rmtree(staging, ignore_errors=True)
         for digest in digests:
             path = Path(self.path(digest))
-            if path.exists() and ((status := path.stat()).st_mtime <= unused_since or self._database.shared):
+            if path.exists() and ((status := path.stat()).st_mtime <= unused_since or self.is_shared):
                 freed += status.st_size
                 if not dry_run:
                     path.unlink()
-        if self._database.shared and not dry_run:
+        if self.is_shared and not dry_run:
             sql = "DELETE FROM blobs WHERE shelf = ? AND digest = ANY(?) AND used_at <= ?"
             await self._database.write(sql, self._name, list(digests), unused_since)
         return freed

@@ -11,7 +11,7 @@ from safepark.core.requests import expire_overdue
 from safepark.core.schedule import next_check, open_conditions, postponed
 from safepark.core.settle import contract_status, settle_waiter
 from safepark.engine import Engine
-from safepark.operations.complete import complete_park
+from safepark.operations.park import complete_park
 from safepark.store.watches import LeasedWatch
 
 LASTING_ERRORS = 8

@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from safepark import markers
-from safepark.checks.caller import is_worked_on
 from safepark.conversations import WAKE_PREFIX
 from safepark.core import events
 from safepark.core.model import Run, Wake
@@ -62,7 +61,7 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
 
 def _is_being_worked_on(engine: Engine, run: Run) -> bool:
     """A waiter that fires on an active run must not start a second agent beside the one at work."""
-    return run.state == "active" and (is_alive(run.woken_process) or is_worked_on(run, engine.home, engine.host))
+    return run.state == "active" and (is_alive(run.woken_process) or engine.workspace_of(run).is_worked_on())
 
 
 async def take_for_conversation(engine: Engine, run: Run) -> str | None:

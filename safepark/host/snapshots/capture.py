@@ -1,6 +1,5 @@
 """Saving a workspace to the content store. Only what git does not already have is copied, and nothing is touched."""
 
-import asyncio
 import itertools
 import os
 import stat
@@ -9,9 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from safepark.core.model import Run
 from safepark.core.scene import Change, SavedWork
-from safepark.engine import Engine
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode, git_object_id, read_content
 from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
@@ -23,23 +20,6 @@ from safepark.store.content import Batch
 from safepark.text import shown
 
 _OPERATION_FILES = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-
-
-async def save_work(engine: Engine, run: Run, workspace: str | None, stamps: Mapping[str, bytes]) -> SavedWork:
-    assert run.park is not None
-    logs, settings = run.park.account.logs, engine.settings
-
-    def capture() -> tuple[SavedWork, set[str]]:
-        with engine.snapshots.batch() as batch:
-            # Other hosts cannot reach this repository, so with a shared database committed files are copied too.
-            limits = Limits(
-                int(settings.snapshot_file_mb * 2**20), int(settings.snapshot_total_mb * 2**20), engine.database.shared
-            )
-            return Capture(workspace, stamps, batch, limits).save(logs, str(engine.home)), batch.used
-
-    work, digests = await asyncio.to_thread(capture)
-    await engine.snapshots.share(digests)
-    return work
 
 
 class Limits(NamedTuple):

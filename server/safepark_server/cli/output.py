@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from safepark.checks.caller import ReportProgress, silently
+from safepark.host.workspace import ReportProgress, silently
 from safepark.text import clip, printable
 
 _BOLD = 1

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from safepark.checks.caller import Caller, is_inside, usable_workspace
+from safepark.checks.caller import Caller
 from safepark.checks.guard import require_person
 from safepark.checks.seals import verify_envelope_file, verify_seal
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.digest import read_artifact
+from safepark.host.paths import is_inside, usable_workspace
 from safepark.operations.audit import verify_log
 from safepark.operations.bind import bind_seal
 from safepark.operations.locate import Target, the_only

@@ -43,7 +43,7 @@ def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
         for run in sorted(runs, key=lambda run: not (run.owner and run.owner.id == conversation_id)):
             view = summary(engine, run)
             mine = run.conversation is not None and run.conversation.id == conversation_id
-            if run.host == engine.host and (run.state != "active" or view["interrupted"] or mine):
+            if engine.workspace_of(run).is_here and (run.state != "active" or view["interrupted"] or mine):
                 state = "interrupted" if view["interrupted"] and not mine else run.state
                 outlook = "; it can go on" if run.ready else f"; awaits {view['awaits']}" if view["awaits"] else ""
                 lines.append(

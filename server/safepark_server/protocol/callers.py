@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from safepark import markers
-from safepark.checks.caller import Caller, usable_workspace
+from safepark.checks.caller import Caller
 from safepark.conversations import has_moved_on, read_note
 from safepark.core.model import Actor, Conversation, Owner
 from safepark.engine import Engine
+from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import ancestors, client_process, identify, pid_of
 from safepark.host.scene.table import process_table
 

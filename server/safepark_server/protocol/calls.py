@@ -11,9 +11,10 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from safepark.checks.caller import Caller, ReportProgress
+from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.errors import Refusal
+from safepark.host.workspace import ReportProgress
 from safepark.text import clip, printable
 from safepark_server.protocol import asking
 from safepark_server.protocol.results import tool_result

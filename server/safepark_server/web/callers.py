@@ -6,9 +6,10 @@ from typing import Any
 
 from starlette.requests import Request
 
-from safepark.checks.caller import Caller, is_inside, usable_workspace
+from safepark.checks.caller import Caller
 from safepark.core.model import Actor, Owner
 from safepark.engine import Engine
+from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import identify
 from safepark_server.web.admission import visitor_of
 

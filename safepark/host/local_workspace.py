@@ -1,0 +1,184 @@
+"""A workspace on this machine."""
+
+import asyncio
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from safepark.conversations import has_moved_on, read_note
+from safepark.core.model import Conversation, Owner, Park, Run
+from safepark.core.scene import SavedWork, Scene, Seen, Stopped
+from safepark.core.states import WORKING
+from safepark.errors import Refusal
+from safepark.host.digest import Artifact, read_place
+from safepark.host.scene.identity import boot_id, is_alive, lineage
+from safepark.host.scene.ownership import Census, Ownership
+from safepark.host.scene.proof import NO_WORKSPACE, Proof
+from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
+from safepark.host.scene.table import ProcessTable, process_table
+from safepark.host.snapshots.capture import Capture, Limits
+from safepark.host.snapshots.drift import Drift, measure_drift
+from safepark.host.snapshots.manifest import Manifest
+from safepark.host.workspace import Finding, ReportProgress, Workspace
+from safepark.settings import SettingsFile
+from safepark.store.content import ContentStore
+from safepark.store.log import Log
+
+
+def is_present(owner: Owner | None, home: Path) -> bool:
+    return owner is not None and is_alive(owner.process) and not has_moved_on(str(home), owner.process, owner.id)
+
+
+def freeze_journal(home: Path, run_id: str) -> Path:
+    return home / "frozen" / run_id
+
+
+class LocalWorkspace(Workspace):
+    is_here = True
+
+    def __init__(self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore) -> None:
+        super().__init__(run)
+        self.folder = run.workspace
+        self._home = home
+        self._settings = settings
+        self._log = log
+        self._snapshots = snapshots
+        # A stop adds to this, so that the proof still knows a survivor whose parent has died.
+        self._remembered = dict.fromkeys(run.kept_processes, "an earlier park kept it running")
+
+    # Its processes
+
+    def owner_is_present(self) -> bool:
+        return is_present(self._run.owner, self._home)
+
+    async def running(self) -> list[Seen]:
+        census = Census(self._table(), await self.ownership(spare_agent=True))
+        found = await asyncio.to_thread(lambda: list(census.sweep()))
+        return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
+
+    async def stop(self, *, spare_agent: bool) -> list[Stopped]:
+        sweep = Sweep(self._table(), await self.ownership(spare_agent), freeze_journal(self._home, self._run.id))
+        return await asyncio.to_thread(sweep.run, self._settings.current().stop_grace_seconds)
+
+    def thaw(self) -> None:
+        thaw(freeze_journal(self._home, self._run.id))
+
+    async def ownership(self, spare_agent: bool) -> Ownership:
+        """What the run may call its own just now."""
+        run, park = self._run, self._run.live_park
+        spared: set[str | None] = {*lineage()}
+        if park and spare_agent:
+            spared.update(park.spared)
+        if run.supervision and run.owner:  # the client is then the run's own job
+            spared.add(run.owner.process)
+        else:
+            spared.update(conversation.process for conversation in run.conversations)
+        marking = [await self._while_it_marks(each) for each in run.conversations]
+        return Ownership(
+            run.id,
+            str(self._home),
+            conversations=list(filter(None, marking)),
+            spared=frozenset(filter(None, spared)),
+            keep_running=park.keep_running if park else (),
+            remembered=self._remembered,
+        )
+
+    async def _while_it_marks(self, conversation: Conversation) -> Conversation | None:
+        """The conversation, cut to the time in which what it started was this run's work."""
+        run = self._run
+        if conversation.boot != boot_id() or (run.park and run.park.parked_at and run.park.attempt == run.attempt):
+            return None
+        # With two live runs in one conversation, its marker cannot say whose a process is.
+        working = await self._log.runs(states=WORKING, conversation=conversation.id, limit=2)
+        if any(other.id != run.id for other in working):
+            return None
+        lifted = read_note(str(self._home), "lifted", conversation.id)
+        if lifted and (lifted["run_id"], lifted["attempt"]) == (run.id, str(run.attempt)):
+            return conversation.model_copy(update={"until": conversation.until or int(lifted["ticks"])})
+        return conversation
+
+    def _table(self) -> ProcessTable:
+        return process_table(self._settings.current())
+
+    # Its scene
+
+    async def prove_at_once(self) -> Scene | None:
+        if self.folder or find_owned(self._table(), await self.ownership(spare_agent=True)) != []:
+            return None
+        return Scene(verdict="unverified", reason=NO_WORKSPACE)
+
+    async def prove(self, report: ReportProgress) -> Finding:
+        park = self._run.park
+        assert park is not None
+        proof = Proof(self._table(), await self.ownership(spare_agent=True), self.folder, self._settings.current())
+        if proof.workspace:
+            return await self._watch_folder(proof, park, report)
+        await asyncio.to_thread(proof.look_at_processes)
+        if park.account.logs and not park.work:
+            return Finding(proof.scene(0, 0), await self.save({}))
+        return Finding(proof.scene(0, 0))
+
+    async def _watch_folder(self, proof: Proof, park: Park, report: ReportProgress) -> Finding:
+        quiet_seconds = max(self._settings.current().quiet_seconds, park.quiet_seconds)
+        await report("Looking for writers, and saving the work")
+        await asyncio.to_thread(proof.open_window)
+        closes_at, watched = time.monotonic() + quiet_seconds, len(proof.stamps)
+
+        # This work fits inside the window, and the window's end shows that what was saved is one consistent state.
+        await asyncio.to_thread(proof.look_at_processes)
+        work, stamps_for_later = None, None
+        if park.work:  # a retry saves only once it succeeds, or each failure would leave content that nothing names
+            stamps_for_later = dict(proof.stamps)
+        else:
+            work = await self.save(proof.stamps)
+        if proof.disturbances and not park.accepted_by:
+            return Finding(proof.scene(0, 0), work)
+
+        while (left := closes_at - time.monotonic()) > 0:
+            await report(f"Watching {watched} files stay still: {left:.0f} s to go")
+            await asyncio.sleep(min(left, 5))
+        await asyncio.to_thread(proof.close_window)
+        await asyncio.to_thread(proof.look_at_processes)
+        if stamps_for_later is not None and (park.accepted_by or not proof.disturbances):
+            work = await self.save(stamps_for_later)
+        return Finding(proof.scene(quiet_seconds, watched), work)
+
+    # Its files
+
+    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
+        park, settings = self._run.park, self._settings.current()
+        assert park is not None
+        folder = self.folder if os.path.isdir(self.folder or "") else None
+        limits = Limits(
+            file_bytes=int(settings.snapshot_file_mb * 2**20),
+            total_bytes=int(settings.snapshot_total_mb * 2**20),
+            copy_committed=self._snapshots.is_shared,  # other hosts cannot reach this repository
+        )
+
+        def capture() -> tuple[SavedWork, set[str]]:
+            with self._snapshots.batch() as batch:
+                return Capture(folder, stamps, batch, limits).save(park.account.logs, str(self._home)), batch.used
+
+        work, digests = await asyncio.to_thread(capture)
+        await self._snapshots.share(digests)
+        return work
+
+    async def drift(self) -> Drift | None:
+        park = self._run.live_park
+        if self.folder is None:
+            return None
+        if not os.path.isdir(self.folder):
+            return Drift(workspace_missing=True)
+        if park is None:
+            return None
+        if park.work is None:
+            return Drift(unknown="no snapshot was saved")
+        try:
+            manifest = Manifest(await self._snapshots.get(park.work.manifest))
+            return await asyncio.to_thread(measure_drift, self.folder, manifest, str(self._home))
+        except (Refusal, OSError) as error:
+            return Drift(unknown=str(error))
+
+    async def digest(self, place: str) -> Artifact | None:
+        return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place))

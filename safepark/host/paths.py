@@ -1,0 +1,17 @@
+"""Which folders can be a workspace, and which paths lie in one."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def is_inside(path: str, folders: Sequence[str]) -> bool:
+    return any(Path(path).is_relative_to(folder) for folder in folders)
+
+
+def usable_workspace(folder: str) -> str | None:
+    """Clients start servers in `/` or the home folder when they have no project; neither is a workspace."""
+    real = os.path.realpath(folder)
+    if real in (os.path.dirname(real), os.path.realpath(os.path.expanduser("~"))):
+        return None
+    return real

@@ -1,0 +1,122 @@
+"""A run's folder and processes, behind one interface. `Engine.workspace_of` picks the implementation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+from safepark.core.model import Run
+from safepark.core.scene import SavedWork, Scene, Seen, Stopped
+from safepark.errors import Refusal
+from safepark.host.digest import Artifact
+from safepark.host.snapshots.drift import Drift
+
+ReportProgress = Callable[[str], Awaitable[None]]
+
+
+async def silently(_: str) -> None:
+    return None
+
+
+class Finding(NamedTuple):
+    """What a proof of the scene came to, and the work that was saved during it."""
+
+    scene: Scene
+    work: SavedWork | None = None
+
+
+class Elsewhere(Refusal):
+    """The call needs files that only another host has."""
+
+    def __init__(self, host: str) -> None:
+        super().__init__("wrong_state", f"The workspace is on host {host}.", "Seal it through a server on that host.")
+
+
+class Workspace(ABC):
+    is_here: bool
+    folder: str | None  # where its files are on this host; a run may also have none at all
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @abstractmethod
+    async def running(self) -> list[Seen]:
+        """The run's own processes. Nothing is signalled."""
+
+    @abstractmethod
+    async def stop(self, *, spare_agent: bool) -> list[Stopped]:
+        """Stop the run's own processes. `spare_agent` leaves the server that decided the park, and its client."""
+
+    @abstractmethod
+    def thaw(self) -> None:
+        """Continue whatever a stop that died half way had frozen."""
+
+    @abstractmethod
+    async def prove_at_once(self) -> Scene | None:
+        """The scene, if there is neither a folder nor a process to look at."""
+
+    @abstractmethod
+    async def prove(self, report: ReportProgress) -> Finding | None:
+        """Watch a stopping run's folder stay still, and save its work meanwhile. None if this host cannot look."""
+
+    @abstractmethod
+    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
+        """Save the files with those stamps, and the logs that the park names."""
+
+    @abstractmethod
+    async def drift(self) -> Drift | None:
+        """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
+
+    @abstractmethod
+    async def digest(self, place: str) -> Artifact | None:
+        """A file or tree, by its path in the folder. None if there is nothing to digest."""
+
+    @abstractmethod
+    def owner_is_present(self) -> bool:
+        """Whether the process that works on the run is still at it."""
+
+    def is_worked_on(self) -> bool:
+        return self._has_lasting_owner() and self.owner_is_present()
+
+    def is_interrupted(self) -> bool:
+        return self._run.state == "active" and self._has_lasting_owner() and not self.owner_is_present()
+
+    def _has_lasting_owner(self) -> bool:
+        """A session's server may come and go with each call, so neither its life nor its death says anything."""
+        return self._run.owner is not None and self._run.owner.kind != "session"
+
+
+class AbsentWorkspace(Workspace):
+    """A workspace on another host. Nothing can be done to it from here, and nothing is claimed about it."""
+
+    is_here = False
+    folder = None
+
+    async def running(self) -> list[Seen]:
+        return []
+
+    async def stop(self, *, spare_agent: bool) -> list[Stopped]:
+        return []
+
+    def thaw(self) -> None:
+        """Nothing of it was frozen here."""
+
+    async def prove_at_once(self) -> None:
+        return None
+
+    async def prove(self, report: ReportProgress) -> None:
+        return None
+
+    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
+        raise Elsewhere(self._run.host)
+
+    async def drift(self) -> Drift | None:
+        if self._run.workspace is None:
+            return None
+        return Drift(unknown=f"the workspace is on host {self._run.host}")
+
+    async def digest(self, place: str) -> Artifact | None:
+        raise Elsewhere(self._run.host)
+
+    def owner_is_present(self) -> bool:
+        """It cannot be seen from here, so it is not taken for gone."""
+        return self._run.owner is not None
