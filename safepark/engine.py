@@ -17,6 +17,7 @@ from safepark.host.keys import Keys
 from safepark.host.local_workspace import LocalWorkspace
 from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
+from safepark.remedies import Remedy
 from safepark.settings import Settings, SettingsFile
 from safepark.store.content import ContentStore
 from safepark.store.database import Database
@@ -115,6 +116,6 @@ def _database(home: Path, url: str | None) -> Database:
         raise Refusal(
             "bad_settings",
             f"{home / SETTINGS_FILE}: database_url needs asyncpg, which is not installed.",
-            "Install safepark with its `postgres` extra.",
+            Remedy("install_the_postgres_extra"),
         ) from error
     return Postgres(url)

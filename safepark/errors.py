@@ -1,6 +1,8 @@
-"""Refusals: every "no" has a stable code, its cause, and the call that comes next."""
+"""Refusals: every "no" has a stable code, its cause, and a way on."""
 
 from typing import Any, Literal
+
+from safepark.remedies import Remedy
 
 Code = Literal[
     "invalid_input",
@@ -32,13 +34,17 @@ Code = Literal[
 
 
 class Refusal(Exception):
-    """Raised inside a change, it discards everything that the change had emitted."""
+    """A "no": its stable `code`, a `message` that names the cause, what to do `next`, and any `details`.
 
-    def __init__(self, code: Code, message: str, next: str, **details: Any) -> None:
+    Raised inside a change, it discards everything that the change had emitted.
+    """
+
+    def __init__(self, code: Code, message: str, next: Remedy | str, **details: Any) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
-        self.next = next
+        self.remedy = next if isinstance(next, Remedy) else None
+        self.next = str(next)
         self.details = details
 
     def as_result(self) -> dict[str, Any]:
@@ -50,15 +56,14 @@ class RecordedRefusal(Refusal):
 
 
 def invalid(argument: str, problem: str) -> Refusal:
-    return Refusal("invalid_input", f"{argument}: {problem}", f"Correct `{argument}` and call again.")
+    return Refusal("invalid_input", f"{argument}: {problem}", Remedy("correct_the_argument", argument=argument))
 
 
 def not_found(what: str, identifier: str) -> Refusal:
-    return Refusal(
-        "not_found",
-        f"There is no {what} {identifier[:80]!r}.",
-        "Look the id up with list_runs and call again." + (" start_run opens a new run." if what == "run" else ""),
-    )
+    remedy = Remedy("look_the_id_up")
+    if what == "run":
+        remedy.then(Remedy("or_start_a_run"))
+    return Refusal("not_found", f"There is no {what} {identifier[:80]!r}.", remedy)
 
 
 def as_refusal(error: Refusal | OSError) -> Refusal:
@@ -68,5 +73,5 @@ def as_refusal(error: Refusal | OSError) -> Refusal:
     return Refusal(
         "system_error",
         f"The operating system refused: {error.strerror or error}{where}. Nothing stored was harmed.",
-        "Try again once that is mended.",
+        Remedy("try_again_once_mended"),
     )

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 
 def _pattern(text: str) -> str:
@@ -132,7 +133,7 @@ class SettingsFile:
             problem = "it is not UTF-8 text; save it as UTF-8"
         except (tomllib.TOMLDecodeError, OSError) as error:
             problem = str(error)
-        raise Refusal("bad_settings", f"{self.path}: {problem}", "A person must correct that file; then try again.")
+        raise Refusal("bad_settings", f"{self.path}: {problem}", Remedy("correct_the_settings"))
 
 
 def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:

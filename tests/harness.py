@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import psutil
 import tomlkit
@@ -90,6 +91,18 @@ class ShiftedClock(Clock):
         return super().now() + self.shift
 
 
+def assert_declared(value, declared):
+    """A result has the keys that its typed dict declares, at every depth."""
+    if is_typeddict(declared):
+        assert declared.__required_keys__ <= value.keys() <= declared.__annotations__.keys(), (declared, value)
+        for name, inner in get_type_hints(declared).items():
+            if name in value:
+                assert_declared(value[name], inner)
+    elif get_origin(declared) is list:
+        for each in value:
+            assert_declared(each, get_args(declared)[0])
+
+
 class LocalAgent:
     """Calls the tools in this process, as one server would."""
 
@@ -97,7 +110,10 @@ class LocalAgent:
         self.world, self.caller = world, caller
 
     def call(self, tool, /, **arguments):
-        return json.loads(json.dumps(self.world.do(TOOLS[tool].call, self.caller, arguments)))
+        result = json.loads(json.dumps(self.world.do(TOOLS[tool].call, self.caller, arguments)))
+        if result["ok"]:
+            assert_declared(result, TOOLS[tool].run.__annotations__["return"])
+        return result
 
 
 class World:

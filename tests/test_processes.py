@@ -53,7 +53,7 @@ def test_stubborn_stopped_and_respawning_processes_all_end(world, backend):
     agent = world.started()
     deaf = world.python("signal.signal(signal.SIGTERM, signal.SIG_IGN)", MARKED)
     stopped = world.python("", MARKED)
-    stopped.signal_process(signal.SIGSTOP)
+    stopped.send_signal(signal.SIGSTOP)
     world.spawn("trap '' TERM; echo; while :; do sleep 300; done", MARKED).stdout.readline()
     bare_child = int(world.spawn("env -i sleep 300 & echo $!; wait", MARKED).stdout.readline())
     endings = {each["pid"]: each["ended"] for each in park(agent)["stopped"]}

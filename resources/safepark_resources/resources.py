@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from safepark.engine import Engine
@@ -60,7 +61,7 @@ def uris_of(run_id: str) -> list[str]:
     return [run_uri(run_id, page) for page in ("", "park", "park.md", "trace", "brief")]
 
 
-async def _content(engine: Engine, uri: str) -> str | dict[str, Any]:
+async def _content(engine: Engine, uri: str) -> str | Mapping[str, Any]:
     if uri == RUNS_URI or uri.startswith(f"{RUNS_URI}?cursor="):
         return await views.list_runs(engine, cursor=uri.partition("=")[2] or None)
     if uri == INBOX_URI:

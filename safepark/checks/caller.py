@@ -12,6 +12,7 @@ from safepark.errors import Refusal, invalid
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import boot_id, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
+from safepark.remedies import Remedy
 
 
 class JoiningFields(TypedDict):
@@ -42,7 +43,7 @@ class Caller:
             raise Refusal(
                 "forbidden",
                 f"{argument}: {path} is outside the folders that this server works in.",
-                "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
+                Remedy("stay_within_the_roots"),
             )
         return real
 
@@ -75,15 +76,15 @@ class Caller:
 
     def fence(self, run: Run, given: int | None) -> None:
         """Refuse a caller that speaks for any attempt but the current one."""
-        attempt = given or self.attempts.get(run.id) or (run.attempt if self.owns(run) else 1)
-        if attempt == run.attempt:
+        stated = given or self.attempts.get(run.id)
+        if stated == run.attempt:
             return
-        if attempt > run.attempt:
-            raise invalid("attempt", f"run {run.id} is only at attempt {run.attempt}")
-        if given or run.id in self.attempts:
-            message = f"Attempt {attempt} of run {run.id} is over; attempt {run.attempt} has taken its place."
-            next_call = "Stop working on this run, and change nothing more in its workspace."
-        else:
+        if stated is None:
+            if run.attempt == 1 or self.owns(run):
+                return
             message = f"Run {run.id} has been resumed, and this call does not say which attempt it belongs to."
-            next_call = "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop."
-        raise Refusal("stale_attempt", message, next_call, **header_of(run))
+            raise Refusal("stale_attempt", message, Remedy("name_your_attempt"), **header_of(run))
+        if stated > run.attempt:
+            raise invalid("attempt", f"run {run.id} is only at attempt {run.attempt}")
+        message = f"Attempt {stated} of run {run.id} is over; attempt {run.attempt} has taken its place."
+        raise Refusal("stale_attempt", message, Remedy("stop_working_on_it"), **header_of(run))

@@ -8,6 +8,7 @@ from safepark.checks.permits import Permit, Unpermitted, permit_command
 from safepark.core.model import Actor, GateAuthority, Run
 from safepark.engine import Engine
 from safepark.errors import invalid
+from safepark.remedies import Remedy
 from safepark.text import command_line, name_some
 
 
@@ -41,10 +42,7 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
         if request.key == key and request.decided_by:
             return request.decided_by
     question = f"Does {path} (sha256 {digest[:16]}) pass your review for the gate {gate.name!r}?"
-    hint = ""
+    hint = None
     if gate.name not in engine.settings.gates:
-        hint = (
-            f"The settings have no gate {gate.name!r} (they have: {name_some(list(engine.settings.gates)) or 'none'}), "
-            "so this asks for a person's review. To run a command instead, call again with `gate.command`."
-        )
+        hint = Remedy("or_give_a_gate_command", gate=gate.name, gates=name_some(list(engine.settings.gates)) or "none")
     raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))

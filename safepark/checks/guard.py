@@ -14,6 +14,7 @@ from safepark.errors import Refusal
 from safepark.home import home_folder
 from safepark.host.scene.identity import ancestors
 from safepark.host.scene.table import process_table
+from safepark.remedies import Remedy
 
 
 async def require_person(engine: Engine, command: str) -> Actor:
@@ -21,7 +22,7 @@ async def require_person(engine: Engine, command: str) -> Actor:
         raise Refusal(
             "forbidden",
             f"`safepark {command}` is for a person, and this is an agent's process ({evidence}).",
-            "Tell the user what you need; they run the command in a terminal of their own.",
+            Remedy("leave_it_to_a_person"),
         )
     try:
         name = getpass.getuser()
@@ -42,7 +43,7 @@ def refuse_own_signal(engine: Engine, run: Run) -> None:
         raise Refusal(
             "forbidden",
             f"This process belongs to run {run.id}, and a run cannot signal itself.",
-            "To wait for a job of your own, use a process or file condition.",
+            Remedy("await_your_job_otherwise"),
         )
 
 

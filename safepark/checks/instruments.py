@@ -6,6 +6,7 @@ from safepark.core.model import Instrument, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal, not_found
 from safepark.host.digest import compare_manifests
+from safepark.remedies import Remedy
 from safepark.text import name_some
 
 
@@ -23,7 +24,7 @@ async def require_frozen(engine: Engine, run: Run, names: Sequence[str]) -> list
             raise Refusal(
                 "instrument_drifted",
                 f"The instrument {name} has drifted since it was frozen: {name_some(drift, 10)}.",
-                f"Put it back as it was (a copy is in {instrument.copy_path}), then call seal_artifact again.",
+                Remedy("restore_the_instrument", copy=instrument.copy_path),
                 differences=drift[:50],
             )
     return [

@@ -34,7 +34,7 @@ async def look_at_contract(engine: Engine, run: Run) -> ContractLook:
     context = Context(engine, run, engine.clock.now())
     pairs = zip(run.park.contract.when, run.park.checks, strict=True)
     probes = [probe(condition, context, last_known) for condition, last_known in pairs]
-    return ContractLook(run.park.at, [await probes[0]] if len(probes) == 1 else await asyncio.gather(*probes))
+    return ContractLook(run.park.at, await asyncio.gather(*probes))
 
 
 async def look_at_waiters(engine: Engine, run: Run) -> dict[str, Observation]:

@@ -10,6 +10,7 @@ from safepark.canonical import fingerprint
 from safepark.core.addresses import is_loopback
 from safepark.core.model import GateAuthority, Run
 from safepark.engine import Engine
+from safepark.remedies import Remedy
 from safepark.text import command_line, mask
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
@@ -21,7 +22,7 @@ class Permit(NamedTuple):
     question: str
     subject: dict[str, Any]
     key: str
-    hint: str = ""  # for an agent that may have meant something else
+    hint: Remedy | None = None  # for an agent that may have meant something else
 
 
 class Unpermitted(Exception):

@@ -11,13 +11,13 @@ from typing import Any
 
 from safepark.checks.seal_files import envelope_path, logged_envelope
 from safepark.core.model import Run
-from safepark.core.states import header_of, success
 from safepark.engine import Engine
-from safepark.errors import Refusal, invalid
+from safepark.errors import Refusal
 from safepark.host.digest import Artifact, compare_manifests, read_place
-from safepark.host.envelope import SEAL_PREDICATE, signature_problem, statement_of
+from safepark.host.envelope import signature_problem, statement_of
 from safepark.host.keys import UNTRUSTED
 from safepark.host.workspace import Elsewhere
+from safepark.remedies import Remedy
 from safepark.text import name_some
 
 
@@ -26,52 +26,18 @@ class SealCheck:
     differences: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what this host cannot judge
 
-
-async def verify_seal(engine: Engine, seal_id: str, at: str | None = None) -> dict[str, Any]:
-    """`at` is a copy of the artifact to check instead of the one in the workspace."""
-    run = await engine.log.run_holding("seal", seal_id)
-    check = await check_seal(engine, run, seal_id, at=at)
-    require_sound(check, seal_id, **header_of(run))
-    seal = run.seals[seal_id]
-    return success(
-        run,
-        "The seal verifies.",
-        seal_id=seal_id,
-        **seal.model_dump(include={"path", "digest", "gate", "authority", "commit"}, exclude_none=True),
-    )
-
-
-async def verify_envelope_file(engine: Engine, file: Path, at: str | None, public_key: bytes | None) -> dict[str, Any]:
-    """For someone who has only the envelope, the artifact and the signer's public key."""
-    try:
-        envelope = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise invalid("seal", f"{file} is not JSON: {error}") from None
-    check = SealCheck()
-    if problem := signature_problem(engine.keys, envelope, public_key):
-        check.differences.append(problem)
-    elif (statement := statement_of(envelope)).get("predicateType") != SEAL_PREDICATE:
-        check.differences.append("the statement is not a safepark seal")
-    else:
-        path = at or os.path.join(statement["predicate"]["run"]["workspace"], statement["subject"][0]["name"])
-        artifact = await asyncio.to_thread(read_place, path)
-        check.differences += await _byte_differences(engine, statement, artifact, file.with_suffix(".manifest"))
-        await _check_cited(engine, statement, check, {})
-    require_sound(check, str(file))
-    return {
-        "ok": True,
-        "seal_id": statement["predicate"]["seal_id"],
-        "gate": statement["predicate"]["gate"]["name"],
-        "authority": statement["predicate"]["gate"]["authority"],
-    }
+    @property
+    def problems(self) -> list[str]:
+        return [*self.differences, *self.unchecked]
 
 
 def require_sound(check: SealCheck, name: str, **details: Any) -> None:
-    if problems := [*check.differences, *check.unchecked]:
+    problems = check.problems
+    if problems:
         raise Refusal(
             "seal_broken",
             f"{name} does not verify: {name_some(problems, 10)}.",
-            "Do not rely on it. Call seal_artifact to gate the bytes as they are now.",
+            Remedy("seal_it_again"),
             differences=problems[:100],
             **details,
         )
@@ -104,8 +70,8 @@ async def check_seal(
         except Elsewhere:
             check.unchecked.append(f"its bytes are on host {run.host}")
         else:
-            check.differences += await _byte_differences(engine, statement, artifact)
-    await _check_cited(engine, statement, check, {} if known is None else known)
+            check.differences += await byte_differences(engine, statement, artifact)
+    await check_cited(engine, statement, check, {} if known is None else known)
     return check
 
 
@@ -121,7 +87,7 @@ async def _read(engine: Engine, run: Run, place: str, copy: str | None) -> Artif
     return await engine.workspace_of(run).digest(place)
 
 
-async def _byte_differences(
+async def byte_differences(
     engine: Engine, statement: dict[str, Any], artifact: Artifact | None, beside: Path | None = None
 ) -> list[str]:
     name, digest = statement["subject"][0]["name"], statement["subject"][0]["digest"]["sha256"]
@@ -145,9 +111,7 @@ async def _sealed_manifest(engine: Engine, digest: str, beside: Path | None) -> 
     return await engine.manifests.get(digest)
 
 
-async def _check_cited(
-    engine: Engine, statement: dict[str, Any], check: SealCheck, known: dict[str, SealCheck]
-) -> None:
+async def check_cited(engine: Engine, statement: dict[str, Any], check: SealCheck, known: dict[str, SealCheck]) -> None:
     for cited in statement["predicate"]["cites"]:
         seal_id = cited["seal_id"]
         if seal_id not in known:

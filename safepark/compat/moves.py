@@ -7,12 +7,17 @@ have changed leads to `safepark_tools.released`, which keeps the old form.
 
 MOVES: dict[str, dict[str, str]] = {
     "safepark.authority": {},
-    "safepark.authority.approvals": {"*": "safepark.operations.decide"},
+    "safepark.authority.approvals": {
+        "*": "safepark.operations.decide",
+        "request_approval": "safepark_tools.released",
+        "claim_action": "safepark_tools.released",
+    },
     "safepark.authority.guard": {"*": "safepark.checks.guard"},
     "safepark.authority.permits": {"*": "safepark.checks.permits", "is_loopback": "safepark.core.addresses"},
     "safepark.authority.requests": {
         "*": "safepark.core.requests",
         "claim": "safepark.core.requests:claim_approved_action",
+        "way_on": "safepark_tools.released",
     },
     "safepark.authority.tokens": {"*": "safepark.operations.tokens"},
     "safepark.commands": {"*": "safepark.host.commands", "HeldLaunch": "safepark.host.commands:PausedLaunch"},
@@ -69,7 +74,11 @@ MOVES: dict[str, dict[str, str]] = {
     },
     "safepark.runs.draft": {"*": "safepark.core.draft"},
     "safepark.runs.events": {"*": "safepark.core.logged", "Event": "safepark.core.logged:LoggedEvent"},
-    "safepark.runs.finish": {"*": "safepark.operations.finish"},
+    "safepark.runs.finish": {
+        "*": "safepark.operations.finish",
+        "finish_run": "safepark_tools.released",
+        "lacks_authority": "safepark.core.verdict",
+    },
     "safepark.runs.fold": {"*": "safepark.core.fold", "Effect": "safepark_tools.released"},
     "safepark.runs.fork": {"*": "safepark.operations.fork"},
     "safepark.runs.inputs": {
@@ -83,19 +92,32 @@ MOVES: dict[str, dict[str, str]] = {
     },
     "safepark.runs.locate": {"*": "safepark.operations.locate"},
     "safepark.runs.model": {"*": "safepark.core.model"},
-    "safepark.runs.operator": {"*": "safepark.operations.operate"},
-    "safepark.runs.park": {"*": "safepark.operations.park"},
+    "safepark.runs.operator": {
+        "*": "safepark.operations.operate",
+        "stop_without_recovery": "safepark.core.forced_stop",
+    },
+    "safepark.runs.park": {
+        "*": "safepark.operations.park",
+        "park_run": "safepark_tools.released",
+        "park_result": "safepark_tools.park_run",
+    },
     "safepark.runs.reactions": {"*": "safepark.core.reactions"},
-    "safepark.runs.recovery": {"*": "safepark.core.recovery"},
-    "safepark.runs.resume": {"*": "safepark.operations.resume"},
+    "safepark.runs.recovery": {"*": "safepark.core.recovery", "next_call": "safepark_tools.released"},
+    "safepark.runs.resume": {"*": "safepark.operations.resume", "resume_run": "safepark_tools.released"},
     "safepark.runs.states": {
         "*": "safepark.core.states",
         "HELD": "safepark.core.states:IN_PARK",
         "require": "safepark_tools.released",
         "standing": "safepark.core.states:header_of",
+        "success": "safepark_tools.released",
     },
     "safepark.runs.steps": {"*": "safepark.core.steps"},
-    "safepark.runs.work": {"*": "safepark.operations.work"},
+    "safepark.runs.work": {
+        "*": "safepark.operations.work",
+        "start_run": "safepark_tools.released",
+        "record_progress": "safepark_tools.released",
+        "evaluate_recovery": "safepark_tools.released",
+    },
     "safepark.scene": {},
     "safepark.scene.complete": {
         "*": "safepark.operations.park",
@@ -144,12 +166,17 @@ MOVES: dict[str, dict[str, str]] = {
     "safepark.seals.gates": {"*": "safepark.checks.gates"},
     "safepark.seals.instruments": {
         "*": "safepark.operations.freeze",
+        "freeze_instrument": "safepark_tools.released",
         "instrument_drift": "safepark.checks.instruments",
         "require_frozen": "safepark.checks.instruments",
     },
     "safepark.seals.keys": {"*": "safepark.host.keys"},
-    "safepark.seals.seal": {"*": "safepark.operations.seal"},
-    "safepark.seals.verify": {"*": "safepark.checks.seals"},
+    "safepark.seals.seal": {"*": "safepark.operations.seal", "seal_artifact": "safepark_tools.released"},
+    "safepark.seals.verify": {
+        "*": "safepark.checks.seals",
+        "verify_seal": "safepark_tools.released",
+        "verify_envelope_file": "safepark.operations.verify",
+    },
     "safepark.shapes": {
         "*": "safepark_tools.cleaning",
         "RUN_ID": "safepark.core.model",
@@ -186,8 +213,12 @@ MOVES: dict[str, dict[str, str]] = {
     "safepark.waiting": {},
     "safepark.waiting.check": {"*": "safepark.checks.look"},
     "safepark.waiting.follow_ups": {"*": "safepark.core.follow_ups"},
-    "safepark.waiting.register": {"*": "safepark.operations.waiters"},
-    "safepark.waiting.routes": {"*": "safepark.core.routes"},
+    "safepark.waiting.register": {
+        "*": "safepark.operations.waiters",
+        "register_waiter": "safepark_tools.released",
+        "cancel_waiter": "safepark_tools.released",
+    },
+    "safepark.waiting.routes": {"*": "safepark.core.routes", "describe_route": "safepark_tools.waking"},
     "safepark.waiting.schedule": {
         "*": "safepark.core.schedule",
         "is_polled": "safepark.core.kinds",
@@ -195,7 +226,11 @@ MOVES: dict[str, dict[str, str]] = {
     },
     "safepark.waiting.settle": {"*": "safepark.core.settle", "read_from_log": "safepark.core.kinds"},
     "safepark.waiting.signals": {"*": "safepark.operations.signals"},
-    "safepark.waiting.wait": {"*": "safepark.operations.wait"},
+    "safepark.waiting.wait": {
+        "*": "safepark.operations.wait",
+        "wait_for_run": "safepark_tools.released",
+        "wait_result": "safepark_tools.wait_for_run",
+    },
     "safepark.watcher.duties": {"*": "safepark.watcher.handlers", "Again": "safepark.watcher.handlers:NextTurn"},
     "safepark.watcher.launch": {
         "*": "safepark.host.watcher_launch",

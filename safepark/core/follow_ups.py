@@ -6,6 +6,7 @@ from safepark.clock import spell
 from safepark.core.conditions import Pinned
 from safepark.core.model import FollowUp
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 SOONEST = timedelta(minutes=60)
 LONGEST = timedelta(hours=4)
@@ -20,7 +21,7 @@ def plan_follow_up(earlier: FollowUp | None, pinned: Pinned, on_wake: str, now: 
             raise Refusal(
                 "invalid_input",
                 f"target: a follow-up sooner than 60 minutes ({spell(pinned.at - now)}) costs turns for little.",
-                "Use a condition that the server can probe, or 60m or more. Set user_requested only if the user asked.",
+                Remedy("follow_up_later"),
             )
         return FollowUp(interval_seconds=max(1, (pinned.at - now).total_seconds()))
     unchanged = earlier.unchanged + (earlier.manual_check is None)

@@ -9,7 +9,7 @@ def fresh_after(run: Run, written_at: datetime) -> datetime | None:
     """The instant that a seal must follow; None while a decision that the park awaits is still open."""
     if (park := run.live_park) is None:
         return written_at
-    awaited = [run.requests[each.target] for each in park.contract.when if each.spec.kind == "decision"]
+    awaited = run.requests_awaited_by(park)
     if any(request.status != "approved" for request in awaited):
         return None
     return max([park.at, *(request.decided_at or park.at for request in awaited)])

@@ -67,6 +67,13 @@ class Progress(Record):
     attempt: int = 0
     call: str = ""
 
+    @property
+    def latest(self) -> str | None:
+        """The latest note or, with none, the latest step that was done."""
+        if self.note or not self.done:
+            return self.note
+        return self.done[-1].step
+
 
 class EvaluatedStep(Step):
     request_id: str | None = None
@@ -289,6 +296,10 @@ class Run(Record):
 
     def requests_with(self, *statuses: RequestStatus) -> list[Request]:
         return [request for request in self.requests.values() if request.status in statuses]
+
+    def requests_awaited_by(self, park: Park) -> list[Request]:
+        """Those whose decision is part of its contract."""
+        return [self.requests[each.target] for each in park.contract.when if each.spec.kind == "decision"]
 
     def latest_seals(self) -> list[Seal]:
         """A later seal of the same path and gate supersedes an earlier one."""

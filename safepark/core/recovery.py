@@ -10,13 +10,14 @@ from safepark.core.model import EvaluatedStep, Recovery, Request, Run
 from safepark.core.reports import Blocker, RecoveryPath, Step
 from safepark.core.requests import raise_request, request_key
 from safepark.errors import RecordedRefusal, Refusal, invalid
+from safepark.remedies import Remedy, RemedyName
 from safepark.text import clip, name_some
 
 ORDER: tuple[RecoveryPath, ...] = ("replan", "reauthorize", "reroute")
-_QUESTION: dict[RecoveryPath, str] = {
-    "replan": "is there another route to the objective within the mandate?",
-    "reauthorize": "could a person's change to the mandate unblock it? To ask, use outcome pending with `request`",
-    "reroute": "can another tool, service or agent do it within the mandate?",
+_WEIGH: dict[RecoveryPath, RemedyName] = {
+    "replan": "weigh_replan",
+    "reauthorize": "weigh_reauthorize",
+    "reroute": "weigh_reroute",
 }
 
 
@@ -31,15 +32,14 @@ def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step]) -> Re
         raise Refusal(
             "recovery_incomplete",
             "No blocker has been diagnosed in this attempt, so there is nothing to recover from or park on.",
-            "Call park_run or evaluate_recovery with `blocker` {cause, summary}, and evaluate replan first, "
-            "then reauthorize, then reroute.",
+            Remedy("diagnose_the_blocker"),
         )
     positions = [ORDER.index(step.path) for step in steps]
     if positions != sorted(positions):
         raise Refusal(
             "recovery_out_of_order",
             f"The steps came as {', '.join(step.path for step in steps)}.",
-            "Call park_run again with `recovery` in the order replan, reauthorize, reroute.",
+            Remedy("put_the_steps_in_order"),
         )
     for step in steps:
         _record(draft, run.recovery, step)
@@ -54,20 +54,18 @@ def require_exhausted(run: Run, recovery: Recovery) -> None:
         raise RecordedRefusal(
             "recovery_incomplete",
             f"Parking comes last. Not yet evaluated for this blocker: {', '.join(ORDER[len(recovery.steps) :])}.",
-            next_call(run, recovery) + " Or repeat park_run with all three steps in `recovery`.",
+            next_step(run, recovery).then(Remedy("or_park_with_every_step")),
         )
 
 
-def next_call(run: Run, recovery: Recovery) -> str:
-    if viable := _viable(recovery):
-        return (
-            f"Go on by that route, within the mandate. If it fails, call evaluate_recovery(run_id={run.id!r}, "
-            f"path={viable.path!r}) again with what happened."
-        )
+def next_step(run: Run, recovery: Recovery) -> Remedy:
+    """Where the order stands: a route to take, a path to weigh, or the park."""
+    viable = _viable(recovery)
+    if viable:
+        return Remedy("take_the_viable_route", run_id=run.id, path=viable.path)
     if len(recovery.steps) == len(ORDER):
-        return f"Recovery is exhausted. Call park_run(run_id={run.id!r}) with `account` and `restart`."
-    path = ORDER[len(recovery.steps)]
-    return f"Call evaluate_recovery(run_id={run.id!r}, path={path!r}, outcome, reason, considered): {_QUESTION[path]}"
+        return Remedy("park_now", run_id=run.id)
+    return Remedy(_WEIGH[ORDER[len(recovery.steps)]], run_id=run.id)
 
 
 def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
@@ -82,13 +80,9 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
         raise Refusal(
             "recovery_out_of_order",
             f"{step.path} cannot be evaluated before {ORDER[len(recovery.steps)]}.",
-            next_call(run, recovery),
+            next_step(run, recovery),
         )
-    if contradiction := _contradiction(run, recovery, step):
-        problem, remedy = contradiction
-        raise Refusal(
-            "recovery_contradicted", problem, f"Call evaluate_recovery with path={step.path!r} again, {remedy}"
-        )
+    _hold_against_the_log(run, recovery, step)
     request_id = None
     if step.request:
         request_id = raise_request(draft, "mandate", step.request, blocker_key=_key(recovery.blocker), renew=True).id
@@ -112,53 +106,63 @@ def _repeats(step: Step, recorded: EvaluatedStep) -> bool:
     return all(getattr(step, name) == getattr(recorded, name) for name in Step.model_fields)
 
 
-def _contradiction(run: Run, recovery: Recovery, step: Step) -> tuple[str, str] | None:
-    """The step, held against what the server knows: the problem and its remedy."""
-    cause = recovery.blocker.cause
+def _hold_against_the_log(run: Run, recovery: Recovery, step: Step) -> None:
+    """Refuse a step that what the server knows contradicts."""
     if step.path == "reauthorize":
-        return _contradicts_authority(run, recovery, step)
-    if step.outcome == "viable" and (denied := run.requests_with("denied")) and not step.avoids:
-        return (
+        _hold_against_requests(run, recovery, step)
+        return
+    cause, denied = recovery.blocker.cause, run.requests_with("denied")
+    if step.outcome == "viable" and denied and not step.avoids:
+        raise _contradicted(
             f"A person denied {denied[-1].id} ({clip(denied[-1].question, 200)}), and that still stands.",
-            "with `avoids` saying how this route does without the denied action. If it cannot, it is not viable.",
+            Remedy("say_what_the_route_avoids", path=step.path),
         )
     if step.path == "replan" and cause == "plan" and step.outcome == "not_applicable":
-        return "A plan blocker cannot skip replan.", "as viable, or as exhausted with the routes you considered."
+        raise _contradicted("A plan blocker cannot skip replan.", Remedy("really_weigh_replan"))
     if step.path == "reroute" and cause == "capability" and step.outcome != "viable":
-        considered = "\n".join(step.considered)
-        missing = [
-            name for name in run.capabilities if not re.search(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])", considered)
-        ]
+        missing = [name for name in run.capabilities if not _mentions(step.considered, name)]
         if missing:
-            return (
+            raise _contradicted(
                 f"The run declared capabilities that `considered` does not name: {name_some(missing, 20)}.",
-                "naming each in `considered` with why it cannot do the job.",
+                Remedy("name_each_capability"),
             )
-    return None
 
 
-def _contradicts_authority(run: Run, recovery: Recovery, step: Step) -> tuple[str, str] | None:
-    ask = "with outcome='pending' and `request` saying what a person should allow."
-    asked = run.requests.get(recovery.request_id or "")
+def _mentions(texts: Sequence[str], name: str) -> bool:
+    return bool(re.search(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])", "\n".join(texts)))
+
+
+def _hold_against_requests(run: Run, recovery: Recovery, step: Step) -> None:
+    asked, denied = run.requests.get(recovery.request_id or ""), run.requests_with("denied")
+    ask = Remedy("ask_a_person")
     if step.request:
-        key = request_key("mandate", step.request, None)
-        if denied := next((each for each in run.requests_with("denied") if each.key == key), None):
-            return (
-                f"A person already denied that very request ({denied.id}).",
-                f"as exhausted, with {denied.id} in `considered`.",
-            )
+        _refuse_asking_again(denied, step.request)
     elif step.outcome == "viable":
         if not (asked and asked.status == "approved"):
-            return "No person has approved a request for this blocker. Nothing else counts as their consent.", ask
+            problem = "No person has approved a request for this blocker. Nothing else counts as their consent."
+            raise _contradicted(problem, ask)
     elif asked and asked.status == "pending":
-        return f"{asked.id} is still before a person, and only their answer closes it.", ask
-    elif recovery.blocker.cause == "authority" and not (
-        step.outcome == "exhausted" and (asked or _cited_denial(run, recovery, step))
-    ):
-        if refusals := run.requests_with("denied"):
-            ask += f" If the denial of {refusals[-1].id} is that answer, use exhausted with that id in `considered`."
-        return "An authority blocker cannot skip re-authorize: only a person's answer can close it.", ask
-    return None
+        raise _contradicted(f"{asked.id} is still before a person, and only their answer closes it.", ask)
+    elif recovery.blocker.cause == "authority":
+        answered = asked or _cited_denial(run, recovery, step)
+        if step.outcome == "exhausted" and answered:
+            return
+        if denied:
+            ask.then(Remedy("or_cite_the_denial", request_id=denied[-1].id))
+        raise _contradicted("An authority blocker cannot skip re-authorize: only a person's answer can close it.", ask)
+
+
+def _refuse_asking_again(denied: Sequence[Request], question: str) -> None:
+    for request in denied:
+        if request.key == request_key("mandate", question, None):
+            raise _contradicted(
+                f"A person already denied that very request ({request.id}).",
+                Remedy("cite_the_denial", request_id=request.id),
+            )
+
+
+def _contradicted(problem: str, remedy: Remedy) -> Refusal:
+    return Refusal("recovery_contradicted", problem, remedy)
 
 
 def _cited_denial(run: Run, recovery: Recovery, step: Step) -> Request | None:
@@ -181,5 +185,5 @@ def _available(run: Run, recovery: Recovery, viable: EvaluatedStep) -> Refusal:
     return RecordedRefusal(
         "recovery_available",
         f"{viable.path} is viable ({viable.answered_by or clip(viable.reason, 300)}), so the run need not park.",
-        next_call(run, recovery),
+        next_step(run, recovery),
     )

@@ -9,6 +9,7 @@ from safepark.core.draft import Draft
 from safepark.core.model import Request, RequestKind, Run
 from safepark.core.states import require
 from safepark.errors import Refusal, not_found
+from safepark.remedies import Remedy
 from safepark.text import outside_text
 
 MAX_PENDING = 50
@@ -16,7 +17,9 @@ MAX_PENDING = 50
 
 def request_key(kind: RequestKind, question: str, subject: Any) -> str:
     """What is being asked for, whatever the wording or key order."""
-    return fingerprint(kind, " ".join(question.casefold().split()) if subject is None else _numbers_alike(subject))
+    if subject is None:
+        return fingerprint(kind, " ".join(question.casefold().split()))
+    return fingerprint(kind, _numbers_alike(subject))
 
 
 def raise_request(
@@ -42,7 +45,7 @@ def raise_request(
         raise Refusal(
             "too_large",
             f"{MAX_PENDING} requests of this run are already before a person.",
-            "Wait for their answers: call register_waiter with a decision condition.",
+            Remedy("wait_for_the_answers"),
         )
     request_id = derived_id("req", run.id, len(run.requests), key)
     draft.emit(
@@ -65,9 +68,9 @@ def decide(draft: Draft, request_id: str, decision: Literal["approved", "denied"
 
 
 def require_pending(request: Request, now: datetime) -> None:
-    if (status := request.status_at(now)) != "pending":
-        by = f" by {request.decided_by.describe()}" if request.decided_by and status != "expired" else ""
-        raise Refusal("wrong_state", f"{request.id} was already {status}{by}.", "A decision is final for its request.")
+    if request.status_at(now) != "pending":
+        message = f"{request.id} was already {request.describe_status(now)}."
+        raise Refusal("wrong_state", message, Remedy("accept_the_decision"))
 
 
 def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any]) -> None:
@@ -79,15 +82,14 @@ def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any])
         raise Refusal(
             "needs_approval",
             f"That is not the action that {request_id} approved. The approval is not used up.",
-            "Claim exactly the approved action, or call request_approval for the new one.",
+            Remedy("claim_the_exact_action"),
             approved_action=request.subject,
         )
     if request.claimed_at:
         raise Refusal(
             "already_claimed",
             f"{request_id} was claimed before, so the action may already have been done.",
-            f"Do not run it again. Check whether it happened, then call record_progress with done=[{request_id!r}]; "
-            "a second run needs a new request_approval after that.",
+            Remedy("check_the_claimed_action", request_id=request_id),
         )
     draft.emit(events.ActionClaimed(request_id=request_id))
 
@@ -104,20 +106,15 @@ def request_of(run: Run, request_id: str) -> Request:
     return run.requests[request_id]
 
 
-def way_on(request: Request, now: datetime) -> str:
+def way_on(request: Request, now: datetime) -> Remedy:
     status = request.status_at(now)
     if status == "pending":
-        return (
-            f"Do not go ahead yet. A person decides with `safepark approve {request.id}` in their own terminal. "
-            f'To wait for that, call register_waiter with condition {{"kind": "decision", "target": "{request.id}"}}.'
-        )
+        return Remedy("await_the_decision", request_id=request.id)
     if status != "approved":
-        return (
-            f"It was {status}: do not do this, by any route. Call evaluate_recovery, or park_run with a final restart."
-        )
+        return Remedy("do_without_it", status=status)
     if request.kind == "action":
-        return f"Call claim_action with request_id={request.id!r} and the same action just before you run it."
-    return "A person approved it. Go on within what they approved."
+        return Remedy("claim_before_acting", request_id=request.id)
+    return Remedy("go_on_as_approved")
 
 
 def unanswered(request: Request, now: datetime, refusal: type[Refusal] = Refusal) -> Refusal:

@@ -1,8 +1,6 @@
-"""How a run's agent will be woken, said plainly."""
+"""How a run's agent will be woken."""
 
-import shlex
 from datetime import timedelta
-from typing import Any
 
 from safepark.core import events
 from safepark.core.draft import Draft
@@ -17,21 +15,15 @@ def route_for(run: Run, settings: Settings) -> str | None:
     wake = settings.wake
     if wake.conversation and run.conversation and run.conversation.client in WAKEABLE_CLIENTS:
         return "conversation"
-    return "command" if wake.command else "webhook" if wake.webhook else None
+    if wake.command:
+        return "command"
+    if wake.webhook:
+        return "webhook"
+    return None
 
 
-def describe_route(run: Run, settings: Settings) -> dict[str, Any]:
-    route = route_for(run, settings)
-    if route and run.wakes_sent < settings.wake.max_per_run:
-        return {"autonomous": True, "route": route, "note": "safepark will wake you. End your turn; do not poll."}
-    why = "It has used up its wakes" if route else "No wake route is configured"
-    return {
-        "autonomous": False,
-        "route": "none",
-        "note": f"{why}, so this run will not wake by itself. Call wait_for_run, or start `safepark wait "
-        f"{shlex.quote(run.id)}` as a background job. Otherwise tell the user: a person must run that command "
-        "and then have an agent call resume_run.",
-    }
+def will_wake(run: Run, settings: Settings) -> bool:
+    return route_for(run, settings) is not None and run.wakes_sent < settings.wake.max_per_run
 
 
 def backoff(settings: Settings, earlier_tries: int) -> timedelta:

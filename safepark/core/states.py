@@ -5,12 +5,13 @@ docs is drawn from it. `source` says whose word an event is: the agent's (report
 (observed), or a person's (decided).
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from safepark.core import events
 from safepark.core.events import Event
 from safepark.core.model import Run, State
 from safepark.errors import Refusal
+from safepark.remedies import Remedy, RemedyName
 
 Source = Literal["reported", "observed", "decided"]
 
@@ -83,12 +84,12 @@ RULES = {event.type: rule for event, rule in TRANSITIONS.items()}  # by stored n
 # The events that close an attempt carry a signature over the head of the log.
 SIGNED = frozenset(name for name, rule in RULES.items() if rule.leads_to in ("parked", "finished"))
 
-_WAY_ON: dict[State, str] = {
-    "active": "Go on with the work; park_run if you are blocked, finish_run when you are done.",
-    "waiting": "Call wait_for_run, or resume_run to go on now.",
-    "stopping": "Take no more work. Repeat park_run to complete the park; resume_run once its condition is met.",
-    "parked": "Take no more work on it. Call resume_run once its restart condition is met.",
-    "finished": "A finished run stays finished. Call start_run for new work.",
+_WAY_ON: dict[State, RemedyName] = {
+    "active": "go_on_working",
+    "waiting": "wait_or_resume",
+    "stopping": "complete_the_park",
+    "parked": "resume_once_met",
+    "finished": "start_another_run",
 }
 
 
@@ -98,13 +99,17 @@ def require(run: Run, event_type: type[Event]) -> None:
         raise wrong_state(run)
 
 
-def wrong_state(run: Run) -> Refusal:
-    return Refusal("wrong_state", f"Run {run.id} is {run.state}.", _WAY_ON[run.state], **header_of(run))
+def wrong_state(run: Run, remedy: Remedy | None = None) -> Refusal:
+    remedy = remedy or Remedy(_WAY_ON[run.state])
+    return Refusal("wrong_state", f"Run {run.id} is {run.state}.", remedy, **header_of(run))
 
 
-def header_of(run: Run) -> dict[str, str | int]:
+class RunHeader(TypedDict):
+    run_id: str
+    state: State
+    attempt: int
+
+
+def header_of(run: Run) -> RunHeader:
+    """What every reply about a run begins with."""
     return {"run_id": run.id, "state": run.state, "attempt": run.attempt}
-
-
-def success(run: Run, next_call: str, **details: Any) -> dict[str, Any]:
-    return {"ok": True, **header_of(run), "next": next_call, **details}

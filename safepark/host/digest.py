@@ -21,6 +21,7 @@ from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode
 from safepark.host.snapshots.index import quoted
 from safepark.host.snapshots.listing import survey
+from safepark.remedies import Remedy
 from safepark.text import shown
 
 _BATCH = 256
@@ -64,7 +65,7 @@ def place_in_workspace(run: Run, given: str, argument: str) -> str:
         raise Refusal(
             "invalid_input",
             f"{argument}: no provenance, since the run has no workspace.",
-            "Use a run that has one: give `workspace` to start_run or seal_artifact.",
+            Remedy("use_a_run_with_a_workspace"),
             reason="no_provenance",
         )
     real = os.path.realpath(os.path.join(run.workspace, given))
@@ -72,7 +73,7 @@ def place_in_workspace(run: Run, given: str, argument: str) -> str:
         raise Refusal(
             "invalid_input",
             f"{argument}: no provenance, since {given} lies outside the run's workspace {run.workspace}.",
-            "Name a path inside the workspace.",
+            Remedy("name_a_path_in_the_workspace"),
             reason="no_provenance",
         )
     return os.path.relpath(real, run.workspace).replace(os.sep, "/")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from safepark.errors import Refusal, invalid
 from safepark.home import sync_path, write_whole
+from safepark.remedies import Remedy
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -83,7 +84,7 @@ class Keys:
                 raise Refusal(
                     "key_missing",
                     f"The signing key {self._private_file} is missing or damaged, so nothing can be signed.",
-                    "A person must restore that file, or run `safepark key --new`; then repeat the call.",
+                    Remedy("restore_the_key"),
                 )
             key_id, pem = public_identity(key.public_key())
             if not (self._public_file.exists() and self.trusts(key_id)):

@@ -9,6 +9,7 @@ from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact
 from safepark.host.snapshots.drift import Drift
+from safepark.remedies import Remedy
 
 ReportProgress = Callable[[str], Awaitable[None]]
 
@@ -28,7 +29,7 @@ class Elsewhere(Refusal):
     """The call needs files that only another host has."""
 
     def __init__(self, host: str) -> None:
-        super().__init__("wrong_state", f"The workspace is on host {host}.", "Seal it through a server on that host.")
+        super().__init__("wrong_state", f"The workspace is on host {host}.", Remedy("use_the_workspaces_host"))
 
 
 class Workspace(ABC):

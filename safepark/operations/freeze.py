@@ -5,18 +5,19 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from safepark.core import events
-from safepark.core.states import require, success
+from safepark.core.model import Run
+from safepark.core.states import require
 from safepark.errors import Refusal, invalid
 from safepark.home import private_folder
 from safepark.host.digest import Artifact, place_in_workspace
 from safepark.operations.locate import Target
+from safepark.remedies import Remedy
 from safepark.text import name_some
 
 
-async def freeze_instrument(target: Target, name: str, path: str) -> dict[str, Any]:
+async def freeze_instrument(target: Target, name: str, path: str) -> Run:
     engine, run = target.engine, target.rehearse().run
     require(run, events.InstrumentFrozen)
     place = place_in_workspace(run, os.path.expanduser(path), "path")
@@ -34,9 +35,9 @@ async def freeze_instrument(target: Target, name: str, path: str) -> dict[str, A
             raise Refusal(
                 "instrument_drifted",
                 f"The instrument {name} is already frozen with other content, and stays as it was frozen.",
-                f"Put it back from {earlier.copy_path}, or freeze the new version under another name.",
+                Remedy("restore_or_rename_the_instrument", copy=earlier.copy_path),
             )
-    return success(draft.run, f"Name {name!r} in seal_artifact's `instruments`.", digest=digest, copy_path=str(copy))
+    return draft.run
 
 
 def _keep_copy(artifact: Artifact, folder: Path) -> Path:
@@ -53,7 +54,9 @@ def _keep_copy(artifact: Artifact, folder: Path) -> Path:
             if not copy.is_symlink():
                 copy.chmod(source.stat().st_mode & 0o100 | 0o400)
         if changed := artifact.changes_since_read():
-            raise Refusal("artifact_changed", f"Written while it was copied: {name_some(changed)}.", "Call again.")
+            raise Refusal(
+                "artifact_changed", f"Written while it was copied: {name_some(changed)}.", Remedy("call_again")
+            )
         if not folder.exists():
             draft.rename(folder)
     return folder

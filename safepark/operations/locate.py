@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
@@ -17,19 +17,28 @@ from safepark.core.states import LIVE, WORKING, header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.scene.identity import start_of
+from safepark.remedies import Remedy
 from safepark.text import clip
 
 _REPEAT_WINDOW_SECONDS = 600
 
 
+class Opening(TypedDict):
+    objective: str
+    workspace: str | None
+    only_for_seal: bool | None
+
+
 @dataclass
 class Target:
+    """The run that a call is about, which may not exist yet, and who makes the call."""
+
     engine: Engine
     caller: Caller
     run_id: str
     found: Run | None
     attempt: int | None = None
-    opening: dict[str, Any] | None = None  # how to open the run; it is stored only with the first change
+    opening: Opening | None = None  # how to open the run; it is stored only with the first change
 
     @asynccontextmanager
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
@@ -51,8 +60,8 @@ class Target:
             request = raise_request(draft, permit.kind, permit.question, permit.subject, key=permit.key)
         refusal = unanswered(request, draft.now)
         refusal.details.update(header_of(draft.run))
-        if request.status == "pending":
-            refusal.next += f" Once it is approved, repeat this call. {permit.hint}".rstrip()
+        if request.status == "pending" and refusal.remedy:
+            refusal.remedy.then(Remedy("repeat_once_approved")).then(permit.hint)
         return refusal
 
     def _enter(self, draft: Draft) -> None:
@@ -105,15 +114,7 @@ async def locate(
     candidates = await callers_runs(engine, caller, folder, explicit=workspace is not None)
     candidates = [run for run in candidates if not run.only_for_seal or (only_for_seal and run.objective == objective)]
     candidates = [run for run in candidates if not run.only_for_seal] or candidates
-    # Another agent's park is not this agent's new work, unless it is waiting for a seal.
-    candidates = [
-        run
-        for run in candidates
-        if caller.owns(run)
-        or run.state in WORKING
-        or objective in (None, run.objective)
-        or (only_for_seal and demand_marks(run))
-    ]
+    candidates = [run for run in candidates if _could_be_meant(run, caller, objective, only_for_seal)]
     if candidates:
         run = the_only(candidates)
         return Target(engine, caller, run.id, run, attempt)
@@ -121,11 +122,18 @@ async def locate(
         raise Refusal(
             "invalid_input",
             "objective: there is no live run here to use, and a new one needs an objective.",
-            "Call again with `objective` (what the work is for), or with `run_id`.",
+            Remedy("give_an_objective"),
         )
     new_id, found = await _implicit_id(engine, caller, folder, call)
-    opening = {"objective": objective, "workspace": folder, "only_for_seal": only_for_seal or None}
+    opening = Opening(objective=objective, workspace=folder, only_for_seal=only_for_seal or None)
     return Target(engine, caller, new_id, found, attempt, opening)
+
+
+def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_seal: bool) -> bool:
+    """Another agent's park is not this agent's new work, unless it is waiting for a seal."""
+    if caller.owns(run) or run.state in WORKING or objective in (None, run.objective):
+        return True
+    return only_for_seal and bool(demand_marks(run))
 
 
 async def callers_runs(engine: Engine, caller: Caller, folder: str | None, explicit: bool = False) -> list[Run]:
@@ -147,7 +155,7 @@ def the_only(candidates: list[Run]) -> Run:
         raise Refusal(
             "invalid_input",
             f"run_id: several runs could be meant: {', '.join(each['run_id'] for each in listed)}.",
-            "Call again with the `run_id` of one of the candidates.",
+            Remedy("choose_a_run"),
             candidates=listed,
         )
     return candidates[0]

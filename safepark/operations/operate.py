@@ -4,50 +4,19 @@ from collections.abc import Sequence
 
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
-from safepark.core.draft import Draft
+from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Actor, Contract, Run
-from safepark.core.reports import Account, Blocker, KeptJob
-from safepark.core.settle import read_all_from_log
+from safepark.core.reports import KeptJob
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.workspace import ReportProgress, silently
 from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
 from safepark.operations.signals import signal_name
+from safepark.remedies import Remedy
 from safepark.text import outside_text
 
 _RETRY_RACE_SECONDS = 5
-
-
-def stop_without_recovery(
-    draft: Draft,
-    why: str,
-    outcome: str = "blocked",
-    *,
-    by_server: bool = False,
-    failing_command: str | None = None,
-    contract: Contract | None = None,
-    keep_running: Sequence[KeptJob] = (),
-) -> None:
-    run = draft.run
-    progress = run.progress
-    last_seen = progress.note or (progress.done[-1].step if progress.done else None)
-    contract = contract or Contract()
-    if not contract.final:
-        contract.resume_at = next(
-            iter(progress.started or progress.remaining), "Where the last recorded progress ends."
-        )
-    (draft.observe if by_server else draft.emit)(
-        events.StopDecided(
-            outcome=outcome,
-            recovery_skipped=True,
-            blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
-            account=Account(observed=[why, f"Last progress seen: {last_seen or 'none was recorded'}"]),
-            contract=contract,
-            checks=read_all_from_log(contract.when, run, draft.now),
-            keep_running=list(keep_running) or None,
-        )
-    )
 
 
 async def park_as_operator(
@@ -98,7 +67,7 @@ async def release_run(
         run = draft.run
         require(run, events.Released)
         if attempt not in (None, run.attempt):
-            raise Refusal("wrong_state", f"Run {run_id} has parked again since.", "Look at its new park record first.")
+            raise Refusal("wrong_state", f"Run {run_id} has parked again since.", Remedy("read_the_new_park_record"))
         if run.park and not run.park.released_by:
             draft.emit(events.Released(note=outside_text(note)))
     return draft.run
@@ -113,7 +82,7 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
             raise Refusal(
                 "wrong_state",
                 f"Run {run_id} was retried a moment ago, and is running again.",
-                "To abort it all the same, use --force.",
+                Remedy("force_the_abort"),
             )
         summary = outside_text(reason) or f"Aborted by {person.describe()}."
         draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))

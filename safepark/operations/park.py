@@ -1,13 +1,20 @@
-"""A park, from the call to its last commit."""
+"""A park, from the call to its last commit.
+
+1. Decide: hold the call to the recovery order, pin its restart contract, and commit `stop_decided`.
+2. Complete: stop the run's processes, watch its folder stay still while the work is saved, and commit `parked`.
+
+The first commit is all that the caller must live for. Anyone can repeat the second part, and the watcher does.
+"""
 
 import asyncio
 import os
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from safepark.canonical import fingerprint, plain
+from safepark.canonical import fingerprint
+from safepark.checks.caller import Caller
 from safepark.checks.evaluate import pin, probe
 from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
@@ -18,10 +25,9 @@ from safepark.core.conditions import Condition, Observation
 from safepark.core.draft import Draft
 from safepark.core.model import Contract, Park, Run
 from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
-from safepark.core.routes import describe_route
 from safepark.core.scene import Scene, Stopped
 from safepark.core.settle import contract_status
-from safepark.core.states import WORKING, header_of, require, success, wrong_state
+from safepark.core.states import WORKING, require, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.exemptions import check_kept_jobs
@@ -29,10 +35,9 @@ from safepark.host.scene.identity import lineage
 from safepark.host.workspace import ReportProgress, silently
 from safepark.locks import locked
 from safepark.operations.locate import Target
-from safepark.records.uris import run_uri
+from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some
 
-_SHOWN = 30
 _LOGGED_PROCESSES = 200
 
 
@@ -51,8 +56,8 @@ class ParkCall:
         return fingerprint(self.account, self.restart, self.outcome)[:16]
 
 
-async def park_run(target: Target, call: ParkCall) -> dict[str, Any]:
-    engine = target.engine
+async def park_run(target: Target, call: ParkCall) -> Run:
+    """Returns the run as the call leaves it: parked, ended in a Safe Stop, or `stopping` if the scene is not clean."""
     rehearsal = target.rehearse()
     check_kept_jobs(call.keep_running, rehearsal.run.workspace)
     if rehearsal.run.state in WORKING:
@@ -62,33 +67,24 @@ async def park_run(target: Target, call: ParkCall) -> dict[str, Any]:
             _repeat(draft, call)
         run = draft.run
     if run.state == "stopping":
-        run = await complete_park(engine, run.id, target.caller.report)
-    return park_result(engine, run)
+        run = await complete_park(target.engine, run.id, target.caller.report)
+    return run
+
+
+# Deciding
 
 
 async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
-    try:
-        _require_recovery(rehearsal, call)
-    except Refusal:
-        # Once more for real, which keeps the steps that were sound.
-        async with target.change() as draft:
-            require(draft.run, events.StopDecided)
-            _require_recovery(draft, call)
-        rehearsal = Draft(draft.run_id, draft.run, draft.actor, draft.now)
-    if call.account is None:
-        raise invalid("account", "a park needs an account, with at least what you observed")
-    engine, run = target.engine, rehearsal.run
-    context = Context(engine, run, engine.clock.now(), target.caller, in_contract=True)
-    try:
-        contract, checks = await _write_contract(call.restart, context)
-    except Unpermitted as missing:
-        raise await target.ask(missing.permit) from None
-    for log in call.account.logs:
-        target.caller.confine(os.path.join(run.workspace or "", os.path.expanduser(log)), "account.logs")
-    quiet_scene = None if call.account.logs or call.keep_running else await engine.workspace_of(run).prove_at_once()
+    # The rules are rehearsed first, because probing the contract is too slow to do inside a transaction.
+    rehearsal = await _rehearse_recovery(target, call, rehearsal)
+    account = _checked_account(target.caller, rehearsal.run, call.account)
+    contract, checks = await _write_contract(target, call.restart, rehearsal.run)
+    scene = None
+    if not (account.logs or call.keep_running):
+        scene = await target.engine.workspace_of(rehearsal.run).prove_at_once()
 
     async with target.change(rehearsal) as draft:
-        if draft.run.state not in WORKING:
+        if draft.run.state not in WORKING:  # a twin of this call got there first
             _repeat(draft, call)
             return draft.run
         _require_recovery(draft, call)
@@ -96,18 +92,108 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
             events.StopDecided(
                 call=call.key,
                 outcome=call.outcome,
-                account=call.account,
+                account=account,
                 contract=contract,
                 checks=checks,
                 keep_running=list(call.keep_running) or None,
                 quiet_seconds=call.quiet_seconds or None,
-                spared=None if quiet_scene else sorted(lineage()),
+                spared=None if scene else sorted(lineage()),
             )
         )
-        hold_conversation(engine, draft.run)
-        if quiet_scene:
-            conclude(draft, quiet_scene)
+        hold_conversation(target.engine, draft.run)
+        if scene:  # with no folder and no process, the same commit completes the park
+            conclude(draft, scene)
     return draft.run
+
+
+async def _rehearse_recovery(target: Target, call: ParkCall, rehearsal: Draft) -> Draft:
+    with suppress(Refusal):
+        _require_recovery(rehearsal, call)
+        return rehearsal
+    # Refused, so once more for real, which keeps the steps that were sound.
+    async with target.change() as draft:
+        require(draft.run, events.StopDecided)
+        _require_recovery(draft, call)
+    return Draft(draft.run_id, draft.run, draft.actor, draft.now)
+
+
+def _require_recovery(draft: Draft, call: ParkCall) -> None:
+    weighed = recovery.evaluate(draft, call.blocker, call.recovery)
+    recovery.require_exhausted(draft.run, weighed)
+
+
+def _checked_account(caller: Caller, run: Run, account: Account | None) -> Account:
+    if account is None:
+        raise invalid("account", "a park needs an account, with at least what you observed")
+    for log in account.logs:
+        caller.confine(os.path.join(run.workspace or "", os.path.expanduser(log)), "account.logs")
+    return account
+
+
+async def _write_contract(target: Target, restart: Restart | None, run: Run) -> tuple[Contract, list[Observation]]:
+    """The contract, and what a first look at each of its conditions found."""
+    restart = restart or Restart()
+    if restart.final:
+        return _final_contract(restart), []
+    context = Context(target.engine, run, target.engine.clock.now(), target.caller, in_contract=True)
+    try:
+        contract = await _pin_contract(restart, context)
+    except Unpermitted as missing:
+        raise await target.ask(missing.permit) from None
+    checks = await asyncio.gather(*(probe(each, context) for each in contract.when))
+    status = contract_status(contract, checks, context.now)
+    if status != "pending":
+        found = name_some([each.detail for each in checks if each.settled]) or "its deadline has passed"
+        raise _no_contract(f"The restart contract is already {status}: {found}.", "give_an_unmet_condition")
+    return contract, checks
+
+
+def _final_contract(restart: Restart) -> Contract:
+    if restart.when:
+        raise invalid("restart", "a final stop has no conditions; give either `when` or `final`")
+    if not restart.reason:
+        raise _no_contract("A final Safe Stop needs a reason.", "give_a_final_reason")
+    return Contract(final=True, reason=restart.reason)
+
+
+async def _pin_contract(restart: Restart, context: Context) -> Contract:
+    if not restart.when:
+        raise _no_contract(
+            "A park needs a condition for restart that the server can check.", "give_a_restart_condition"
+        )
+    if not restart.resume_at:
+        raise _no_contract("The restart contract does not say where to resume.", "give_a_resume_point")
+    when = [await pin(spec, context) for spec in restart.when]
+    for request_id in _awaited_requests(context.run):
+        if request_id not in [each.target for each in when]:
+            when.append(await pin(Condition(kind="decision", target=request_id), context))
+    contract = Contract(when=when, resume_at=restart.resume_at, verify_first=restart.verify_first)
+    if restart.deadline:
+        contract.deadline = parse_moment(restart.deadline, context.now, "restart.deadline")
+    return contract
+
+
+def _awaited_requests(run: Run) -> list[str | None]:
+    assert run.recovery is not None
+    return [step.request_id for step in run.recovery.steps if step.outcome == "pending"]
+
+
+def _no_contract(message: str, remedy: RemedyName) -> Refusal:
+    return Refusal("restart_contract_missing", message, Remedy(remedy))
+
+
+def _repeat(draft: Draft, call: ParkCall) -> None:
+    """The first account stands. While the scene is unproven, a repeat may name more exceptions."""
+    run, park = draft.run, draft.run.park
+    if park is None or not (run.live_park or run.outcome == "safe_stop"):
+        raise wrong_state(run)
+    if run.state == "stopping":
+        new_jobs = [job for job in call.keep_running if job not in park.keep_running]
+        if new_jobs or call.quiet_seconds > park.quiet_seconds:
+            quiet_seconds = max(call.quiet_seconds, park.quiet_seconds)
+            draft.emit(events.ExceptionsNamed(keep_running=park.keep_running + new_jobs, quiet_seconds=quiet_seconds))
+    elif call.account and park.call != call.key:
+        raise wrong_state(run)
 
 
 def hold_conversation(engine: Engine, run: Run) -> None:
@@ -117,62 +203,7 @@ def hold_conversation(engine: Engine, run: Run) -> None:
         write_note(str(engine.home), "hold", run.conversation.id, note)
 
 
-def _require_recovery(draft: Draft, call: ParkCall) -> None:
-    recovery.require_exhausted(draft.run, recovery.evaluate(draft, call.blocker, call.recovery))
-
-
-def _repeat(draft: Draft, call: ParkCall) -> None:
-    """The first account stands. While the scene is unproven, a repeat may name more exceptions."""
-    run, park = draft.run, draft.run.park
-    if run.state == "stopping" and park:
-        jobs = [*park.keep_running, *(job for job in call.keep_running if job not in park.keep_running)]
-        if jobs != park.keep_running or call.quiet_seconds > park.quiet_seconds:
-            draft.emit(
-                events.ExceptionsNamed(keep_running=jobs, quiet_seconds=max(call.quiet_seconds, park.quiet_seconds))
-            )
-    elif not (run.state == "parked" or run.outcome == "safe_stop") or (park and call.account and park.call != call.key):
-        raise wrong_state(run)
-
-
-async def _write_contract(restart: Restart | None, context: Context) -> tuple[Contract, list[Observation]]:
-    if restart and restart.final:
-        if restart.when:
-            raise invalid("restart", "a final stop has no conditions; give either `when` or `final`")
-        if not restart.reason:
-            raise _missing("A final Safe Stop needs a reason.", "with restart.reason saying why the run must not go on")
-        return Contract(final=True, reason=restart.reason), []
-    if restart is None or not restart.when:
-        raise _missing(
-            "A park needs a condition for restart that the server can check.",
-            'with restart.when, such as [{"kind": "signal", "target": NAME}], or [{"kind": "decision"}] for a '
-            "pending request; or with restart {final: true, reason}",
-        )
-    if not restart.resume_at:
-        raise _missing("The restart contract does not say where to resume.", "with restart.resume_at")
-    when = [await pin(spec, context) for spec in restart.when]
-    run = context.run
-    for step in run.recovery.steps if run.recovery else []:
-        if step.outcome == "pending" and step.request_id not in [each.target for each in when]:
-            when.append(await pin(Condition(kind="decision", target=step.request_id), context))
-    deadline = parse_moment(restart.deadline, context.now, "restart.deadline") if restart.deadline else None
-    contract = Contract(when=when, resume_at=restart.resume_at, verify_first=restart.verify_first, deadline=deadline)
-    probes = [probe(each, context) for each in when]
-    checks = [await probes[0]] if len(probes) == 1 else await asyncio.gather(*probes)
-    if (status := contract_status(contract, checks, context.now)) != "pending":
-        found = name_some([each.detail for each in checks if each.settled]) or "its deadline has passed"
-        raise _missing(
-            f"The restart contract is already {status}: {found}.",
-            "with a condition that is unmet now and whose meeting removes the blocker. "
-            "If the blocker is gone, go on instead",
-        )
-    return contract, checks
-
-
-def _missing(message: str, remedy: str) -> Refusal:
-    return Refusal("restart_contract_missing", message, f"Call park_run again {remedy}.")
-
-
-# Completing the park
+# Completing
 
 
 async def complete_park(engine: Engine, run_id: str, report: ReportProgress = silently) -> Run:
@@ -242,39 +273,3 @@ async def _note_stopped(engine: Engine, run: Run, stopped: Sequence[Stopped]) ->
     if stopped:
         async with engine.change(run.id) as draft:
             draft.observe(events.ProcessesStopped(processes=stopped[:_LOGGED_PROCESSES], count=len(stopped)))
-
-
-def park_result(engine: Engine, run: Run) -> dict[str, Any]:
-    park = run.park
-    if park is None or run.state in WORKING or run.outcome == "aborted":
-        raise wrong_state(run)
-    scene = plain(park.scene) if park.scene else {"verdict": "unverified", "reason": f"only host {run.host} can look"}
-    scene = {
-        name: value[:_SHOWN] if isinstance(value, list) else value
-        for name, value in scene.items()
-        if value and name != "kept_processes"
-    }
-    details: dict[str, Any] = {
-        "park_uri": run_uri(run.id, "park"),
-        "scene": {"remaining": [], **scene, "stopped": plain(park.stopped[:_SHOWN])},
-        **({"request_id": park.recovery.request_id} if park.recovery.request_id else {}),
-    }
-    if run.state == "stopping":
-        found = [each.describe() for each in park.scene.remaining] if park.scene else [scene["reason"]]
-        raise Refusal(
-            "scene_not_clean",
-            f"The decision and account are saved, but the scene is not shown clean: {name_some(found)}.",
-            "Take no more work. Stop that process if you may; if it must survive, name it in "
-            "`keep_running`; otherwise tell the user. Then repeat park_run. The watcher also keeps trying.",
-            **header_of(run),
-            **details,
-        )
-    if run.state == "finished":
-        ended = {"outcome": run.outcome, "verdict": run.verdict, "wake": {"autonomous": False, "route": "none"}}
-        return success(run, "The run has ended in a Safe Stop. Tell the user why, and stop.", **details, **ended)
-    return success(
-        run,
-        "Do no more work on this run. Tell the user what the park record needs from them, and end your turn.",
-        **details,
-        wake=describe_route(run, engine.settings),
-    )

@@ -8,6 +8,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.snapshots.manifest import Manifest
 from safepark.host.snapshots.restore import Restored, Restorer
+from safepark.remedies import Remedy
 
 
 async def restore_work(engine: Engine, run_id: str, into: Path, clone: Path | None = None) -> Restored:
@@ -17,9 +18,7 @@ async def restore_work(engine: Engine, run_id: str, into: Path, clone: Path | No
     if work is None:
         saves = [event async for event in engine.log.every_event(run_id, of_type="work_saved")]
         if not saves:
-            raise Refusal(
-                "not_found", f"Run {run_id} has no saved work.", "Work is saved when a run with a workspace parks."
-            )
+            raise Refusal("not_found", f"Run {run_id} has no saved work.", Remedy("park_to_save_work"))
     manifest = Manifest(await engine.snapshots.get(work.manifest if work else saves[-1].data["work"]["manifest"]))
     if os.path.lexists(into) and (not into.is_dir() or any(into.iterdir())):
         raise invalid("into", f"{into} exists and is not an empty folder; restore never overwrites")

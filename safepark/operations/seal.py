@@ -6,7 +6,8 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
 from safepark import __version__
 from safepark.canonical import derived_id, fingerprint
@@ -18,19 +19,20 @@ from safepark.checks.seals import check_seal
 from safepark.core import events
 from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
-from safepark.core.model import Actor, Run, Verdict
-from safepark.core.states import require, success
+from safepark.core.model import Actor, Run, Seal
+from safepark.core.states import WORKING, require
+from safepark.core.verdict import lacks_authority, verdict_given
 from safepark.errors import RecordedRefusal, Refusal
+from safepark.host.commands import Ended
 from safepark.host.digest import Artifact, place_in_workspace
 from safepark.host.envelope import SEAL_PREDICATE, sign_statement
-from safepark.host.gate_job import GateJob
+from safepark.host.gate_job import Began, GateJob
 from safepark.host.scene.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere
 from safepark.locks import locked
-from safepark.operations.finish import lacks_authority
-from safepark.operations.locate import Target
-from safepark.records.uris import seal_uri
+from safepark.operations.locate import Opening, Target
+from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, shown
 
 
@@ -44,14 +46,25 @@ class SealCall:
     reviewed: tuple[Actor, str] | None = None  # a person at the terminal, and the digest that they approved
 
 
-async def seal_artifact(target: Target, call: SealCall) -> dict[str, Any]:
+class Sealing(NamedTuple):
+    """What a call came to: a seal or, while its gate still runs, a handle."""
+
+    run: Run
+    path: str
+    gate: str
+    seal: Seal | None = None
+    envelope_path: Path | None = None
+    handle: str = ""
+
+
+async def seal_artifact(target: Target, call: SealCall) -> Sealing:
     try:
-        return await _Sealing(target, call).seal()
+        return await _Sealer(target, call).seal()
     except Unpermitted as missing:
         raise await target.ask(missing.permit) from None
 
 
-class _Sealing:
+class _Sealer:
     def __init__(self, target: Target, call: SealCall) -> None:
         self._asked_at = time.time()
         self._target = target
@@ -66,7 +79,7 @@ class _Sealing:
         self._path = place_in_workspace(run, os.path.expanduser(call.path), "path")
         target.caller.confine(run.workspace or "", "path")
 
-    async def seal(self) -> dict[str, Any]:
+    async def seal(self) -> Sealing:
         engine, run, call = self._engine, self._run, self._call
         gate = await choose_gate(engine, run, call.gate, call.command)
         engine.keys.require_private()
@@ -75,34 +88,24 @@ class _Sealing:
         key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run))[:24]
         artifact = await self._read()
         seal_id = derived_id("seal", key, artifact.digest)
-        if (
-            run.seals.get(seal_id) in run.latest_seals()
-            and not (await check_seal(engine, run, seal_id, artifact)).differences
-        ):
+        if await self._is_sealed_already(seal_id, artifact):
             return await self._sealed(run, seal_id)
         if run.state == "finished":
-            # The run that was opened for this call is over, and the bytes have changed since.
-            fresh_id = derived_id("run", run.id, artifact.digest)
-            self._target.run_id, self._target.found = fresh_id, await engine.log.find(fresh_id)
-            self._target.opening = {"objective": run.objective, "workspace": run.workspace, "only_for_seal": True}
-            return await _Sealing(self._target, call).seal()
+            return await self._seal_in_a_fresh_run(artifact)
 
         job = GateJob(engine.home / "gates" / key)
         try:
-            result = await self._run_gate(gate, artifact, job) if gate.argv else await self._review(gate, artifact)
-            if result is None:
-                return self._still_running(gate, key)
-            await self._require_still(artifact, "while the gate ran")
-            await require_frozen(engine, run, call.instruments)
-            await self._require_passed(gate, artifact, result)
+            passed = await self._pass_gate(gate, artifact, job)
         except Refusal:
             job.mark_reported()
             raise
+        if passed is None:
+            return Sealing(run, self._path, gate.name, handle=f"gate-{key[:12]}")
         predicate = {
             "seal_id": seal_id,
             "run": {"id": run.id, "attempt": run.attempt, "host": run.host, "workspace": run.workspace},
             "artifact": {"kind": "tree" if artifact.is_tree else "file", "files": len(artifact.stamps)},
-            "gate": {"name": gate.name, "authority": gate.authority, "result": "passed", **result},
+            "gate": {"name": gate.name, "authority": gate.authority, "result": "passed", **passed},
             "instruments": instruments,
             "cites": cited,
             "sealed_at": engine.clock.now(),
@@ -119,11 +122,12 @@ class _Sealing:
         except Refusal as refusal:
             refusal.details["reason"] = "no_provenance"
             raise
-        if problems := [*check.differences, *check.unchecked]:
+        problems = check.problems
+        if problems:
             raise Refusal(
                 "seal_broken",
                 f"No provenance: the cited {seal_id} does not verify: {name_some(problems)}.",
-                "Seal that artifact again, and cite the new seal.",
+                Remedy("reseal_the_cited_artifact"),
                 reason="no_provenance",
                 differences=problems[:50],
             )
@@ -136,71 +140,102 @@ class _Sealing:
             raise Refusal(
                 "invalid_input",
                 f"path: nothing to digest at {self._path}: it is missing, empty or wholly ignored.",
-                "Name a file, or a folder that holds files.",
+                Remedy("name_some_content"),
                 reason="nothing_to_digest",
             )
         return artifact
 
-    async def _review(self, gate: Gate, artifact: Artifact) -> dict[str, Any]:
-        if self._call.reviewed and self._call.reviewed[1] != artifact.digest:
-            raise _changed(f"{self._path} changed after it was shown for review.")
-        occasion = [each for each in demand_marks(self._run) if each]
-        person = (
-            self._call.reviewed[0]
-            if self._call.reviewed
-            else reviewer_of(self._engine, self._run, gate, self._path, artifact.digest, occasion)
-        )
-        return {"approved_by": person}
+    async def _is_sealed_already(self, seal_id: str, artifact: Artifact) -> bool:
+        if self._run.seals.get(seal_id) not in self._run.latest_seals():
+            return False
+        return not (await check_seal(self._engine, self._run, seal_id, artifact)).differences
 
-    async def _run_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
-        engine, argv = self._engine, list(gate.argv or ())
+    async def _seal_in_a_fresh_run(self, artifact: Artifact) -> Sealing:
+        """The run that was opened for this call is over, and the bytes have changed since."""
+        run, target = self._run, self._target
+        target.run_id = derived_id("run", run.id, artifact.digest)
+        target.found = await self._engine.log.find(target.run_id)
+        target.opening = Opening(objective=run.objective, workspace=run.workspace, only_for_seal=True)
+        return await _Sealer(target, self._call).seal()
+
+    async def _pass_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
+        """What the seal says of how the gate was passed. None while the gate still runs."""
+        if gate.argv is None:
+            reviewer = self._reviewer(gate, artifact)
+            await self._require_unchanged(artifact)
+            return {"approved_by": reviewer}
+        outcome = await self._run_gate(gate, artifact, job)
+        if outcome is None:
+            return None
+        await self._require_unchanged(artifact)
+        ended, seconds = outcome
+        if ended.code != 0:
+            await self._record_failure(gate, artifact, ended, seconds)
+        return {"command": command_line(gate.argv), "exit_code": 0, "seconds": seconds}
+
+    def _reviewer(self, gate: Gate, artifact: Artifact) -> Actor:
+        if self._call.reviewed is None:
+            occasion = list(filter(None, demand_marks(self._run)))
+            return reviewer_of(self._engine, self._run, gate, self._path, artifact.digest, occasion)
+        person, digest = self._call.reviewed
+        if digest != artifact.digest:
+            raise _changed(f"{self._path} changed after it was shown for review.")
+        return person
+
+    async def _run_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> tuple[Ended, float] | None:
+        engine, run = self._engine, self._run
         stamps = hashlib.sha256(b"".join(artifact.stamps[name] for name in sorted(artifact.stamps))).hexdigest()
         async with self._target.change():
             pass  # a run opened for this seal must be on record before its gate can outlast the call
         async with locked(engine.home, f"gate-{job.folder.name}"):
-            if (began := job.began(self._asked_at)) is None:
+            began = job.began(self._asked_at)
+            if began is None:
                 await self._require_no_writers(artifact)
-                began = job.start(
-                    argv,
-                    self._run.workspace or "",
-                    gate.timeout,
-                    self._run.id,
-                    artifact.digest,
-                    stamps,
-                    engine.workspace_environment,
-                )
+                argv, folder, environment = list(gate.argv or ()), run.workspace or "", engine.workspace_environment
+                began = job.start(argv, folder, gate.timeout, run.id, artifact.digest, stamps, environment)
+        outcome = await self._await_gate(gate, job, began)
+        if outcome and (began.digest, began.stamps) != (artifact.digest, stamps):
+            raise _changed(f"{self._path} was written after the gate began.")
+        return outcome
+
+    async def _await_gate(self, gate: Gate, job: GateJob, began: Began) -> tuple[Ended, float] | None:
         reported_at = 0.0
-        while (outcome := job.ended(began)) is None:
-            if time.time() - self._asked_at > engine.settings.gate_reply_seconds:
-                return None
+        while True:
+            outcome = job.ended(began)
+            if outcome or time.time() - self._asked_at > self._engine.settings.gate_reply_seconds:
+                return outcome
             if time.time() - reported_at > 2:
                 reported_at = time.time()
                 await self._target.caller.report(f"Gate {gate.name} has run for {reported_at - began.at:.0f} s")
             await asyncio.sleep(0.01 if time.time() - began.at < 2 else 0.1)
-        if (began.digest, began.stamps) != (artifact.digest, stamps):
-            raise _changed(f"{self._path} was written after the gate began.")
-        ended, seconds = outcome
-        result = {"command": command_line(argv), "exit_code": ended.code, "seconds": seconds}
-        return result | ({"output": ended.output, "problem": ended.problem} if ended.code != 0 else {})
 
-    async def _require_passed(self, gate: Gate, artifact: Artifact, result: dict[str, Any]) -> None:
-        if result.get("exit_code", 0) == 0:
-            return
-        ending = result["problem"] or f"exited with {result['exit_code']}"
+    async def _record_failure(self, gate: Gate, artifact: Artifact, ended: Ended, seconds: float) -> NoReturn:
+        failed = events.GateFailed(
+            gate=gate.name,
+            path=self._path,
+            digest=artifact.digest,
+            command=command_line(gate.argv or ()),
+            exit_code=ended.code,
+            seconds=seconds,
+            output=ended.output,
+            problem=ended.problem,
+        )
         async with self._target.change() as draft:
-            draft.observe(events.GateFailed(gate=gate.name, path=self._path, digest=artifact.digest, **result))
+            draft.observe(failed)
             raise RecordedRefusal(
                 "gate_failed",
-                f"Gate {gate.name} (`{result['command']}`) {ending}.",
-                "Mend what it reports, then call seal_artifact again. Do not weaken the gate.",
-                exit_code=result["exit_code"],
-                output=result["output"],
+                f"Gate {gate.name} (`{failed.command}`) {ended.problem or f'exited with {ended.code}'}.",
+                Remedy("mend_what_the_gate_reports"),
+                exit_code=ended.code,
+                output=ended.output,
             )
 
-    async def _require_still(self, artifact: Artifact, when: str) -> None:
-        if changed := await asyncio.to_thread(artifact.changes_since_read):
-            raise _changed(f"Written {when}: {name_some(changed, 10)}.", changed=changed[:50])
+    async def _require_unchanged(self, artifact: Artifact) -> None:
+        changed = await asyncio.to_thread(artifact.changes_since_read)
+        if changed:
+            raise _changed(f"Written while the gate ran: {name_some(changed, 10)}.", changed=changed[:50])
         await self._require_no_writers(artifact)
+        await require_frozen(self._engine, self._run, self._call.instruments)
 
     async def _require_no_writers(self, artifact: Artifact) -> None:
         users = await asyncio.to_thread(users_of, process_table(self._engine.settings), artifact.path)
@@ -222,50 +257,30 @@ class _Sealing:
         )
         async with self._target.change() as draft:
             run = draft.run
-            if seal_id not in run.seals or seal_id in self._run.seals:  # else a twin of this call got there first
+            twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
+            if not twin_was_first:
                 draft.emit(events.Sealed(seal=seal, envelope=envelope))
-                if run.only_for_seal and run.state in ("active", "waiting"):
-                    doubt = lacks_authority([run.seals[seal_id]])
-                    verdict: Verdict = "not_proven" if doubt else "proven"
-                    draft.observe(
-                        events.Finished(
-                            outcome="succeeded",
-                            summary=f"Sealed {self._path}.",
-                            verdict=verdict,
-                            verdict_reason=doubt,
-                        )
-                    )
+                if run.only_for_seal and run.state in WORKING:
+                    draft.observe(_finished_by(run.seals[seal_id]))
         await export_seal(engine, run, seal_id, overwrite=True)
         return run
 
-    async def _sealed(self, run: Run, seal_id: str) -> dict[str, Any]:
+    async def _sealed(self, run: Run, seal_id: str) -> Sealing:
         seal = run.seals[seal_id]
-        caveat = f" It cannot make the run proven: {doubt}." if (doubt := lacks_authority([seal])) else ""
-        return success(
-            run,
-            "Sealed. Any further edit breaks it; pass its id to finish_run." + caveat,
-            status="sealed",
-            seal_id=seal_id,
-            digest=seal.digest,
-            authority=seal.authority,
-            envelope_path=str(await export_seal(self._engine, run, seal_id)),
-            seal_uri=seal_uri(seal_id),
-        )
+        return Sealing(run, seal.path, seal.gate, seal, await export_seal(self._engine, run, seal_id))
 
-    def _still_running(self, gate: Gate, key: str) -> dict[str, Any]:
-        return success(
-            self._run,
-            f"NOT sealed yet: gate {gate.name} is still running. Leave {self._path} alone and repeat this same call; "
-            "it waits for that same execution.",
-            status="running",
-            handle=f"gate-{key[:12]}",
-        )
+
+def _finished_by(seal: Seal) -> events.Finished:
+    doubt = lacks_authority([seal])
+    return events.Finished(
+        outcome="succeeded", summary=f"Sealed {seal.path}.", verdict=verdict_given(doubt), verdict_reason=doubt
+    )
 
 
 def _changed(message: str, **details: Any) -> Refusal:
     return Refusal(
         "artifact_changed",
         message,
-        "Let the writer finish, or have git ignore what the gate writes; then call seal_artifact again.",
+        Remedy("let_the_writer_finish"),
         **details,
     )

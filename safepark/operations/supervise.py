@@ -10,6 +10,7 @@ from pathlib import Path
 from safepark import markers
 from safepark.core import events
 from safepark.core.draft import Draft
+from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Actor, Owner, Run, Supervision
 from safepark.core.states import IN_PARK, wrong_state
 from safepark.engine import Engine
@@ -19,8 +20,8 @@ from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
-from safepark.operations.operate import stop_without_recovery
 from safepark.operations.park import complete_park, scene_lock, stop_processes_of
+from safepark.remedies import Remedy
 from safepark.text import command_line, outside_text
 
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
@@ -133,7 +134,7 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
         raise Refusal(
             "wrong_state",
             f"Run {run_id} was not started by `safepark run` on this host, so there is no command to launch.",
-            f"`safepark release {run_id}` lets an agent resume it.",
+            Remedy("release_it_instead", run_id=run_id),
         )
     launch = Launch.load(engine, run_id)
     await stop_processes_of(engine, run)  # an agent that parked itself may still be there
@@ -142,7 +143,9 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
     with PausedLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as launched:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
             if draft.run.attempt != run.attempt:
-                raise Refusal("already_resumed", f"Run {run_id} has been restarted meanwhile.", "Look at it again.")
+                raise Refusal(
+                    "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
+                )
             draft.emit(events.Released(note="retry"))
             draft.emit(events.Resumed(how="retry", claim="supervisor", ticks=ticks_now()))
             launch.record(draft, launched.process)

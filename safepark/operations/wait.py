@@ -1,11 +1,9 @@
 """Blocking until a run has news. A wait that times out or is cancelled changes nothing."""
 
 import time
-from typing import Any
 
 from safepark.core.model import Run
 from safepark.core.routes import can_hand_over, hand_over
-from safepark.core.states import success
 from safepark.engine import Engine
 from safepark.errors import Refusal
 
@@ -43,22 +41,8 @@ async def take_wake(engine: Engine, run: Run, to: str) -> bool:
     return bool(draft.events)
 
 
-async def wait_for_run(engine: Engine, run_id: str, timeout: float) -> dict[str, Any]:
+async def wait_for_run(engine: Engine, run_id: str, timeout: float | None) -> tuple[Run, bool]:
+    """The run, and whether it has news."""
     run, settled = await wait_for_news(engine, run_id, timeout)
     await take_wake(engine, run, "wait_for_run")
-    return wait_result(run, settled)
-
-
-def wait_result(run: Run, settled: bool) -> dict[str, Any]:
-    if not settled:
-        return success(
-            run,
-            f"Nothing has changed. Each call costs a turn: prefer `safepark wait {run.id}` as a background job, "
-            "or end your turn if a wake route is set.",
-            settled=False,
-        )
-    if run.state == "finished":
-        return success(run, "The run has finished.", settled=True, outcome=run.outcome, verdict=run.verdict)
-    if run.wake is None:
-        return success(run, "The run has been resumed meanwhile; there is nothing left to wait for.", settled=True)
-    return success(run, f"Call resume_run(run_id={run.id!r}).", settled=True, status=run.wake.reason)
+    return run, settled

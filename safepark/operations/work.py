@@ -3,18 +3,19 @@
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.core import events, recovery
-from safepark.core.model import RUN_ID
+from safepark.core.model import RUN_ID, Request, Run
 from safepark.core.reports import Blocker, Step
-from safepark.core.states import WORKING, require, success
+from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.operations.locate import Target
-from safepark.text import clip
+
+_DECLARED = {"objective", "workspace", "done_when", "mandate", "capabilities"}
 
 
 def new_run_id() -> str:
@@ -27,6 +28,12 @@ def check_run_id(run_id: str) -> str:
     return run_id
 
 
+class Started(NamedTuple):
+    run: Run
+    how: Literal["opened", "repeated", "id_taken"]
+    standing_requests: Sequence[Request] = ()  # what other runs in the workspace were denied, or still await
+
+
 async def start_run(
     engine: Engine,
     caller: Caller,
@@ -36,40 +43,29 @@ async def start_run(
     done_when: Sequence[str] = (),
     mandate: Sequence[str] = (),
     capabilities: Sequence[str] = (),
-) -> dict[str, Any]:
-    declared: dict[str, Any] = {
-        "objective": objective,
-        "workspace": caller.choose_workspace(workspace),
-        "done_when": list(done_when),
-        "mandate": list(mandate),
-        "capabilities": list(capabilities),
-    }
+) -> Started:
+    opening = events.RunStarted(
+        objective=objective,
+        workspace=caller.choose_workspace(workspace),
+        done_when=list(done_when),
+        mandate=list(mandate),
+        mandate_by="person" if caller.actor.kind == "person" else None,
+        capabilities=list(capabilities),
+        host=engine.host,
+        owner=caller.owner,
+    )
     if run_id is None and caller.owner:
         for run in await engine.log.runs(states=WORKING, owner=caller.owner.id, limit=1):
-            if run.seq <= 2 and all(getattr(run, name) == value for name, value in declared.items()):
-                return success(run, "This run was just opened by the same call; go on with it.", accepted=True)
+            if run.seq <= 2 and run.model_dump(include=_DECLARED) == opening.model_dump(include=_DECLARED):
+                return Started(run, "repeated")
     async with engine.change(run_id or new_run_id(), caller.actor) as draft:
         if draft.exists:
-            return success(
-                draft.run, "That id is taken, and nothing was changed. Resume it or choose another.", accepted=False
-            )
-        mandate_by: Literal["person"] | None = "person" if caller.actor.kind == "person" else None
-        draft.emit(events.RunStarted(**declared, host=engine.host, owner=caller.owner, mandate_by=mandate_by))
+            return Started(draft.run, "id_taken")
+        draft.emit(opening)
         if caller.conversation:
             draft.observe(events.ConversationBound(**caller.joining()))
-    run = draft.run
-    caller.attempts[run.id] = 1
-    standing_requests = [
-        f"{request.id} is {request.status_at(draft.now)}: {clip(request.question, 200)}"
-        for request in await engine.log.standing_requests(run)
-    ]
-    return success(
-        run,
-        f"Work on it, and call record_progress as you go. Start long jobs with `safepark exec --run {run.id} -- CMD`.",
-        accepted=True,
-        workspace=run.workspace,
-        **({"standing_requests": standing_requests} if standing_requests else {}),
-    )
+    caller.attempts[draft.run_id] = 1
+    return Started(draft.run, "opened", await engine.log.standing_requests(draft.run))
 
 
 async def record_progress(
@@ -79,7 +75,7 @@ async def record_progress(
     done: Sequence[str] = (),
     remaining: Sequence[str] | None = None,
     evidence: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Run:
     told: dict[str, Any] = {
         "note": note,
         "started": started or None,
@@ -94,12 +90,11 @@ async def record_progress(
         call = fingerprint(draft.run.attempt, told)[:16]
         if draft.run.progress.call != call:
             draft.emit(events.ProgressRecorded(**told, call=call))
-    return success(draft.run, "Go on.")
+    return draft.run
 
 
-async def evaluate_recovery(target: Target, blocker: Blocker | None, step: Step) -> dict[str, Any]:
+async def evaluate_recovery(target: Target, blocker: Blocker | None, step: Step) -> Run:
     async with target.change() as draft:
         require(draft.run, events.RecoveryEvaluated)
-        weighed = recovery.evaluate(draft, blocker, [step])
-    asked = {"request_id": weighed.request_id} if weighed.request_id else {}
-    return success(draft.run, recovery.next_call(draft.run, weighed), **asked)
+        recovery.evaluate(draft, blocker, [step])
+    return draft.run

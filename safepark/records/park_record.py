@@ -8,17 +8,20 @@ from safepark.clock import stamp
 from safepark.core.model import Park, Run
 from safepark.core.needs import needs_of
 from safepark.core.scene import Stopped
+from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.records import sections
 from safepark.records.outline import Section, to_markdown
 from safepark.records.sections import labelled
 from safepark.records.uris import run_uri, seal_uri
+from safepark.records.views import details
+from safepark.remedies import Remedy
 from safepark.text import counted
 
 
 def latest_park(run: Run) -> Park:
     if run.park is None:
-        raise Refusal("not_found", f"Run {run.id} has never parked.", f"Read {run_uri(run.id)} instead.")
+        raise Refusal("not_found", f"Run {run.id} has never parked.", Remedy("read_the_run", uri=run_uri(run.id)))
     return run.park
 
 
@@ -63,6 +66,10 @@ def park_json(run: Run) -> dict[str, Any]:
         }
     )
     return record
+
+
+async def details_with_park(engine: Engine, run: Run) -> dict[str, Any]:
+    return {**await details(engine, run), "park": park_json(run) if run.park else None}
 
 
 def park_markdown(run: Run, now: datetime) -> str:

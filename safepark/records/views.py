@@ -1,18 +1,19 @@
 """Runs as JSON for tools, resources, commands and routes alike."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from safepark.canonical import plain
 from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import Run
-from safepark.core.needs import needs_of
-from safepark.core.states import RULES
+from safepark.core.needs import Need, needs_of
+from safepark.core.states import IN_PARK, RULES, header_of
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.host.envelope import statement_of
+from safepark.records.shapes import EventView, NeedView, RunDetails, RunPage, RunSummary, StoredFields, TracePage
 from safepark.records.uris import run_uri
 from safepark.records.waiters import describe_waiter
 from safepark.store.hosts import known_hosts
@@ -24,46 +25,38 @@ _TRACE_PAGE_CHARACTERS = 200_000
 _INBOX_GROUP = 200
 
 
-def summary(engine: Engine, run: Run) -> dict[str, Any]:
-    progress = run.progress
-    latest = progress.note or (progress.done[-1].step if progress.done else None)
-    park = run.live_park
-    awaited = (
-        [each.describe() for each in park.contract.when] if park else [each.operation for each in run.waiters.values()]
-    )
+def summary(engine: Engine, run: Run) -> RunSummary:
+    outcome = run.outcome
+    awaited = [each.operation for each in run.waiters.values()]
+    if run.live_park:
+        outcome = run.live_park.outcome
+        awaited = [each.describe() for each in run.live_park.contract.when]
     return {
-        "run_id": run.id,
-        "state": run.state,
-        "attempt": run.attempt,
+        **header_of(run),
         "interrupted": engine.workspace_of(run).is_interrupted(),
         "objective": clip(run.objective, 200),
         "workspace": run.workspace,
         "host": run.host,
-        "outcome": run.outcome or (park.outcome if park else None),
+        "outcome": outcome,
         "verdict": run.verdict,
         "updated_at": stamp(run.updated_at),
-        "last_progress": clip(latest, 160) if latest else None,
+        "last_progress": clip(run.progress.latest or "", 160) or None,
         "awaits": clip("; ".join(awaited), 160) or None,
-        "needs": [need._replace(what=clip(need.what, 240))._asdict() for need in needs_of(run)[:1]],
+        "needs": [_need_view(need._replace(what=clip(need.what, 240))) for need in needs_of(run)[:1]],
     }
 
 
-async def details(engine: Engine, run: Run) -> dict[str, Any]:
-    shown = {"objective", "done_when", "mandate", "mandate_by", "capabilities", "created_at", "forked_from", "summary"}
-    shown |= {
-        "verdict_reason",
-        "left_running",
-        "owner",
-        "supervision",
-        "forced_restarts",
-        "recovery",
-        "wake",
-        "signals",
-    }
+def _need_view(need: Need) -> NeedView:
+    return {"action": need.action, "what": need.what, "command": need.command, "target": need.target}
+
+
+async def details(engine: Engine, run: Run) -> RunDetails:
+    stored = cast(StoredFields, run.model_dump(mode="json", include=set(StoredFields.__annotations__)))
     return {
         **summary(engine, run),
-        **run.model_dump(mode="json", include=shown),
-        "needs": [need._asdict() for need in needs_of(run)],
+        **stored,
+        "objective": run.objective,
+        "needs": [_need_view(need) for need in needs_of(run)],
         "progress": run.progress.model_dump(mode="json", exclude={"call"}),
         "waiters": [await describe_waiter(engine, each) for each in run.waiters.values() if not each.fired],
         "fired": [await describe_waiter(engine, each) for each in run.fired_waiters],
@@ -84,14 +77,14 @@ async def list_runs(
     cursor: str | None = None,
     limit: int = PAGE,
     needs_person: bool = False,
-) -> dict[str, Any]:
+) -> RunPage:
     """`state` may also be `interrupted`, which is a view of the active runs."""
-    states = [] if state is None else ["active" if state == "interrupted" else state]
+    states = {None: [], "interrupted": ["active"]}.get(state, [state or ""])
     runs = await engine.log.runs(
         states=states, workspace=workspace, before=_position(cursor), limit=limit + 1, needs_person=needs_person
     )
     page = [summary(engine, run) for run in runs[:limit]]
-    result: dict[str, Any] = {"runs": [each for each in page if state != "interrupted" or each["interrupted"]]}
+    result: RunPage = {"runs": [each for each in page if state != "interrupted" or each["interrupted"]]}
     if len(runs) > limit:
         result["cursor"] = f"{runs[limit - 1].updated_at.timestamp()!r}/{runs[limit - 1].id}"
     return result
@@ -119,13 +112,21 @@ async def inbox(engine: Engine) -> dict[str, Any]:
         for run in await engine.log.runs(states=[state], limit=20 if state == "finished" else _INBOX_GROUP):
             if run.id not in listed:
                 view = summary(engine, run)
-                groups["interrupted" if view["interrupted"] else state if state in groups else "waiting"].append(view)
+                groups[_group_of(view)].append(view)
     hosts = await known_hosts(engine.database, engine.clock.now()) if engine.database.shared else []
     groups["silent_hosts"] = [{"host": host.name, "seen_at": stamp(host.seen_at)} for host in hosts if host.silent]
     return groups
 
 
-def event_view(event: LoggedEvent) -> dict[str, Any]:
+def _group_of(view: RunSummary) -> str:
+    if view["interrupted"]:
+        return "interrupted"
+    if view["state"] in IN_PARK:
+        return "waiting"
+    return view["state"]
+
+
+def event_view(event: LoggedEvent) -> EventView:
     source = RULES[event.type].source
     if source == "reported" and event.actor.kind != "agent":
         source = "decided" if event.actor.kind == "person" else "observed"
@@ -141,7 +142,7 @@ def event_view(event: LoggedEvent) -> dict[str, Any]:
     }
 
 
-async def trace_page(engine: Engine, run: Run, after: int = 0) -> dict[str, Any]:
+async def trace_page(engine: Engine, run: Run, after: int = 0) -> TracePage:
     events, size = [], 0
     for event in await engine.log.events(run.id, min(after, run.seq), TRACE_PAGE):
         events.append(event_view(event))

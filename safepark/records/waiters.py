@@ -1,7 +1,6 @@
 """A waiter, with all that an agent with no memory needs on waking."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from safepark.canonical import plain
 from safepark.checks.kind import kind_of
@@ -10,12 +9,23 @@ from safepark.core.conditions import Observation
 from safepark.core.model import Waiter
 from safepark.core.schedule import checks_allowed, describe_backoff
 from safepark.engine import Engine
+from safepark.records.shapes import ScheduleView, WaiterView
 
 
-async def describe_waiter(engine: Engine, waiter: Waiter, just_seen: Observation | None = None) -> dict[str, Any]:
+async def describe_waiter(engine: Engine, waiter: Waiter, just_seen: Observation | None = None) -> WaiterView:
+    condition, seen = waiter.condition, waiter.observed
+    schedule = ScheduleView(
+        checks_made=1,
+        checks_allowed=checks_allowed(condition, waiter.deadline - waiter.registered_at),
+        backoff=describe_backoff(condition),
+        next_check=None,
+    )
     watch = None if waiter.fired else await engine.watches.checked(waiter.id)
-    seen = just_seen or (watch.observed if watch else None) or waiter.observed
-    condition = waiter.condition
+    if watch:
+        seen = watch.observed or seen
+        schedule["checks_made"] += watch.checks
+        schedule["next_check"] = stamp(datetime.fromtimestamp(watch.due_at, UTC))
+    seen = just_seen or seen
     return {
         "waiter_id": waiter.id,
         "operation": waiter.operation,
@@ -26,10 +36,5 @@ async def describe_waiter(engine: Engine, waiter: Waiter, just_seen: Observation
         "last_evidence": waiter.last_evidence,
         "observed": {"status": seen.status, "detail": seen.detail, "at": stamp(seen.at)},
         "deadline": stamp(waiter.deadline),
-        "schedule": {
-            "checks_made": 1 + (watch.checks if watch else 0),
-            "checks_allowed": checks_allowed(condition, waiter.deadline - waiter.registered_at),
-            "backoff": describe_backoff(condition),
-            "next_check": stamp(datetime.fromtimestamp(watch.due_at, UTC)) if watch else None,
-        },
+        "schedule": schedule,
     }

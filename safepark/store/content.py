@@ -12,6 +12,7 @@ from pathlib import Path
 
 from safepark.errors import Refusal
 from safepark.home import private_folder, private_opener, sync_path, write_whole
+from safepark.remedies import Remedy
 from safepark.store.database import Database
 
 _SYNC_ONE_BY_ONE = 200
@@ -93,7 +94,7 @@ class ContentStore:
             problem = (
                 "is gone (`safepark gc` drops the work of long-finished runs)" if content is None else "is damaged"
             )
-            raise Refusal("not_found", f"The saved content {digest[:12]} {problem}.", "The run's log is unaffected.")
+            raise Refusal("not_found", f"The saved content {digest[:12]} {problem}.", Remedy("rely_on_the_log"))
         return content
 
     async def put(self, content: bytes) -> str:

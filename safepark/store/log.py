@@ -13,6 +13,7 @@ from safepark.core.logged import LoggedEvent, signed_head
 from safepark.core.model import RUN_ID, Actor, Request, Run
 from safepark.core.states import LIVE, SIGNED, header_of
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
+from safepark.remedies import Remedy
 from safepark.store import projections
 from safepark.store.database import Database, Row, Transaction
 from safepark.store.feed import Feed
@@ -37,14 +38,15 @@ class Log:
         recorded = None
         async with self._database.transaction(run_id) as transaction:
             run = _first(await transaction.fetch(_READ_RUN, run_id))
-            before, stood = projections.derive(run), header_of(run) if run else {}
+            before = projections.derive(run)
+            header = header_of(run) if run else None
             draft = Draft(run_id, run, actor, self._clock.now())
             try:
                 yield draft
             except RecordedRefusal as refusal:
                 recorded = refusal
             except Refusal as refusal:
-                refusal.details.update(stood)
+                refusal.details.update(header or {})
                 raise
             if draft.events:
                 react(draft)
@@ -203,5 +205,5 @@ def _parse(projection: str) -> Run:
         raise Refusal(
             "store_unusable",
             f"The stored state of a run is damaged: {error.errors()[0]['msg']}.",
-            "A person can rebuild it from the log with `safepark rebuild`.",
+            Remedy("rebuild_the_state"),
         ) from error

@@ -13,6 +13,7 @@ import anyio
 import asyncpg
 
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 from safepark.store import schema
 from safepark.store.database import Announce, Row, Statement, Transaction
 from safepark.text import mask
@@ -72,7 +73,7 @@ class Postgres:
             raise Refusal(
                 "store_unavailable",
                 f"The database at {mask(self._url)} cannot be used right now: {error or type(error).__name__}.",
-                "Repeat the call shortly. That is safe whether or not this one was stored.",
+                Remedy("repeat_shortly"),
                 retryable=True,
             ) from error
 

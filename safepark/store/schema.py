@@ -1,6 +1,7 @@
 """The schema, as the migrations that build it. Append to the list; a released entry never changes."""
 
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 MIGRATIONS: list[list[str]] = [
     [
@@ -52,6 +53,6 @@ def statements_after(version: int, where: str, **types: str) -> list[str]:
             "store_unusable",
             f"{where} was written by a newer safepark (schema version {version}; this one knows {len(MIGRATIONS)}). "
             "It was left untouched.",
-            "Upgrade safepark.",
+            Remedy("upgrade"),
         )
     return [statement.format(**types) for migration in MIGRATIONS[version:] for statement in migration]

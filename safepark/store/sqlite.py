@@ -15,6 +15,7 @@ import anyio
 from safepark.errors import Refusal
 from safepark.home import private_folder
 from safepark.locks import locked
+from safepark.remedies import Remedy
 from safepark.store import schema
 from safepark.store.database import Announce, Row, Statement, Transaction
 
@@ -156,13 +157,13 @@ class Sqlite:
                 raise Refusal(
                     "store_unusable",
                     f"{self.path} is damaged ({error}). It was left as it is.",
-                    "A person must restore it from a backup, or move it aside to start afresh.",
+                    Remedy("restore_the_store"),
                 ) from error
             if not isinstance(error, sqlite3.OperationalError):
                 raise
             raise Refusal(
                 "store_unavailable",
                 f"{self.path} cannot be used: {error}. What was stored before is unharmed.",
-                "Check the disk's free space and the folder's permissions, then repeat the call.",
+                Remedy("check_the_disk"),
                 retryable=True,
             ) from error

@@ -1,8 +1,10 @@
 from safepark.checks.caller import Caller
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.decide import claim_action
 from safepark_tools.arguments import Action, OnRun
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import ClaimResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
@@ -10,8 +12,14 @@ class Arguments(OnRun):
     action: Action
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await claim_action(await given.target(engine, caller), given.request_id, given.action)
+async def run(engine: Engine, caller: Caller, given: Arguments) -> ClaimResult:
+    target = await given.target(engine, caller)
+    return claim_result(await claim_action(target, given.request_id, given.action), given.request_id)
+
+
+def claim_result(run: Run, request_id: str) -> ClaimResult:
+    next_call = f"Run the action now, once. Then call record_progress with done=[{request_id!r}] and the evidence."
+    return about(ClaimResult, run, next_call) | {"request_id": request_id}
 
 
 TOOL = Tool(

@@ -1,21 +1,33 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import Run
+from safepark.core.recovery import next_step
 from safepark.core.reports import Step
 from safepark.engine import Engine
 from safepark.operations.work import evaluate_recovery
+from safepark_tools.advice import advise
 from safepark_tools.arguments import OnRun
 from safepark_tools.inputs import BlockerInput, StepInput
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import RecoveryResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(StepInput, OnRun):
     blocker: BlockerInput | None = Field(None, description="With the first step. A new one starts the order afresh.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+async def run(engine: Engine, caller: Caller, given: Arguments) -> RecoveryResult:
     step = Step(**given.model_dump(include=set(Step.model_fields)))
-    return await evaluate_recovery(await given.target(engine, caller), given.blocker, step)
+    return recovery_result(await evaluate_recovery(await given.target(engine, caller), given.blocker, step))
+
+
+def recovery_result(run: Run) -> RecoveryResult:
+    assert run.recovery is not None
+    result = about(RecoveryResult, run, advise(next_step(run, run.recovery)))
+    if run.recovery.request_id:
+        result["request_id"] = run.recovery.request_id
+    return result
 
 
 TOOL = Tool(

@@ -1,11 +1,13 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
 from safepark_tools.arguments import OnRun
 from safepark_tools.cleaning import Name, Text
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import FinishResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
@@ -14,8 +16,23 @@ class Arguments(OnRun):
     seals: list[Name] | None = Field(None, max_length=100, description="Ids that prove it. Default: the run's latest.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await finish_run(await given.target(engine, caller), given.outcome, given.summary, given.seals)
+async def run(engine: Engine, caller: Caller, given: Arguments) -> FinishResult:
+    target = await given.target(engine, caller)
+    return finish_result(await finish_run(target, given.outcome, given.summary, given.seals))
+
+
+def finish_result(run: Run) -> FinishResult:
+    next_call = f"Report the outcome and, apart from it, the verdict: {run.verdict}."
+    if run.left_running:
+        next_call += " Say what is still running; nothing was stopped."
+    result = about(FinishResult, run, next_call) | {
+        "outcome": run.outcome,
+        "verdict": run.verdict,
+        "left_running": run.left_running,
+    }
+    if run.verdict_reason:
+        result["verdict_reason"] = run.verdict_reason
+    return result
 
 
 TOOL = Tool(

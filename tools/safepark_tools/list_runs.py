@@ -7,7 +7,8 @@ from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.records.views import list_runs
 from safepark_tools.cleaning import Exact, Input
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import ListResult
+from safepark_tools.tool import Tool
 
 
 class Arguments(Input):
@@ -16,13 +17,15 @@ class Arguments(Input):
     cursor: Exact | None = Field(None, description="From the previous page.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    workspace = given.workspace and os.path.realpath(
-        os.path.join(caller.workspace or "", os.path.expanduser(given.workspace))
-    )
+async def run(engine: Engine, caller: Caller, given: Arguments) -> ListResult:
+    workspace = None
+    if given.workspace:
+        workspace = os.path.realpath(os.path.join(caller.workspace or "", os.path.expanduser(given.workspace)))
     page = await list_runs(engine, given.state, workspace, given.cursor, limit=25)
-    more = " Pass `cursor` for more." if "cursor" in page else ""
-    return {"ok": True, "next": "Call resume_run to pick one up, or read safepark://runs/{id}." + more, **page}
+    next_call = "Call resume_run to pick one up, or read safepark://runs/{id}."
+    if "cursor" in page:
+        next_call += " Pass `cursor` for more."
+    return {"ok": True, "next": next_call, **page}
 
 
 TOOL = Tool(

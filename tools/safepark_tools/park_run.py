@@ -1,14 +1,25 @@
-from typing import Literal
+from typing import Any, Literal, cast
 
 from pydantic import Field
 
+from safepark.canonical import plain
 from safepark.checks.caller import Caller
+from safepark.core.model import Park, Run
+from safepark.core.scene import Scene
+from safepark.core.states import WORKING, wrong_state
 from safepark.engine import Engine
+from safepark.errors import Refusal
 from safepark.operations.park import ParkCall, park_run
+from safepark.records.uris import run_uri
+from safepark.text import name_some
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.inputs import AccountInput, BlockerInput, KeptJobInput, RestartInput, StepInput
+from safepark_tools.results import ParkResult, SceneView, about
 from safepark_tools.schema import ASK_FOR_IT
-from safepark_tools.tool import Result, Tool
+from safepark_tools.tool import Tool
+from safepark_tools.waking import describe_route
+
+_SHOWN = 30
 
 
 class Arguments(OnAnyRun):
@@ -27,7 +38,7 @@ class Arguments(OnAnyRun):
     quiet_seconds: float = Field(0, ge=0, le=600, description="Only lengthens the quiet window.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+async def run(engine: Engine, caller: Caller, given: Arguments) -> ParkResult:
     call = ParkCall(
         given.account,
         given.restart,
@@ -37,7 +48,55 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
         given.keep_running,
         given.quiet_seconds,
     )
-    return await park_run(await given.target(engine, caller), call)
+    return park_result(engine, await park_run(await given.target(engine, caller), call))
+
+
+def park_result(engine: Engine, run: Run) -> ParkResult:
+    """Raises `scene_not_clean` for a park that is decided but not complete."""
+    park = run.park
+    if park is None or run.state in WORKING or run.outcome == "aborted":  # someone moved it on meanwhile
+        raise wrong_state(run)
+    next_call = "Do no more work on this run. Tell the user what the park record needs from them, and end your turn."
+    result = about(ParkResult, run, next_call) | {
+        "park_uri": run_uri(run.id, "park"),
+        "scene": _scene_view(run, park),
+        "wake": describe_route(run, engine.settings),
+    }
+    if park.recovery.request_id:
+        result["request_id"] = park.recovery.request_id
+    if run.state == "stopping":
+        raise _not_clean(park, result)
+    if run.state == "finished":
+        result["next"] = "The run has ended in a Safe Stop. Tell the user why, and stop."
+        result["wake"] = {"autonomous": False, "route": "none"}
+        result["outcome"] = run.outcome
+        result["verdict"] = run.verdict
+    return result
+
+
+def _scene_view(run: Run, park: Park) -> SceneView:
+    scene = park.scene or Scene(verdict="unverified", reason=f"only host {run.host} can look")
+    view: dict[str, Any] = {"remaining": []}
+    for name, value in scene.model_dump(exclude={"kept_processes"}, exclude_none=True).items():
+        if isinstance(value, list):
+            value = value[:_SHOWN]
+        if value:
+            view[name] = value
+    view["stopped"] = plain(park.stopped[:_SHOWN])
+    return cast(SceneView, view)
+
+
+def _not_clean(park: Park, result: ParkResult) -> Refusal:
+    found = result["scene"].get("reason")
+    if park.scene:
+        found = name_some([each.describe() for each in park.scene.remaining])
+    return Refusal(
+        "scene_not_clean",
+        f"The decision and account are saved, but the scene is not shown clean: {found}.",
+        "Take no more work. Stop that process if you may; if it must survive, name it in "
+        "`keep_running`; otherwise tell the user. Then repeat park_run. The watcher also keeps trying.",
+        **{name: value for name, value in result.items() if name not in ("ok", "next", "wake")},
+    )
 
 
 TOOL = Tool(

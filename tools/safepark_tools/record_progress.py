@@ -1,11 +1,13 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.work import record_progress
 from safepark_tools.arguments import OnRun
 from safepark_tools.cleaning import Text, Texts
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import RunResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
@@ -16,9 +18,15 @@ class Arguments(OnRun):
     evidence: Texts = Field([], description="What shows that the done steps are done.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+async def run(engine: Engine, caller: Caller, given: Arguments) -> RunResult:
     target = await given.target(engine, caller)
-    return await record_progress(target, given.note, given.started, given.done, given.remaining, given.evidence)
+    return progress_result(
+        await record_progress(target, given.note, given.started, given.done, given.remaining, given.evidence)
+    )
+
+
+def progress_result(run: Run) -> RunResult:
+    return about(RunResult, run, "Go on.")
 
 
 TOOL = Tool(

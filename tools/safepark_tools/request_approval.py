@@ -2,10 +2,12 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.operations.decide import request_approval
+from safepark.operations.decide import Asked, request_approval
+from safepark_tools.advice import advise
 from safepark_tools.arguments import Action, OnRun
 from safepark_tools.cleaning import Exact, Text
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import ApprovalResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
@@ -14,8 +16,17 @@ class Arguments(OnRun):
     expires: Exact | None = Field(None, description="Instant or duration. Default: never.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await request_approval(await given.target(engine, caller), given.question, given.action, given.expires)
+async def run(engine: Engine, caller: Caller, given: Arguments) -> ApprovalResult:
+    target = await given.target(engine, caller)
+    return approval_result(await request_approval(target, given.question, given.action, given.expires))
+
+
+def approval_result(asked: Asked) -> ApprovalResult:
+    request = asked.request
+    return about(ApprovalResult, asked.run, advise(asked.way_on)) | {
+        "request_id": request.id,
+        "request_status": request.status,
+    }
 
 
 TOOL = Tool(

@@ -1,11 +1,25 @@
+from typing import cast
+
 from pydantic import Field
 
+from safepark.canonical import plain
 from safepark.checks.caller import Caller
+from safepark.core.model import ResumeWay
 from safepark.engine import Engine
-from safepark.operations.resume import resume_run
+from safepark.operations.resume import Resumption, resume_run
 from safepark_tools.arguments import Changing
 from safepark_tools.cleaning import Exact, Name
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import DriftView, ResumeResult, about
+from safepark_tools.tool import Tool
+
+_NEXT: dict[ResumeWay | None, str] = {
+    "contract": "Read the brief, do its first checks, then go on from the resume point.",
+    "recovery_only": "The restart condition was NOT met, and the mandate is unchanged. Read the brief, then call "
+    "evaluate_recovery, park_run or finish_run.",
+    "wait": "Read the brief: it says how each wait ended, and what is still pending.",
+    "takeover": "The previous agent is gone. Read the brief, and check its unconfirmed steps before repeating any.",
+    None: "Read the brief and go on.",
+}
 
 
 class Arguments(Changing):
@@ -14,8 +28,33 @@ class Arguments(Changing):
     workspace: Exact | None = Field(None, description="Only if the work has moved, as after `safepark restore`.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await resume_run(engine, caller, given.run_id, given.claim, given.attempt, given.workspace)
+async def run(engine: Engine, caller: Caller, given: Arguments) -> ResumeResult:
+    result = await resume_run(engine, caller, resume_result, given.run_id, given.claim, given.attempt, given.workspace)
+    return cast(ResumeResult, result)
+
+
+def resume_result(resumption: Resumption) -> ResumeResult:
+    run, findings = resumption.run, resumption.findings
+    if resumption.first_reply:
+        first = cast(ResumeResult, resumption.first_reply)
+        return {**first, "brief": resumption.brief, "next": "The run is yours. Go on."}
+    drift: DriftView = plain(findings.drift.shortened())
+    result = about(ResumeResult, run, _NEXT.get(resumption.how, _NEXT["contract"])) | {
+        "brief": resumption.brief,
+        "drift": drift,
+    }
+    if resumption.how == "recovery_only":
+        result["recovery_only"] = True
+    if findings.fired:
+        result["fired"] = [
+            {"operation": each.operation, "status": each.observed.status, "late": bool(each.late_seconds)}
+            for each in findings.fired
+        ]
+    if resumption.how and run.waiters:
+        result["pending"] = [{"waiter_id": each.id, "operation": each.operation} for each in run.waiters.values()]
+    if findings.broken:
+        result["broken"] = findings.broken[:20]
+    return result
 
 
 TOOL = Tool(

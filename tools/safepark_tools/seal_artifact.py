@@ -3,11 +3,14 @@ from typing import Any
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.verdict import lacks_authority
 from safepark.engine import Engine
-from safepark.operations.seal import SealCall, seal_artifact
+from safepark.operations.seal import SealCall, Sealing, seal_artifact
+from safepark.records.uris import seal_uri
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.cleaning import Argv, Exact, Input, Name
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import SealResult, about
+from safepark_tools.tool import Tool
 
 
 class Gate(Input):
@@ -26,11 +29,32 @@ class Arguments(OnAnyRun):
     cites: list[Name] = Field([], max_length=50, description="Ids of seals that this one builds on.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
+async def run(engine: Engine, caller: Caller, given: Arguments) -> SealResult:
     target = await given.target(engine, caller, seal_objective=f"Seal {given.path} with gate {given.gate.name}")
-    return await seal_artifact(
-        target, SealCall(given.path, given.gate.name, given.gate.command, given.instruments, given.cites)
-    )
+    call = SealCall(given.path, given.gate.name, given.gate.command, given.instruments, given.cites)
+    return seal_result(await seal_artifact(target, call))
+
+
+def seal_result(sealing: Sealing) -> SealResult:
+    seal = sealing.seal
+    if seal is None:
+        next_call = (
+            f"NOT sealed yet: gate {sealing.gate} is still running. Leave {sealing.path} alone and repeat this same "
+            "call; it waits for that same execution."
+        )
+        return about(SealResult, sealing.run, next_call) | {"status": "running", "handle": sealing.handle}
+    next_call = "Sealed. Any further edit breaks it; pass its id to finish_run."
+    doubt = lacks_authority([seal])
+    if doubt:
+        next_call += f" It cannot make the run proven: {doubt}."
+    return about(SealResult, sealing.run, next_call) | {
+        "status": "sealed",
+        "seal_id": seal.id,
+        "digest": seal.digest,
+        "authority": seal.authority,
+        "envelope_path": str(sealing.envelope_path),
+        "seal_uri": seal_uri(seal.id),
+    }
 
 
 TOOL = Tool(

@@ -1,11 +1,15 @@
+from datetime import datetime
+
 from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.core.model import RUN_ID
 from safepark.engine import Engine
-from safepark.operations.work import start_run
+from safepark.operations.work import Started, start_run
+from safepark.text import clip
 from safepark_tools.cleaning import Exact, Input, Name, Text, Texts
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import StartResult, about
+from safepark_tools.tool import Tool
 
 
 class Arguments(Input):
@@ -17,8 +21,8 @@ class Arguments(Input):
     capabilities: list[Name] = Field([], max_length=100, description="Names of the tools and services you can use.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await start_run(
+async def run(engine: Engine, caller: Caller, given: Arguments) -> StartResult:
+    started = await start_run(
         engine,
         caller,
         given.objective,
@@ -28,6 +32,26 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
         given.mandate,
         given.capabilities,
     )
+    return start_result(started, engine.clock.now())
+
+
+def start_result(started: Started, now: datetime) -> StartResult:
+    run = started.run
+    if started.how == "repeated":
+        return about(StartResult, run, "This run was just opened by the same call; go on with it.") | {"accepted": True}
+    if started.how == "id_taken":
+        next_call = "That id is taken, and nothing was changed. Resume it or choose another."
+        return about(StartResult, run, next_call) | {"accepted": False}
+    next_call = (
+        f"Work on it, and call record_progress as you go. Start long jobs with `safepark exec --run {run.id} -- CMD`."
+    )
+    result = about(StartResult, run, next_call) | {"accepted": True, "workspace": run.workspace}
+    if started.standing_requests:
+        result["standing_requests"] = [
+            f"{request.id} is {request.status_at(now)}: {clip(request.question, 200)}"
+            for request in started.standing_requests
+        ]
+    return result
 
 
 TOOL = Tool(

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args
 
@@ -11,8 +11,9 @@ from pydantic_core import ErrorDetails
 
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.errors import Refusal, as_refusal, invalid
+from safepark.errors import Refusal, invalid
 from safepark.text import name_some
+from safepark_tools.advice import advised
 from safepark_tools.cleaning import Input, bare_type
 
 MAX_CALL_BYTES = 1 << 20
@@ -26,7 +27,7 @@ class Tool(Generic[ArgumentsT]):
     title: str
     description: str
     arguments: type[ArgumentsT]
-    run: Callable[[Engine, Caller, ArgumentsT], Awaitable[Result]]
+    run: Callable[[Engine, Caller, ArgumentsT], Awaitable[Mapping[str, Any]]]
     main: bool = False  # one of the four that suffice by themselves
     read_only: bool = False
     destructive: bool = False
@@ -37,9 +38,9 @@ class Tool(Generic[ArgumentsT]):
     async def call(self, engine: Engine, caller: Caller, given: dict[str, Any]) -> Result:
         """A success or a refusal, as the contract shapes them."""
         try:
-            return await self.run(engine, caller, read_arguments(self.arguments, given))
+            return dict(await self.run(engine, caller, read_arguments(self.arguments, given)))
         except (Refusal, OSError) as error:
-            return as_refusal(error).as_result()
+            return advised(error).as_result()
 
 
 def read_arguments(model: type[ArgumentsT], given: dict[str, Any]) -> ArgumentsT:

@@ -1,10 +1,12 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.wait import wait_for_run
 from safepark_tools.cleaning import Input
-from safepark_tools.tool import Result, Tool
+from safepark_tools.results import WaitResult, about
+from safepark_tools.tool import Tool
 
 LONGEST_WAIT = 50  # some clients give up on a tool after 60 s
 
@@ -14,8 +16,28 @@ class Arguments(Input):
     timeout: float = Field(25, ge=0, description="Seconds. Default 25, at most 50.")
 
 
-async def run(engine: Engine, caller: Caller, given: Arguments) -> Result:
-    return await wait_for_run(engine, given.run_id, min(given.timeout, LONGEST_WAIT))
+async def run(engine: Engine, caller: Caller, given: Arguments) -> WaitResult:
+    return wait_result(*await wait_for_run(engine, given.run_id, min(given.timeout, LONGEST_WAIT)))
+
+
+def wait_result(run: Run, settled: bool) -> WaitResult:
+    if not settled:
+        next_call = (
+            f"Nothing has changed. Each call costs a turn: prefer `safepark wait {run.id}` as a background job, "
+            "or end your turn if a wake route is set."
+        )
+        return about(WaitResult, run, next_call) | {"settled": False}
+    if run.state == "finished":
+        return about(WaitResult, run, "The run has finished.") | {
+            "settled": True,
+            "outcome": run.outcome,
+            "verdict": run.verdict,
+        }
+    if run.wake is None:
+        return about(WaitResult, run, "The run has been resumed meanwhile; there is nothing left to wait for.") | {
+            "settled": True
+        }
+    return about(WaitResult, run, f"Call resume_run(run_id={run.id!r}).") | {"settled": True, "status": run.wake.reason}
 
 
 TOOL = Tool(

@@ -2,6 +2,7 @@ from safepark.checks.kind import Context, LogKind
 from safepark.core.conditions import Condition, Pinned
 from safepark.core.requests import request_of
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 
 class Decision(LogKind):
@@ -20,7 +21,7 @@ class Decision(LogKind):
             raise Refusal(
                 "restart_contract_missing" if context.in_contract else "invalid_input",
                 "target: there is no one request that this decision could be about.",
-                "Name the request in `target`, or ask first: request_approval, or reauthorize with outcome pending.",
+                Remedy("name_the_request"),
             )
         return Pinned(spec=spec.model_copy(update={"target": request_of(run, request_id).id}))
 

@@ -2,6 +2,7 @@ from safepark.checks.kind import Context
 from safepark.checks.kinds.time import Time
 from safepark.core.conditions import Condition, Pinned
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 
 class FollowUp(Time):
@@ -18,7 +19,7 @@ class FollowUp(Time):
             raise Refusal(
                 "restart_contract_missing",
                 "A follow_up is for waiters only: the server cannot check it.",
-                "Call park_run again with a condition that the server can evaluate, such as a signal.",
+                Remedy("give_a_checkable_condition"),
             )
         return await super().pin(spec, context)
 

@@ -2,6 +2,7 @@ from safepark.checks.kind import Context, LogKind, target_of
 from safepark.clock import parse_moment
 from safepark.core.conditions import Condition, Pinned
 from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 
 class Time(LogKind):
@@ -13,7 +14,7 @@ class Time(LogKind):
             raise Refusal(
                 "restart_contract_missing",
                 'reason: a bare time is only "try later", not a condition for restart.',
-                "Call park_run again with a `reason` in the condition that names what happens then.",
+                Remedy("give_the_time_a_reason"),
             )
         return Pinned(spec=spec, at=at)
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from safepark.engine import open_engine
-from safepark.errors import Refusal, as_refusal
+from safepark.errors import Refusal
 from safepark_server.cli.output import print_json, warn
 
 
@@ -42,14 +42,14 @@ def with_engine(command: Callable[..., Awaitable[int | None]]) -> Callable[..., 
 
 
 def refuse(error: Refusal | OSError, as_json: bool = False) -> NoReturn:
-    refusal = as_refusal(error)
+    # The wording loads the tools, which a command that succeeds has no use for.
+    from safepark_server.cli.advice import for_people
+    from safepark_tools.advice import advised
+
+    refusal = advised(error)
     if as_json:
         print_json(refusal.as_result())
-    # The advice of these codes names tools, which means nothing at a terminal.
-    for_agents = (
-        refusal.code in ("invalid_input", "not_found", "wrong_state", "seal_broken") and "safepark " not in refusal.next
-    )
-    warn(f"safepark: {refusal.message}", *([] if for_agents or refusal.code == "not_found" else [refusal.next]))
+    warn(*filter(None, [f"safepark: {refusal.message}", for_people(refusal)]))
     raise typer.Exit(1)
 
 

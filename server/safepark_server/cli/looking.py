@@ -52,11 +52,11 @@ async def show_command(
 ) -> None:
     """Show a run, with its park record if it is stopped."""
     from safepark.records.overview import overview
-    from safepark.records.park_record import park_json, park_markdown
+    from safepark.records.park_record import details_with_park, park_markdown
 
     run = await engine.log.load(await engine.log.expand("run", run_id))
     if as_json:
-        print_json(await views.details(engine, run) | {"park": park_json(run) if run.park else None})
+        print_json(await details_with_park(engine, run))
     elif markdown:
         print(park_markdown(run, engine.clock.now()), end="")
     else:
@@ -105,14 +105,15 @@ async def wait_command(
     as_json: AsJson = False,
 ) -> int:
     """Block until the run has something actionable, then print its brief. Exits 124 on a timeout."""
-    from safepark.operations.wait import take_wake, wait_for_news, wait_result
+    from safepark.operations.wait import take_wake, wait_for_news
     from safepark.records.brief import brief_now
+    from safepark_tools.wait_for_run import wait_result
 
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     run, settled = await wait_for_news(engine, await engine.log.expand("run", run_id), seconds)
     brief = {"brief": await brief_now(engine, run)} if settled else {}
     if as_json:
-        print_json(wait_result(run, settled) | brief)
+        print_json({**wait_result(run, settled), **brief})
     elif settled:
         sys.stdout.write(brief["brief"])
     else:

@@ -2,11 +2,11 @@
 
 import asyncio
 from datetime import datetime
-from typing import Any
 
 from safepark.clock import spell
 from safepark.engine import open_engine
 from safepark.errors import Refusal
+from safepark.records.shapes import RunPage, RunSummary
 from safepark.records.views import list_runs
 from safepark_server.cli.output import print_json, print_table, say, warn
 
@@ -26,7 +26,7 @@ def list_plainly(as_json: bool) -> bool:
     return True
 
 
-def print_runs(page: dict[str, Any], now: datetime, as_json: bool) -> None:
+def print_runs(page: RunPage, now: datetime, as_json: bool) -> None:
     if as_json:
         print_json(page)
     elif not page["runs"]:
@@ -38,7 +38,7 @@ def print_runs(page: dict[str, Any], now: datetime, as_json: bool) -> None:
             warn(f"These are the latest {len(runs)}; --limit shows more.")
 
 
-def _row(run: dict[str, Any], now: datetime) -> tuple[str, ...]:
+def _row(run: RunSummary, now: datetime) -> tuple[str, ...]:
     if run["needs"]:
         outlook = run["needs"][0]["command"] or run["needs"][0]["what"]
     elif run["state"] == "finished":

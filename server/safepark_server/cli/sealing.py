@@ -9,20 +9,23 @@ import typer
 
 from safepark.checks.caller import Caller
 from safepark.checks.guard import require_person
-from safepark.checks.seals import verify_envelope_file, verify_seal
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.digest import read_artifact
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.operations.audit import verify_log
 from safepark.operations.bind import bind_seal
-from safepark.operations.locate import Target, the_only
+from safepark.operations.locate import Opening, Target, the_only
 from safepark.operations.seal import SealCall, seal_artifact
+from safepark.operations.verify import VerifiedEnvelope, verify_envelope_file, verify_seal
 from safepark.operations.work import new_run_id
 from safepark.store.hosts import known_hosts, report_alive
 from safepark.text import command_line, counted, printable
 from safepark_server.cli.common import AsJson, complete_run, complete_seal, confirm, require_terminal, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
+from safepark_tools.results import VerifyResult
+from safepark_tools.seal_artifact import seal_result
+from safepark_tools.verify_seal import verify_result
 
 
 @with_engine
@@ -58,12 +61,14 @@ async def seal_command(
     confirm([printable(line) for line in lines], "Seal it?")
     call = SealCall(real, gate, reviewed=(person, artifact.digest))
     with progress("Sealing") as target.caller.report:
-        while (result := await seal_artifact(target, call))["status"] == "running":
+        sealing = await seal_artifact(target, call)
+        while sealing.seal is None:
             target.found = await engine.log.find(target.run_id)
+            sealing = await seal_artifact(target, call)
     if as_json:
-        print_json(result)
+        print_json(seal_result(sealing))
     else:
-        say(f"Sealed as {result['seal_id']}; the envelope is {result['envelope_path']}.")
+        say(f"Sealed as {sealing.seal.id}; the envelope is {sealing.envelope_path}.")
 
 
 async def _seal_target(engine: Engine, caller: Caller, path: Path, run_id: str | None) -> Target:
@@ -83,7 +88,7 @@ async def _seal_target(engine: Engine, caller: Caller, path: Path, run_id: str |
     workspace = usable_workspace(os.getcwd())
     if workspace is None or not real.is_relative_to(workspace):
         workspace = str(real if real.is_dir() else real.parent)
-    opening = {"objective": f"Seal {printable(real.name)}", "workspace": workspace, "only_for_seal": True}
+    opening = Opening(objective=f"Seal {printable(real.name)}", workspace=workspace, only_for_seal=True)
     return Target(engine, caller, new_run_id(), None, opening=opening)
 
 
@@ -104,11 +109,13 @@ async def verify_command(
     if seal is None:
         return await _verify_log(engine, as_json)
     at = os.path.realpath(path) if path else None
+    result: VerifiedEnvelope | VerifyResult
     with progress("Verifying"):
         if os.path.isfile(seal):
             result = await verify_envelope_file(engine, Path(seal), at, key.read_bytes() if key else None)
         else:
-            result = await verify_seal(engine, await engine.log.expand("seal", seal), at)
+            seal_id = await engine.log.expand("seal", seal)
+            result = verify_result(await verify_seal(engine, seal_id, at), seal_id)
     if as_json:
         print_json(result)
     else:

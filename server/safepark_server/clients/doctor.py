@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from safepark.engine import Engine, open_engine
-from safepark.errors import Refusal, as_refusal
+from safepark.errors import Refusal
 from safepark.home import home_folder
 from safepark.host.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
@@ -19,6 +19,7 @@ from safepark_server.clients.catalog import CLIENTS, NAME, ConfigFile
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program
 from safepark_server.wire import StdioClient, WireError
+from safepark_tools.advice import advised
 
 _PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE")
 
@@ -37,7 +38,7 @@ async def examine() -> list[Check]:
             async for check in _own_parts(engine):
                 checks.append(check)
     except (Refusal, OSError) as error:
-        refusal = as_refusal(error)
+        refusal = advised(error)
         checks.append(
             Check("FAULT", "settings" if refusal.code == "bad_settings" else "store", refusal.message, refusal.next)
         )
@@ -62,7 +63,7 @@ async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
         engine.keys.require_private()
         yield Check("ok", "key", "it can sign")
     except Refusal as refusal:
-        yield Check("FAULT", "key", refusal.message, refusal.next)
+        yield Check("FAULT", "key", refusal.message, advised(refusal).next)
     if await engine.watches.next_due() is None:
         yield Check("ok", "watcher", "there is nothing to watch; it starts on demand")
     else:

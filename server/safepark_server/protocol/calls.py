@@ -20,6 +20,7 @@ from safepark_server.protocol import asking
 from safepark_server.protocol.results import tool_result
 from safepark_server.protocol.tasks import Tasks, wants_tasks
 from safepark_tools import TOOLS
+from safepark_tools.advice import advised
 from safepark_tools.tool import Result, Tool
 
 Context = ServerRequestContext[Any, Any]
@@ -46,7 +47,7 @@ class Calls:
                 return await self._wait(context, tool, caller, params.arguments or {})
             return await self._call_and_ask(context, tool, caller, params, client_name)
         except Refusal as refusal:
-            return tool_result(refusal.as_result())
+            return tool_result(advised(refusal).as_result())
 
     async def _call_and_ask(
         self, context: Context, tool: Tool[Any], caller: Caller, params: types.CallToolRequestParams, client_name: str

@@ -1,10 +1,11 @@
 """Tool definitions and results in their wire form."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from safepark_tools.schema import input_schema
-from safepark_tools.tool import Result, Tool
+from safepark_tools.tool import Tool
 
 # It admits refusals too, since structured content must fit it either way.
 _OUTPUT_SCHEMA = {
@@ -40,7 +41,7 @@ def tool_definition(tool: Tool[Any]) -> dict[str, Any]:
     }
 
 
-def tool_result(result: Result) -> dict[str, Any]:
+def tool_result(result: Mapping[str, Any]) -> dict[str, Any]:
     """Each form is complete, because clients show the model only one of them."""
     text = json.dumps(result, ensure_ascii=False)
     return {

@@ -20,6 +20,7 @@ from safepark_server.protocol.results import tool_definition
 from safepark_server.protocol.tasks import EXTENSION, TaskParams, Tasks
 from safepark_server.protocol.updates import Updates
 from safepark_tools import TOOLS
+from safepark_tools.advice import advised
 
 _ANSWER_WITHIN_SECONDS = 24 * 3600
 
@@ -121,4 +122,4 @@ def _as_protocol_error() -> Iterator[None]:
         yield
     except Refusal as refusal:
         code = types.INVALID_PARAMS if refusal.code in ("not_found", "invalid_input") else types.INTERNAL_ERROR
-        raise MCPError(code, refusal.message, refusal.as_result()) from None
+        raise MCPError(code, refusal.message, advised(refusal).as_result()) from None

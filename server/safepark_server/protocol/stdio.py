@@ -6,9 +6,10 @@ import signal
 import sys
 from contextlib import suppress
 
-from safepark.errors import Refusal, as_refusal
+from safepark.errors import Refusal
 from safepark.text import printable
 from safepark_server.protocol.pipes import direct_streams
+from safepark_tools.advice import advised
 
 
 def serve_stdio() -> int:
@@ -18,7 +19,7 @@ def serve_stdio() -> int:
     try:
         asyncio.run(_serve())
     except (Refusal, OSError) as error:
-        refusal = as_refusal(error)
+        refusal = advised(error)
         print(printable(f"safepark: {refusal.message} {refusal.next}"), file=sys.stderr)
         return 1
     return 0

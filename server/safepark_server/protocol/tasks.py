@@ -15,8 +15,9 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from safepark.clock import stamp
 from safepark.engine import Engine
-from safepark.operations.wait import has_news, take_wake, wait_result
+from safepark.operations.wait import has_news, take_wake
 from safepark_server.protocol.results import tool_result
+from safepark_tools.wait_for_run import wait_result
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 _POLL_MILLISECONDS = 1000

@@ -13,8 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from safepark.core.model import Actor
 from safepark.engine import Engine
-from safepark.errors import Refusal, as_refusal
+from safepark.errors import Refusal
 from safepark.operations.tokens import Token, recognise
+from safepark_tools.advice import advised
 
 MAX_BODY = 2 << 20
 _OPEN_PATHS = ("/health", "/healthz", "/login")
@@ -91,7 +92,7 @@ class Admission:
             if app is self._app:
                 receive = await _capped(request, receive)
         except (Refusal, OSError) as error:
-            app = answer(as_refusal(error).as_result())
+            app = answer(advised(error).as_result())
         await app(scope, receive, send_guarded)
 
     def _check_host_and_origin(self, request: Request) -> None:

@@ -13,7 +13,7 @@ from safepark.errors import Refusal, invalid
 from safepark.operations.signals import signal_waiter
 from safepark.operations.tokens import recognise
 from safepark.records import views
-from safepark.records.park_record import park_json
+from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
 from safepark_server.web.admission import answer, visitor_of
 from safepark_server.web.callers import RemoteCallers
@@ -62,9 +62,7 @@ class Api:
 
     async def _show(self, request: Request) -> Response:
         run = await self._engine.log.load(request.path_params["run_id"])
-        return answer(
-            {"ok": True, **await views.details(self._engine, run), "park": park_json(run) if run.park else None}
-        )
+        return answer({"ok": True, **await details_with_park(self._engine, run)})
 
     async def _trace(self, request: Request) -> Response:
         run = await self._engine.log.load(request.path_params["run_id"])

@@ -122,7 +122,7 @@ class Inbox:
             if earlier_park
             else [],
             patch=patch.splitlines()[:5000],
-            events=[views.event_view(each) | {"line": event_line(each)} for each in reversed(events)],
+            events=[{**views.event_view(each), "line": event_line(each)} for each in reversed(events)],
         )
 
     async def _act(self, request: Request) -> Response:

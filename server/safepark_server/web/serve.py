@@ -14,13 +14,14 @@ from starlette.staticfiles import StaticFiles
 
 from safepark.core.model import Actor
 from safepark.engine import Engine
-from safepark.errors import Refusal, as_refusal, invalid
+from safepark.errors import Refusal, invalid
 from safepark.operations.tokens import issue_token
 from safepark_server.cli.output import say, warn
 from safepark_server.web.admission import Admission, answer
 from safepark_server.web.api import Api
 from safepark_server.web.callers import RemoteCallers
 from safepark_server.web.inbox import Inbox, sign_in_page
+from safepark_tools.advice import advised
 
 _LINK_LIFE = timedelta(hours=1)
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -92,4 +93,4 @@ async def _keep_watched(engine: Engine) -> None:
 
 async def _refused(_: Request, error: Exception) -> Response:
     assert isinstance(error, Refusal | OSError)
-    return answer(as_refusal(error).as_result())
+    return answer(advised(error).as_result())

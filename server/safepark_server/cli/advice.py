@@ -1,0 +1,19 @@
+"""The wording of `next` at a terminal. Advice that only an agent can follow is left out."""
+
+from safepark.errors import Refusal
+from safepark.remedies import RemedyName
+from safepark_tools.advice import FOR_ANYONE
+
+FOR_PEOPLE: dict[RemedyName, str] = {
+    "await_the_decision": "Decide that with `safepark approve {request_id}`.",
+    "choose_a_run": "Name one with --run.",
+    "let_the_writer_finish": "Let the writer finish, or have git ignore what the gate writes; then seal it again.",
+    "mend_what_the_gate_reports": "Mend what it reports, then seal it again.",
+    "repeat_once_approved": "Then run this again.",
+}
+
+
+def for_people(refusal: Refusal) -> str:
+    if refusal.remedy is None:
+        return refusal.next
+    return refusal.remedy.worded(FOR_ANYONE | FOR_PEOPLE)

@@ -1,0 +1,165 @@
+"""The wording of `next` for each of the engine's remedies."""
+
+from safepark.errors import Refusal, as_refusal
+from safepark.remedies import Remedy, RemedyName
+
+# These name no tool, so the command line uses them too.
+FOR_ANYONE: dict[RemedyName, str] = {
+    "accept_the_decision": "A decision is final for its request.",
+    "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
+    "call_again": "Call again.",
+    "check_the_disk": "Check the disk's free space and the folder's permissions, then repeat the call.",
+    "correct_the_settings": "A person must correct that file; then try again.",
+    "force_the_abort": "To abort it all the same, use --force.",
+    "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
+    "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
+    "look_at_it_again": "Look at it again.",
+    "name_a_path_in_the_workspace": "Name a path inside the workspace.",
+    "name_some_content": "Name a file, or a folder that holds files.",
+    "park_to_save_work": "Work is saved when a run with a workspace parks.",
+    "read_the_new_park_record": "Look at its new park record first.",
+    "rebuild_the_state": "A person can rebuild it from the log with `safepark rebuild`.",
+    "release_it_instead": "`safepark release {run_id}` lets an agent resume it.",
+    "rely_on_the_log": "The run's log is unaffected.",
+    "repeat_shortly": "Repeat the call shortly. That is safe whether or not this one was stored.",
+    "restore_the_key": "A person must restore that file, or run `safepark key --new`; then repeat the call.",
+    "restore_the_store": "A person must restore it from a backup, or move it aside to start afresh.",
+    "revoke_only_an_approval": "Only an approval in force can be revoked.",
+    "stay_within_the_roots": "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
+    "try_again_once_mended": "Try again once that is mended.",
+    "upgrade": "Upgrade safepark, and restart any of its servers that were running before.",
+    "use_the_workspaces_host": "Seal it through a server on that host.",
+}
+
+FOR_AGENTS: dict[RemedyName, str] = {
+    "ask_a_person": (
+        "Call evaluate_recovery with path='reauthorize' again, with outcome='pending' and `request` saying what a "
+        "person should allow."
+    ),
+    "await_the_decision": (
+        "Do not go ahead yet. A person decides with `safepark approve {request_id}` in their own terminal. To wait "
+        'for that, call register_waiter with condition {{"kind": "decision", "target": "{request_id}"}}.'
+    ),
+    "cancel_some_waiters": "Call cancel_waiter for some first.",
+    "check_the_claimed_action": (
+        "Do not run it again. Check whether it happened, then call record_progress with done=[{request_id!r}]; a "
+        "second run needs a new request_approval after that."
+    ),
+    "choose_a_run": "Call again with the `run_id` of one of the candidates.",
+    "cite_the_denial": (
+        "Call evaluate_recovery with path='reauthorize' again, as exhausted, with {request_id} in `considered`."
+    ),
+    "claim_before_acting": (
+        "Call claim_action with request_id={request_id!r} and the same action just before you run it."
+    ),
+    "claim_the_exact_action": "Claim exactly the approved action, or call request_approval for the new one.",
+    "complete_the_park": (
+        "Take no more work. Repeat park_run to complete the park; resume_run once its condition is met."
+    ),
+    "correct_the_argument": "Correct `{argument}` and call again.",
+    "diagnose_the_blocker": (
+        "Call park_run or evaluate_recovery with `blocker` {{cause, summary}}, and evaluate replan first, then "
+        "reauthorize, then reroute."
+    ),
+    "do_without_it": (
+        "It was {status}: do not do this, by any route. Call evaluate_recovery, or park_run with a final restart."
+    ),
+    "follow_up_later": (
+        "Use a condition that the server can probe, or 60m or more. Set user_requested only if the user asked."
+    ),
+    "give_a_checkable_condition": (
+        "Call park_run again with a condition that the server can evaluate, such as a signal."
+    ),
+    "give_a_final_reason": "Call park_run again with restart.reason saying why the run must not go on.",
+    "give_a_restart_condition": (
+        'Call park_run again with restart.when, such as [{{"kind": "signal", "target": NAME}}], or [{{"kind": '
+        '"decision"}}] for a pending request; or with restart {{final: true, reason}}.'
+    ),
+    "give_a_resume_point": "Call park_run again with restart.resume_at.",
+    "give_an_objective": "Call again with `objective` (what the work is for), or with `run_id`.",
+    "give_an_unmet_condition": (
+        "Call park_run again with a condition that is unmet now and whose meeting removes the blocker. If the "
+        "blocker is gone, go on instead."
+    ),
+    "give_the_time_a_reason": "Call park_run again with a `reason` in the condition that names what happens then.",
+    "go_on_as_approved": "A person approved it. Go on within what they approved.",
+    "go_on_working": "Go on with the work; park_run if you are blocked, finish_run when you are done.",
+    "leave_it_parked": (
+        "Do no work on this run. Tell the user what it needs, or call wait_for_run. A person can override the "
+        "contract with `safepark release {run_id}`."
+    ),
+    "leave_it_to_its_owner": "Another conversation is working on it. Leave it, or call wait_for_run.",
+    "leave_it_to_the_resumer": (
+        "Do not work on it, unless that caller was you: then pass attempt={attempt} with your calls, and read {brief}."
+    ),
+    "let_the_writer_finish": (
+        "Let the writer finish, or have git ignore what the gate writes; then call seal_artifact again."
+    ),
+    "list_the_runs": "Call list_runs, then resume_run with a `run_id`.",
+    "look_the_id_up": "Look the id up with list_runs and call again.",
+    "mend_what_the_gate_reports": "Mend what it reports, then call seal_artifact again. Do not weaken the gate.",
+    "name_each_capability": (
+        "Call evaluate_recovery with path='reroute' again, naming each in `considered` with why it cannot do the job."
+    ),
+    "name_the_request": (
+        "Name the request in `target`, or ask first: request_approval, or reauthorize with outcome pending."
+    ),
+    "name_your_attempt": "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop.",
+    "or_cite_the_denial": "If the denial of {request_id} is that answer, use exhausted with that id in `considered`.",
+    "or_give_a_gate_command": (
+        "The settings have no gate {gate!r} (they have: {gates}), so this asks for a person's review. To run a "
+        "command instead, call again with `gate.command`."
+    ),
+    "or_park_with_every_step": "Or repeat park_run with all three steps in `recovery`.",
+    "or_start_a_run": "start_run opens a new run.",
+    "park_now": "Recovery is exhausted. Call park_run(run_id={run_id!r}) with `account` and `restart`.",
+    "put_the_steps_in_order": "Call park_run again with `recovery` in the order replan, reauthorize, reroute.",
+    "read_the_run": "Read {uri} instead.",
+    "really_weigh_replan": (
+        "Call evaluate_recovery with path='replan' again, as viable, or as exhausted with the routes you considered."
+    ),
+    "repeat_once_approved": "Once it is approved, repeat this call.",
+    "report_the_restart_limit": "Do no work on it. Tell the user; `safepark release {run_id}` lets it go on.",
+    "reseal_the_cited_artifact": "Seal that artifact again, and cite the new seal.",
+    "restore_or_rename_the_instrument": "Put it back from {copy}, or freeze the new version under another name.",
+    "restore_the_instrument": "Put it back as it was (a copy is in {copy}), then call seal_artifact again.",
+    "resume_once_met": "Take no more work on it. Call resume_run once its restart condition is met.",
+    "say_what_the_route_avoids": (
+        "Call evaluate_recovery with path={path!r} again, with `avoids` saying how this route does without the "
+        "denied action. If it cannot, it is not viable."
+    ),
+    "seal_it_again": "Do not rely on it. Call seal_artifact to gate the bytes as they are now.",
+    "start_another_run": "A finished run stays finished. Call start_run for new work.",
+    "stop_working_on_it": "Stop working on this run, and change nothing more in its workspace.",
+    "take_the_viable_route": (
+        "Go on by that route, within the mandate. If it fails, call evaluate_recovery(run_id={run_id!r}, "
+        "path={path!r}) again with what happened."
+    ),
+    "use_a_run_with_a_workspace": "Use a run that has one: give `workspace` to start_run or seal_artifact.",
+    "wait_for_the_answers": "Wait for their answers: call register_waiter with a decision condition.",
+    "wait_or_resume": "Call wait_for_run, or resume_run to go on now.",
+    "weigh_reauthorize": (
+        "Call evaluate_recovery(run_id={run_id!r}, path='reauthorize', outcome, reason, considered): could a "
+        "person's change to the mandate unblock it? To ask, use outcome pending with `request`"
+    ),
+    "weigh_replan": (
+        "Call evaluate_recovery(run_id={run_id!r}, path='replan', outcome, reason, considered): is there another "
+        "route to the objective within the mandate?"
+    ),
+    "weigh_reroute": (
+        "Call evaluate_recovery(run_id={run_id!r}, path='reroute', outcome, reason, considered): can another tool, "
+        "service or agent do it within the mandate?"
+    ),
+}
+
+
+def advise(remedy: Remedy) -> str:
+    return remedy.worded(FOR_ANYONE | FOR_AGENTS)
+
+
+def advised(error: Refusal | OSError) -> Refusal:
+    """The refusal, with its `next` worded for a caller of the tools."""
+    refusal = as_refusal(error)
+    if refusal.remedy:
+        refusal.next = advise(refusal.remedy)
+    return refusal
