@@ -2,6 +2,6 @@
 
 from safepark.compat.finder import serve_old_paths
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 serve_old_paths()

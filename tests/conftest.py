@@ -1,11 +1,15 @@
 import os
 import shutil
+import subprocess
 from unittest import mock
 
 import pytest
 
 from database_server import Postgres, find_programs
-from harness import World
+from harness import ROOT, World
+
+EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
+FIRST_RELEASE = "18f8434"
 
 
 @pytest.fixture
@@ -27,11 +31,10 @@ def world(tmp_path):
 @pytest.fixture(scope="session")
 def program():
     """Finds an outside program. Without it a test is skipped, except in CI."""
-    required = "SAFEPARK_TEST_EVERYTHING" in os.environ
 
     def find(name):
         if (found := find_programs() if name == "postgres" else shutil.which(name)) is None:
-            (pytest.fail if required else pytest.skip)(f"{name} is not installed")
+            (pytest.fail if EVERYTHING else pytest.skip)(f"{name} is not installed")
         return found
 
     return find
@@ -42,6 +45,17 @@ def postgres(program):
     program("postgres")
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """A PYTHONPATH on which the same `safepark` command runs the code of release 0.1.0."""
+    folder = tmp_path_factory.mktemp("first-release")
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        (pytest.fail if EVERYTHING else pytest.skip)("this checkout lacks the released commit")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return os.pathsep.join(str(folder / each) for each in (".", "tools", "resources", "server"))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

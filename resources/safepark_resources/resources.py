@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from safepark.core.states import IN_PARK
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views
@@ -41,7 +42,7 @@ TEMPLATES = (
 
 async def listed(engine: Engine) -> list[Listed]:
     """Clients do not expand templates, so the records of the runs that are parked now are listed too."""
-    parked = await engine.log.runs(states=("stopping", "parked"))
+    parked = (await engine.log.listing(states=IN_PARK)).runs
     return [
         *FIXED,
         *(

@@ -1,7 +1,7 @@
 """Checking the log, and rebuilding from it all that is derived."""
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from safepark.core.fold import apply
 from safepark.core.logged import LoggedEvent, signed_head
@@ -9,8 +9,19 @@ from safepark.core.model import Run
 from safepark.core.states import SIGNED
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.store import projections
+from safepark.host.keys import Keys
 from safepark.store.database import Database, Transaction
+from safepark.store.format import FORMAT, NewerFormat
+from safepark.store.rows import (
+    EventRow,
+    all_run_ids,
+    began_in_first_format,
+    event_rows,
+    log_runs_ahead,
+    replace_derived,
+    stored_run,
+)
+from safepark.text import MASK, mask
 
 
 @dataclass
@@ -28,74 +39,96 @@ class _Broken(Exception):
 async def verify_log(engine: Engine) -> Audit:
     """Check every chain and signed head, and that the stored state is what the log folds to."""
     audit = Audit()
-    async for run_id in _run_ids(engine.database):
+    for run_id in await all_run_ids(engine.database):
         audit.runs += 1
         try:
-            stored = await engine.log.find(run_id)
-            # Up to the stored head only, since the run may be moving.
-            folded = await _fold_checked(engine, engine.database, run_id, audit, stored.seq if stored else None)
-            if folded != stored or await _runs_ahead(engine, run_id):
-                raise _Broken("its stored state differs from its log; if the log is whole, `safepark rebuild` mends it")
+            await _verify_run(engine, run_id, audit)
         except (_Broken, Refusal) as problem:
             audit.problems.append(f"{run_id}: {problem}")
     return audit
 
 
 async def rebuild(engine: Engine) -> Audit:
-    """A run whose log does not verify is left as it is."""
+    """A run whose log does not verify, or that a newer release wrote, is left as it is."""
     audit = Audit()
-    async for run_id in _run_ids(engine.database):
+    for run_id in await all_run_ids(engine.database):
         try:
             async with engine.database.transaction(run_id) as transaction:
-                if (run := await _fold_checked(engine, transaction, run_id, audit, None)) is None:
-                    raise _Broken("it has no events")
-                for table in ("requests", "watches"):
-                    await transaction.fetch(f"DELETE FROM {table} WHERE run_id = ?", run_id)
-                projections.save(transaction, run, projections.derive(None))
+                await _refuse_newer(transaction, run_id)
+                await replace_derived(transaction, await _fold_checked(engine, transaction, run_id, audit, None))
             audit.runs += 1
-        except _Broken as problem:
+        except (_Broken, NewerFormat) as problem:
             audit.problems.append(f"{run_id}: {problem}")
     return audit
 
 
-async def _run_ids(database: Database) -> AsyncIterator[str]:
-    for (run_id,) in await database.fetch("SELECT run_id FROM events UNION SELECT run_id FROM runs"):
-        yield run_id
+async def _verify_run(engine: Engine, run_id: str, audit: Audit) -> None:
+    stored = await engine.log.find(run_id)
+    # Up to the stored head only, since the run may be moving.
+    folded = await _fold_checked(engine, engine.database, run_id, audit, stored.seq if stored else None)
+    if stored is None or not await _same_state(engine, folded, stored) or await log_runs_ahead(engine.database, run_id):
+        raise _Broken("its stored state differs from its log; if the log is whole, `safepark rebuild` mends it")
 
 
-async def _runs_ahead(engine: Engine, run_id: str) -> bool:
-    (row,) = await engine.database.fetch(
-        "SELECT projection, (SELECT max(seq) FROM events WHERE run_id = ?) FROM runs WHERE run_id = ?", run_id, run_id
-    )
-    return bool(Run.model_validate_json(row[0]).seq != row[1])
+async def _same_state(engine: Engine, folded: Run, stored: Run) -> bool:
+    if folded == stored:
+        return True
+    # Release 0.1.0 masked text once more as it folded, and a second pass can take a character after a mask.
+    same_but_for_masks = _fully_masked(folded.model_dump()) == _fully_masked(stored.model_dump())
+    return same_but_for_masks and await began_in_first_format(engine.database, stored.id)
+
+
+def _fully_masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _fully_masked(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_fully_masked(each) for each in value]
+    if isinstance(value, str) and MASK in value:
+        return mask(mask(value))
+    return value
+
+
+async def _refuse_newer(transaction: Transaction, run_id: str) -> None:
+    try:
+        await stored_run(transaction, run_id)
+    except NewerFormat:
+        raise
+    except Refusal:
+        return  # a damaged projection is what a rebuild is for
 
 
 async def _fold_checked(
     engine: Engine, source: Database | Transaction, run_id: str, audit: Audit, last: int | None
-) -> Run | None:
+) -> Run:
     run: Run | None = None
-    while rows := await source.fetch(
-        "SELECT seq, type, body, hash, signature FROM events WHERE run_id = ? AND seq > ? AND seq <= ? "
-        "ORDER BY seq LIMIT 1000",
-        run_id,
-        run.seq if run else 0,
-        last or 2**31 - 1,
-    ):
-        for seq, event_type, body, stored_hash, signature in rows:
-            expected = (run.seq + 1, run.head) if run else (1, "")
-            try:
-                event = LoggedEvent.parse(body)
-                if (event.hash, event.run_id, event.seq, event.type) != (stored_hash, run_id, seq, event_type):
-                    raise _Broken(f"event {seq} was altered")
-                if (event.seq, event.previous) != expected:
-                    raise _Broken(f"the chain breaks before event {seq}")
-                run = apply(run, event)
-            except (ValueError, KeyError, TypeError, AssertionError, Refusal) as error:
-                raise _Broken(f"event {seq} cannot be replayed: {error}") from error
-            if event.type in SIGNED:
-                key_id, _, signed = (signature or "").partition(":")
-                if problem := engine.keys.problem_with(key_id, signed, signed_head(run_id, event.hash)):
-                    raise _Broken(f"the head at event {seq} ({event.type}): {problem}")
-                audit.signatures += 1
-            audit.events += 1
+    async for row in event_rows(source, run_id, last):
+        if row.format > FORMAT:
+            raise NewerFormat(run_id)
+        try:
+            run = apply(run, _in_chain(row, run_id, run))
+        except (ValueError, KeyError, TypeError, AssertionError, Refusal) as error:
+            raise _Broken(f"event {row.seq} cannot be replayed: {error}") from error
+        if row.type in SIGNED:
+            _check_signature(engine.keys, run_id, row)
+            audit.signatures += 1
+        audit.events += 1
+    if run is None:
+        raise _Broken("it has no events")
     return run
+
+
+def _in_chain(row: EventRow, run_id: str, so_far: Run | None) -> LoggedEvent:
+    logged = LoggedEvent.parse(row.body)
+    if (logged.hash, logged.run_id, logged.seq, logged.type) != (row.hash, run_id, row.seq, row.type):
+        raise _Broken(f"event {row.seq} was altered")
+    expected = (so_far.seq + 1, so_far.head) if so_far else (1, "")
+    if (logged.seq, logged.previous) != expected:
+        raise _Broken(f"the chain breaks before event {row.seq}")
+    return logged
+
+
+def _check_signature(keys: Keys, run_id: str, row: EventRow) -> None:
+    key_id, _, signature = (row.signature or "").partition(":")
+    problem = keys.problem_with(key_id, signature, signed_head(run_id, row.hash))
+    if problem:
+        raise _Broken(f"the head at event {row.seq} ({row.type}): {problem}")

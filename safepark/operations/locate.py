@@ -119,6 +119,7 @@ async def locate(
         run = the_only(candidates)
         return Target(engine, caller, run.id, run, attempt)
     if objective is None:
+        await refuse_newer_runs_in(engine, folder)
         raise Refusal(
             "invalid_input",
             "objective: there is no live run here to use, and a new one needs an objective.",
@@ -145,6 +146,12 @@ async def callers_runs(engine: Engine, caller: Caller, folder: str | None, expli
         return own
     nearby = await engine.log.live_in(folder) if folder else []
     return own + [run for run in nearby if run not in own and _is_free(engine, run)]
+
+
+async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:
+    """Before saying that a folder has no run: it may have one that this release cannot read."""
+    if folder:
+        await engine.log.runs(states=LIVE, workspace=folder)
 
 
 def the_only(candidates: list[Run]) -> Run:

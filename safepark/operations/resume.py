@@ -18,7 +18,7 @@ from safepark.core.settle import contract_status, recheck_waiter
 from safepark.core.states import header_of, wrong_state
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
-from safepark.operations.locate import callers_runs, the_only
+from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.operations.park import complete_park, scene_lock
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
@@ -61,9 +61,11 @@ async def resume_run(
 
 
 async def _choose(engine: Engine, caller: Caller, workspace: str | None) -> Run:
-    runs = await callers_runs(engine, caller, caller.choose_workspace(workspace), explicit=workspace is not None)
+    folder = caller.choose_workspace(workspace)
+    runs = await callers_runs(engine, caller, folder, explicit=workspace is not None)
     runs = [run for run in runs if not run.only_for_seal]
     if not runs:
+        await refuse_newer_runs_in(engine, folder)
         raise Refusal(
             "not_found",
             "There is no run here to resume, other than any that another live conversation is working on.",

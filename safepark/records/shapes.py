@@ -34,6 +34,7 @@ class RunSummary(RunHeader):
 class RunPage(TypedDict):
     runs: list[RunSummary]
     cursor: NotRequired[str]
+    needs_upgrade: NotRequired[list[str]]  # ids of runs that are left out, since a newer release wrote them
 
 
 class ObservationView(TypedDict):

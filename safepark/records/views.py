@@ -80,14 +80,17 @@ async def list_runs(
 ) -> RunPage:
     """`state` may also be `interrupted`, which is a view of the active runs."""
     states = {None: [], "interrupted": ["active"]}.get(state, [state or ""])
-    runs = await engine.log.runs(
-        states=states, workspace=workspace, before=_position(cursor), limit=limit + 1, needs_person=needs_person
+    listing = await engine.log.listing(
+        states=states, workspace=workspace, before=_position(cursor), limit=limit, needs_person=needs_person
     )
-    page = [summary(engine, run) for run in runs[:limit]]
-    result: RunPage = {"runs": [each for each in page if state != "interrupted" or each["interrupted"]]}
-    if len(runs) > limit:
-        result["cursor"] = f"{runs[limit - 1].updated_at.timestamp()!r}/{runs[limit - 1].id}"
-    return result
+    page = RunPage(runs=[summary(engine, run) for run in listing.runs])
+    if state == "interrupted":
+        page["runs"] = [each for each in page["runs"] if each["interrupted"]]
+    if listing.rest:
+        page["cursor"] = "{!r}/{}".format(*listing.rest)
+    if listing.newer:
+        page["needs_upgrade"] = listing.newer
+    return page
 
 
 def _position(cursor: str | None) -> tuple[float, str] | None:
@@ -104,12 +107,14 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
 
 async def inbox(engine: Engine) -> dict[str, Any]:
     """What needs a person, the longest wait first; then the rest, the latest first."""
-    needy = await engine.log.runs(needs_person=True, limit=_INBOX_GROUP)
+    needy = (await engine.log.listing(needs_person=True, limit=_INBOX_GROUP)).runs
     groups: dict[str, Any] = {"needs_person": [summary(engine, run) for run in reversed(needy)]}
-    groups |= {"waiting": [], "active": [], "interrupted": [], "finished": []}
+    groups |= {"waiting": [], "active": [], "interrupted": [], "finished": [], "needs_upgrade": []}
     listed = {run.id for run in needy}
     for state in ("stopping", "parked", "waiting", "active", "finished"):
-        for run in await engine.log.runs(states=[state], limit=20 if state == "finished" else _INBOX_GROUP):
+        listing = await engine.log.listing(states=[state], limit=20 if state == "finished" else _INBOX_GROUP)
+        groups["needs_upgrade"] += listing.newer
+        for run in listing.runs:
             if run.id not in listed:
                 view = summary(engine, run)
                 groups[_group_of(view)].append(view)

@@ -3,9 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
-
-from pydantic import ValidationError
+from typing import Any, NamedTuple
 
 from safepark.clock import Clock
 from safepark.core.draft import Draft
@@ -13,14 +11,20 @@ from safepark.core.logged import LoggedEvent, signed_head
 from safepark.core.model import RUN_ID, Actor, Request, Run
 from safepark.core.states import LIVE, SIGNED, header_of
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
-from safepark.remedies import Remedy
 from safepark.store import projections
-from safepark.store.database import Database, Row, Transaction
+from safepark.store.database import Database, Transaction
 from safepark.store.feed import Feed
+from safepark.store.format import FORMAT, NewerFormat, read_request, read_run
+from safepark.store.rows import stored_run
 from safepark.text import name_some
 
-_READ_RUN = "SELECT projection FROM runs WHERE run_id = ?"
 _is_id = re.compile(RUN_ID).fullmatch
+
+
+class Listing(NamedTuple):
+    runs: list[Run]
+    newer: list[str]  # the ids of runs that only a newer release can read
+    rest: tuple[float, str] | None  # as `before`, this gives the runs that were past the limit
 
 
 class Log:
@@ -37,7 +41,7 @@ class Log:
             raise not_found("run", run_id)
         recorded = None
         async with self._database.transaction(run_id) as transaction:
-            run = _first(await transaction.fetch(_READ_RUN, run_id))
+            run = await stored_run(transaction, run_id)
             before = projections.derive(run)
             header = header_of(run) if run else None
             draft = Draft(run_id, run, actor, self._clock.now())
@@ -62,12 +66,16 @@ class Log:
         values: list[Any] = []
         for event in events:
             signature = self._sign(signed_head(event.run_id, event.hash)) if event.type in SIGNED else None
-            values += (event.run_id, event.seq, event.type, event.body, event.hash, signature)
-        rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(events))
-        transaction.queue(f"INSERT INTO events (run_id, seq, type, body, hash, signature) VALUES {rows}", *values)
+            values += (event.run_id, event.seq, event.type, event.body, event.hash, signature, FORMAT)
+        rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(events))
+        transaction.queue(
+            f"INSERT INTO events (run_id, seq, type, body, hash, signature, format) VALUES {rows}", *values
+        )
 
     async def find(self, run_id: str) -> Run | None:
-        return _first(await self._database.fetch(_READ_RUN, run_id)) if _is_id(run_id) else None
+        if not _is_id(run_id):
+            return None
+        return await stored_run(self._database, run_id)
 
     async def load(self, run_id: str) -> Run:
         if (run := await self.find(run_id)) is None:
@@ -115,6 +123,21 @@ class Log:
         needs_person: bool = False,
         **equal: str | None,
     ) -> list[Run]:
+        """Like `listing`, for a caller that must not overlook a run: one in a newer format is a refusal."""
+        listing = await self.listing(states=states, limit=limit, before=before, needs_person=needs_person, **equal)
+        if listing.newer:
+            raise NewerFormat(listing.newer[0])
+        return listing.runs
+
+    async def listing(
+        self,
+        *,
+        states: Sequence[str] = (),
+        limit: int = 50,
+        before: tuple[float, str] | None = None,
+        needs_person: bool = False,
+        **equal: str | None,
+    ) -> Listing:
         """Runs, the latest change first. `equal` takes `workspace`, `owner` and `conversation`."""
         wanted = {column: value for column, value in equal.items() if value is not None}
         clauses = [f"{column} = ?" for column in wanted]
@@ -127,15 +150,23 @@ class Log:
             clauses.append("(updated_at, run_id) < (?, ?)")
             arguments += before
         rows = await self._database.fetch(
-            f"SELECT projection FROM runs WHERE {' AND '.join(clauses) or 'TRUE'} "
+            f"SELECT run_id, format, projection, updated_at FROM runs WHERE {' AND '.join(clauses) or 'TRUE'} "
             "ORDER BY updated_at DESC, run_id DESC LIMIT ?",
             *arguments,
-            limit,
+            limit + 1,
         )
-        return [_parse(row[0]) for row in rows]
+        runs, newer, rest = [], [], None
+        for run_id, written_in, projection, updated_at in rows[:limit]:
+            try:
+                runs.append(read_run(run_id, written_in, projection))
+            except NewerFormat:
+                newer.append(run_id)
+            if len(rows) > limit:
+                rest = (updated_at, run_id)
+        return Listing(runs, newer, rest)
 
     async def live_in(self, workspace: str) -> list[Run]:
-        return await self.runs(states=LIVE, workspace=workspace)
+        return (await self.listing(states=LIVE, workspace=workspace)).runs
 
     async def every_run(self, *states: str) -> AsyncIterator[Run]:
         before = None
@@ -168,42 +199,28 @@ class Log:
         if run.workspace is None:
             return []
         rows = await self._database.fetch(
-            "SELECT projection FROM requests WHERE workspace = ? AND status IN ('pending', 'denied') "
+            "SELECT run_id, projection FROM requests WHERE workspace = ? AND status IN ('pending', 'denied') "
             "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND host = ? AND run_id <> ? "
             "ORDER BY asked_at DESC LIMIT 20",
             run.workspace,
             run.host,
             run.id,
         )
-        return [Request.model_validate_json(row[0]) for row in rows]
+        return [read_request(*row) for row in rows]
 
     async def approval_in(self, host: str, workspace: str, key: str) -> Request | None:
         rows = await self._database.fetch(
-            "SELECT projection FROM requests WHERE workspace = ? AND status = 'approved' AND host = ? AND key = ?",
+            "SELECT run_id, projection FROM requests WHERE workspace = ? AND status = 'approved' "
+            "AND host = ? AND key = ?",
             workspace,
             host,
             key,
         )
-        return Request.model_validate_json(rows[0][0]) if rows else None
+        return read_request(*rows[0]) if rows else None
 
     async def remembered_approvals(self) -> list[tuple[str, Request]]:
         rows = await self._database.fetch(
-            "SELECT workspace, projection FROM requests WHERE status = 'approved' AND kind IN ('command', 'host') "
-            "ORDER BY workspace, asked_at"
+            "SELECT workspace, run_id, projection FROM requests "
+            "WHERE status = 'approved' AND kind IN ('command', 'host') ORDER BY workspace, asked_at"
         )
-        return [(row[0], Request.model_validate_json(row[1])) for row in rows]
-
-
-def _first(rows: Sequence[Row]) -> Run | None:
-    return _parse(rows[0][0]) if rows else None
-
-
-def _parse(projection: str) -> Run:
-    try:
-        return Run.model_validate_json(projection)
-    except ValidationError as error:
-        raise Refusal(
-            "store_unusable",
-            f"The stored state of a run is damaged: {error.errors()[0]['msg']}.",
-            Remedy("rebuild_the_state"),
-        ) from error
+        return [(workspace, read_request(*request)) for workspace, *request in rows]

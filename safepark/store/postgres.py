@@ -19,7 +19,20 @@ from safepark.store.database import Announce, Row, Statement, Transaction
 from safepark.text import mask
 
 _CHANNEL = "safepark_runs"
-_TYPES = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "sorted_text": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
+_FORMAT_GUARD = f"""CREATE FUNCTION safepark_format_guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id) THEN
+            RAISE EXCEPTION '{schema.NEWER_RUN}%', NEW.run_id;
+        END IF;
+        RETURN NEW;
+    END $$;
+    CREATE TRIGGER format_guard BEFORE INSERT ON events
+    FOR EACH ROW WHEN (NEW.format = 1) EXECUTE FUNCTION safepark_format_guard()"""
+_TYPES = {
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY",
+    "sorted_text": 'TEXT COLLATE "C"',
+    "bytes": "BYTEA",
+    "format_guard": _FORMAT_GUARD,
+}
 _LOST = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 

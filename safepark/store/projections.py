@@ -7,8 +7,19 @@ from safepark.core.model import Run
 from safepark.core.needs import needs_of
 from safepark.core.schedule import Watch, watches_of
 from safepark.store.database import Transaction
+from safepark.store.format import FORMAT
 
-_RUN_COLUMNS = ("state", "attempt", "workspace", "owner", "conversation", "needs_person", "updated_at", "projection")
+_RUN_COLUMNS = (
+    "state",
+    "attempt",
+    "workspace",
+    "owner",
+    "conversation",
+    "needs_person",
+    "updated_at",
+    "projection",
+    "format",
+)
 _SAVE_RUN = (
     f"INSERT INTO runs (run_id, {', '.join(_RUN_COLUMNS)}) VALUES (?{', ?' * len(_RUN_COLUMNS)}) "
     f"ON CONFLICT (run_id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _RUN_COLUMNS)}"
@@ -42,6 +53,7 @@ def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
         int(bool(needs_of(run))),
         run.updated_at.timestamp(),
         run.model_dump_json(exclude_none=True),
+        FORMAT,
     )
     for ref_id in after.refs - before.refs:
         transaction.queue("INSERT INTO refs VALUES (?, ?) ON CONFLICT DO NOTHING", ref_id, run.id)

@@ -43,7 +43,15 @@ MIGRATIONS: list[list[str]] = [
             shelf TEXT NOT NULL, digest TEXT NOT NULL, content {bytes} NOT NULL, used_at DOUBLE PRECISION NOT NULL,
             PRIMARY KEY (shelf, digest))""",
     ],
+    [
+        "ALTER TABLE events ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE runs ADD COLUMN format INTEGER NOT NULL DEFAULT 1",
+        # Release 0.1.0 looks at no format, so the database itself must keep it from adding to a newer run.
+        "{format_guard}",
+    ],
 ]
+
+NEWER_RUN = "a newer safepark has taken over this run, so restart this client or server: "
 
 
 def statements_after(version: int, where: str, **types: str) -> list[str]:
@@ -55,4 +63,5 @@ def statements_after(version: int, where: str, **types: str) -> list[str]:
             "It was left untouched.",
             Remedy("upgrade"),
         )
+    types = {"format_guard": "SELECT 1", **types}
     return [statement.format(**types) for migration in MIGRATIONS[version:] for statement in migration]

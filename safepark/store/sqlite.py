@@ -20,7 +20,11 @@ from safepark.store import schema
 from safepark.store.database import Announce, Row, Statement, Transaction
 
 _BUSY_SECONDS = 60
-_TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB"}
+# RAISE would reach the agent as "Internal server error". A bad JSON path is an error whose text 0.1.0 passes on.
+_FORMAT_GUARD = f"""CREATE TRIGGER format_guard BEFORE INSERT ON events
+    WHEN NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
+    BEGIN SELECT json_extract('[]', '{schema.NEWER_RUN}' || NEW.run_id); END"""
+_TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB", "format_guard": _FORMAT_GUARD}
 
 
 class _Batching(sqlite3.Connection):

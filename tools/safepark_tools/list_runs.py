@@ -25,6 +25,8 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> ListResult:
     next_call = "Call resume_run to pick one up, or read safepark://runs/{id}."
     if "cursor" in page:
         next_call += " Pass `cursor` for more."
+    if "needs_upgrade" in page:
+        next_call += " The runs in `needs_upgrade` can be read only once a person upgrades safepark."
     return {"ok": True, "next": next_call, **page}
 
 

@@ -8,6 +8,7 @@ from safepark.engine import open_engine
 from safepark.errors import Refusal
 from safepark.records.shapes import RunPage, RunSummary
 from safepark.records.views import list_runs
+from safepark.text import name_some
 from safepark_server.cli.output import print_json, print_table, say, warn
 
 
@@ -36,6 +37,8 @@ def print_runs(page: RunPage, now: datetime, as_json: bool) -> None:
         print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, now) for run in runs])
         if "cursor" in page:
             warn(f"These are the latest {len(runs)}; --limit shows more.")
+    if "needs_upgrade" in page:
+        warn(f"Upgrade safepark to see the runs that a newer one wrote: {name_some(page['needs_upgrade'])}.")
 
 
 def _row(run: RunSummary, now: datetime) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ class Updates(InMemorySubscriptionBus):
     async def _latest(self) -> set[str]:
         """After a lost connection, the runs that may have changed unheard."""
         try:
-            return {run.id for run in await self._engine.log.runs(limit=200)}
+            return {run.id for run in (await self._engine.log.listing(limit=200)).runs}
         except Refusal:
             return set()
 

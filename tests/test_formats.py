@@ -1,0 +1,111 @@
+"""Processes of different releases on one store."""
+
+import pytest
+
+from harness import PERSON, SIGNAL, ok, parking, refused, until
+from safepark import __version__
+from safepark.canonical import fingerprint
+from safepark.core.events import EVENT_TYPES
+from safepark.core.kinds import KINDS
+from safepark.core.model import Run
+from safepark.host.watcher_launch import running_watcher
+from safepark.operations.audit import rebuild, verify_log
+from safepark.operations.operate import abort_run
+from safepark.store import format as store_format
+
+
+def sql(world, statement, *arguments):
+    return [tuple(row) for row in world.do(lambda engine: engine.database.write(statement, *arguments))]
+
+
+def stored(world, run_id="r"):
+    return [sorted(sql(world, f"SELECT * FROM {table} WHERE run_id = ?", run_id)) for table in ("runs", "events")]
+
+
+def test_a_server_of_the_first_release_cannot_add_to_what_this_one_wrote(either, first_release):
+    old = either.server(PYTHONPATH=first_release)
+    assert old.server["serverInfo"]["version"] == "0.1.0"
+    for run_id in ("r", "untouched"):
+        ok(old.call("start_run", run_id=run_id, objective="x"))
+    either.signal()
+    before = stored(either)
+    refused(old.call("record_progress", run_id="r", note="late"), "store_unavailable", "a newer safepark", "restart")
+    assert stored(either) == before
+    ok(old.call("record_progress", run_id="untouched", note="still mine"))
+    assert either.do(verify_log).problems == []
+    assert "newer safepark" in either.cli("list", status=1, PYTHONPATH=first_release).stderr
+
+
+def test_the_first_releases_watcher_is_replaced_and_its_run_wakes_once(world, first_release):
+    world.configure(wake={"command": ["sh", "-c", "echo once >> ../wakes; exec sleep 300"]})
+    old = world.server(PYTHONPATH=first_release)
+    blocker = {"cause": "environment", "summary": 'login(password="hunter2", user="me") fails'}
+    run_id = ok(old.call("park_run", **parking(objective="x", blocker=blocker)))["run_id"]
+    assert until(lambda: running_watcher(world.home, "local")).version == "0.1.0"
+    world.cli("signal", run_id, "go")
+    assert until((world.folder / "wakes").exists) and running_watcher(world.home, "local").version == __version__
+    ok(world.agent().call("resume_run"))
+    assert (world.folder / "wakes").read_text() == "once\n"
+    world.cli("verify", "--log")
+
+
+@pytest.mark.parametrize(
+    "from_the_future",
+    [
+        "format = format + 1",
+        """projection = replace(projection, '"objective":', '"parent":"p","objective":')""",
+        """projection = replace(projection, '"on_wake":', '"colour":"red","on_wake":')""",
+        """projection = replace(projection, '"kind":"signal"', '"kind":"container"')""",
+        """projection = replace(projection, '"status":"pending"', '"status":"asleep"')""",
+    ],
+)
+def test_a_run_from_a_newer_release_is_refused_alone_and_never_rewritten(either, from_the_future):
+    agent = either.started()
+    ok(agent.call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    other = either.started("other")
+    sql(either, f"UPDATE runs SET {from_the_future} WHERE run_id = 'r'")
+    before = stored(either)
+
+    refused(agent.call("record_progress", run_id="r", note="x"), "store_unusable", "Upgrade", "Run r ")
+    refused(either.agent().call("resume_run"), "store_unusable", "Upgrade")
+    listed = ok(agent.call("list_runs"))
+    assert ([each["run_id"] for each in listed["runs"]], listed["needs_upgrade"]) == (["other"], ["r"])
+    assert either.read("safepark://inbox")["needs_upgrade"] == ["r"]
+    ok(other.call("park_run", **parking()))
+    either.later(days=2)
+    for audit in (either.do(verify_log), either.do(rebuild)):
+        (problem,) = audit.problems
+        assert "needs an upgrade" in problem
+    assert stored(either) == before
+
+
+def test_gc_drops_nothing_while_a_newer_run_may_share_the_content(world):
+    world.write({"shared": "by both"})
+    for run_id in ("r", "newer"):
+        ok(world.started(run_id).call("park_run", **parking(run_id=run_id)))
+    world.do(abort_run, "r", PERSON)
+    sql(world, "UPDATE runs SET format = 99 WHERE run_id = 'newer'")
+    before = sorted((world.home / "snapshots").rglob("*"))
+    assert "Upgrade" in world.cli("gc", "--older-than", "0", status=1).stderr
+    assert sorted((world.home / "snapshots").rglob("*")) == before
+    assert "newer" in world.cli("list").stderr
+
+
+def test_a_damaged_projection_is_not_taken_for_a_newer_one(world):
+    world.started()
+    sql(world, "UPDATE runs SET projection = substr(projection, 1, 50)")
+    refused(world.agent().call("resume_run", run_id="r"), "store_unusable", "damaged", "rebuild")
+    assert world.do(rebuild).problems == [] and world.run().state == "active"
+
+
+def test_the_format_is_raised_whenever_what_is_stored_changes():
+    def shape(schema):
+        if isinstance(schema, dict):
+            return {key: shape(value) for key, value in schema.items() if key not in ("title", "description")}
+        return schema
+
+    models = [Run, *EVENT_TYPES.values()]
+    digest = fingerprint(sorted(EVENT_TYPES), sorted(KINDS), [shape(each.model_json_schema()) for each in models])
+    assert (store_format.FORMAT, digest[:12]) == (2, "6f8b5a318889"), (
+        "raise FORMAT if this one is released, and pin anew"
+    )
