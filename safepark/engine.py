@@ -93,7 +93,7 @@ async def open_engine(
     home: str | Path | None = None, *, clock: Clock | None = None, watcher: bool = True
 ) -> AsyncIterator[Engine]:
     """With `watcher=False` no daemon is started, for a caller that drives `Watcher` itself."""
-    folder = Path(home or home_folder())
+    folder = Path(home or home_folder()).expanduser().resolve()
     settings = SettingsFile(folder / SETTINGS_FILE)
     database = _database(folder, settings.current().database_url)
     try:

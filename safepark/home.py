@@ -18,7 +18,7 @@ def home_folder(environment: "Mapping[str, str]" = os.environ) -> str:
 def private_folder(path: "str | os.PathLike[str]") -> None:
     """Like `makedirs`, which gives its mode to the last folder only."""
     if not os.path.isdir(path):
-        private_folder(os.path.dirname(path))
+        private_folder(os.path.dirname(os.path.abspath(path)))
         os.makedirs(path, 0o700, exist_ok=True)
 
 
@@ -28,7 +28,8 @@ def private_opener(path: str, flags: int) -> int:
 
 def write_whole(path: "str | os.PathLike[str]", content: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
     """Replace a file so that a reader, or a crash, finds the old content or the new."""
-    private_folder(os.path.dirname(path))
+    folder = os.path.dirname(os.path.abspath(path))
+    private_folder(folder)
     partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.partial"
     try:
         with open(partial, "xb", opener=private_opener) as file:
@@ -42,7 +43,7 @@ def write_whole(path: "str | os.PathLike[str]", content: bytes, *, mode: int = 0
         if os.path.exists(partial):
             os.unlink(partial)
     if durable:
-        sync_path(os.path.dirname(path))
+        sync_path(folder)
 
 
 def sync_path(path: "str | os.PathLike[str]") -> None:

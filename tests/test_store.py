@@ -133,3 +133,17 @@ def test_a_new_secret_mask_leaves_an_untouched_store_verifiable(busy, monkeypatc
     assert busy.do(verify_log).problems == []
     assert busy.do(rebuild).problems == []
     assert busy.run().park.recovery.blocker.summary == "may not deploy"
+
+
+
+@pytest.mark.parametrize("given", ["state", "./new/../state", "~/state", "link"])
+def test_a_home_is_the_same_however_its_path_is_written(world, monkeypatch, given):
+    monkeypatch.chdir(world.user_home)
+    (world.user_home / "link").symlink_to("state")
+
+    async def home():
+        async with open_engine(given, watcher=False) as engine:
+            return engine.home
+
+    assert asyncio.run(home()) == world.user_home / "state"
+    assert (world.user_home / "state" / "safepark.db").exists()
