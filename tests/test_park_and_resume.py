@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PERSON, SIGNAL, ok, parking, refused
+from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, refused
 from safepark.operations.operate import park_as_operator, release_run
 
 # A client that only starts the server, so that it can die while the test lives.
@@ -248,3 +248,16 @@ def test_an_agent_that_asks_again_after_working_gets_the_brief_as_it_is_now(worl
     ok(agent.call("record_progress", run_id="r", done=["pay"]))
     again = ok(agent.call("resume_run"))
     assert (again["attempt"], "## Remaining" in again["brief"]) == (2, False)
+
+
+def test_only_a_persons_no_reads_as_denied(world):
+    world.configure(allow_commands=["sh -c *"])
+    probe = {"kind": "command", "argv": ["sh", "-c", "test -e gone || exit 1; echo Access is denied; exit 2"]}
+    agent = world.started()
+    ok(agent.call("park_run", **parking(probe | {"failed_codes": [2]})))
+    world.write({"gone": ""})
+    brief = ok(agent.call("resume_run"))["brief"]
+    assert "ended as FAILED" in brief and "Access is denied" in brief and "DENIED" not in brief
+
+    world.decide(ok(agent.call("park_run", **parking(DECISION, **ASKING)))["request_id"], "denied")
+    assert "the restart condition was DENIED" in ok(agent.call("resume_run"))["brief"]

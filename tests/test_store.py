@@ -135,7 +135,6 @@ def test_a_new_secret_mask_leaves_an_untouched_store_verifiable(busy, monkeypatc
     assert busy.run().park.recovery.blocker.summary == "may not deploy"
 
 
-
 @pytest.mark.parametrize("given", ["state", "./new/../state", "~/state", "link"])
 def test_a_home_is_the_same_however_its_path_is_written(world, monkeypatch, given):
     monkeypatch.chdir(world.user_home)

@@ -15,7 +15,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact, compare_manifests, read_place
 from safepark.host.envelope import signature_problem, statement_of
-from safepark.host.keys import UNTRUSTED
+from safepark.host.keys import Untrusted
 from safepark.host.workspace import Elsewhere
 from safepark.remedies import Remedy
 from safepark.text import name_some
@@ -55,7 +55,7 @@ async def check_seal(
     check = SealCheck()
     envelope = await logged_envelope(engine, run, seal_id)
     if problem := signature_problem(engine.keys, envelope):
-        if UNTRUSTED not in problem:
+        if not isinstance(problem, Untrusted):
             return SealCheck(differences=[problem])
         check.unchecked.append(problem)
     if (file := envelope_path(engine, seal_id)).exists() and not _holds(file, envelope):

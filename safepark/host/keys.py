@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 UNTRUSTED = "is not trusted on this host"
 
 
+class Untrusted(str):
+    """The problem with a signature that may be sound, but whose key this host does not know."""
+
+
 class Keys:
     """`cryptography` is imported on first use, which commands that only read never reach."""
 
@@ -62,7 +66,7 @@ class Keys:
         if not signature:
             return "the signature is missing"
         if pem is None and not self.trusts(key_id):
-            return f"the signing key {key_id[:16]!r} {UNTRUSTED} (see `safepark trust`)"
+            return Untrusted(f"the signing key {key_id[:16]!r} {UNTRUSTED} (see `safepark trust`)")
         key = _load_public(pem or (self._trusted / f"{key_id}.pem").read_bytes())
         try:
             key.verify(base64.b64decode(signature, altchars=b"-_"), message)

@@ -19,73 +19,86 @@ async def brief_now(engine: Engine, run: Run) -> str:
 
 
 def render_brief(run: Run, findings: Findings, now: datetime) -> str:
-    from_park = run.resume is not None and run.resume.how in ("contract", "recovery_only", "released", "retry")
-    park = run.live_park or (run.park if from_park and run.state != "finished" else None)
-    parts = [Section("Where it stands", _situation(run, park), "observed")]
-    parts += [Section("How the waits ended", [line for each in findings.fired for line in _fired(each)])]
-    if park:
-        contract = park.contract
-        parts += [
-            Section(
-                "Start here",
-                [*labelled("Resume at", [contract.resume_at]), *labelled("Verify first", contract.verify_first)],
-                "reported",
-            )
-        ]
-    parts += [sections.objective(run), *sections.mandate(run), sections.limits(run, findings.standing_requests, now)]
-    parts += [Section("What changed", _changes(run, findings), "observed"), *sections.steps(run, run.progress)]
-    parts += [
-        Section(
-            "Still pending", [_pending(each, findings) for each in run.waiters.values() if not each.fired], "observed"
-        )
+    park = _park_that_matters(run)
+    pending = [_pending(each, findings) for each in run.waiters.values() if not each.fired]
+    parts = [
+        Section("Where it stands", _situation(run, park), "observed"),
+        Section("How the waits ended", [line for each in findings.fired for line in _fired(each)]),
     ]
     if park:
-        account = park.account
-        left = [
-            *labelled("Left untouched", account.untouched),
-            *labelled("Outside", account.outside),
-            *labelled("Removed", account.removed),
-        ]
-        left += labelled("Was waiting on", park.dropped_waiters)
-        told = [*labelled("Saw", account.observed), *labelled("Concluded", account.conclusions)]
-        parts += [sections.blocker(park), Section("The last agent's account", left + told, "reported")]
+        parts.append(Section("Start here", sections.first_steps(park), "reported"))
     parts += [
-        Section("Seals", findings.sound, "observed"),
-        sections.links(run, *(["park.md"] if run.park else []), "trace"),
+        sections.objective(run),
+        *sections.mandate(run),
+        sections.limits(run, findings.standing_requests, now),
+        Section("What changed", _changes(run, findings), "observed"),
+        *sections.steps(run, run.progress),
+        Section("Still pending", pending, "observed"),
     ]
+    if park:
+        parts += [sections.blocker(park), Section("The last agent's account", _account(park), "reported")]
+    pages = ["park.md", "trace"] if run.park else ["trace"]
+    parts += [Section("Seals", findings.sound, "observed"), sections.links(run, *pages)]
     return to_markdown(f"Brief: run {run.id}, attempt {run.attempt}", parts, BRIEF_CHARACTERS)
+
+
+def _park_that_matters(run: Run) -> Park | None:
+    """The park that holds the run, or that its present attempt came from."""
+    from_park = run.resume is not None and run.resume.how in ("contract", "recovery_only", "released", "retry")
+    if from_park and run.state != "finished":
+        return run.park
+    return run.live_park
+
+
+def _account(park: Park) -> list[str]:
+    account = park.account
+    return [
+        *labelled("Left untouched", account.untouched),
+        *labelled("Outside", account.outside),
+        *labelled("Removed", account.removed),
+        *labelled("Was waiting on", park.dropped_waiters),
+        *labelled("Saw", account.observed),
+        *labelled("Concluded", account.conclusions),
+    ]
 
 
 def _situation(run: Run, park: Park | None) -> list[str]:
     if run.state == "finished":
         return [f"Finished: {run.outcome}, {run.verdict}.", *labelled("Summary", [run.summary])]
-    how = run.resume.how if run.resume else None
-    if park is None:
-        if run.state == "waiting" or run.ready:
-            return [f"Waiting. Call resume_run(run_id={run.id!r}) before going on."]
-        if how in ("takeover", "relaunch"):
-            return ["The previous attempt died without parking. Its processes and files were not shown clean."]
-        return ["Active. Nothing has been replayed, and the mandate is as below."]
-    if park.status == "met":
-        lead = "The restart contract is met."
-    elif park.released_by:
-        who = park.released_by.describe()
-        lead = f"The restart contract is NOT met: {who} released the run. That adds nothing to the mandate."
-    elif park.status == "pending":
-        lead = "The restart contract is not met yet."
-    else:
-        word = (
-            "was DENIED"
-            if any(" is denied" in each.detail for each in park.checks)
-            else f"ended as {park.status.upper()}"
-        )
-        lead = f"Recovery only: the restart condition {word}. The mandate is unchanged; replan, park again or finish."
-    lines = [lead, *labelled("Their note", [park.release_note]), *sections.conditions(park)]
+    if park:
+        return _after_park(run, park)
+    if run.state == "waiting" or run.ready:
+        return [f"Waiting. Call resume_run(run_id={run.id!r}) before going on."]
+    if run.resume and run.resume.how in ("takeover", "relaunch"):
+        return ["The previous attempt died without parking. Its processes and files were not shown clean."]
+    return ["Active. Nothing has been replayed, and the mandate is as below."]
+
+
+def _after_park(run: Run, park: Park) -> list[str]:
     scene = park.scene.verdict if park.scene else "not checked"
-    lines += [f"Attempt {park.attempt} stopped at {stamp(park.at)} as {park.outcome}; scene {scene}."]
-    return lines + (
-        [f"It is {run.state}: call resume_run(run_id={run.id!r}) before any work."] if run.live_park else []
-    )
+    lines = [
+        _contract_news(run, park),
+        *labelled("Their note", [park.release_note]),
+        *sections.conditions(park),
+        f"Attempt {park.attempt} stopped at {stamp(park.at)} as {park.outcome}; scene {scene}.",
+    ]
+    if run.live_park:
+        lines.append(f"It is {run.state}: call resume_run(run_id={run.id!r}) before any work.")
+    return lines
+
+
+def _contract_news(run: Run, park: Park) -> str:
+    if park.status == "met":
+        return "The restart contract is met."
+    if park.released_by:
+        who = park.released_by.describe()
+        return f"The restart contract is NOT met: {who} released the run. That adds nothing to the mandate."
+    if park.status == "pending":
+        return "The restart contract is not met yet."
+    ending = f"ended as {park.status.upper()}"
+    if any(request.status == "denied" for request in run.requests_awaited_by(park)):
+        ending = "was DENIED"
+    return f"Recovery only: the restart condition {ending}. The mandate is unchanged; replan, park again or finish."
 
 
 def _fired(waiter: Waiter) -> list[str]:
@@ -121,5 +134,8 @@ def _changes(run: Run, findings: Findings) -> list[str]:
         if moved
     ]
     for label, paths in (("Modified", drift.modified), ("Removed", drift.removed), ("Added", drift.added)):
-        lines += [f"{label} ({len(paths)}): {', '.join(paths[:100])}"] if paths else []
-    return lines or (["Nothing in the workspace has changed since the park."] if findings.compared else [])
+        if paths:
+            lines.append(f"{label} ({len(paths)}): {', '.join(paths[:100])}")
+    if findings.compared and not lines:
+        return ["Nothing in the workspace has changed since the park."]
+    return lines

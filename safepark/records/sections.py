@@ -85,6 +85,10 @@ def blocker(park: Park) -> Section:
     return Section("Blocker", lines, "reported" if park.by.kind == "agent" else "observed")
 
 
+def first_steps(park: Park) -> list[str]:
+    return [*labelled("Resume at", [park.contract.resume_at]), *labelled("Verify first", park.contract.verify_first)]
+
+
 def conditions(park: Park) -> list[str]:
     pairs = zip(park.contract.when, park.checks, strict=True)
     return [f"{each.describe()} is {seen.status}: {seen.detail}" for each, seen in pairs]
