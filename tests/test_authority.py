@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ASKING, DECISION, SAFEPARK, ok, parking, refused
+from web_service import Service
 
 ACTION = {"tool": "deploy", "args": {"version": 2.0, "force": False, "note": None}}
 
@@ -148,3 +149,20 @@ def test_an_approval_covers_one_use_in_one_folder(world, agent):
     world.signal()
     ok(agent.call("resume_run", run_id="r", workspace="sub"))
     refused(agent.call("register_waiter", **probing), "needs_approval")
+
+
+@pytest.mark.parametrize("question", ["Something else?", "May I deploy?"])
+@pytest.mark.parametrize("named", [[], [DECISION]])
+def test_a_request_may_arrive_while_a_park_probes_its_contract(world, agent, question, named):
+    service, asked = Service(world.cleanup), []
+
+    def ask_meanwhile(_):
+        asked.append(agent.call("request_approval", run_id="r", question=question))
+        return 404, {}
+
+    service.pages["/"] = ask_meanwhile
+    parked = ok(agent.call("park_run", **parking({"kind": "http", "target": service.url}, *named, **ASKING)))
+    run = world.run()
+    assert ok(asked[0])["request_id"] in run.requests and run.state == "parked"
+    assert [each.question for each in run.requests_awaited_by(run.park)] == ["May I deploy?"]
+    assert run.park.contract.when[1].target == parked["request_id"]

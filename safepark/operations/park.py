@@ -61,7 +61,11 @@ async def park_run(target: Target, call: ParkCall) -> Run:
     rehearsal = target.rehearse()
     check_kept_jobs(call.keep_running, rehearsal.run.workspace)
     if rehearsal.run.state in WORKING:
-        run = await _decide(target, call, rehearsal)
+        try:
+            run = await _decide(target, call, rehearsal)
+        except _Overtaken:
+            target.found = await target.engine.log.find(target.run_id)
+            return await park_run(target, call)
     else:
         async with target.change() as draft:
             _repeat(draft, call)
@@ -72,6 +76,10 @@ async def park_run(target: Target, call: ParkCall) -> Run:
 
 
 # Deciding
+
+
+class _Overtaken(Exception):
+    """The run changed while the contract was probed, so that the contract names other requests than it must."""
 
 
 async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
@@ -88,6 +96,8 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
             _repeat(draft, call)
             return draft.run
         _require_recovery(draft, call)
+        if _asked(draft.run) != _asked(rehearsal.run):
+            raise _Overtaken
         draft.emit(
             events.StopDecided(
                 call=call.key,
@@ -176,6 +186,12 @@ async def _pin_contract(restart: Restart, context: Context) -> Contract:
 def _awaited_requests(run: Run) -> list[str | None]:
     assert run.recovery is not None
     return [step.request_id for step in run.recovery.steps if step.outcome == "pending"]
+
+
+def _asked(run: Run) -> tuple[object, ...]:
+    """The requests that a contract takes from the recovery. A new one's id depends on those that came before it."""
+    assert run.recovery is not None
+    return run.recovery.request_id, _awaited_requests(run)
 
 
 def _no_contract(message: str, remedy: RemedyName) -> Refusal:
