@@ -1,10 +1,13 @@
 import json
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import ASKING, DECISION, SAFEPARK, ok, parking, refused
+from harness import ASKING, DECISION, PERSON, SAFEPARK, ok, parking, refused
+from safepark.errors import Refusal
+from safepark.operations.operate import park_as_operator, release_run
 from web_service import Service
 
 ACTION = {"tool": "deploy", "args": {"version": 2.0, "force": False, "note": None}}
@@ -118,10 +121,41 @@ def test_of_two_racing_decisions_one_wins(either):
     assert either.events().count("request_decided") == 1
 
 
-def test_a_denial_can_end_the_run_as_a_safe_stop(world, agent):
-    request_id = ok(agent.call("park_run", **parking(DECISION, **ASKING)))["request_id"]
-    world.cli("deny", request_id, "--stop", answer="y")
-    assert world.show()["outcome"] == "safe_stop"
+@pytest.mark.parametrize("by_denial", [True, False])
+def test_a_person_ends_a_parked_run_in_the_same_attempt_and_its_record_stays(world, agent, by_denial):
+    job = world.python("", {"SAFEPARK_RUN": "r"})
+    request_id = ok(agent.call("park_run", **parking(DECISION, keep_running=[job.pid], **ASKING)))["request_id"]
+    if by_denial:
+        world.cli("deny", request_id, "--stop", "--note", "not this week", answer="y")
+    else:
+        world.cli("park", "r", "--final", "--note", "not this week")
+    shown, record = world.show(), world.read("park")
+    assert [shown[each] for each in ("state", "outcome", "attempt", "summary")] == [
+        "finished",
+        "safe_stop",
+        1,
+        "not this week",
+    ]
+    assert world.events()[-3:] == ["restart_ruled_out", "safe_stopped", "processes_stopped"]
+    assert "resumed" not in world.events() and job.wait() == -signal.SIGTERM
+    assert (record["reported"]["account"]["observed"], len(record["reported"]["recovery"])) == (["refused"], 3)
+    assert all(fact in world.read("park.md") for fact in ("may not deploy", "Made final by", f"Stopped pid {job.pid}"))
+    world.cli("verify", "--log")
+
+
+def test_a_run_made_final_before_its_scene_is_clean_never_restarts(world, agent):
+    writer = world.python("f = open('data', 'a')")
+    refused(agent.call("park_run", **parking()), "scene_not_clean")
+    assert world.do(park_as_operator, "r", PERSON, "enough", final=True).state == "stopping"
+    world.signal()
+    assert world.run().wake is None
+    refused(agent.call("resume_run"), "wrong_state", "for good")
+    with pytest.raises(Refusal, match="for good"):
+        world.do(release_run, "r", PERSON)
+    writer.kill(), writer.wait()
+    world.later(seconds=5)
+    run = world.run()
+    assert (run.outcome, run.attempt, run.park.account.observed) == ("safe_stop", 1, ["refused"])
 
 
 def test_an_approved_command_is_remembered_for_its_workspace_until_revoked(world, agent):

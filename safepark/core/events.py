@@ -185,6 +185,13 @@ class Released(Event, stored_as="released"):
     note: str | None = None
 
 
+class RestartRuledOut(Event, stored_as="restart_ruled_out"):
+    """A person makes a park final. Its account, recovery and conditions stay on record."""
+
+    reason: str
+    keep_running: list[KeptJob]
+
+
 class GoingOn(Joining):
     """Work goes on after a park, a crash or a wait. `host` and `workspace` are given only if the work has moved."""
 

@@ -193,8 +193,8 @@ def _name_exceptions(event: events.ExceptionsNamed, run: Run, logged: LoggedEven
 
 @_take_effect.register
 def _note_stopped(event: events.ProcessesStopped, run: Run, logged: LoggedEvent) -> None:
-    park = run.live_park
-    if park:
+    park = run.park
+    if park and (run.live_park or park.made_final_by):
         park.stopped = [*park.stopped, *event.processes][:_KEPT_PROCESSES]
         park.stopped_count += event.count
 
@@ -237,6 +237,15 @@ def _note_contract(event: events.ContractChecked, run: Run, logged: LoggedEvent)
 def _release(event: events.Released, run: Run, logged: LoggedEvent) -> None:
     _park(run).released_by = logged.actor
     _park(run).release_note = event.note
+
+
+@_take_effect.register
+def _make_final(event: events.RestartRuledOut, run: Run, logged: LoggedEvent) -> None:
+    park = _park(run)
+    park.made_final_by = logged.actor
+    park.contract.final = True
+    park.contract.reason = event.reason
+    park.keep_running = event.keep_running
 
 
 @_take_effect.register

@@ -175,6 +175,7 @@ class Park(Record):
     accepted_by: Actor | None = None
     released_by: Actor | None = None
     release_note: str | None = None
+    made_final_by: Actor | None = None
     parked_at: datetime | None = None
 
 
@@ -290,9 +291,10 @@ class Run(Record):
     @property
     def ready(self) -> bool:
         """Whether `resume_run` has news for the agent."""
-        if park := self.live_park:
-            return park.status != "pending" or park.released_by is not None
-        return bool(self.fired_waiters)
+        park = self.live_park
+        if park is None:
+            return bool(self.fired_waiters)
+        return not park.made_final_by and (park.status != "pending" or park.released_by is not None)
 
     def requests_with(self, *statuses: RequestStatus) -> list[Request]:
         return [request for request in self.requests.values() if request.status in statuses]

@@ -35,7 +35,7 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.WaitEnded:         Rule(WORKING,       "active",   "observed"),
     events.StopDecided:       Rule(WORKING,       "stopping", "reported"),
     events.Parked:            Rule(("stopping",), "parked",   "observed"),
-    events.SafeStopped:       Rule(("stopping",), "finished", "observed"),
+    events.SafeStopped:       Rule(IN_PARK,       "finished", "observed"),
     events.Resumed:           Rule(IN_PARK,       "active",   "observed", opens_attempt=True),
     events.TakenOver:         Rule(("active",),   "active",   "observed", opens_attempt=True),
     events.Finished:          Rule(WORKING,       "finished", "reported"),
@@ -60,6 +60,7 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.WorkSaved:         Rule(("stopping",), None, "observed"),
     events.ContractChecked:   Rule(IN_PARK,       None, "observed"),
     events.Released:          Rule(IN_PARK,       None, "decided"),
+    events.RestartRuledOut:   Rule(IN_PARK,       None, "decided"),
     events.Signalled:         Rule(LIVE,          None, "observed"),
     events.RequestRaised:     Rule(LIVE,          None, "reported"),
     events.GateFailed:        Rule(LIVE,          None, "observed"),
@@ -113,3 +114,10 @@ class RunHeader(TypedDict):
 def header_of(run: Run) -> RunHeader:
     """What every reply about a run begins with."""
     return {"run_id": run.id, "state": run.state, "attempt": run.attempt}
+
+
+def refuse_if_made_final(run: Run) -> None:
+    """Such a run may still be `stopping`, but nothing restarts it."""
+    if run.live_park and run.live_park.made_final_by:
+        message = f"Run {run.id} is being ended for good by {run.live_park.made_final_by.describe()}."
+        raise Refusal("wrong_state", message, Remedy("stop_working_on_it"), **header_of(run))

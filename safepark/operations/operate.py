@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
+from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import Actor, Contract, Run
+from safepark.core.model import Actor, Contract, Park, Run
 from safepark.core.reports import KeptJob
-from safepark.core.states import WORKING, require
+from safepark.core.states import refuse_if_made_final, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.workspace import ReportProgress, silently
-from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
+from safepark.operations.park import complete_park, hold_conversation, safe_stop, stop_processes_of
 from safepark.operations.signals import signal_name
 from safepark.remedies import Remedy
 from safepark.text import outside_text
@@ -38,25 +39,36 @@ async def park_as_operator(
         raise invalid("until_signal", "a final stop has no condition for restart")
     async with engine.change(run_id, person) as draft:
         run = draft.run
-        if final and run.live_park and not run.live_park.contract.final:
-            draft.emit(
-                events.Resumed(how="released", claim="final stop", ticks=0)
-            )  # only a final park ends in a Safe Stop
-        if run.state in WORKING:
-            if until_signal in run.signals:
-                raise invalid("until_signal", "that signal has already been sent")
-            when = [Pinned(spec=Condition(kind="signal", target=until_signal))] if until_signal else []
-            contract = Contract(when=when, final=final, reason=why if final else None)
+        if run.live_park is None:
+            require(run, events.StopDecided)
+            contract = _operators_contract(run, until_signal, why if final else None)
             stop_without_recovery(draft, why, contract=contract, keep_running=keep_running)
             hold_conversation(engine, run)
-        elif run.state == "finished":
-            require(run, events.StopDecided)
-        elif run.state == "stopping" and keep_running and run.park:
-            jobs = [*run.park.keep_running, *keep_running]
-            draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.park.quiet_seconds))
+        elif final and not run.live_park.contract.final:
+            _make_final(draft, run.live_park, why, keep_running)
+        elif run.state == "stopping" and keep_running:
+            jobs = [*run.live_park.keep_running, *keep_running]
+            draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.live_park.quiet_seconds))
         if accept_unclean and run.state == "stopping" and run.park and not run.park.accepted_by:
             draft.emit(events.SceneAccepted())
+    if run.state == "finished":  # nobody will come back for the jobs that its park had kept
+        await stop_processes_of(engine, run)
     return await complete_park(engine, run_id, report)
+
+
+def _operators_contract(run: Run, until_signal: str | None, final_reason: str | None) -> Contract:
+    if not until_signal:
+        return Contract(final=final_reason is not None, reason=final_reason)
+    if until_signal in run.signals:
+        raise invalid("until_signal", "that signal has already been sent")
+    return Contract(when=[Pinned(spec=Condition(kind="signal", target=until_signal))])
+
+
+def _make_final(draft: Draft, park: Park, why: str, keep_running: Sequence[KeptJob]) -> None:
+    """A run that is still `stopping` ends once its scene is shown clean, like any final park."""
+    draft.emit(events.RestartRuledOut(reason=why, keep_running=list(keep_running)))
+    if draft.run.state == "parked":
+        draft.observe(safe_stop(park))
 
 
 async def release_run(
@@ -66,6 +78,7 @@ async def release_run(
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require(run, events.Released)
+        refuse_if_made_final(run)
         if attempt not in (None, run.attempt):
             raise Refusal("wrong_state", f"Run {run_id} has parked again since.", Remedy("read_the_new_park_record"))
         if run.park and not run.park.released_by:

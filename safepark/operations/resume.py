@@ -15,7 +15,7 @@ from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Park, ResumeWay, Run
 from safepark.core.needs import needs_of
 from safepark.core.settle import contract_status, recheck_waiter
-from safepark.core.states import header_of, wrong_state
+from safepark.core.states import header_of, refuse_if_made_final, wrong_state
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
@@ -234,6 +234,7 @@ def _may_restart(run: Run, look: ContractLook, now: datetime) -> bool:
 def _way_to_restart(run: Run) -> ResumeWay:
     park = run.live_park
     assert park is not None
+    refuse_if_made_final(run)
     if park.status == "met":
         return "contract"
     if park.released_by:

@@ -12,7 +12,7 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Actor, Owner, Run, Supervision
-from safepark.core.states import IN_PARK, wrong_state
+from safepark.core.states import IN_PARK, refuse_if_made_final, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
@@ -130,6 +130,7 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
     run = await engine.log.load(run_id)
     if run.state not in IN_PARK:
         raise wrong_state(run)
+    refuse_if_made_final(run)
     if run.supervision is None or not Launch.file(engine, run_id).exists():
         raise Refusal(
             "wrong_state",
@@ -146,6 +147,7 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
                 raise Refusal(
                     "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
                 )
+            refuse_if_made_final(draft.run)
             draft.emit(events.Released(note="retry"))
             draft.emit(events.Resumed(how="retry", claim="supervisor", ticks=ticks_now()))
             launch.record(draft, launched.process)

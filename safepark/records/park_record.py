@@ -1,7 +1,7 @@
 """The park record, for a reader who never saw the chat. It opens with what is needed from them."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from safepark.canonical import plain
 from safepark.clock import stamp
@@ -57,6 +57,7 @@ def park_json(run: Run) -> dict[str, Any]:
                 "scene": {**plain(park.scene or {}), "stopped": park.stopped, "stopped_count": park.stopped_count},
                 "unclean_scene_accepted_by": park.accepted_by,
                 "released_by": park.released_by,
+                "made_final_by": park.made_final_by,
                 "work": park.work,
                 "requests": [each.model_dump(exclude={"key", "blocker_key"}) for each in run.requests.values()],
                 "seals": run.latest_seals(),
@@ -83,38 +84,47 @@ def park_markdown(run: Run, now: datetime) -> str:
 
 
 def park_sections(run: Run, park: Park, now: datetime) -> list[Section]:
-    account, contract = park.account, park.contract
-    restart = [*labelled("Final Safe Stop", [contract.reason if contract.final else None]), *sections.conditions(park)]
-    restart += labelled("Deadline", [stamp(contract.deadline) if contract.deadline else None])
-    restart += [f"Released by {park.released_by.describe()}, overriding the contract."] if park.released_by else []
-    first = [*labelled("Resume at", [contract.resume_at]), *labelled("Verify first", contract.verify_first)]
-    outcome = [f"Attempt {park.attempt} ended as {park.outcome} at {stamp(park.at)}, decided by {park.by.describe()}."]
-    outcome += [f"Verdict: {run.verdict}. The run is now {run.state}."]
+    account = park.account
+    told = [*labelled("Saw", account.observed), *labelled("Concluded", account.conclusions)]
     inventory = [
         *labelled("Outside the workspace", account.outside),
         *labelled("Deliberately untouched", account.untouched),
+        *labelled("Removed for safety", account.removed),
     ]
-    inventory += labelled("Removed for safety", account.removed)
-    by_agent = park.by.kind == "agent"
+    outcome = [
+        f"Attempt {park.attempt} ended as {park.outcome} at {stamp(park.at)}, decided by {park.by.describe()}.",
+        f"Verdict: {run.verdict}. The run is now {run.state}.",
+    ]
+    agents_word: Literal["reported", ""] = "reported" if park.by.kind == "agent" else ""
     return [
-        Section("Restart contract", restart, "observed"),
-        Section("On restart", first, "reported" if by_agent else ""),
+        Section("Restart contract", _restart(park), "observed"),
+        Section("On restart", sections.first_steps(park), agents_word),
         sections.blocker(park),
-        Section("Recovery", _recovery(park), "reported" if by_agent else "observed"),
+        Section("Recovery", _recovery(park), agents_word or "observed"),
         sections.objective(run),
         *sections.mandate(run),
         sections.limits(run, [], now),
         *sections.steps(run, park.progress or run.progress),
-        Section(
-            "Account",
-            [*labelled("Saw", account.observed), *labelled("Concluded", account.conclusions)],
-            "reported" if by_agent else "",
-        ),
+        Section("Account", told, agents_word),
         Section("Inventory", inventory, "reported"),
         Section("Scene", _scene(park), "observed"),
         Section("Saved work", _work(park), "observed"),
         Section("Outcome", outcome),
     ]
+
+
+def _restart(park: Park) -> list[str]:
+    contract, lines = park.contract, []
+    if contract.final:
+        lines.append(f"Final Safe Stop: {contract.reason}")
+    if park.made_final_by:
+        lines.append(f"Made final by {park.made_final_by.describe()}, so nothing restarts the run.")
+    lines += sections.conditions(park)
+    if contract.deadline:
+        lines.append(f"Deadline: {stamp(contract.deadline)}")
+    if park.released_by:
+        lines.append(f"Released by {park.released_by.describe()}, overriding the contract.")
+    return lines
 
 
 def _needed(run: Run, park: Park) -> list[str]:
