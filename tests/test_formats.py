@@ -106,6 +106,6 @@ def test_the_format_is_raised_whenever_what_is_stored_changes():
 
     models = [Run, *EVENT_TYPES.values()]
     digest = fingerprint(sorted(EVENT_TYPES), sorted(KINDS), [shape(each.model_json_schema()) for each in models])
-    assert (store_format.FORMAT, digest[:12]) == (2, "fe8ada481e04"), (
+    assert (store_format.FORMAT, digest[:12]) == (2, "faef67068f36"), (
         "raise FORMAT if this one is released, and pin anew"
     )

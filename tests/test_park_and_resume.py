@@ -261,3 +261,32 @@ def test_only_a_persons_no_reads_as_denied(world):
 
     world.decide(ok(agent.call("park_run", **parking(DECISION, **ASKING)))["request_id"], "denied")
     assert "the restart condition was DENIED" in ok(agent.call("resume_run"))["brief"]
+
+
+def test_a_waiter_that_fires_on_an_active_run_is_news_for_its_owner_alone(world):
+    first, second = world.server(CLAUDE_CODE_SESSION_ID="one"), world.server(CLAUDE_CODE_SESSION_ID="two")
+    ok(first.call("start_run", run_id="r", objective="x"))
+    ok(first.call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    ok(first.call("resume_run"))
+    world.signal()
+    refused(second.call("resume_run", run_id="r"), "already_resumed")
+    assert world.run().owner.id == "one"
+    assert ok(first.call("resume_run"))["fired"][0]["status"] == "met"
+
+
+@pytest.mark.parametrize("marker", [{"CLAUDE_CODE_SESSION_ID": "one"}, {}])
+def test_whoever_ends_a_wait_is_the_attempts_one_owner(world, marker):
+    first, second = world.server(**marker), world.server(via=CLIENT, CLAUDE_CODE_SESSION_ID="two")
+    ok(first.call("start_run", run_id="r", objective="x"))
+    ok(first.call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    world.signal()
+    assert ok(second.call("resume_run", run_id="r"))["attempt"] == 1
+    for stated in ({}, {"attempt": 1}):
+        refused(first.call("record_progress", run_id="r", note="mine", **stated), "stale_attempt", "theirs")
+    refused(first.call("park_run", run_id="r", **parking()), "stale_attempt")
+    refused(first.call("resume_run", run_id="r"), "already_resumed")
+    ok(second.call("record_progress", run_id="r", note="mine"))
+
+    second.process.kill(), second.process.wait()
+    assert ok(first.call("resume_run", run_id="r"))["attempt"] == 2
+    ok(first.call("record_progress", run_id="r", note="mine again"))

@@ -71,7 +71,7 @@ def test_no_order_of_calls_breaks_the_rules(world):
                 self.holder = {agent}
                 reached.add("resumed")
             elif result["ok"] and before.state == "waiting" and self.holder:
-                self.holder.add(agent)  # the same attempt, handed on
+                self.holder = {agent}  # the same attempt, handed on
 
         @rule(agent=agents)
         def work(self, agent):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
-from safepark.core.model import Actor, Conversation, Owner, Run
+from safepark.core.model import Actor, Conversation, Owner, Run, supervisor_id
 from safepark.core.states import header_of
 from safepark.errors import Refusal, invalid
 from safepark.host.paths import is_inside, usable_workspace
@@ -73,6 +73,15 @@ class Caller:
         if run.id == self.run_id:
             return True
         return bool(self.owner and run.owner and self.owner.id == run.owner.id)
+
+    def was_displaced(self, run: Run) -> bool:
+        """Whether another caller has taken this attempt from it, by ending its wait."""
+        names = set()
+        if self.owner:
+            names.add(self.owner.id)
+        if self.run_id == run.id:
+            names.add(supervisor_id(run.id))
+        return run.owner is not None and run.owner.id not in names and not names.isdisjoint(run.displaced_owners)
 
     def fence(self, run: Run, given: int | None) -> None:
         """Refuse a caller that speaks for any attempt but the current one."""

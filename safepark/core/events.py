@@ -210,7 +210,7 @@ class TakenOver(GoingOn, stored_as="taken_over"):
 
 
 class WaitEnded(GoingOn, stored_as="wait_ended"):
-    pass
+    displaced: str | None = None  # the id of the owner that the attempt was taken from
 
 
 class Briefed(Event, stored_as="briefed"):

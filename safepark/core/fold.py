@@ -262,6 +262,10 @@ def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
     run.waiters = {key: waiter for key, waiter in run.waiters.items() if not waiter.fired}
     run.workspace = event.workspace or run.workspace
     run.host = event.host or run.host
+    if not isinstance(event, events.WaitEnded):
+        run.displaced_owners = []
+    elif event.displaced:
+        run.displaced_owners = [*run.displaced_owners, event.displaced][-_KEPT_CONVERSATIONS:]
     run.wake, run.resume = None, None
     if event.how:
         run.resume = Resume(claim=event.claim or "", at=logged.at, how=event.how)

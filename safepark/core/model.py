@@ -37,6 +37,10 @@ class Owner(Record):
     process: str | None = None
 
 
+def supervisor_id(run_id: str) -> str:
+    return f"supervisor:{run_id}"
+
+
 class Conversation(Record):
     """A client conversation, whose marker tags the processes started between `since` and `until`."""
 
@@ -249,6 +253,7 @@ class Run(Record):
     updated_at: datetime
 
     owner: Owner | None = None
+    displaced_owners: list[str] = []  # of this attempt
     conversations: list[Conversation] = []
     kept_processes: list[str] = []  # its own jobs that outlived a park, and so a conversation's marker
     supervision: Supervision | None = None

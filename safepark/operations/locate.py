@@ -75,6 +75,9 @@ class Target:
                 draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.confine_to(self.engine.workspace_of(draft.run))
         caller.fence(draft.run, self.attempt)
+        if caller.was_displaced(draft.run) and self.engine.workspace_of(draft.run).owner_is_present():
+            message = f"Another caller has resumed run {self.run_id}, and it is theirs."
+            raise Refusal("stale_attempt", message, Remedy("stop_working_on_it"), **header_of(draft.run))
         self._adopt(draft)
 
     def _adopt(self, draft: Draft) -> None:

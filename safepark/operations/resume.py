@@ -90,7 +90,10 @@ class _Resumer:
             raise wrong_state(run)
         if run.live_park:
             return await self._from_park(run)
-        interrupted = self.engine.workspace_of(run).is_interrupted()
+        workspace = self.engine.workspace_of(run)
+        interrupted = workspace.is_interrupted()
+        if run.state == "active" and workspace.is_worked_on() and not self._speaks_for_owner(run):
+            return await self._already_active(run)  # whatever news it has is for the one who works on it
         seen = await look_at_waiters(self.engine, run)
         has_news = run.ready or any(each.settled for each in seen.values())
         if run.state == "active" and not (interrupted or has_news):
@@ -137,7 +140,9 @@ class _Resumer:
             findings.fired = draft.run.fired_waiters
             joining = self._joining(run, interrupted)
             if findings.fired or not interrupted:
-                draft.emit(events.WaitEnded(how="wait", claim=self.claim, **joining))
+                draft.emit(
+                    events.WaitEnded(how="wait", claim=self.claim, displaced=_displaced(run, joining), **joining)
+                )
             else:
                 self._take_over(draft, joining)
             if draft.run.state == "active":
@@ -152,7 +157,8 @@ class _Resumer:
                 # No re-sent call, but an agent that has lost its context: the first brief lists done steps as open.
                 return await self._brief_again(run, resume.result)
             return resume.result
-        if run.supervision and caller.run_id == run.id and caller.attempts.get(run.id, run.attempt) == run.attempt:
+        supervised = run.supervision and caller.run_id == run.id and not caller.was_displaced(run)
+        if supervised and caller.attempts.get(run.id, run.attempt) == run.attempt:
             return await self._brief_again(run)  # the supervisor opened this attempt on the agent's behalf
         if resume:
             raise Refusal(
@@ -168,6 +174,9 @@ class _Resumer:
         if run.owner and run.owner.kind != "session":
             raise wrong_state(run, Remedy("leave_it_to_its_owner"))
         raise wrong_state(run)
+
+    def _speaks_for_owner(self, run: Run) -> bool:
+        return self.caller.owns(run) and not self.caller.was_displaced(run)
 
     def _fence(self, run: Run) -> None:
         if self.attempt is not None:
@@ -218,6 +227,14 @@ class _Resumer:
 class _Move(TypedDict, total=False):
     host: str
     workspace: str | None
+
+
+def _displaced(run: Run, joining: JoiningFields) -> str | None:
+    """A wait ends within its attempt, so the attempt's number cannot fence off an owner that is replaced."""
+    new_owner = joining["owner"]
+    if run.owner and new_owner and new_owner.id != run.owner.id:
+        return run.owner.id
+    return None
 
 
 def _position(run: Run) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from safepark import markers
 from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import Actor, Owner, Run, Supervision
+from safepark.core.model import Actor, Owner, Run, Supervision, supervisor_id
 from safepark.core.states import IN_PARK, refuse_if_made_final, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -50,7 +50,7 @@ class Launch:
         supervision = Supervision(
             command=command_line(self.argv), restart_limit=self.restart_limit, timeout_seconds=self.timeout
         )
-        owner = Owner(kind="supervisor", id=f"supervisor:{draft.run_id}", process=process)
+        owner = Owner(kind="supervisor", id=supervisor_id(draft.run_id), process=process)
         draft.emit(events.Launched(supervision=supervision, owner=owner))
 
 
