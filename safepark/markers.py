@@ -5,24 +5,18 @@ import zlib
 from collections.abc import Collection
 from contextlib import suppress
 
+from safepark.clients import CLIENTS
+
 RUN = "SAFEPARK_RUN"
 ATTEMPT = "SAFEPARK_ATTEMPT"
 WOKEN_RUN = "SAFEPARK_WAKE_RUN"
-CLAUDE_CONVERSATION = "CLAUDE_CODE_SESSION_ID"
-CODEX_CONVERSATION = "CODEX_THREAD_ID"
-GEMINI_SHELL = "GEMINI_CLI_IN_SHELL"
 
-CONVERSATION = (CLAUDE_CONVERSATION, CODEX_CONVERSATION)
-AGENT = (RUN, WOKEN_RUN, *CONVERSATION, GEMINI_SHELL, "CLAUDECODE", "CLAUDE_PID", "GEMINI_CLI", "CURSOR_AGENT")
-_SESSION_STATE = (
-    ATTEMPT,
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_SSE_PORT",
-    "CLAUDE_ENV_FILE",
-    "CLAUDE_PROJECT_DIR",
-    "CODEX_SANDBOX",
-    "CODEX_SANDBOX_NETWORK_DISABLED",
-)
+CONVERSATION = tuple(each.conversation_variable for each in CLIENTS.values() if each.conversation_variable)
+CLIENT_PID = tuple(each.pid_variable for each in CLIENTS.values() if each.pid_variable)
+_IN_SHELL = tuple(each.shell_variable for each in CLIENTS.values() if each.shell_variable)
+_OTHERS = tuple(name for each in CLIENTS.values() for name in each.agent_variables)
+AGENT = (RUN, WOKEN_RUN, *CONVERSATION, *_IN_SHELL, *_OTHERS, *CLIENT_PID)
+_SESSION_STATE = (ATTEMPT, *(name for each in CLIENTS.values() for name in each.session_variables))
 
 # Linux ignores RLIMIT_LOCKS but passes it on through fork and exec, so its value is a tag that `env -i` cannot shed.
 RLIMIT_LOCKS = 10
@@ -34,7 +28,7 @@ def limit_tag(home: str, name: str) -> int:
 
 
 def conversation_tag(home: str, conversation_id: str) -> int:
-    """For Gemini CLI, whose shell jobs carry no conversation id."""
+    """For a client whose shell jobs carry no conversation id."""
     return limit_tag(home, conversation_id) | 1 << 62
 
 

@@ -49,6 +49,7 @@ ASKING = {
         RECOVERY[2],
     ],
 }
+TALK = f"talk-{os.getpid()}"  # a conversation id; the jobs of tests that run side by side must not share one
 SIGNAL = {"kind": "signal", "target": "go"}
 DECISION = {"kind": "decision"}
 

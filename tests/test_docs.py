@@ -53,7 +53,7 @@ def test_every_refusal_code_is_explained():
     assert [code for code in get_args(Code) if f"`{code}`" not in text] == []
 
 
-def test_client_configs_come_from_the_catalog():
+def test_client_configs_come_from_the_adapters():
     assert {name: (ROOT / "client-configs" / name).read_text() for name in example_files()} == example_files()
 
 

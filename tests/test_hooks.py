@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from harness import SAFEPARK, SIGNAL, ok, parking
+from harness import SAFEPARK, SIGNAL, TALK, ok, parking
 
 TOOLS = {
     "claude-code": ("PreToolUse", "Bash"),
@@ -12,7 +12,7 @@ TOOLS = {
 }
 
 
-def hook(world, name, client="claude-code", session="talk", env=None, **fields):
+def hook(world, name, client="claude-code", session=TALK, env=None, **fields):
     event = {
         "hook_event_name": name,
         "session_id": session,
@@ -32,7 +32,7 @@ def shell(world, command="make", **more):
 def conversation(world, client="claude-code"):
     hook(world, "SessionStart", client, source="startup")
     server = world.server(
-        **{"claude-code": {"CLAUDE_CODE_SESSION_ID": "talk"}, "codex": {"CODEX_THREAD_ID": "talk"}}.get(client, {})
+        **{"claude-code": {"CLAUDE_CODE_SESSION_ID": TALK}, "codex": {"CODEX_THREAD_ID": TALK}}.get(client, {})
     )
     ok(server.call("start_run", run_id="r", objective="x"))
     return server
@@ -117,7 +117,7 @@ def test_an_open_claude_conversation_is_woken_from_inside_and_only_once(world):
         [SAFEPARK, "hook", "--client", "claude-code", "--rewake"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     )
     world.signal()
-    text = waiting.communicate(json.dumps({"hook_event_name": "Stop", "session_id": "talk"}))[1]
+    text = waiting.communicate(json.dumps({"hook_event_name": "Stop", "session_id": TALK}))[1]
     assert waiting.returncode == 2 and "from safepark" in text and "grants nothing" in text
     world.later(hours=1)
     assert world.events().count("wake_sent") == 1
@@ -129,7 +129,7 @@ def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean)
     world.python("" if clean else "f = open('data', 'a')")
     assert server.call("park_run", **parking())["ok"] is clean
     hook(world, "UserPromptSubmit", prompt="now something else")
-    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "talk"})
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
     world.later(seconds=5)
     world.cli("abort", "r")
     assert job.poll() is None
@@ -137,7 +137,16 @@ def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean)
 
 def test_a_job_kept_at_one_park_is_still_the_runs_at_the_next(world):
     server = conversation(world)
-    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "talk"})
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
     assert server.call("park_run", **parking(keep_running=[job.pid]))["scene"]["stopped"] == []
     world.signal(), ok(server.call("resume_run"))
     assert server.call("park_run", **parking())["scene"]["stopped"][0]["pid"] == job.pid
+
+
+def test_the_hook_before_a_tool_loads_nothing_slow(world):
+    ok(conversation(world).call("park_run", **parking()))
+    event = json.dumps({"hook_event_name": "PreToolUse", "session_id": TALK, "tool_name": "Bash"})
+    done = world.cli("hook", stdin=event, PYTHONPROFILEIMPORTTIME="1")
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "deny" in done.stdout and "safepark.clients" in loaded
+    assert loaded & {"typing", "pathlib", "asyncio", "pydantic", "safepark.engine", "safepark_tools"} == set()

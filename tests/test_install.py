@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import SAFEPARK
+from safepark.clients import CLIENTS
 from safepark_server.clients import jsonc
-from safepark_server.clients.catalog import CLIENTS
 
 THEIRS = """{
 \t// my servers

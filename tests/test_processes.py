@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import ISOLATED, SAFEPARK, alive, ok, parking, until
+from harness import ISOLATED, SAFEPARK, TALK, alive, ok, parking, until
 from safepark.host.scene.identity import identify, signal_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
@@ -144,7 +144,7 @@ def test_other_runs_homes_and_shared_daemons_are_left_alone(world):
 
 
 def test_a_conversations_marker_owns_jobs_since_the_run_began_but_not_other_servers(world):
-    marker = {"CLAUDE_CODE_SESSION_ID": "talk"}
+    marker = {"CLAUDE_CODE_SESSION_ID": TALK}
     earlier = world.python("", marker)
     server = world.server(**marker)
     ok(server.call("start_run", run_id="r", objective="x"))
@@ -164,10 +164,10 @@ def test_an_implicit_run_began_when_its_client_did(world):
 
 
 def test_a_marker_says_nothing_while_its_conversation_has_two_live_runs(world):
-    server = world.server(CLAUDE_CODE_SESSION_ID="talk")
+    server = world.server(CLAUDE_CODE_SESSION_ID=TALK)
     for run_id in ("r", "r2"):
         ok(server.call("start_run", run_id=run_id, objective=run_id))
-    job = world.python("", {"CLAUDE_CODE_SESSION_ID": "talk"})
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
     assert (park(server, run_id="r")["stopped"], alive(job.pid)) == ([], True)
 
 

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 
 import safepark
-from harness import ASKING, DECISION, SAFEPARK, SIGNAL, alive, ok, parking, until
+from harness import ASKING, DECISION, SAFEPARK, SIGNAL, TALK, alive, ok, parking, until
 from safepark.host.scene.identity import pid_of
 from safepark.host.watcher_launch import running_watcher
 from web_service import Service
@@ -32,7 +32,7 @@ def watcher_pid(world):
 def test_the_wake_comes_once_after_client_server_and_watcher_have_died(world):
     set_wake_command(world, "sleep 300")
     world.started()
-    server = world.server(CLAUDE_CODE_SESSION_ID="talk", SAFEPARK_RUN="r")
+    server = world.server(CLAUDE_CODE_SESSION_ID=TALK, SAFEPARK_RUN="r")
     assert wait(server, FILE)["wake"] == {"autonomous": True, "route": "command"}
     server.process.kill()
     (watcher,) = until(lambda: world.processes("safepark.watcher"))

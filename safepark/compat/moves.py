@@ -54,6 +54,11 @@ MOVES: dict[str, dict[str, str]] = {
         "Condition": "safepark_tools.inputs:ConditionInput",
     },
     "safepark.conditions.web": {"*": "safepark.checks.web", "is_local_url": "safepark.core.addresses"},
+    "safepark.markers": {
+        "CLAUDE_CONVERSATION": "safepark.clients.claude_code:CONVERSATION_VARIABLE",
+        "CODEX_CONVERSATION": "safepark.clients.codex:CONVERSATION_VARIABLE",
+        "GEMINI_SHELL": "safepark.clients.gemini:SHELL_VARIABLE",
+    },
     "safepark.records.needs": {"*": "safepark.core.needs"},
     "safepark.records.stakes": {
         "*": "safepark.records.confirmations",
@@ -218,7 +223,11 @@ MOVES: dict[str, dict[str, str]] = {
         "register_waiter": "safepark_tools.released",
         "cancel_waiter": "safepark_tools.released",
     },
-    "safepark.waiting.routes": {"*": "safepark.core.routes", "describe_route": "safepark_tools.waking"},
+    "safepark.waiting.routes": {
+        "*": "safepark.core.routes",
+        "WAKEABLE_CLIENTS": "safepark.clients:PROGRAMS",
+        "describe_route": "safepark_tools.waking",
+    },
     "safepark.waiting.schedule": {
         "*": "safepark.core.schedule",
         "is_polled": "safepark.core.kinds",
@@ -231,12 +240,18 @@ MOVES: dict[str, dict[str, str]] = {
         "wait_for_run": "safepark_tools.released",
         "wait_result": "safepark_tools.wait_for_run",
     },
+    "safepark.watcher.conversation": {"PROGRAMS": "safepark.clients"},
     "safepark.watcher.duties": {"*": "safepark.watcher.handlers", "Again": "safepark.watcher.handlers:NextTurn"},
     "safepark.watcher.launch": {
         "*": "safepark.host.watcher_launch",
         "Card": "safepark.host.watcher_launch:WatcherRecord",
         "card_path": "safepark.host.watcher_launch:record_path",
         "write_card": "safepark.host.watcher_launch:write_record",
+    },
+    "safepark_server.clients.catalog": {
+        "*": "safepark.clients.config",
+        "Client": "safepark.clients.adapter",
+        "CLIENTS": "safepark.clients",
     },
 }
 

@@ -2,18 +2,18 @@
 
 from datetime import timedelta
 
+from safepark.clients import PROGRAMS
 from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Run
 from safepark.settings import Settings
 
-WAKEABLE_CLIENTS = ("claude-code", "codex", "gemini")
 _HANDOVER_GRACE = timedelta(minutes=2)
 
 
 def route_for(run: Run, settings: Settings) -> str | None:
     wake = settings.wake
-    if wake.conversation and run.conversation and run.conversation.client in WAKEABLE_CLIENTS:
+    if wake.conversation and run.conversation and run.conversation.client in PROGRAMS:
         return "conversation"
     if wake.command:
         return "command"

@@ -2,9 +2,10 @@ import asyncio
 import os
 from contextlib import suppress
 
-from safepark import markers
 from safepark.checks.kind import Context, Kind, target_of
+from safepark.clients import client_named
 from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.model import Conversation
 from safepark.errors import invalid
 from safepark.host.scene.identity import HAS_PROCFS, identify, is_alive, read_proc
 
@@ -16,8 +17,9 @@ class Process(Kind):
         target = target_of(spec, "a pid")
         if not target.isdecimal() or not 0 < (pid := int(target)) < 2**31:
             raise invalid("target", f"{target[:80]!r} is not a pid")
-        if HAS_PROCFS and (conversation := context.run.conversation) and conversation.client == "codex":
-            pid = await asyncio.to_thread(_outside_sandbox, pid, conversation.id)
+        conversation = context.run.conversation
+        if HAS_PROCFS and conversation and client_named(conversation.client).sandbox_renumbers_pids:
+            pid = await asyncio.to_thread(_outside_sandbox, pid, conversation)
         return Pinned(spec=spec, baseline=identify(pid) or "")
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
@@ -28,9 +30,9 @@ class Process(Kind):
         return context.saw("met", f"pid {pinned.target} has exited")
 
 
-def _outside_sandbox(inner_pid: int, thread_id: str) -> int:
-    """Codex's sandbox numbers its processes afresh, so the pid that the agent saw may be another's here."""
-    marker = f"{markers.CODEX_CONVERSATION}={thread_id}".encode()
+def _outside_sandbox(inner_pid: int, conversation: Conversation) -> int:
+    """The client's sandbox numbers its processes afresh, so the pid that the agent saw may be another's here."""
+    marker = f"{client_named(conversation.client).conversation_variable}={conversation.id}".encode()
     for pid in sorted((int(name) for name in os.listdir("/proc") if name.isdecimal()), reverse=True):
         with suppress(OSError):
             if marker in read_proc(f"{pid}/environ").split(b"\0"):

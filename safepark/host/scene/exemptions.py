@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from safepark.clients import CLIENTS
 from safepark.core.reports import KeptJob
 from safepark.errors import invalid
 
 # What clients, editors and file browsers write just by being open.
 EVERYDAY = (
-    *(".claude", ".codex", ".gemini", ".cursor", ".vscode", ".idea", ".vs", ".zed", ".cache/clangd"),
+    *(folder for client in CLIENTS.values() for folder in client.own_folders),
+    *(".idea", ".vs", ".zed", ".cache/clangd"),
     *(".*.sw?", ".#*", "#*#", ".DS_Store", ".git/FETCH_HEAD", ".git/fsmonitor--daemon*"),
 )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from safepark import markers
+from safepark.clients import client_named
 from safepark.core.model import Conversation
 from safepark.core.reports import KeptJob
 from safepark.home import home_folder
@@ -129,7 +130,8 @@ class Census:
             return f"it carries {markers.RUN}={ownership.run_id}"
         for conversation in ownership.conversations:
             marked = any(environment.get(name) == conversation.id for name in markers.CONVERSATION)
-            in_its_shell = self._conversation_tags.get(limit) is conversation and markers.GEMINI_SHELL in environment
+            tagged = self._conversation_tags.get(limit) is conversation
+            in_its_shell = tagged and client_named(conversation.client).shell_variable in environment
             start = start_of(process.identity)
             if (marked or in_its_shell) and conversation.since <= start <= (conversation.until or start):
                 return f"the run's {conversation.client} conversation started it"

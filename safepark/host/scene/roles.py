@@ -3,6 +3,7 @@
 import os
 import re
 
+from safepark import markers
 from safepark.host.scene.table import Process, ProcessTable
 
 _OWN_MODULES = {"safepark.watcher": "watcher", "safepark.supervision": "run"}
@@ -43,12 +44,13 @@ def is_shared_daemon(process: Process) -> bool:
 
 def speaks_stdio(table: ProcessTable, process: Process) -> bool:
     """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
-    is_prompt = all(word.startswith("-") for word in process.argv[1:])
-    if process.name in _SHELLS and (is_prompt or "CLAUDE_PID" in table.markers(process.pid)):
-        return False
-    streams = [table.stream(process.pid, descriptor) for descriptor in (0, 1)]
-    if not streams[0]:  # where descriptors cannot be seen, only a shell is taken for a job
+    if process.name in _SHELLS:
+        is_prompt = all(word.startswith("-") for word in process.argv[1:])
+        is_clients_job = not table.markers(process.pid).keys().isdisjoint(markers.CLIENT_PID)
+        if is_prompt or is_clients_job:
+            return False
+    source, sink = table.stream(process.pid, 0), table.stream(process.pid, 1)
+    if not source:  # where descriptors cannot be seen, only a shell is taken for a job
         return process.name not in _SHELLS
-    return all(each.startswith(("pipe:", "socket:")) for each in streams) and streams[0] != table.stream(
-        process.parent, 0
-    )
+    piped = all(each.startswith(("pipe:", "socket:")) for each in (source, sink))
+    return piped and source != table.stream(process.parent, 0)

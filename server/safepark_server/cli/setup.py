@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
+from safepark.clients import CLIENTS
 from safepark.errors import Refusal
 from safepark_server.cli.common import AsJson, refuse
 from safepark_server.cli.output import print_json, say
-from safepark_server.clients.catalog import CLIENTS
 from safepark_server.clients.install import Scope, apply_changes, plan_changes
 
 ClientName = StrEnum("ClientName", {name: name for name in CLIENTS})  # type: ignore[misc]
 Client = Annotated[ClientName, typer.Argument(metavar="CLIENT", case_sensitive=False, help=", ".join(CLIENTS))]
+_WITH_HOOKS = ", ".join(name for name, client in CLIENTS.items() if client.hook_events)
 ScopeOption = Annotated[Scope, typer.Option(case_sensitive=False, help="Your own files, or this project's.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes, and write nothing.")]
 
@@ -65,9 +66,7 @@ def doctor_command(as_json: AsJson = False) -> None:
 
 
 def hook_command(
-    client: Annotated[
-        str | None, typer.Option(help="claude-code, codex or gemini. Default: told from the event.")
-    ] = None,
+    client: Annotated[str | None, typer.Option(help=f"{_WITH_HOOKS}. Default: told from the event.")] = None,
     rewake: Annotated[
         bool, typer.Option("--rewake", help="Claude Code: block until there is a wake, then exit 2.")
     ] = False,

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from safepark.clients import CLIENTS, PROGRAMS
+from safepark.clients.config import NAME, ConfigFile
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
 from safepark.home import home_folder
 from safepark.host.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
-from safepark.watcher.conversation import PROGRAMS
-from safepark_server.clients.catalog import CLIENTS, NAME, ConfigFile
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program
 from safepark_server.wire import StdioClient, WireError
@@ -87,7 +87,9 @@ def _wake_route(engine: Engine) -> Iterator[Check]:
             "Give its absolute path in [wake] command.",
         )
     elif wake.conversation and not any(map(shutil.which, PROGRAMS.values())):
-        yield Check("FAULT", "wake", "none of claude, codex and gemini is on PATH", "Add the client's folder to PATH.")
+        yield Check(
+            "FAULT", "wake", f"none of {', '.join(PROGRAMS.values())} is on PATH", "Add the client's folder to PATH."
+        )
     elif wake.conversation or wake.command or wake.webhook:
         yield Check("ok", "wake", f"a route is set, with at most {wake.max_per_run} wakes for each run")
     else:
@@ -167,5 +169,5 @@ async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: 
     return Check(
         "ok",
         subject,
-        "they are set and answer" + ("; Codex runs them once trusted with /hooks" if name == "codex" else ""),
+        "; ".join(filter(None, ["they are set and answer", CLIENTS[name].hooks_caveat])),
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 import tomlkit
 
+from safepark.clients.config import NAME, ConfigFile
 from safepark_server.clients import jsonc
-from safepark_server.clients.catalog import NAME, ConfigFile
 
 _OUR_HOOK = re.compile(r"safepark(_server|\.exe)?'? hook\b")
 
@@ -51,9 +51,10 @@ def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     }
     if "env" in present:
         ours["env"] = their_env | ours.get("env", {})
-    if "env_vars" in ours:
-        theirs = _expect(present.get("env_vars", []), list, "env_vars")
-        ours["env_vars"] = theirs + [name for name in ours["env_vars"] if name not in theirs]
+    for key, wanted in ours.items():
+        if isinstance(wanted, list) and key != "args":
+            theirs = _expect(present.get(key, []), list, key)
+            ours[key] = theirs + [each for each in wanted if each not in theirs]
     return present | ours
 
 

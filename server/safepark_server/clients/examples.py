@@ -1,11 +1,11 @@
-"""Writes client-configs/ from the catalog: `python -m safepark_server.clients.examples client-configs`."""
+"""Writes client-configs/ from the adapters: `python -m safepark_server.clients.examples client-configs`."""
 
 import json
 import sys
 from pathlib import Path
 
-from safepark import __version__
-from safepark_server.clients.catalog import CLIENTS, NAME, Program
+from safepark.clients import CLIENTS
+from safepark.clients.config import NAME, Program
 from safepark_server.clients.editing import edit
 
 
@@ -14,23 +14,11 @@ def example_files() -> dict[str, str]:
     files = {}
     for name, client in CLIENTS.items():
         for file in client.files(program):
-            file_name = Path(file.project or file.user()).name
+            file_name = Path(file.project or file.user).name
             files[f"{name}/{file_name}"] = edit("", file, file_name.endswith(".toml"), remove=False)
-    server, settings = CLIENTS["claude-code"].files(program)
-    description = "Park when blocked, wait without polling, and resume cold."
-    plugin = {
-        ".claude-plugin/plugin.json": {
-            "name": NAME,
-            "version": __version__,
-            "description": description,
-            "author": {"name": NAME},
-        },
-        ".mcp.json": {"mcpServers": {NAME: server.server}},
-        "hooks/hooks.json": {"hooks": settings.hooks},
-    }
-    return files | {
-        f"claude-code-plugin/{path}": json.dumps(content, indent=2) + "\n" for path, content in plugin.items()
-    }
+        for path, content in client.further_examples(program).items():
+            files[path] = json.dumps(content, indent=2) + "\n"
+    return files
 
 
 if __name__ == "__main__":

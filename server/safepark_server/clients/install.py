@@ -7,10 +7,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from safepark.clients import CLIENTS
+from safepark.clients.config import ConfigFile, Program
 from safepark.errors import Refusal, invalid
 from safepark.home import SETTINGS_FILE, home_folder, write_whole
 from safepark.settings import SettingsFile
-from safepark_server.clients.catalog import CLIENTS, ConfigFile, Program
 from safepark_server.clients.editing import edit
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -39,7 +40,11 @@ def this_program() -> Program:
 
 
 def path_of(file: ConfigFile, scope: Scope) -> Path | None:
-    return file.user() if scope is Scope.user else Path.cwd() / file.project if file.project else None
+    if scope is Scope.user:
+        return Path(file.user)
+    if file.project:
+        return Path.cwd() / file.project
+    return None
 
 
 def read_text(path: Path) -> str:

@@ -1,24 +1,29 @@
 """`safepark hook`. It runs before every shell and edit call, so the common path imports next to nothing."""
 
+from __future__ import annotations
+
 import json
-import os
 import sys
 
+from safepark.clients import CLIENTS
+from safepark.clients.adapter import Client
 from safepark.home import home_folder
 
-_GEMINI_EVENTS = {"BeforeTool": "PreToolUse", "BeforeAgent": "UserPromptSubmit", "AfterAgent": "Stop"}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def run_hook(arguments: list[str]) -> int:
     """Whatever goes wrong, the client hears nothing and goes on."""
     try:
         event = json.loads(sys.stdin.buffer.read())
-        name, home = event["hook_event_name"], home_folder()
-        client = _client(arguments, name, event.get("transcript_path") or "")
-        if name in ("PreToolUse", "BeforeTool"):
+        home, client = home_folder(), _client(arguments, event)
+        moment = client.hook_events.get(event["hook_event_name"])
+        if moment == "before_tool":
             from safepark_server.hooks.hold import before_tool
 
-            answer = before_tool(home, event)
+            answer = before_tool(home, client, event)
         elif "--rewake" in arguments:
             from safepark_server.hooks.runs import rewake
 
@@ -26,7 +31,7 @@ def run_hook(arguments: list[str]) -> int:
         else:
             from safepark_server.hooks.session import answer_event
 
-            answer = answer_event(home, client, _GEMINI_EVENTS.get(name, name), event)
+            answer = answer_event(home, client, moment, event)
         if answer:
             print(json.dumps(answer))
     except Exception as error:
@@ -34,9 +39,9 @@ def run_hook(arguments: list[str]) -> int:
     return 0
 
 
-def _client(arguments: list[str], event_name: str, transcript: str) -> str:
-    if named := next((word for word in arguments if word in ("claude-code", "codex", "gemini")), None):
-        return named
-    if event_name in _GEMINI_EVENTS or "GEMINI_SESSION_ID" in os.environ or ".gemini" in transcript:
-        return "gemini"
-    return "codex" if ".codex" in transcript else "claude-code"
+def _client(arguments: list[str], event: dict[str, Any]) -> Client:
+    """The one that is named; else the one whose signs the event bears; else the first that has such an event."""
+    named = [CLIENTS[word] for word in arguments if word in CLIENTS]
+    by_signs = [client for client in CLIENTS.values() if client.sent(event)]
+    by_event = [client for client in CLIENTS.values() if event["hook_event_name"] in client.hook_events]
+    return [*named, *by_signs, *by_event, Client()][0]

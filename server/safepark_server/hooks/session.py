@@ -5,71 +5,96 @@ from contextlib import suppress
 from typing import Any
 
 from safepark import markers
+from safepark.clients.adapter import Client
 from safepark.conversations import WAKE_PREFIX, drop_note, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
 from safepark.host.scene.identity import client_process, pid_of, ticks_now
 
-_HEADLESS_WORDS = {"-p", "--print", "--prompt", "exec"}
-_NOT_TYPED = (WAKE_PREFIX, "<task-notification>", "safepark: run ")
+Answer = dict[str, Any] | None
+_OUR_OWN_PROMPTS = (WAKE_PREFIX, "safepark: run ")
 
 
-def answer_event(home: str, client: str, name: str, event: dict[str, Any]) -> dict[str, Any] | None:
+def answer_event(home: str, client: Client, moment: str | None, event: dict[str, Any]) -> Answer:
     conversation_id = event["session_id"]
-    if name == "SessionStart":
+    if moment == "start":
         _introduce(home, client, event)
-        return _add_context(home, event)
+        return _add_context(home, client, event)
     session = read_note(home, "session", conversation_id) or _introduce(home, client, event)
-    if name == "UserPromptSubmit":
-        typed = not (os.environ.get(markers.WOKEN_RUN) or any(text in event.get("prompt", "") for text in _NOT_TYPED))
-        if typed and (hold := read_note(home, "hold", conversation_id)):
-            # What the conversation starts from now on is the person's business, and not the run's.
-            write_note(home, "lifted", conversation_id, hold | {"ticks": str(ticks_now())})
-            drop_note(home, "hold", conversation_id)
-        if session.pop("compacted", None):
-            write_note(home, "session", conversation_id, session)
-            return _add_context(home, event)
-    elif name == "PreCompress":  # Gemini CLI takes no context here, so it goes with the next prompt
+    if moment == "prompt":
+        return _on_prompt(home, client, session, event)
+    if moment == "stop":
+        return _on_stop(home, client, session, event)
+    if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
         write_note(home, "session", conversation_id, session | {"compacted": "yes"})
-    elif name == "SessionEnd":
+    elif moment == "end":
         write_note(home, "session", conversation_id, session | {"ended": "yes"})
-    elif name == "Stop" and _is_unattended(session, event) and not event.get("stop_hook_active") and _has_store(home):
-        from safepark_server.hooks.runs import reminder
-
-        return {"decision": "block", "reason": reason} if (reason := reminder(home, conversation_id)) else None
     return None
 
 
-def _introduce(home: str, client: str, event: dict[str, Any]) -> dict[str, str]:
+def _on_prompt(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> Answer:
+    conversation_id = event["session_id"]
+    hold = read_note(home, "hold", conversation_id)
+    if hold and _was_typed(client, event.get("prompt", "")):
+        # What the conversation starts from now on is the person's business, and not the run's.
+        write_note(home, "lifted", conversation_id, hold | {"ticks": str(ticks_now())})
+        drop_note(home, "hold", conversation_id)
+    if not session.pop("compacted", None):
+        return None
+    write_note(home, "session", conversation_id, session)
+    return _add_context(home, client, event)
+
+
+def _was_typed(client: Client, prompt: str) -> bool:
+    if os.environ.get(markers.WOKEN_RUN):
+        return False
+    return not any(text in prompt for text in (*_OUR_OWN_PROMPTS, *client.automatic_prompts))
+
+
+def _on_stop(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> Answer:
+    if event.get("stop_hook_active") or not (_is_unattended(session, event) and _has_store(home)):
+        return None
+    from safepark_server.hooks.runs import reminder
+
+    reason = reminder(home, event["session_id"])
+    if reason is None:
+        return None
+    return client.hold_stop(reason)
+
+
+def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, str]:
     """Tell this client's MCP server, and the watcher, which conversation it holds."""
     conversation_id, process = event["session_id"], client_process() or ""
-    words, interactive = _how_started(process)
-    note = {"client": client, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
+    argv, on_terminal = _how_started(process)
+    note = {"client": client.name, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
     if event.get("source") == "compact":  # by then the shell may have changed folder; the conversation has not
         note["cwd"] = (read_note(home, "session", conversation_id) or note)["cwd"]
-    note |= {"transcript": event["transcript_path"]} if event.get("transcript_path") else {}
-    note |= {} if interactive else {"headless": "yes"}
+    if event.get("transcript_path"):
+        note["transcript"] = event["transcript_path"]
+    if not client.is_attended(argv, on_terminal):
+        note["headless"] = "yes"
     write_note(home, "session", conversation_id, note)
-    if client != "codex":  # which names the conversation in each call, and holds many in one process
-        earlier = read_note(home, "client", process) or {}
-        switched = "switched" in earlier or (earlier and event.get("source") in ("clear", "resume", "fork"))
-        write_note(home, "client", process, note | ({"switched": "yes"} if switched else {}))
-    if client == "gemini" and any("gemini" in word for word in words) and markers.RUN not in os.environ:
-        # Its shell jobs inherit this tag. Under a supervisor they already have the run's.
+    if not client.conversation_meta:  # otherwise each call names its conversation
+        _tell_server(home, note, event.get("source"))
+    if client.may_tag(argv) and markers.RUN not in os.environ:  # under a supervisor, its jobs have the run's tag
         markers.set_limit_tag(pid_of(process), markers.conversation_tag(home, conversation_id))
     return note
 
 
+def _tell_server(home: str, note: dict[str, str], source: str | None) -> None:
+    earlier = read_note(home, "client", note["process"])
+    if earlier and ("switched" in earlier or source in ("clear", "resume", "fork")):
+        note = note | {"switched": "yes"}
+    write_note(home, "client", note["process"], note)
+
+
 def _how_started(process: str) -> tuple[list[str], bool]:
-    """The client's command line, and whether a person sits at it."""
+    """The client's command line, and whether it has a terminal."""
     import psutil
 
-    words, on_terminal = [], False
     with suppress(psutil.Error, AttributeError, IndexError):
         client = psutil.Process(pid_of(process))
-        words, on_terminal = client.cmdline(), client.terminal() is not None
-    if entry_point := os.environ.get("CLAUDE_CODE_ENTRYPOINT"):
-        return words, not entry_point.startswith("sdk")
-    return words, "app-server" in words or (on_terminal and not _HEADLESS_WORDS & set(words))
+        return client.cmdline(), client.terminal() is not None
+    return [], False
 
 
 def _is_unattended(session: dict[str, str], event: dict[str, Any]) -> bool:
@@ -80,12 +105,12 @@ def _has_store(home: str) -> bool:
     return any(os.path.exists(os.path.join(home, name)) for name in (DATABASE_FILE, SETTINGS_FILE))
 
 
-def _add_context(home: str, event: dict[str, Any]) -> dict[str, Any] | None:
+def _add_context(home: str, client: Client, event: dict[str, Any]) -> Answer:
     if not _has_store(home):
         return None
     from safepark_server.hooks.runs import workspace_news
 
     news = workspace_news(home, event.get("cwd") or os.getcwd(), event["session_id"])
-    return (
-        {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": news}} if news else None
-    )
+    if news is None:
+        return None
+    return client.add_context(event, news)

@@ -6,6 +6,7 @@ from typing import Any
 
 from safepark import markers
 from safepark.checks.caller import Caller
+from safepark.clients import CLIENTS
 from safepark.conversations import has_moved_on, read_note
 from safepark.core.model import Actor, Conversation, Owner
 from safepark.engine import Engine
@@ -41,10 +42,8 @@ class LocalCallers:
         )
 
     def _conversation(self, meta: Mapping[str, Any]) -> Conversation | None:
-        client, known = "codex", meta.get("threadId") or os.environ.get(markers.CODEX_CONVERSATION)
-        if "threadId" not in meta and os.environ.get(markers.CLAUDE_CONVERSATION):
-            client, known = "claude-code", os.environ[markers.CLAUDE_CONVERSATION]
-        # Gemini CLI names its conversation to hooks only, and Claude Code's variable is stale after /clear.
+        client, known = conversation_in(meta) or _conversation_in_environment()
+        # Some clients name their conversation to hooks only, and a variable is stale once they move to another.
         if not known or has_moved_on(self._home, self._client, str(known)):
             told = read_note(self._home, "client", self._client or "") or {}
             client, known = told.get("client", ""), told.get("id")
@@ -60,11 +59,28 @@ class LocalCallers:
         )
 
 
+def conversation_in(meta: Mapping[str, Any]) -> tuple[str, Any] | None:
+    """The client, and the conversation's id, where a call names them."""
+    for client in CLIENTS.values():
+        if client.conversation_meta and meta.get(client.conversation_meta):
+            return client.name, meta[client.conversation_meta]
+    return None
+
+
+def _conversation_in_environment() -> tuple[str, str | None]:
+    for client in CLIENTS.values():
+        if os.environ.get(client.conversation_variable):
+            return client.name, os.environ[client.conversation_variable]
+    return "", None
+
+
 def _client(engine: Engine) -> str | None:
     """A script in the agent's shell, such as Inspector, is not the client: the agent's own process is."""
-    nearest, claude = client_process(), os.environ.get("CLAUDE_PID", "")
-    if nearest and claude.isdecimal() and int(claude) in ancestors():
-        inherited = process_table(engine.settings).markers(pid_of(nearest)).get(markers.CLAUDE_CONVERSATION)
-        if inherited == os.environ.get(markers.CLAUDE_CONVERSATION):
-            return identify(int(claude))
+    nearest = client_process()
+    for client in CLIENTS.values():
+        pid, variable = os.environ.get(client.pid_variable, ""), client.conversation_variable
+        if nearest and pid.isdecimal() and int(pid) in ancestors():
+            inherited = process_table(engine.settings).markers(pid_of(nearest))
+            if inherited.get(variable) == os.environ.get(variable):
+                return identify(int(pid))
     return nearest

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from safepark.clients import CLIENTS
 from safepark_tools.schema import input_schema
 from safepark_tools.tool import Tool
 
@@ -24,7 +25,7 @@ _OUTPUT_SCHEMA = {
 
 
 def tool_definition(tool: Tool[Any]) -> dict[str, Any]:
-    return {
+    definition: dict[str, Any] = {
         "name": tool.name,
         "title": tool.title,
         "description": tool.description,
@@ -36,9 +37,10 @@ def tool_definition(tool: Tool[Any]) -> dict[str, Any]:
             "idempotentHint": tool.idempotent,
             "openWorldHint": tool.open_world,
         },
-        # Claude Code otherwise hides a tool until it is searched for, and a stuck agent does not know to search.
-        **({"_meta": {"anthropic/alwaysLoad": True}} if tool.main else {}),
     }
+    if tool.main:
+        definition["_meta"] = {key: value for each in CLIENTS.values() for key, value in each.main_tool_meta.items()}
+    return definition
 
 
 def tool_result(result: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from safepark.core.model import Actor, Owner
 from safepark.engine import Engine
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import identify
+from safepark_server.protocol.callers import conversation_in
 from safepark_server.web.admission import visitor_of
 
 _REMEMBERED_CALLERS = 10_000
@@ -25,7 +26,8 @@ class RemoteCallers:
 
     def identify(self, request: Request, meta: Mapping[str, Any] | None = None) -> Caller:
         token = visitor_of(request).token
-        session = str((meta or {}).get("threadId") or request.headers.get("mcp-session-id") or "")[:100]
+        _, conversation_id = conversation_in(meta or {}) or ("", None)
+        session = str(conversation_id or request.headers.get("mcp-session-id") or "")[:100]
         key = f"{token.id} {''.join(filter(str.isprintable, session))}".strip()
         self._attempts[key] = self._attempts.pop(key, {})
         if len(self._attempts) > _REMEMBERED_CALLERS:
