@@ -45,3 +45,4 @@ bench: $(READY) .tools/peers/.ready
 generated: $(READY)
 	$(BIN)/python -m safepark_server.clients.examples client-configs
 	$(BIN)/python tests/reference.py
+	$(BIN)/python tests/argument_types.py

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
+from safepark import markers
 from safepark.core.model import Actor, Conversation, Owner, Run, supervisor_id
 from safepark.core.states import header_of
 from safepark.errors import Refusal, invalid
 from safepark.host.paths import is_inside, usable_workspace
-from safepark.host.scene.identity import boot_id, ticks_now
+from safepark.host.scene.identity import boot_id, identify, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
 from safepark.remedies import Remedy
 
@@ -97,3 +98,16 @@ class Caller:
             raise invalid("attempt", f"run {run.id} is only at attempt {run.attempt}")
         message = f"Attempt {stated} of run {run.id} is over; attempt {run.attempt} has taken its place."
         raise Refusal("stale_attempt", message, Remedy("stop_working_on_it"), **header_of(run))
+
+
+def new_session() -> Owner:
+    """This process, as the owner of runs for a caller that has no conversation."""
+    return Owner(kind="session", id=f"session-{secrets.token_hex(6)}", process=identify(os.getpid()))
+
+
+def supervised_attempts() -> dict[str, int]:
+    """The attempt that a supervisor launched this process for, if one did."""
+    run_id, attempt = os.environ.get(markers.RUN), os.environ.get(markers.ATTEMPT, "")
+    if run_id and attempt.isdecimal():
+        return {run_id: int(attempt)}
+    return {}

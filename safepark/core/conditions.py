@@ -11,7 +11,7 @@ Status = Literal["pending", "met", "failed", "needs_input", "ambiguous", "expire
 
 
 class Condition(Record):
-    """Each kind takes some of these fields. `core.kinds` lists the kinds."""
+    """Something that the server can evaluate by itself. Each kind takes some of these fields."""
 
     kind: str
     target: str | None = None

@@ -6,6 +6,8 @@ from safepark.core.conditions import Status
 from safepark.core.model import Verdict
 from safepark.core.states import RunHeader, Source
 
+ListedState = Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"]
+
 
 class NeedView(TypedDict):
     """Something that a person must do, with the command that does it."""
@@ -32,6 +34,8 @@ class RunSummary(RunHeader):
 
 
 class RunPage(TypedDict):
+    """Runs, the latest first."""
+
     runs: list[RunSummary]
     cursor: NotRequired[str]
     needs_upgrade: NotRequired[list[str]]  # ids of runs that are left out, since a newer release wrote them

@@ -1,10 +1,10 @@
 import os
-from typing import Literal
 
 from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
+from safepark.records.shapes import ListedState
 from safepark.records.views import list_runs
 from safepark_tools.cleaning import Exact, Input
 from safepark_tools.results import ListResult
@@ -12,7 +12,7 @@ from safepark_tools.tool import Tool
 
 
 class Arguments(Input):
-    state: Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"] | None = None
+    state: ListedState | None = None
     workspace: Exact | None = Field(None, description="Default: every workspace.")
     cursor: Exact | None = Field(None, description="From the previous page.")
 

@@ -14,6 +14,8 @@ from safepark_tools.tool import Tool
 
 
 class Gate(Input):
+    """What an artifact must pass: a gate from the settings, a command, or a person's review."""
+
     name: Name
     command: Argv | None = Field(None, description="Leave out for a gate named in the settings, or a person's review.")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from safepark import markers
-from safepark.checks.caller import Caller
+from safepark.checks.caller import Caller, new_session, supervised_attempts
 from safepark.clients import CLIENTS
 from safepark.conversations import has_moved_on, read_note
 from safepark.core.model import Actor, Conversation, Owner
@@ -20,7 +20,7 @@ class LocalCallers:
         self._home = str(engine.home)
         self._folder = os.getcwd()
         self._workspace = usable_workspace(self._folder)
-        self._session = Owner(kind="session", id=f"session-{os.urandom(6).hex()}", process=identify(os.getpid()))
+        self._session = new_session()
         self._client = _client(engine)
         self._run_id = os.environ.get(markers.RUN)
         self._attempts: dict[str, dict[str, int]] = {}
@@ -28,16 +28,13 @@ class LocalCallers:
     def identify(self, meta: Mapping[str, Any], client_name: str) -> Caller:
         conversation = self._conversation(meta)
         owner = Owner(kind="conversation", id=conversation.id, process=self._client) if conversation else self._session
-        if owner.id not in self._attempts:
-            attempt = os.environ.get(markers.ATTEMPT, "")
-            self._attempts[owner.id] = {self._run_id: int(attempt)} if self._run_id and attempt.isdecimal() else {}
         return Caller(
             actor=Actor(kind="agent", name=client_name, channel="mcp"),
             owner=owner,
             conversation=conversation,
             workspace=self._workspace,
             run_id=self._run_id,
-            attempts=self._attempts[owner.id],
+            attempts=self._attempts.setdefault(owner.id, supervised_attempts()),
             claim=owner.id,
         )
 
