@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint soak test-clients bench generated
+.PHONY: demo test lint test-released soak test-clients bench generated
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -21,6 +21,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests of release 0.1.0, as they were, against today's code and manual.
+test-released: $(READY)
+	rm -rf .tools/released && mkdir -p .tools/released
+	git ls-files | grep -v ^tests/ | tar -c -T - | tar -x -C .tools/released
+	git archive 18f8434 tests | tar -x -C .tools/released
+	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(ARGS)
 
 soak: $(READY)
 	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py $(ARGS)

@@ -88,6 +88,9 @@ def test_an_old_path_can_be_patched_listed_and_starred():
     before = new.HEAD_START
     with mock.patch("safepark.runs.reactions.HEAD_START", None):
         assert new.HEAD_START is None
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(old, "HEAD_START", None)
+        assert new.HEAD_START is None
     assert (old.HEAD_START, new.HEAD_START, "react" in dir(old)) == (before, before, True)
     exec("from safepark.runs.model import *", starred := {})
     assert starred["Run"] is importlib.import_module("safepark.core.model").Run

@@ -7,6 +7,8 @@ from types import ModuleType
 
 from safepark.compat.moves import MOVES, RENAMED_METHODS
 
+_BEFORE_PATCHING: dict[tuple[ModuleType, str], object] = {}
+
 
 class _OldPath(ModuleType):
     """A module that passes on whatever is done to a moved name, so that patching one still has its effect."""
@@ -24,14 +26,15 @@ class _OldPath(ModuleType):
         if place is None:
             super().__setattr__(name, value)
         else:
+            _BEFORE_PATCHING.setdefault(place, getattr(*place, None))
             setattr(*place, value)
 
     def __delattr__(self, name: str) -> None:
         place = _new_place(self.__name__, name)
         if place is None:
             super().__delattr__(name)
-        else:
-            delattr(*place)
+        else:  # a patcher finds no such name in this module itself, and so undoes its patch by deleting it
+            setattr(*place, _BEFORE_PATCHING.pop(place, getattr(*place)))
 
     def __dir__(self) -> list[str]:
         row = MOVES[self.__name__]
