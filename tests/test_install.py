@@ -122,3 +122,21 @@ def test_a_comment_after_our_table_is_not_ours_to_remove(world):
     assert "SAFEPARK_HOME" not in path.read_text()
     world.cli("uninstall", "codex")
     assert path.read_text().strip() == "# my colours\n[tui]"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('''note = """\n[mcp_servers.safepark]\n"""\n''', None),
+        ('a = 1\n\n["mcp_servers".safepark]\nargs = [\n  ["x"],\n]\n\n# mine\n[b]\n', "a = 1\n\n# mine\n[b]\n"),
+        ('[mcp_servers]\nsafepark = { command = "old" }\nother = {}\n', "[mcp_servers]\nother = {}\n"),
+    ],
+)
+def test_our_table_is_found_however_it_is_written_and_never_in_a_string(world, before, after):
+    world.write({".codex/config.toml": before}, world.user_home)
+    path = world.user_home / ".codex/config.toml"
+    world.cli("uninstall", "codex")
+    assert path.read_text() == (after or before)
+    path.write_text(before)
+    world.cli("install", "codex")
+    assert tomllib.loads(path.read_text())["mcp_servers"]["safepark"]["command"] == SAFEPARK

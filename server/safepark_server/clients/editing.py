@@ -3,13 +3,11 @@
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
-
-import tomlkit
 
 from safepark.clients.config import NAME, ConfigFile
 from safepark_server.clients import jsonc
+from safepark_server.clients.toml_tables import set_table
 
 _OUR_HOOK = re.compile(r"safepark(_server|\.exe)?'? hook\b")
 
@@ -26,7 +24,8 @@ def edit(text: str, file: ConfigFile, is_toml: bool, remove: bool) -> str:
         present = _expect(_expect(document.get(file.servers_key, {}), dict, file.servers_key).get(NAME, {}), dict, NAME)
         wanted = None if remove else _merged(present, dict(file.server))
         if wanted != (present or None):
-            text = (_set_toml if is_toml else _set_json)(text, [file.servers_key, NAME], wanted)
+            set_value = set_table if is_toml else _set_json
+            text = set_value(text, [file.servers_key, NAME], wanted)
     for event, groups in file.hooks.items():
         text = _set_hooks(text, event, [] if remove else groups)
     for rule in file.allow:
@@ -56,24 +55,6 @@ def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
             theirs = _expect(present.get(key, []), list, key)
             ours[key] = theirs + [each for each in wanted if each not in theirs]
     return present | ours
-
-
-def _set_toml(text: str, path: Sequence[str], value: dict[str, Any] | None) -> str:
-    """Our table is cut out and appended as text, because an editor that moves tables can move keys between them."""
-    header = rf"""[ \t]*\[\s*{path[0]}\s*\.\s*["']?{path[1]}["']?\s*[.\]].*\n?"""
-    # A table runs to its last key: the comments after that belong to whatever follows.
-    edited = re.sub(rf"(?m)(?:^\r?\n)?^{header}(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]*[^\s#\[].*\n?)*", "", text)
-    if value is not None:
-        table = tomlkit.dumps({path[0]: {path[1]: value}})
-        table = ("" if not edited else "\n" if edited.endswith("\n") else "\n\n") + table
-        edited += table.replace("\n", "\r\n") if "\r\n" in text else table
-    expected = tomllib.loads(text)
-    servers = {name: each for name, each in expected.pop(path[0], {}).items() if name != path[1]}
-    with suppress(ValueError):
-        result = tomllib.loads(edited)
-        if (result.pop(path[0], {}), result) == (servers | ({path[1]: value} if value else {}), expected):
-            return edited
-    raise ValueError(f"{path[0]} is written inline, which cannot be edited safely; write it as [{path[0]}.NAME] tables")
 
 
 def _set_json(text: str, path: Sequence[jsonc.Key], value: Any) -> str:
