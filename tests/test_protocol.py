@@ -1,6 +1,7 @@
 """The real server through the SDK's client, on both protocol generations."""
 
 import json
+import sys
 from contextlib import asynccontextmanager
 
 import anyio
@@ -152,3 +153,12 @@ def test_a_wait_becomes_a_task_that_outlives_its_server(world):
     world.signal()
     assert second("tasks/get", taskId=task["taskId"])["result"]["structuredContent"]["settled"]
     assert second("tasks/get", taskId=dropped["taskId"])["status"] == "cancelled"
+
+
+def test_stray_output_inside_the_server_never_reaches_the_client(world):
+    noisy = """import os, safepark_tools.start_run as tool, safepark_server.main
+opened = tool.start_result
+tool.start_result = lambda *given: (print("stray", flush=True), os.system("echo stray"), opened(*given))[2]
+safepark_server.main.main()"""
+    with StdioClient([sys.executable, "-c", noisy, "serve"], world.env, world.workspace) as client:
+        assert ok(client.call("start_run", objective="x"))["accepted"]

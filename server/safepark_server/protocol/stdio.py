@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from safepark.errors import Refusal
 from safepark.text import printable
-from safepark_server.protocol.pipes import direct_streams
 from safepark_tools.advice import advised
 
 
@@ -39,5 +38,5 @@ async def _serve() -> None:
         server = build_server(engine, lambda context, name: callers.identify(context.meta or {}, name))
         gc.freeze()
         gc.enable()
-        async with stdio_server(*direct_streams()) as (reading, writing):
+        async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
