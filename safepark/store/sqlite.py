@@ -17,7 +17,7 @@ from safepark.home import private_folder
 from safepark.locks import locked
 from safepark.remedies import Remedy
 from safepark.store import schema
-from safepark.store.database import Announce, Row, Statement, Transaction
+from safepark.store.database import Announce, Row, Transaction
 
 _BUSY_SECONDS = 60
 # RAISE would reach the agent as "Internal server error". A bad JSON path is an error whose text 0.1.0 passes on.
@@ -25,24 +25,6 @@ _FORMAT_GUARD = f"""CREATE TRIGGER format_guard BEFORE INSERT ON events
     WHEN NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
     BEGIN SELECT json_extract('[]', '{schema.NEWER_RUN}' || NEW.run_id); END"""
 _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB", "format_guard": _FORMAT_GUARD}
-
-
-class _Batching(sqlite3.Connection):
-    """Each trip to aiosqlite's thread costs more than a statement does, so a transaction makes only two."""
-
-    begin_first = False
-    writes: Sequence[Statement] = ()
-
-    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        if self.begin_first:
-            self.begin_first = False
-            super().execute("BEGIN IMMEDIATE")
-        return super().execute(sql, parameters)
-
-    def commit(self) -> None:
-        for sql, arguments in self.writes:
-            self.execute(sql, arguments)
-        super().commit()
 
 
 class Sqlite:
@@ -54,11 +36,7 @@ class Sqlite:
         self._writing = asyncio.Lock()
         # Reads have a connection of their own, so that a write waiting for another process delays none of them.
         self._reader = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-        self._writer = aiosqlite.Connection(self._connect_writer, iter_chunk_size=64)
-
-    def _connect_writer(self) -> sqlite3.Connection:
-        self._batch = _Batching(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
-        return self._batch
+        self._writer = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
 
     async def open(self) -> None:
         private_folder(self.path.parent)
@@ -114,15 +92,15 @@ class Sqlite:
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
                 transaction = Transaction(self._writer.execute_fetchall)
-                self._batch.begin_first, self._batch.writes = True, transaction.writes
                 try:
+                    await self._writer.execute_fetchall("BEGIN IMMEDIATE")
                     yield transaction
+                    for sql, arguments in transaction.writes:
+                        await self._writer.execute_fetchall(sql, arguments)
                     await self._writer.commit()
                 except BaseException:
                     await self._writer.rollback()
                     raise
-                finally:
-                    self._batch.begin_first = False
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         loop = asyncio.get_running_loop()
