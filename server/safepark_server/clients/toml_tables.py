@@ -1,7 +1,6 @@
 """Setting or removing one table of a TOML file, with tomlkit. What is not ours stays byte for byte."""
 
 import itertools
-import os
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -43,7 +42,9 @@ def _without(text: str, parent: str, name: str) -> str:
     document: Any = tomlkit.parse(text)
     del document[parent][name]
     lines, remaining = text.splitlines(keepends=True), document.as_string().splitlines(keepends=True)
-    start = len(os.path.commonprefix([lines, remaining]))
+    start = 0
+    while start < len(remaining) and lines[start] == remaining[start]:
+        start += 1
     dropped = lines[start : start + len(lines) - len(remaining)]
     # tomlkit counts the comments after a table's last key as its own, but they belong to whatever follows.
     following = list(itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(dropped)))
