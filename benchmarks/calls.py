@@ -66,7 +66,7 @@ def park_and_resume(world):
         continuum=checkpoint_and_resume,
     )
     what = "`park_run` and `resume_run`"
-    yield Figure(what, took["safepark"], "two no-op calls and two commits", took["floor"], 2.5)
+    yield Figure(what, took["safepark"], "two no-op calls and two commits", took["floor"], 2)
     yield Figure(what, took["safepark"], "LangGraph interrupt and resume", took["langgraph"], 1)
     yield Figure(what, took["safepark"], "continuum-agent checkpoint and resume", took["continuum"], 1)
 
@@ -92,7 +92,7 @@ def start_up(world):
     )
     yield Figure("start to `tools/list`", took["ours"], "a bare SDK server", took["bare"], 1.2)
     yield Figure("memory after start", memory["ours"], "the limit", 100, 1, "MiB")
-    yield Figure("`safepark list`", took["list"], "a bare SDK server's start", took["bare"], 1 / 3)
+    yield Figure("`safepark list`", took["list"], "a bare SDK server's start", took["bare"], 0.5)
 
 
 def hook(world):

@@ -15,12 +15,6 @@ def main() -> None:
 
         sys.exit(serve_stdio())
     gc.disable()  # importing makes a great many objects, and all of them stay
-    if arguments in (["list"], ["list", "--json"]):
-        from safepark_server.cli.run_list import list_plainly
-
-        if list_plainly(as_json=len(arguments) == 2):
-            gc.freeze()  # or the interpreter's exit would walk them all
-            return
     from safepark_server.cli.app import build_app
 
     app = build_app(arguments[0] if arguments else None)

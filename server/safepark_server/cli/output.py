@@ -1,22 +1,20 @@
 """Writing to the terminal. Everything passes through `printable`, so an agent's text cannot drive it."""
 
 import json
-import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from safepark.host.workspace import ReportProgress, silently
-from safepark.text import clip, printable
+from safepark.text import printable
 
-_BOLD = 1
-_COLOURS = {"parked": 33, "stopping": 31, "interrupted": 31, "waiting": 36, "active": 32}
-
-
-def _styled(text: str, code: int | None) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if code and sys.stdout.isatty() and not os.environ.get("NO_COLOR") else text
+_STYLES = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
+_NEVER_WRAPS = 1_000_000
 
 
 def say(*lines: str) -> None:
@@ -28,7 +26,7 @@ def warn(*lines: str) -> None:
 
 
 def heading(text: str) -> None:
-    print(_styled(printable(text), _BOLD))
+    Console().print(Text(printable(text), style="bold"), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
@@ -36,17 +34,17 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal the last two columns give way to its width; in a pipe nothing is cut."""
-    cells = [list(header), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    if sys.stdout.isatty():
-        room = max(24, shutil.get_terminal_size().columns - sum(widths[:-2]) - 2 * len(widths))
-        widths[-2] = min(widths[-2], max(room - widths[-1], room * 2 // 5))
-        widths[-1] = room - widths[-2]
-    for number, row in enumerate(cells):
-        padded = [clip(cell, width).ljust(width) for cell, width in zip(row, widths, strict=True)]
-        padded[-1] = padded[-1].rstrip()
-        print("  ".join(_styled(cell, _COLOURS.get(cell.strip()) if number else _BOLD) for cell in padded), flush=True)
+    """On a terminal the last two columns wrap to its width; in a pipe each row is one whole line."""
+    table = Table(box=None, pad_edge=False)
+    for number, title in enumerate(header, 1):
+        table.add_column(title, no_wrap=number <= len(header) - 2, overflow="fold")
+    for row in rows:
+        cells = [printable(" ".join(str(cell).split())) for cell in row]
+        table.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in cells))
+    console = Console(width=None if sys.stdout.isatty() else _NEVER_WRAPS)
+    with console.capture() as drawn:
+        console.print(table)
+    print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", flush=True)
 
 
 @contextmanager
@@ -55,9 +53,6 @@ def progress(first: str) -> Iterator[ReportProgress]:
     if not sys.stderr.isatty():
         yield silently
         return
-    from rich.console import Console
-    from rich.text import Text
-
     with Console(stderr=True).status(first) as status:
 
         async def report(message: str) -> None:
