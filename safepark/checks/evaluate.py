@@ -1,10 +1,14 @@
 """Pinning and probing a condition of any kind."""
 
 import asyncio
+import itertools
+from collections.abc import Sequence
 
 from safepark.checks.kind import Context, kind_named, kind_of
 from safepark.checks.permits import Unpermitted
 from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.kinds import is_polled
+from safepark.core.settle import read_all_from_log
 from safepark.errors import invalid
 
 PROBE_SECONDS = 20
@@ -25,6 +29,16 @@ async def probe(pinned: Pinned, context: Context, last_known: Observation | None
     seen = await _look(pinned, context)
     # One more failure to look does not undo the finding that the failures last.
     return last_known if seen.error and last_known and last_known.status == "ambiguous" else seen
+
+
+async def probe_all(
+    conditions: Sequence[Pinned], context: Context, last_known: Sequence[Observation | None] = ()
+) -> list[Observation]:
+    """Side by side, so that they take as long as the slowest. Those that the log decides are just read."""
+    if not any(map(is_polled, conditions)):
+        return read_all_from_log(conditions, context.run, context.now)
+    pairs = itertools.zip_longest(conditions, last_known)
+    return await asyncio.gather(*(probe(pinned, context, seen) for pinned, seen in pairs))
 
 
 async def _look(pinned: Pinned, context: Context) -> Observation:

@@ -1,10 +1,9 @@
 """Looking at a run's conditions live. Probes run outside any transaction; their results are applied inside one."""
 
-import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 
-from safepark.checks.evaluate import probe
+from safepark.checks.evaluate import probe_all
 from safepark.checks.kind import Context
 from safepark.core.conditions import Observation
 from safepark.core.draft import Draft
@@ -32,12 +31,11 @@ class ContractLook:
 async def look_at_contract(engine: Engine, run: Run) -> ContractLook:
     assert run.park is not None
     context = Context(engine, run, engine.clock.now())
-    pairs = zip(run.park.contract.when, run.park.checks, strict=True)
-    probes = [probe(condition, context, last_known) for condition, last_known in pairs]
-    return ContractLook(run.park.at, await asyncio.gather(*probes))
+    return ContractLook(run.park.at, await probe_all(run.park.contract.when, context, run.park.checks))
 
 
 async def look_at_waiters(engine: Engine, run: Run) -> dict[str, Observation]:
     context = Context(engine, run, engine.clock.now())
-    seen = await asyncio.gather(*(probe(each.condition, context, each.observed) for each in run.waiters.values()))
+    waiters = run.waiters.values()
+    seen = await probe_all([each.condition for each in waiters], context, [each.observed for each in waiters])
     return dict(zip(run.waiters, seen, strict=True))

@@ -6,7 +6,6 @@
 The first commit is all that the caller must live for. Anyone can repeat the second part, and the watcher does.
 """
 
-import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, suppress
@@ -15,7 +14,7 @@ from typing import Literal
 
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
-from safepark.checks.evaluate import pin, probe
+from safepark.checks.evaluate import pin, probe_all
 from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
 from safepark.clock import parse_moment
@@ -150,7 +149,7 @@ async def _write_contract(target: Target, restart: Restart | None, run: Run) -> 
         contract = await _pin_contract(restart, context)
     except Unpermitted as missing:
         raise await target.ask(missing.permit) from None
-    checks = await asyncio.gather(*(probe(each, context) for each in contract.when))
+    checks = await probe_all(contract.when, context)
     status = contract_status(contract, checks, context.now)
     if status != "pending":
         found = name_some([each.detail for each in checks if each.settled]) or "its deadline has passed"
