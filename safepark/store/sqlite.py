@@ -1,15 +1,18 @@
-"""SQLite: one file in WAL mode, shared by every process of the host."""
+"""SQLite: one file in WAL mode, shared by every process of the host.
+
+In that mode only taking the write lock and committing can wait, so only those leave the event loop.
+"""
 
 import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import aiosqlite
 import anyio
 
 from safepark.errors import Refusal
@@ -19,10 +22,11 @@ from safepark.remedies import Remedy
 from safepark.store import schema
 from safepark.store.database import Announce, Row, Transaction
 
+_Result = TypeVar("_Result")
 _BUSY_SECONDS = 60
 # RAISE would reach the agent as "Internal server error". A bad JSON path is an error whose text 0.1.0 passes on.
 _FORMAT_GUARD = f"""CREATE TRIGGER format_guard BEFORE INSERT ON events
-    WHEN NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
+    WHEN NEW.format = 1 AND NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
     BEGIN SELECT json_extract('[]', '{schema.NEWER_RUN}' || NEW.run_id); END"""
 _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB", "format_guard": _FORMAT_GUARD}
 
@@ -34,22 +38,34 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._writing = asyncio.Lock()
-        # Reads have a connection of their own, so that a write waiting for another process delays none of them.
-        self._reader = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
-        self._writer = aiosqlite.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+        self._thread = ThreadPoolExecutor(1)  # one, so that a rollback cannot overtake what it is to undo
+        self._connections = ExitStack()
 
     async def open(self) -> None:
         private_folder(self.path.parent)
         if not self.path.exists():
             self._create_private_file()
         with self._explained():
-            await self._writer
-            await self._reader
+            # Reads have a connection of their own, so that a write waiting for another process delays none of them.
+            self._reader, self._writer = self._connect(), self._connect()
             if await self._outstanding():
                 # Switching to WAL does not wait for other connections, so newcomers take turns.
                 async with locked(self.path.parent, "migration"):
                     await self._migrate()
-            await self._writer.execute_fetchall("PRAGMA synchronous = FULL")
+            await self._in_thread("PRAGMA synchronous = FULL")
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        return self._connections.enter_context(closing(connection))
+
+    async def _in_thread(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        return await self._aside(lambda: self._writer.execute(sql, arguments).fetchall())
+
+    def _aside(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def _in_transaction(self, sql: str, arguments: Sequence[Any]) -> Sequence[Row]:
+        return self._writer.execute(sql, arguments).fetchall()
 
     def _create_private_file(self) -> None:
         # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
@@ -57,7 +73,7 @@ class Sqlite:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
     async def _outstanding(self) -> list[str]:
-        ((version,),) = await self._writer.execute_fetchall("PRAGMA user_version")
+        ((version,),) = await self._in_thread("PRAGMA user_version")
         return schema.statements_after(version, str(self.path), **_TYPES)
 
     async def _migrate(self) -> None:
@@ -71,7 +87,7 @@ class Sqlite:
     async def _enter_wal_mode(self) -> None:
         for tries_left in reversed(range(200)):
             try:
-                await self._writer.execute_fetchall("PRAGMA journal_mode = WAL")
+                await self._in_thread("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
@@ -80,26 +96,26 @@ class Sqlite:
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         with self._explained():
-            return list(await self._reader.execute_fetchall(sql, arguments))
+            return self._reader.execute(sql, arguments).fetchall()
 
     async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
         async with self._writing:
             with self._explained():
-                return list(await self._writer.execute_fetchall(sql, arguments))
+                return await self._in_thread(sql, *arguments)
 
     @asynccontextmanager
     async def transaction(self, run_id: str) -> AsyncIterator[Transaction]:
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
-                transaction = Transaction(self._writer.execute_fetchall)
+                transaction = Transaction(self._in_transaction)
                 try:
-                    await self._writer.execute_fetchall("BEGIN IMMEDIATE")
+                    await self._in_thread("BEGIN IMMEDIATE")
                     yield transaction
                     for sql, arguments in transaction.writes:
-                        await self._writer.execute_fetchall(sql, arguments)
-                    await self._writer.commit()
+                        self._writer.execute(sql, arguments)
+                    await self._in_thread("COMMIT")
                 except BaseException:
-                    await self._writer.rollback()
+                    await asyncio.shield(self._aside(self._writer.rollback))
                     raise
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
@@ -126,8 +142,8 @@ class Sqlite:
             stop.set()
 
     async def close(self) -> None:
-        await self._reader.close()
-        await self._writer.close()
+        await self._aside(self._connections.close)
+        self._thread.shutdown()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
