@@ -57,3 +57,11 @@ async def replace_derived(transaction: Transaction, run: Run) -> None:
     for table in ("requests", "watches"):
         await transaction.fetch(f"DELETE FROM {table} WHERE run_id = ?", run.id)
     projections.save(transaction, run, projections.derive(None))
+
+
+async def damage_in(database: Database) -> str | None:
+    """What SQLite's own check of its file finds. PostgreSQL looks after its files itself."""
+    if database.shared:
+        return None
+    ((verdict,),) = await database.fetch("PRAGMA quick_check(1)")
+    return None if verdict == "ok" else str(verdict)

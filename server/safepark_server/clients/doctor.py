@@ -16,6 +16,8 @@ from safepark.errors import Refusal
 from safepark.home import home_folder
 from safepark.host.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
+from safepark.store.rows import damage_in
+from safepark.store.tokens import drop_expired_tokens
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program
 from safepark_server.wire import StdioClient, WireError
@@ -52,9 +54,10 @@ async def examine() -> list[Check]:
 
 
 async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
-    await engine.database.write("DELETE FROM tokens WHERE expires_at < ?", engine.clock.now().timestamp())
-    if not engine.database.shared and (verdict := (await engine.database.fetch("PRAGMA quick_check(1)"))[0][0]) != "ok":
-        yield Check("FAULT", "store", f"it is damaged: {verdict}", "Restore it from a backup.")
+    await drop_expired_tokens(engine.database, engine.clock.now())  # shows that it can be written
+    damage = await damage_in(engine.database)
+    if damage:
+        yield Check("FAULT", "store", f"it is damaged: {damage}", "Restore it from a backup.")
     else:
         yield Check(
             "ok", "store", f"{'PostgreSQL' if engine.database.shared else 'SQLite'}, writable; home {engine.home}"

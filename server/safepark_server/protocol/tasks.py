@@ -16,6 +16,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from safepark.clock import stamp
 from safepark.engine import Engine
 from safepark.operations.wait import has_news, take_wake
+from safepark.store.tasks import Task, add_task, find_task, settle_task
 from safepark_server.protocol.results import tool_result
 from safepark_tools.wait_for_run import wait_result
 
@@ -39,52 +40,50 @@ class Tasks:
         self._engine = engine
 
     async def create(self, run_id: str) -> dict[str, Any]:
-        task_id, now = f"task-{secrets.token_hex(16)}", self._engine.clock.now().timestamp()
-        await self._engine.database.write("INSERT INTO tasks VALUES (?, ?, ?, 'working', NULL)", task_id, run_id, now)
-        return {"resultType": "task", **self._describe(task_id, run_id, now, "working")}
+        task = Task(f"task-{secrets.token_hex(16)}", run_id, self._engine.clock.now().timestamp())
+        await add_task(self._engine.database, task)
+        return {"resultType": "task", **self._describe(task)}
 
     async def get(self, _: object, params: TaskParams) -> dict[str, Any]:
-        engine = self._engine
-        run_id, created_at, status, result = await self._row(params.task_id)
-        if status == "working":
+        engine, task = self._engine, await self._load(params.task_id)
+        if task.status == "working":
             await engine.revive_watcher()
-            if has_news(run := await engine.log.load(run_id), created_at):
+            run = await engine.log.load(task.run_id)
+            if has_news(run, task.created_at):
                 await take_wake(engine, run, "task")
-                await self._settle(params.task_id, "completed", json.dumps(tool_result(wait_result(run, True))))
-                run_id, created_at, status, result = await self._row(params.task_id)
-        return self._describe(params.task_id, run_id, created_at, status) | (
-            {"result": json.loads(result)} if result else {}
-        )
+                result = json.dumps(tool_result(wait_result(run, True)))
+                await settle_task(engine.database, task.id, "completed", result)
+                task = await self._load(task.id)
+        return self._describe(task)
 
     async def update(self, _: object, params: TaskParams) -> dict[str, Any]:
         """A wait never asks for input, so there is nothing to take in."""
-        await self._row(params.task_id)
+        await self._load(params.task_id)
         return {}
 
     async def cancel(self, _: object, params: TaskParams) -> dict[str, Any]:
         """Ends this wait only. The run's waiters stay."""
-        await self._row(params.task_id)
-        await self._settle(params.task_id, "cancelled", None)
+        task = await self._load(params.task_id)
+        await settle_task(self._engine.database, task.id, "cancelled", None)
         return {}
 
-    async def _row(self, task_id: str) -> tuple[Any, ...]:
-        sql = "SELECT run_id, created_at, status, result FROM tasks WHERE task_id = ?"
-        if not (task_id.isprintable() and (rows := await self._engine.database.fetch(sql, task_id))):
+    async def _load(self, task_id: str) -> Task:
+        task = await find_task(self._engine.database, task_id)
+        if task is None:
             raise MCPError(types.INVALID_PARAMS, "There is no such task.")
-        return tuple(rows[0])
+        return task
 
-    async def _settle(self, task_id: str, status: str, result: str | None) -> None:
-        sql = "UPDATE tasks SET status = ?, result = ? WHERE task_id = ? AND status = 'working'"
-        await self._engine.database.write(sql, status, result, task_id)
-
-    def _describe(self, task_id: str, run_id: str, created_at: float, status: str) -> dict[str, Any]:
-        created = stamp(datetime.fromtimestamp(created_at, UTC))
-        return {
-            "taskId": task_id,
-            "status": status,
-            "statusMessage": f"The wait for run {run_id} is {status}.",
+    def _describe(self, task: Task) -> dict[str, Any]:
+        created = stamp(datetime.fromtimestamp(task.created_at, UTC))
+        described = {
+            "taskId": task.id,
+            "status": task.status,
+            "statusMessage": f"The wait for run {task.run_id} is {task.status}.",
             "createdAt": created,
-            "lastUpdatedAt": created if status == "working" else stamp(self._engine.clock.now()),
+            "lastUpdatedAt": created if task.status == "working" else stamp(self._engine.clock.now()),
             "ttlMs": None,
             "pollIntervalMs": _POLL_MILLISECONDS,
         }
+        if task.result:
+            described["result"] = json.loads(task.result)
+        return described

@@ -14,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.tokens import Token, recognise
+from safepark.operations.tokens import recognise
+from safepark.store.tokens import Token
 from safepark_tools.advice import advised
 
 MAX_BODY = 2 << 20

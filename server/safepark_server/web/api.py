@@ -41,7 +41,7 @@ class Api:
 
     async def _health(self, _: Request) -> Response:
         try:
-            await self._engine.database.fetch("SELECT 1 FROM runs LIMIT 1")
+            await self._engine.log.ids_starting("run", "", limit=1)
         except Refusal as refusal:  # anyone may ask, so the details stay out
             return answer({"ok": False, "code": refusal.code})
         return answer({"ok": True, "version": __version__})
