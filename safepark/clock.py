@@ -48,7 +48,8 @@ def parse_span(text: str, argument: str) -> timedelta:
 
 def parse_moment(text: str, now: datetime, argument: str) -> datetime:
     """An instant with its zone, or a duration from now."""
-    if (duration := parse_duration(text, argument)) is not None:
+    duration = parse_duration(text, argument)
+    if duration is not None:
         return now + duration
     try:
         moment = datetime.fromisoformat(text.strip().upper())

@@ -50,11 +50,15 @@ def shown(name: str) -> str:
 
 def outside_text(text: str | None) -> str | None:
     """A note from a command line or form, fit for the log."""
-    return clip(mask(shown(text.strip())), 2000) or None if text else None
+    if not text:
+        return None
+    return clip(mask(shown(text.strip())), 2000) or None
 
 
 def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: max(0, width - 1)] + "…"
+    if len(text) <= width:
+        return text
+    return text[: max(0, width - 1)] + "…"
 
 
 def printable(text: str) -> str:

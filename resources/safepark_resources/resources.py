@@ -55,7 +55,9 @@ async def listed(engine: Engine) -> list[Listed]:
 async def read(engine: Engine, uri: str) -> tuple[str, str]:
     """The text and its media type."""
     content = await _content(engine, uri)
-    return (content, MARKDOWN) if isinstance(content, str) else (json.dumps(content, ensure_ascii=False), JSON)
+    if isinstance(content, str):
+        return (content, MARKDOWN)
+    return (json.dumps(content, ensure_ascii=False), JSON)
 
 
 def uris_of(run_id: str) -> list[str]:
@@ -69,7 +71,8 @@ async def _content(engine: Engine, uri: str) -> str | Mapping[str, Any]:
         return await views.inbox(engine)
     if uri.startswith(seal_uri("")):
         return await views.seal_view(engine, uri.removeprefix(seal_uri("")))
-    if (found := _RUN_PAGE.fullmatch(uri)) is None:
+    found = _RUN_PAGE.fullmatch(uri)
+    if found is None:
         raise not_found("resource", uri)
     run = await engine.log.load(found[1])
     match found[2]:

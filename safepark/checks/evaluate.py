@@ -28,7 +28,9 @@ async def probe(pinned: Pinned, context: Context, last_known: Observation | None
         return last_known or context.saw("pending", f"only host {run.host} can check this")
     seen = await _look(pinned, context)
     # One more failure to look does not undo the finding that the failures last.
-    return last_known if seen.error and last_known and last_known.status == "ambiguous" else seen
+    if seen.error and last_known and last_known.status == "ambiguous":
+        return last_known
+    return seen
 
 
 async def probe_all(

@@ -18,7 +18,8 @@ from safepark.remedies import Remedy
 
 
 async def require_person(engine: Engine, command: str) -> Actor:
-    if evidence := await _agent_evidence(engine):
+    evidence = await _agent_evidence(engine)
+    if evidence:
         raise Refusal(
             "forbidden",
             f"`safepark {command}` is for a person, and this is an agent's process ({evidence}).",
@@ -49,7 +50,8 @@ def refuse_own_signal(engine: Engine, run: Run) -> None:
 
 async def _agent_evidence(engine: Engine) -> str | None:
     home = str(engine.home)
-    if marker := next((name for name in markers.AGENT if os.environ.get(name)), None):
+    marker = next((name for name in markers.AGENT if os.environ.get(name)), None)
+    if marker:
         return f"{marker} is set"
     if markers.is_tag_of(home, markers.read_limit_tag(os.getpid())):
         return "it descends from a run's job"

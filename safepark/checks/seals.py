@@ -54,7 +54,8 @@ async def check_seal(
 ) -> SealCheck:
     check = SealCheck()
     envelope = await logged_envelope(engine, run, seal_id)
-    if problem := signature_problem(engine.keys, envelope):
+    problem = signature_problem(engine.keys, envelope)
+    if problem:
         if not isinstance(problem, Untrusted):
             return SealCheck(differences=[problem])
         check.unchecked.append(problem)

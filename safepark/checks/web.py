@@ -98,7 +98,9 @@ def retry_after(page: Page, now: datetime) -> datetime | None:
         if value.isdecimal():
             return now + timedelta(seconds=int(value))
         moment = parsedate_to_datetime(value)
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        if moment.tzinfo:
+            return moment
+        return moment.replace(tzinfo=UTC)
     return None
 
 

@@ -7,7 +7,8 @@ from safepark.core.model import Run
 
 def fresh_after(run: Run, written_at: datetime) -> datetime | None:
     """The instant that a seal must follow; None while a decision that the park awaits is still open."""
-    if (park := run.live_park) is None:
+    park = run.live_park
+    if park is None:
         return written_at
     awaited = run.requests_awaited_by(park)
     if any(request.status != "approved" for request in awaited):

@@ -25,7 +25,9 @@ def _never(pinned: Pinned) -> bool:
 
 
 def _git_pace(pinned: Pinned) -> Pace:
-    return GENTLE if pinned.spec.remote else QUICK
+    if pinned.spec.remote:
+        return GENTLE
+    return QUICK
 
 
 @dataclass(frozen=True)

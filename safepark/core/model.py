@@ -283,7 +283,9 @@ class Run(Record):
     @property
     def live_park(self) -> Park | None:
         """The park that holds the run now, as opposed to its latest."""
-        return self.park if self.state in ("stopping", "parked") else None
+        if self.state in ("stopping", "parked"):
+            return self.park
+        return None
 
     @property
     def conversation(self) -> Conversation | None:

@@ -20,9 +20,11 @@ def needs_of(run: Run) -> list[Need]:
     needs = [
         Need("decide", each.question, f"safepark approve {each.id}", each.id) for each in run.requests_with("pending")
     ]
-    if park := run.live_park:
+    park = run.live_park
+    if park:
         needs += _of_park(run, park)
-    if (wake := run.wake) and run.state != "active" and (wake.route is None or wake.abandoned):
+    wake = run.wake
+    if wake and run.state != "active" and (wake.route is None or wake.abandoned):
         why = wake.abandoned or "no wake route is set"
         what = f"It can go on ({wake.reason.replace('_', ' ')}), but {why}. Have an agent call resume_run."
         if run.supervision and park:

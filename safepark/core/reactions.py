@@ -49,6 +49,9 @@ def record_wake(draft: Draft, settings: Settings) -> None:
 
 
 def _reason(run: Run) -> str:
-    if park := run.live_park:
-        return "released" if park.released_by else park.status
+    park = run.live_park
+    if park:
+        if park.released_by:
+            return "released"
+        return park.status
     return run.fired_waiters[0].observed.status

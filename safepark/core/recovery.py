@@ -48,7 +48,8 @@ def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step]) -> Re
 
 def require_exhausted(run: Run, recovery: Recovery) -> None:
     """What has been evaluated so far is kept, so the agent can go on from the step that the refusal names."""
-    if viable := _viable(recovery):
+    viable = _viable(recovery)
+    if viable:
         raise _available(run, recovery, viable)
     if len(recovery.steps) < len(ORDER):
         raise RecordedRefusal(
@@ -74,7 +75,8 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
     position = ORDER.index(step.path)
     if position < len(recovery.steps) and _repeats(step, recovery.steps[position]):
         return
-    if (viable := _viable(recovery)) and ORDER.index(viable.path) < position:
+    viable = _viable(recovery)
+    if viable and ORDER.index(viable.path) < position:
         raise _available(run, recovery, viable)
     if position > len(recovery.steps):
         raise Refusal(

@@ -134,4 +134,6 @@ def _numbers_alike(value: Any) -> Any:
         return {name: _numbers_alike(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_numbers_alike(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

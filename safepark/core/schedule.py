@@ -70,7 +70,8 @@ def next_check(
     moments += [
         each.at for each in conditions if each.at and not is_polled(each) and (each.at > now or len(conditions) == 1)
     ]
-    if intervals := [_interval(pace_of(each), now - since) for each in conditions if is_polled(each)]:
+    intervals = [_interval(pace_of(each), now - since) for each in conditions if is_polled(each)]
+    if intervals:
         moments.append(now + timedelta(seconds=max(intervals)))
     return min(moments, default=None)
 

@@ -36,4 +36,6 @@ def fold_steps(progress: Progress, reported: Mapping[str, Any]) -> None:
 
 
 def _short(step: str) -> str:
-    return step if len(step) <= _WIDTH else f"{clip(step, _WIDTH)} #{fingerprint(step)[:6]}"
+    if len(step) <= _WIDTH:
+        return step
+    return f"{clip(step, _WIDTH)} #{fingerprint(step)[:6]}"

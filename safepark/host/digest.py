@@ -37,7 +37,9 @@ class Artifact:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.manifest).hexdigest() if self.is_tree else self.manifest.split()[1].decode()
+        if self.is_tree:
+            return hashlib.sha256(self.manifest).hexdigest()
+        return self.manifest.split()[1].decode()
 
     def changes_since_read(self) -> list[str]:
         """Any write counts, even one that put the old bytes back: a gate may have seen what was there in between."""
@@ -88,7 +90,8 @@ def read_place(path: str) -> Artifact | None:
 def read_artifact(path: str) -> Artifact | None:
     """None if there is nothing to digest."""
     read_at = time.time_ns()
-    if not (stamps := _stamps(path)):
+    stamps = _stamps(path)
+    if not stamps:
         return None
     names = sorted(stamps, key=quoted)
     batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
@@ -122,7 +125,9 @@ def _stamps(path: str) -> dict[str, bytes]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     if not stat.S_ISDIR(status.st_mode):
-        return {"": tree.pack(status)} if tree.is_content(status.st_mode) else {}
+        if tree.is_content(status.st_mode):
+            return {"": tree.pack(status)}
+        return {}
     stamps = {}
     real_folders: dict[str, bool] = {}
     for part in survey(path, honour_ignores=True):

@@ -47,7 +47,9 @@ def signature_problem(keys: Keys, envelope: Any, public_key: bytes | None = None
         ]
     except (KeyError, TypeError, ValueError, AttributeError):
         return "the envelope is malformed"
-    return None if None in problems else next(iter(problems), "the envelope has no signature")
+    if None in problems:
+        return None
+    return next(iter(problems), "the envelope has no signature")
 
 
 def _payload(envelope: dict[str, Any]) -> bytes:

@@ -57,7 +57,9 @@ class GateJob:
         if self._ended.exists():
             *ended, seconds = json.loads(self._ended.read_bytes())
             return Ended(*ended), seconds
-        return None if alive else (Ended(None, "", "was interrupted"), time.time() - began.at)
+        if alive:
+            return None
+        return (Ended(None, "", "was interrupted"), time.time() - began.at)
 
     def mark_reported(self) -> None:
         if self._began.exists() and not self._reported.exists():

@@ -46,7 +46,8 @@ class Job:
                 self._process = identify(int(await reports.readline() or 0))
                 for number in self._early_signals:
                     self._pass_on(number)
-                if status := await reports.readline():
+                status = await reports.readline()
+                if status:
                     return int(status)
                 while is_alive(self._process):
                     await asyncio.sleep(0.1)
@@ -88,4 +89,8 @@ def _in_foreground() -> bool:
 
 
 def shell_status(code: int | None) -> int:
-    return 125 if code is None else 128 - code if code < 0 else code
+    if code is None:
+        return 125
+    if code < 0:
+        return 128 - code
+    return code

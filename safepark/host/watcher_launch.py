@@ -39,7 +39,9 @@ def write_record(home: Path, host: str, pid: int) -> None:
 def running_watcher(home: Path, host: str) -> WatcherRecord | None:
     with suppress(OSError, ValueError, TypeError):
         record = WatcherRecord(**json.loads(record_path(home, host).read_bytes()))
-        return record if is_alive(record.process) else None
+        if is_alive(record.process):
+            return record
+        return None
     return None
 
 
@@ -57,7 +59,8 @@ class Launcher:
             logger.warning("The watcher could not be started: %s", error)
 
     def _start(self) -> None:
-        if (turn := try_lock(self._home, f"start-watcher-{self._host}")) is None:
+        turn = try_lock(self._home, f"start-watcher-{self._host}")
+        if turn is None:
             return
         try:
             record = running_watcher(self._home, self._host)

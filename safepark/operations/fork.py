@@ -21,7 +21,8 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
             raise invalid("at", f"run {run_id} has events 1 to {source.seq}")
         past = None
         async for event in engine.log.every_event(run_id):
-            if (past := apply(past, event)).seq == at:
+            past = apply(past, event)
+            if past.seq == at:
                 source = past
                 break
     origin = f"{run_id}@{source.seq}"

@@ -29,7 +29,8 @@ async def freeze_instrument(target: Target, name: str, path: str) -> Run:
     digest = await engine.manifests.put(artifact.manifest)
     copy = await asyncio.to_thread(_keep_copy, artifact, engine.home / "instruments" / digest[:32])
     async with target.change() as draft:
-        if (earlier := draft.run.instruments.get(name)) is None:
+        earlier = draft.run.instruments.get(name)
+        if earlier is None:
             draft.emit(events.InstrumentFrozen(name=name, path=place, digest=digest, copy_path=str(copy)))
         elif (earlier.path, earlier.digest) != (place, digest):
             raise Refusal(
@@ -53,7 +54,8 @@ def _keep_copy(artifact: Artifact, folder: Path) -> Path:
             shutil.copyfile(source, copy, follow_symlinks=False)
             if not copy.is_symlink():
                 copy.chmod(source.stat().st_mode & 0o100 | 0o400)
-        if changed := artifact.changes_since_read():
+        changed = artifact.changes_since_read()
+        if changed:
             raise Refusal(
                 "artifact_changed", f"Written while it was copied: {name_some(changed)}.", Remedy("call_again")
             )

@@ -182,7 +182,8 @@ async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call:
     conversation = caller.conversation.id if caller.conversation else None
     for salt in (conversation, caller.owner.id if caller.owner else caller.claim):
         earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
-        if (run := await engine.log.find(current) or await engine.log.find(earlier)) is None:
+        run = await engine.log.find(current) or await engine.log.find(earlier)
+        if run is None:
             return current, None
         if caller.owns(run) or not engine.workspace_of(run).owner_is_present():
             return run.id, run

@@ -160,7 +160,9 @@ def _crash(code: int | None) -> str | None:
         return "its keeper died, and its exit code is not known"
     # A shell around the agent reports a fatal signal as 128 plus its number.
     number = -code if code < 0 else code - 128 if code - 128 in _FATAL_SIGNALS else 0
-    return f"it was killed by signal {number} ({signal.strsignal(number)})" if number else None
+    if not number:
+        return None
+    return f"it was killed by signal {number} ({signal.strsignal(number)})"
 
 
 def _after_crash(draft: Draft, launch: Launch, how: str) -> None:
@@ -190,4 +192,8 @@ def _reproduce(launch: Launch) -> str:
 
 
 def _status(run: Run) -> int:
-    return STOPPED_FOR_NOW if run.state != "finished" else 0 if run.outcome == "succeeded" else 1
+    if run.state != "finished":
+        return STOPPED_FOR_NOW
+    if run.outcome == "succeeded":
+        return 0
+    return 1

@@ -51,7 +51,8 @@ async def _check_evidence(engine: Engine, run: Run, findings: Findings) -> None:
             findings.sound.append(f"{name} verifies")
     for instrument in run.instruments.values():
         try:
-            if drift := await instrument_drift(engine, run, instrument):
+            drift = await instrument_drift(engine, run, instrument)
+            if drift:
                 findings.broken.append(f"instrument {instrument.name} has drifted: {name_some(drift, 3)}")
         except (Refusal, OSError) as error:
             findings.broken.append(f"instrument {instrument.name} could not be checked: {error}")

@@ -128,7 +128,8 @@ def _restart(park: Park) -> list[str]:
 
 
 def _needed(run: Run, park: Park) -> list[str]:
-    if lines := sections.needs(run):
+    lines = sections.needs(run)
+    if lines:
         return lines
     if run.live_park is None:
         return [f"Nothing: the run is {run.state}." + (f" {run.summary}" if run.summary else "")]
@@ -184,7 +185,8 @@ def _stopped(process: Stopped) -> str:
 
 
 def _work(park: Park) -> list[str]:
-    if (work := park.work) is None:
+    work = park.work
+    if work is None:
         return []
     place = (
         f" on {work.branch or 'a detached HEAD'} at {work.head[:12] if work.head else 'no commit'}"

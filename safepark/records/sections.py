@@ -55,7 +55,9 @@ def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
 
 def steps(run: Run, progress: Progress) -> list[Section]:
     def more(name: str) -> list[str]:
-        return [f"{progress.omitted[name]} more are in the trace."] if name in progress.omitted else []
+        if name in progress.omitted:
+            return [f"{progress.omitted[name]} more are in the trace."]
+        return []
 
     actions = [each for each in run.requests_with("approved") if each.kind == "action" and not each.confirmed]
     claimed = [

@@ -27,7 +27,8 @@ _LABELLED = ("started", "done", "count", "work.changed", "forced_restarts")
 def event_line(event: LoggedEvent) -> str:
     parts = [str(value) for path in _TELLING if (value := _find(event.data, path)) is not None]
     for path in _LABELLED:
-        if value := _find(event.data, path):
+        value = _find(event.data, path)
+        if value:
             parts.append(f"{path.replace('.', ' ')}: {', '.join(value) if isinstance(value, list) else value}")
     if event.actor.kind in ("person", "outside"):
         parts.append(f"by {event.actor.describe()}")

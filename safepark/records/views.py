@@ -151,7 +151,8 @@ async def trace_page(engine: Engine, run: Run, after: int = 0) -> TracePage:
     events, size = [], 0
     for event in await engine.log.events(run.id, min(after, run.seq), TRACE_PAGE):
         events.append(event_view(event))
-        if (size := size + len(event.body)) > _TRACE_PAGE_CHARACTERS:
+        size = size + len(event.body)
+        if size > _TRACE_PAGE_CHARACTERS:
             break
     last = events[-1]["seq"] if events else run.seq
     return {

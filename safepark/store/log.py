@@ -78,7 +78,8 @@ class Log:
         return await stored_run(self._database, run_id)
 
     async def load(self, run_id: str) -> Run:
-        if (run := await self.find(run_id)) is None:
+        run = await self.find(run_id)
+        if run is None:
             raise not_found("run", run_id)
         return run
 
@@ -216,7 +217,9 @@ class Log:
             host,
             key,
         )
-        return read_request(*rows[0]) if rows else None
+        if not rows:
+            return None
+        return read_request(*rows[0])
 
     async def remembered_approvals(self) -> list[tuple[str, Request]]:
         rows = await self._database.fetch(

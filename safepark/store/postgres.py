@@ -95,7 +95,8 @@ class Postgres:
             await connection.execute(_lock(""))
             await connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
             version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM schema_version")
-            if statements := schema.statements_after(version, mask(self._url), **_TYPES):
+            statements = schema.statements_after(version, mask(self._url), **_TYPES)
+            if statements:
                 await connection.execute(";".join(statements))
                 await connection.execute("INSERT INTO schema_version VALUES ($1)", len(schema.MIGRATIONS))
         self._migrated = True

@@ -64,4 +64,6 @@ async def damage_in(database: Database) -> str | None:
     if database.shared:
         return None
     ((verdict,),) = await database.fetch("PRAGMA quick_check(1)")
-    return None if verdict == "ok" else str(verdict)
+    if verdict == "ok":
+        return None
+    return str(verdict)

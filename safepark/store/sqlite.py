@@ -77,7 +77,8 @@ class Sqlite:
         return schema.statements_after(version, str(self.path), **_TYPES)
 
     async def _migrate(self) -> None:
-        if statements := await self._outstanding():
+        statements = await self._outstanding()
+        if statements:
             await self._enter_wal_mode()
             async with self.transaction("") as transaction:
                 for statement in statements:

@@ -25,7 +25,8 @@ class NextTurn(NamedTuple):
 
 async def check_waiter(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run = await engine.log.load(watch.run_id)
-    if (waiter := run.waiters.get(watch.watch_id)) is None or waiter.fired:
+    waiter = run.waiters.get(watch.watch_id)
+    if waiter is None or waiter.fired:
         return None
     seen = _unless_lasting(await probe(waiter.condition, Context(engine, run, engine.clock.now())), watch)
     now = engine.clock.now()
@@ -41,7 +42,8 @@ async def check_waiter(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
 
 async def check_contract(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run = await engine.log.load(watch.run_id)
-    if (park := run.live_park) is None or run.ready:
+    park = run.live_park
+    if park is None or run.ready:
         return None
     look = await look_at_contract(engine, run)
     look.checks = [_unless_lasting(seen, watch) for seen in look.checks]
@@ -79,4 +81,6 @@ def _next_turn(
     holds = [each.not_before for each in checks if each.not_before]
     holds += [now + timedelta(seconds=2 ** (errors - 1))] if errors else []
     due_at = postponed(due_at, max(holds, default=None), deadline)
-    return NextTurn(due_at, errors, checks[0] if checks else None) if due_at else None
+    if not due_at:
+        return None
+    return NextTurn(due_at, errors, checks[0] if checks else None)

@@ -21,7 +21,8 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     if run.notice is None or run.notice.due_at is None:
         return None
     problems: list[str | None] = []
-    if needs := needs_of(run):
+    needs = needs_of(run)
+    if needs:
         text = printable(f"safepark: {run.id} needs you. {clip(needs[0].what, 300)} {needs[0].command}".strip())
         payload = {"text": text, **summary(engine, run)}
         if settings.command:

@@ -36,7 +36,8 @@ def wake_text(run: Run) -> str:
 
 async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run, settings, now = await engine.log.load(watch.run_id), engine.settings, engine.clock.now()
-    if (wake := run.wake) is None or wake.due_at is None:
+    wake = run.wake
+    if wake is None or wake.due_at is None:
         return None
     if wake.due_at > now:
         return NextTurn(wake.due_at)
@@ -71,7 +72,9 @@ async def take_for_conversation(engine: Engine, run: Run) -> str | None:
         return None
     if run.wakes_sent >= engine.settings.wake.max_per_run:
         return None
-    return wake_text(run) if await _record(engine, run, events.WakeSent(route="conversation")) else None
+    if await _record(engine, run, events.WakeSent(route="conversation")):
+        return wake_text(run)
+    return None
 
 
 async def _message(engine: Engine, run: Run) -> str:

@@ -48,7 +48,8 @@ class Watcher:
         if len(self._serving) >= _AT_ONCE:
             return now.timestamp() + 1
         for watch in await watches.lease_due(now, _AT_ONCE - len(self._serving)):
-            if (key := (watch.watch_id, watch.revision)) not in self._serving:
+            key = (watch.watch_id, watch.revision)
+            if key not in self._serving:
                 self._serving[key] = asyncio.create_task(self._serve(watch, when_done))
         return await watches.next_due()
 

@@ -9,6 +9,8 @@ async def post(url: str, payload: dict[str, Any]) -> str | None:
 
     try:
         async with httpx2.AsyncClient(timeout=10) as client, client.stream("POST", url, json=payload) as response:
-            return None if response.is_success else f"the webhook answered {response.status_code}"
+            if response.is_success:
+                return None
+            return f"the webhook answered {response.status_code}"
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return f"the webhook could not be reached ({type(error).__name__})"

@@ -53,7 +53,8 @@ def run_demo() -> None:
             _park(workspace, environment)
             _resume(workspace, environment)
         finally:
-            if watcher := running_watcher(home, "local"):
+            watcher = running_watcher(home, "local")
+            if watcher:
                 signal_process(watcher.process, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 

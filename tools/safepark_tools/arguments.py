@@ -18,7 +18,9 @@ _ACTION_DEPTH = 32
 
 def _depth(value: Any, level: int = 0) -> int:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return level if level > _ACTION_DEPTH else max((_depth(each, level + 1) for each in inner), default=level)
+    if level > _ACTION_DEPTH:
+        return level
+    return max((_depth(each, level + 1) for each in inner), default=level)
 
 
 def _reviewable(action: dict[str, Any]) -> dict[str, Any]:

@@ -77,7 +77,9 @@ def _decoded(value: Any) -> Any:
 
 def _as_list(value: Any) -> Any:
     decoded = _decoded(value)
-    return decoded if isinstance(decoded, list) else [value]
+    if isinstance(decoded, list):
+        return decoded
+    return [value]
 
 
 def _as_argv(value: Any) -> Any:

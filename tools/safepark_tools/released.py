@@ -171,7 +171,9 @@ def _worded(
         except Refusal as refusal:
             advised(refusal)
             raise
-        return await result if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            return await result
+        return result
 
     return call
 

@@ -28,7 +28,9 @@ def _schema(annotation: Any) -> dict[str, Any]:
         return {"type": "array", "items": _schema(get_args(kind)[0])}
     if origin is dict:
         return {"type": "object"}
-    return {"type": _SCALARS[kind]} if kind in _SCALARS else input_schema(kind)
+    if kind in _SCALARS:
+        return {"type": _SCALARS[kind]}
+    return input_schema(kind)
 
 
 # Shown as required, yet let through when absent, because the engine's own refusal teaches more.

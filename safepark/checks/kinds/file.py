@@ -44,7 +44,9 @@ class File(Kind):
             return context.saw("ambiguous", f"{path} now leads outside the folders that the server works in")
         status = await asyncio.to_thread(_status, path)
         if spec.until == "absent":
-            return context.saw("pending", f"{path} exists") if status else context.saw("met", f"{path} is gone")
+            if status:
+                return context.saw("pending", f"{path} exists")
+            return context.saw("met", f"{path} is gone")
         if spec.until == "changed" and await asyncio.to_thread(_version, path) == pinned.baseline:
             return context.saw("pending", f"{path} is unchanged")
         if status is None and (spec.until != "changed" or spec.pattern):
@@ -69,7 +71,8 @@ def _status(path: str) -> os.stat_result | None:
 
 def _version(path: str) -> str:
     """By content where that is cheap, so that a mere touch is no change."""
-    if (status := _status(path)) is None:
+    status = _status(path)
+    if status is None:
         return "absent"
     if not stat.S_ISREG(status.st_mode) or status.st_size > _HASHED_UP_TO:
         return f"{status.st_size}@{status.st_mtime_ns}"

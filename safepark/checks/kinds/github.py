@@ -115,14 +115,15 @@ def _read_error(page: web.Page, context: Context) -> Observation:
 def _read_pull(pull: Any, context: Context) -> Observation:
     if pull["merged"]:
         return context.saw("met", "merged")
-    return (
-        context.saw("failed", "closed without merging") if pull["state"] == "closed" else context.saw("pending", "open")
-    )
+    if pull["state"] == "closed":
+        return context.saw("failed", "closed without merging")
+    return context.saw("pending", "open")
 
 
 def _read_checks(results: list[tuple[str, str | None]], context: Context) -> Observation:
     for status in _WORST_FIRST:
-        if names := [name for name, result in results if _READ_AS.get(result, "ambiguous") == status]:
+        names = [name for name, result in results if _READ_AS.get(result, "ambiguous") == status]
+        if names:
             word = "passed" if status == "met" else status
             return context.saw(status, f"{len(names)} of {len(results)} checks {word}: {name_some(names)}")
     return context.saw("pending", "no checks yet")

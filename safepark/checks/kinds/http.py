@@ -43,7 +43,9 @@ def _read(spec: Condition, page: web.Page, context: Context) -> Observation:
     if page.status in (spec.needs_input_status or ()):
         return context.saw("needs_input", said)
     if page.status in (spec.status or range(200, 300)):
-        return _read_field(spec, page.json(context), context) if spec.field else context.saw("met", said)
+        if spec.field:
+            return _read_field(spec, page.json(context), context)
+        return context.saw("met", said)
     if page.status == 429:
         return web.rate_limited(context, None)
     if page.status >= 500 or page.status == 408:

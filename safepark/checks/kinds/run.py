@@ -7,7 +7,8 @@ class OtherRun(Kind):
     reading = "Met when that run has finished as succeeded; failed when it finished in any other way."
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
-        if (run_id := target_of(spec, "a run id")) == context.run.id:
+        run_id = target_of(spec, "a run id")
+        if run_id == context.run.id:
             raise invalid("target", "a run cannot wait for itself")
         await context.engine.log.load(run_id)
         return Pinned(spec=spec.model_copy(update={"target": run_id}))

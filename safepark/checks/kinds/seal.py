@@ -20,11 +20,13 @@ class FreshSeal(Kind):
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         assert pinned.at is not None
-        if (threshold := fresh_after(context.run, pinned.at)) is None:
+        threshold = fresh_after(context.run, pinned.at)
+        if threshold is None:
             return context.saw("pending", "the decision comes first, then a fresh seal")
         for seal in context.run.latest_seals():
             if (seal.path, seal.gate) == (pinned.target, pinned.spec.gate) and seal.at > threshold:
-                if differences := (await check_seal(context.engine, context.run, seal.id)).differences:
+                differences = (await check_seal(context.engine, context.run, seal.id)).differences
+                if differences:
                     return context.saw("pending", f"{seal.id} no longer verifies: {differences[0]}")
                 return context.saw("met", f"{seal.id} verifies")
         return context.saw("pending", f"{pinned.target} has no fresh seal from gate {pinned.spec.gate}")

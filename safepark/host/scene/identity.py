@@ -74,7 +74,9 @@ def status(pid: int) -> tuple[str, int, int] | None:
 
 def identify(pid: int) -> str | None:
     found = status(pid)
-    return f"{boot_id()}/{pid}/{found[2]}" if found else None
+    if not found:
+        return None
+    return f"{boot_id()}/{pid}/{found[2]}"
 
 
 def pid_of(identity: str) -> int:
@@ -126,7 +128,8 @@ def ancestors() -> list[int]:
 
 def lineage() -> frozenset[str]:
     """This process and its ancestors. Read once, since an ancestor can only go."""
-    if (pid := os.getpid()) not in _lineages:
+    pid = os.getpid()
+    if pid not in _lineages:
         _lineages[pid] = frozenset(filter(None, map(identify, (pid, *ancestors()))))
     return _lineages[pid]
 
@@ -134,6 +137,7 @@ def lineage() -> frozenset[str]:
 def client_process() -> str | None:
     """The program that started this server or hook."""
     for pid in ancestors():
-        if (found := status(pid)) and found[0] not in _LAUNCHERS:
+        found = status(pid)
+        if found and found[0] not in _LAUNCHERS:
             return identify(pid)
     return identify(os.getppid())

@@ -79,7 +79,8 @@ class Census:
 
     def _newest_first(self) -> Iterator[int]:
         # Listing takes long enough for a fork chain to move on, so the very newest pid is tried before it.
-        if newest := self._table.newest_pid():
+        newest = self._table.newest_pid()
+        if newest:
             yield newest
         yield from sorted(self._table.pids(), key=lambda pid: (pid <= (newest or pid) + 1000, pid), reverse=True)
 
@@ -108,7 +109,8 @@ class Census:
         if role or roles.is_wait_shell(process):
             return _FOREIGN
         why = tag or parent.passes_on or ownership.remembered.get(process.identity)
-        if job := next((job for job in ownership.keep_running if _is_job(process, job, owned=why is not None)), None):
+        job = next((job for job in ownership.keep_running if _is_job(process, job, owned=why is not None)), None)
+        if job:
             return Judgement(shielded="named in keep_running", passes_on=why, kept=job)
         if why is None:
             return _FOREIGN

@@ -26,7 +26,8 @@ class Portable:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             known = process.as_dict(["name", "ppid", "cmdline", *(["uids"] if psutil.POSIX else [])])
-            if identity := identify(pid):
+            identity = identify(pid)
+            if identity:
                 name, uid = known["name"] or "", known["uids"].real if known.get("uids") else None
                 return Process(pid, known["ppid"] or 0, identity, name, known["cmdline"] or [name], uid)
         return None

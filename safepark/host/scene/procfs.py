@@ -23,7 +23,8 @@ class Procfs:
         return int(read_proc("loadavg").split()[-1])
 
     def read(self, pid: int) -> Process | None:
-        if (found := status(pid)) is None:
+        found = status(pid)
+        if found is None:
             return None
         name, parent, start = found
         try:
@@ -59,7 +60,8 @@ class Procfs:
 
     def ports(self, pid: int) -> set[str]:
         with suppress(OSError):
-            if sockets := {target for _, target in _descriptors(str(pid)) if target.startswith("socket:")}:
+            sockets = {target for _, target in _descriptors(str(pid)) if target.startswith("socket:")}
+            if sockets:
                 return {port for inode, port in _listeners(str(pid)) if f"socket:[{inode}]" in sockets}
         return set()
 
@@ -75,7 +77,8 @@ class Procfs:
 
 def _of_live_thread(pid: int, name: str) -> bytes:
     try:
-        if content := read_proc(f"{pid}/{name}"):
+        content = read_proc(f"{pid}/{name}")
+        if content:
             return content
     except ProcessLookupError:
         pass
@@ -83,7 +86,9 @@ def _of_live_thread(pid: int, name: str) -> bytes:
         return b""
     try:
         place = _live_place(pid)
-        return read_proc(f"{place}/{name}") if "/" in place else b""
+        if "/" in place:
+            return read_proc(f"{place}/{name}")
+        return b""
     except OSError:
         return b""
 

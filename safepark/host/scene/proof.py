@@ -95,7 +95,8 @@ class Proof:
     def _changes(self, workspace: str) -> Iterator[tuple[str, bool]]:
         before, self.stamps = self.stamps, {}
         for path, stamp in tree.walk(workspace, [], self._ownership.home):
-            if (earlier := before.pop(path, None)) != stamp:
+            earlier = before.pop(path, None)
+            if earlier != stamp:
                 mode = tree.unpack(stamp).mode
                 if earlier is None or tree.is_content(mode) or stat.S_ISDIR(mode):  # traffic on a pipe moves its times
                     yield path, earlier is not None and stat.S_ISDIR(mode)
@@ -138,7 +139,8 @@ class Proof:
         self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
         if users.hidden:
             self._notes["hidden"] = f"{len(users.hidden)} processes could not be inspected without root"
-            if names := sorted({str(process.uid) for process in hidden_writers(users, workspace)}):
+            names = sorted({str(process.uid) for process in hidden_writers(users, workspace)})
+            if names:
                 self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
 
     def _is_output(self, process: Process, path: str) -> bool:

@@ -32,7 +32,9 @@ def find_owned(table: ProcessTable, ownership: Ownership) -> list[tuple[Process,
     """A look that signals nothing. None if it found none, but one born meanwhile may have slipped by."""
     newest = table.newest_pid()
     found = list(Census(table, ownership).sweep())
-    return found if found or (newest is not None and newest == table.newest_pid()) else None
+    if found or (newest is not None and newest == table.newest_pid()):
+        return found
+    return None
 
 
 def thaw(journal: Path) -> None:
@@ -55,12 +57,14 @@ class Sweep:
     def run(self, grace_seconds: float) -> list[Stopped]:
         thaw(self._journal)
         try:
-            if frozen := self._freeze():
+            frozen = self._freeze()
+            if frozen:
                 self._signal(frozen, signal.SIGTERM, "exited on SIGTERM")
                 thaw(self._journal)
                 _await_exit(frozen, grace_seconds)
                 for _ in range(_KILL_ROUNDS):
-                    if not (frozen := self._freeze()):
+                    frozen = self._freeze()
+                    if not frozen:
                         break
                     self._signal(frozen, _KILL, "killed with SIGKILL")
                     _await_exit(frozen, _KILL_WAIT_SECONDS)

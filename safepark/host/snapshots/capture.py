@@ -132,7 +132,8 @@ class Capture:
         return False
 
     def _copy(self, path: str) -> None:
-        if (packed := self._stamps.get(path)) is None or not tree.is_content((stamp := tree.unpack(packed)).mode):
+        packed = self._stamps.get(path)
+        if packed is None or not tree.is_content((stamp := tree.unpack(packed)).mode):
             return
         fits = stamp.size <= min(self._limits.file_bytes, self._room)
         try:
@@ -159,7 +160,8 @@ class Capture:
         old_ids = [object_id for path in paths if (object_id := changed[path])]
         most = min(DIFFED_BYTES, self._limits.file_bytes)
         olds: dict[str, bytes | None] = {}
-        if git := part.git:
+        git = part.git
+        if git:
             with suppress(GitError):  # a partial clone may lack them
                 small = [each for each, size in zip(old_ids, git.sizes(old_ids), strict=True) if size <= most]
                 olds = dict(zip(small, git.blobs(small), strict=True))

@@ -35,4 +35,8 @@ def git_object_id(path: str, mode: int, size: int, algorithm: str) -> str:
 
 
 def git_mode(mode: int) -> str:
-    return "120000" if stat.S_ISLNK(mode) else "100755" if mode & stat.S_IXUSR else "100644"
+    if stat.S_ISLNK(mode):
+        return "120000"
+    if mode & stat.S_IXUSR:
+        return "100755"
+    return "100644"

@@ -43,14 +43,16 @@ def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:
     drift = Drift()
     for entry in manifest.entries():
         now.discard(entry.path)
-        if (status := _content_status(root + entry.path)) is None:
+        status = _content_status(root + entry.path)
+        if status is None:
             drift.removed.append(shown(entry.path))
         elif tree.pack(status) != entry.stamp and not _same_content(root + entry.path, status, entry, manifest):
             drift.modified.append(shown(entry.path))
     drift.added = [shown(path) for path in now if _content_status(root + path)]
     for paths in (drift.added, drift.modified, drift.removed):
         paths.sort()
-    if top := next((each for each in manifest.header.repositories if not each.prefix), None):
+    top = next((each for each in manifest.header.repositories if not each.prefix), None)
+    if top:
         git = Git.containing(workspace)
         head, branch = (git.resolve("HEAD"), shown(git.branch() or "") or None) if git else (None, None)
         drift.head = Moved(was=top.head, now=head) if head != top.head else None

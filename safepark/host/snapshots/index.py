@@ -25,7 +25,9 @@ class IndexFacts:
 
 
 def quoted(path: str) -> str:
-    return path if _NEEDS_NO_QUOTING(path) else quote(os.fsencode(path))
+    if _NEEDS_NO_QUOTING(path):
+        return path
+    return quote(os.fsencode(path))
 
 
 def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:

@@ -98,7 +98,8 @@ class Restorer:
         """A log goes back to its place in the tree; one from outside goes in a folder of its own."""
         inside = not (os.path.isabs(name) or name.startswith("~") or ".." in Path(name).parts)
         path = name if inside else f"{LOGS_FOLDER}/{number}-{os.path.basename(name)}"
-        if (content := self._stored(digest)) is None:
+        content = self._stored(digest)
+        if content is None:
             self._result.missing.append(name)
         elif place := self._place(path):
             place.write_bytes(content)

@@ -119,4 +119,6 @@ async def wait_command(
     else:
         warn(f"Nothing yet: {run.id} is still {run.state}.")
     await take_wake(engine, run, "safepark wait")
-    return 0 if settled else TIMED_OUT
+    if settled:
+        return 0
+    return TIMED_OUT

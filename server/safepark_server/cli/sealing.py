@@ -53,9 +53,11 @@ async def seal_command(
     ):
         path = Path(target.found.workspace, path)
     real = os.path.realpath(path)
-    if (artifact := read_artifact(real)) is None:
+    artifact = read_artifact(real)
+    if artifact is None:
         raise invalid("path", f"nothing to digest at {path}")
-    command = named_gate.command if (named_gate := engine.settings.gates.get(gate)) else None
+    named_gate = engine.settings.gates.get(gate)
+    command = named_gate.command if named_gate else None
     lines = [f"{real}: {counted(len(artifact.stamps), 'file')}, sha256 {artifact.digest}", f"Run: {target.run_id}"]
     lines += [f"Gate {gate}: " + (f"runs {command_line(command)}" if command else "your own review of these bytes")]
     confirm([printable(line) for line in lines], "Seal it?")

@@ -106,7 +106,8 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     reinstall = f"Run `safepark install {name}{' --scope project' if scope is Scope.project else ''}`."
     documents: list[tuple[ConfigFile, dict[str, Any]]] = []
     for file in CLIENTS[name].files(this_program()):
-        if (path := path_of(file, scope)) is None or (scope is Scope.project and Path.cwd() == Path.home()):
+        path = path_of(file, scope)
+        if path is None or (scope is Scope.project and Path.cwd() == Path.home()):
             return
         try:
             document = read_document(read_text(path).removeprefix("\ufeff"), path.suffix == ".toml")
@@ -120,14 +121,16 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     if not (isinstance(servers, dict) and isinstance(entry := servers.get(NAME), dict)):
         return
     wanted = json.dumps(documents[0][0].server)
-    if withheld := [each for each in this_program().variables if each in wanted and each not in json.dumps(entry)]:
+    withheld = [each for each in this_program().variables if each in wanted and each not in json.dumps(entry)]
+    if withheld:
         yield Check("FAULT", name, f"it does not pass {', '.join(withheld)} to the server", reinstall)
     if "command" in entry:
         yield await _server(f"{name} server", entry, reinstall)
     for file, document in documents:
         if file.hooks:
             yield await _hooks(name, file, document, reinstall)
-        if missing := [rule for rule in file.allow[:1] if rule not in json.dumps(document.get("permissions"))]:
+        missing = [rule for rule in file.allow[:1] if rule not in json.dumps(document.get("permissions"))]
+        if missing:
             yield Check(
                 "FAULT",
                 f"{name} permissions",
@@ -142,12 +145,14 @@ def _bare_environment() -> dict[str, str]:
 
 async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
     environment = _bare_environment() | entry.get("env", {})
-    if (home := home_folder(environment)) != home_folder():
+    home = home_folder(environment)
+    if home != home_folder():
         return Check("FAULT", subject, f"it uses the home {home}, but this shell uses {home_folder()}", remedy)
 
     def try_it() -> int:
         with StdioClient([entry["command"], *entry.get("args", [])], environment) as client:
-            if not (listed := client.call("list_runs"))["ok"]:
+            listed = client.call("list_runs")
+            if not listed["ok"]:
                 raise WireError(listed["message"])
             return len(client.request("tools/list")["tools"])
 
@@ -159,7 +164,8 @@ async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
 
 async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: str) -> Check:
     subject = f"{name} hooks"
-    if missing := [event for event in file.hooks if not list(our_hooks(document, event))]:
+    missing = [event for event in file.hooks if not list(our_hooks(document, event))]
+    if missing:
         return Check("FAULT", subject, f"missing for {', '.join(missing)}", remedy)
     if document.get("disableAllHooks"):
         return Check("FAULT", subject, "disableAllHooks is set", "Remove that setting.")

@@ -67,7 +67,9 @@ def _set_json(text: str, path: Sequence[jsonc.Key], value: Any) -> str:
     if parent or len(path) == 1:
         return emptied
     pruned = _set_json(emptied, path[:-1], None)
-    return pruned if jsonc.comments(pruned) == jsonc.comments(emptied) else emptied
+    if jsonc.comments(pruned) == jsonc.comments(emptied):
+        return pruned
+    return emptied
 
 
 def _set_hooks(text: str, event: str, wanted: list[dict[str, Any]]) -> str:

@@ -48,13 +48,16 @@ def path_of(file: ConfigFile, scope: Scope) -> Path | None:
 
 
 def read_text(path: Path) -> str:
-    return path.read_bytes().decode() if path.exists() else ""
+    if path.exists():
+        return path.read_bytes().decode()
+    return ""
 
 
 def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
     changes = []
     for file in CLIENTS[client].files(this_program()):
-        if (path := path_of(file, scope)) is None:
+        path = path_of(file, scope)
+        if path is None:
             raise invalid("--scope", f"{client} has no project settings")
         try:
             before = read_text(path)

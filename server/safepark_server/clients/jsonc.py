@@ -62,9 +62,13 @@ def remove(text: str, path: Sequence[Key]) -> str:
     text = text[:start] + rest
     if not parent.children:
         inside = re.compile(r"\s*(?=[}\]])").match(text, parent.value_start + 1)
-        return text[: inside.start()] + text[inside.end() :] if inside else text
+        if inside:
+            return text[: inside.start()] + text[inside.end() :]
+        return text
     comma = list(parent.children.values())[-1].comma
-    return text[:comma] + text[comma + 1 :] if comma and not node.comma else text
+    if comma and not node.comma:
+        return text[:comma] + text[comma + 1 :]
+    return text
 
 
 def _append(text: str, parent: _Node, key: Key, value: Any) -> str:
@@ -77,7 +81,9 @@ def _append(text: str, parent: _Node, key: Key, value: Any) -> str:
     closing = "" if last or "\n" in text[position : parent.end] else _newline(text) + outer
     added = f"{_newline(text)}{indent}{member}{',' if last and last.comma else ''}{closing}"
     text = text[:position] + added + text[position:]
-    return text[: last.end] + "," + text[last.end :] if last and not last.comma else text
+    if last and not last.comma:
+        return text[: last.end] + "," + text[last.end :]
+    return text
 
 
 def _tree(text: str) -> _Node:
@@ -119,8 +125,12 @@ def _indent_at(text: str, position: int) -> str:
 
 def _unit(text: str) -> str:
     found = re.search(r'\n([ \t]+)"', text)
-    return found[1] if found else "  "
+    if found:
+        return found[1]
+    return "  "
 
 
 def _newline(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
+    if "\r\n" in text:
+        return "\r\n"
+    return "\n"

@@ -51,7 +51,8 @@ def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
                 )
         return lines
 
-    if not (lines := _ask(home, look)):
+    lines = _ask(home, look)
+    if not lines:
         return None
     more = f" list_runs shows {len(lines) - _MENTIONED} more." if len(lines) > _MENTIONED else ""
     advice = "To continue a stopped one, call resume_run before any work on it; otherwise leave it."
@@ -95,12 +96,14 @@ def rewake(home: str, event: dict[str, Any]) -> int:
                 if not any(run.waiters or run.live_park for run in runs):
                     break
                 for run in runs:
-                    if text := await take_for_conversation(engine, run):
+                    text = await take_for_conversation(engine, run)
+                    if text:
                         return text
                 await listener.changes(1)
         return None
 
-    if (only_one := try_lock(Path(home), f"rewake-{''.join(filter(str.isalnum, conversation_id))}")) is None:
+    only_one = try_lock(Path(home), f"rewake-{''.join(filter(str.isalnum, conversation_id))}")
+    if only_one is None:
         return 0
     try:
         text = _ask(home, wait, None)
@@ -108,4 +111,6 @@ def rewake(home: str, event: dict[str, Any]) -> int:
         only_one.release()
     if text:
         print(text, file=sys.stderr)
-    return _WAKE_THE_MODEL if text else 0
+    if text:
+        return _WAKE_THE_MODEL
+    return 0

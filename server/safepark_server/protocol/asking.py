@@ -51,9 +51,9 @@ async def question_for(engine: Engine, result: dict[str, Any]) -> Question | Non
         choices, lines = ["approve", "deny"], describe_request(run, request)
     if unmet and run.live_park:
         choices, lines = [*choices, "release"], lines + describe_release(run)
-    return (
-        Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines)) if choices else None
-    )
+    if not choices:
+        return None
+    return Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines))
 
 
 def ask_by_result(question: Question) -> types.InputRequiredResult:

@@ -35,7 +35,8 @@ class Calls:
         self._running: set[asyncio.Task[Result]] = set()
 
     async def handle(self, context: Context, params: types.CallToolRequestParams) -> Any:
-        if (tool := TOOLS.get(params.name)) is None:
+        tool = TOOLS.get(params.name)
+        if tool is None:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {params.name[:80]!r}.")
         client = context.session.client_params
         client_name = clip(printable(client.client_info.name), 60) if client else ""
@@ -76,7 +77,9 @@ class Calls:
         if not wants_tasks(context) or given.get("timeout") == 0:
             return tool_result(await tool.call(self._engine, caller, given))
         result = await tool.call(self._engine, caller, given | {"timeout": 0})
-        return await self._tasks.create(result["run_id"]) if result.get("settled") is False else tool_result(result)
+        if result.get("settled") is False:
+            return await self._tasks.create(result["run_id"])
+        return tool_result(result)
 
 
 def _reporter(context: Context) -> ReportProgress:

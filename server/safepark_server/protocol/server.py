@@ -108,7 +108,8 @@ async def _list_prompts(*_: object) -> types.ListPromptsResult:
 
 
 async def _get_prompt(_: object, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-    if (prompt := PROMPTS.get(params.name)) is None:
+    prompt = PROMPTS.get(params.name)
+    if prompt is None:
         raise MCPError(types.INVALID_PARAMS, f"There is no prompt {params.name[:80]!r}.")
     content = types.TextContent(text=prompt.render((params.arguments or {}).get(prompt.argument)))
     return types.GetPromptResult(

@@ -91,4 +91,6 @@ class Updates(InMemorySubscriptionBus):
 
 
 def _session_id(context: ServerRequestContext[Any, Any]) -> str:
-    return str(context.request.headers.get("mcp-session-id", "")) if context.request else ""
+    if context.request:
+        return str(context.request.headers.get("mcp-session-id", ""))
+    return ""

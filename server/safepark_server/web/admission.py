@@ -156,11 +156,14 @@ async def _capped(request: Request, receive: Receive) -> Receive:
     size = 0
     while not pending or pending[-1].get("more_body"):
         pending.append(await receive())
-        if (size := size + len(pending[-1].get("body", b""))) > MAX_BODY:
+        size = size + len(pending[-1].get("body", b""))
+        if size > MAX_BODY:
             raise too_large
     pending.reverse()
 
     async def replay() -> Message:
-        return pending.pop() if pending else await receive()
+        if pending:
+            return pending.pop()
+        return await receive()
 
     return replay

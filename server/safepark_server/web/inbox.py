@@ -38,7 +38,9 @@ _REFRESH_SECONDS = 15  # ages move, and an agent's death or a silent host is no 
 
 def _visible(value: Any) -> Any:
     """Beyond escaping HTML: characters that would hide or reorder text are spelled out."""
-    return printable(" ".join(value.split())) if type(value) is str else value
+    if type(value) is str:
+        return printable(" ".join(value.split()))
+    return value
 
 
 TEMPLATES = jinja2.Environment(
@@ -160,7 +162,9 @@ class Inbox:
 
         def age(instant: str) -> str:
             elapsed = now - datetime.fromisoformat(instant)
-            return "just now" if elapsed < timedelta(minutes=1) else f"{spell(elapsed).split()[0]} ago"
+            if elapsed < timedelta(minutes=1):
+                return "just now"
+            return f"{spell(elapsed).split()[0]} ago"
 
         visitor = visitor_of(request)
         page = TEMPLATES.get_template(template).render(
