@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from safepark.remedies import Remedy
+from safepark.text import within
 
 Code = Literal[
     "invalid_input",
@@ -69,7 +70,7 @@ def not_found(what: str, identifier: str) -> Refusal:
 def as_refusal(error: Refusal | OSError) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    where = f" ({error.filename})" if error.filename else ""
+    where = within(" (", error.filename, ")")
     return Refusal(
         "system_error",
         f"The operating system refused: {error.strerror or error}{where}. Nothing stored was harmed.",

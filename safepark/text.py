@@ -75,6 +75,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def within(before: str, text: object, after: str = "") -> str:
+    """An optional part of a sentence: nothing where there is no text."""
+    if not text:
+        return ""
+    return f"{before}{text}{after}"
+
+
 def name_some(names: Sequence[str], most: int = 5) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

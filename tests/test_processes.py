@@ -192,3 +192,11 @@ def test_finish_reports_what_is_left_running_and_stops_nothing(world):
     job = world.python("", MARKED)
     (left,) = agent.call("finish_run", run_id="r", outcome="succeeded", summary="done")["left_running"]
     assert left.startswith(f"pid {job.pid}") and alive(job.pid)
+
+
+def test_a_port_that_outlives_the_stopped_job_is_said_to_be_held(world):
+    agent = world.started()
+    with socket.create_server(("127.0.0.1", 0)) as shared:
+        world.python("", MARKED, pass_fds=[shared.fileno()])
+        park(agent)
+        assert f"tcp:{shared.getsockname()[1]} is STILL HELD" in world.read("park.md")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from safepark.core.model import Run
 from safepark.core.states import IN_PARK
 from safepark.engine import Engine
 from safepark.errors import not_found
@@ -74,8 +75,11 @@ async def _content(engine: Engine, uri: str) -> str | Mapping[str, Any]:
     found = _RUN_PAGE.fullmatch(uri)
     if found is None:
         raise not_found("resource", uri)
-    run = await engine.log.load(found[1])
-    match found[2]:
+    return await _run_page(engine, await engine.log.load(found[1]), found[2], after=int(found[3] or 0))
+
+
+async def _run_page(engine: Engine, run: Run, page: str | None, after: int) -> str | Mapping[str, Any]:
+    match page:
         case "park":
             return park_json(run)
         case "park.md":
@@ -83,5 +87,5 @@ async def _content(engine: Engine, uri: str) -> str | Mapping[str, Any]:
         case "brief":
             return await brief_now(engine, run)
         case "trace":
-            return await views.trace_page(engine, run, int(found[3] or 0))
+            return await views.trace_page(engine, run, after)
     return await views.details(engine, run)

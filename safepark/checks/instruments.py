@@ -20,7 +20,8 @@ async def require_frozen(engine: Engine, run: Run, names: Sequence[str]) -> list
     for name in names:
         if name not in run.instruments:
             raise not_found(f"frozen instrument of run {run.id} named", name)
-        drift = await instrument_drift(engine, run, instrument := run.instruments[name])
+        instrument = run.instruments[name]
+        drift = await instrument_drift(engine, run, instrument)
         if drift:
             raise Refusal(
                 "instrument_drifted",

@@ -11,7 +11,7 @@ from safepark.core.addresses import is_loopback
 from safepark.core.model import GateAuthority, Run
 from safepark.engine import Engine
 from safepark.remedies import Remedy
-from safepark.text import command_line, mask
+from safepark.text import command_line, mask, within
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 
@@ -38,7 +38,9 @@ async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Lit
     question = (
         f"May safepark run `{line}` as a {use} in {run.workspace or 'this run'}, outside the agent's sandbox, now and "
         "later? That also allows any workspace code it runs, which the agent can edit."
-    ) + (" Passing it will count as proof of the work." if use == "gate" else "")
+    )
+    if use == "gate":
+        question += " Passing it will count as proof of the work."
     subject = {"argv": [mask(argument) for argument in argv] if line == shlex.join(argv) else line}
     permit = Permit("command", f"running {line}", question, subject, fingerprint(use, run.workspace, list(argv)))
     if await _approved(engine, run, permit):
@@ -58,9 +60,11 @@ async def permit_host(engine: Engine, run: Run, host: str, port: int | None, cre
         allowed = allowed and (is_github or _listed(host, port, settings.credentials.get(credential, [])))
     if allowed:
         return
-    address = f"{host}:{port}" if port else host
-    what = f"contacting {address}" + (f" with the value of ${credential}" if credential else "")
-    subject = {"host": address} | ({"credential": credential} if credential else {})
+    address = host + within(":", port)
+    what = f"contacting {address}" + within(" with the value of $", credential)
+    subject = {"host": address}
+    if credential:
+        subject["credential"] = credential
     permit = Permit(
         "host",
         what,

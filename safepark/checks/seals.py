@@ -59,7 +59,8 @@ async def check_seal(
         if not isinstance(problem, Untrusted):
             return SealCheck(differences=[problem])
         check.unchecked.append(problem)
-    if (file := envelope_path(engine, seal_id)).exists() and not _holds(file, envelope):
+    file = envelope_path(engine, seal_id)
+    if file.exists() and not _holds(file, envelope):
         check.differences.append(f"the envelope in {file} was altered")
     statement = statement_of(envelope)
     seal = run.seals[seal_id]

@@ -67,9 +67,9 @@ async def get(context: Context, address: str, credential: str | None, headers: M
             at_origin = (url.scheme, url.netloc) == (first.scheme, first.netloc)
             await permit_host(context.engine, context.run, url.host, url.port, credential if at_origin else None)
             sent = {"User-Agent": f"safepark/{__version__}", **headers}
-            page = await _get_once(
-                context, url, sent | ({"Authorization": f"Bearer {token}"} if token and at_origin else {})
-            )
+            if token and at_origin:
+                sent["Authorization"] = f"Bearer {token}"
+            page = await _get_once(context, url, sent)
             if page.status not in (301, 302, 303, 307, 308) or "location" not in page.headers:
                 return page
             url = url.join(page.headers["location"])

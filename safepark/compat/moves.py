@@ -19,7 +19,11 @@ MOVES: dict[str, dict[str, str]] = {
         "claim": "safepark.core.requests:claim_approved_action",
         "way_on": "safepark_tools.released",
     },
-    "safepark.authority.tokens": {"*": "safepark.operations.tokens", "Token": "safepark.store.tokens"},
+    "safepark.authority.tokens": {
+        "*": "safepark.operations.tokens",
+        "Role": "safepark.store.tokens",
+        "Token": "safepark.store.tokens",
+    },
     "safepark.commands": {"*": "safepark.host.commands", "HeldLaunch": "safepark.host.commands:PausedLaunch"},
     "safepark.conditions": {},
     "safepark.conditions.evaluate": {"*": "safepark.checks.evaluate"},

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from safepark.core.record import Record
-from safepark.text import clip, command_line, mask
+from safepark.text import clip, command_line, mask, within
 
 Status = Literal["pending", "met", "failed", "needs_input", "ambiguous", "expired"]
 
@@ -52,7 +52,7 @@ class Pinned(Record):
         words = [spec.kind, command_line(spec.argv) if spec.argv else self.target]
         qualifiers = {"until": spec.until, "matching": spec.pattern, "gate": spec.gate, "on": spec.remote}
         words += [f"{label} {value}" for label, value in qualifiers.items() if value]
-        return " ".join(words) + (f" ({spec.reason})" if spec.reason else "")
+        return " ".join(words) + within(" (", spec.reason, ")")
 
 
 class Observation(Record):

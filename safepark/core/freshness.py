@@ -18,5 +18,8 @@ def fresh_after(run: Run, written_at: datetime) -> datetime | None:
 
 def demand_marks(run: Run) -> list[datetime | None]:
     """Part of a seal's identity, so that the same bytes are gated anew when a fresh seal is demanded."""
-    conditions = run.live_park.contract.when if run.live_park else [each.condition for each in run.waiters.values()]
+    if run.live_park:
+        conditions = run.live_park.contract.when
+    else:
+        conditions = [each.condition for each in run.waiters.values()]
     return [fresh_after(run, each.at) for each in conditions if each.spec.kind == "seal" and each.at]

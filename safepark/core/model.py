@@ -7,6 +7,7 @@ from safepark.core.conditions import Observation, Pinned, Status
 from safepark.core.record import Record
 from safepark.core.reports import Account, Blocker, KeptJob, Step
 from safepark.core.scene import SavedWork, Scene, Stopped
+from safepark.text import within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
@@ -23,7 +24,7 @@ class Actor(Record):
     channel: str = ""
 
     def describe(self) -> str:
-        return (self.name or self.kind) + (f" via {self.channel}" if self.channel else "")
+        return (self.name or self.kind) + within(" via ", self.channel)
 
 
 SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing this builds no validator

@@ -24,7 +24,8 @@ def react(draft: Draft, settings: Settings) -> None:
     expire_overdue(draft)
     settle_from_log(draft)
     record_wake(draft, settings)
-    if (settings.notify.command or settings.notify.webhook) and (needs := needs_of(run)):
+    needs = needs_of(run)
+    if needs and (settings.notify.command or settings.notify.webhook):
         key = derived_id("need", run.attempt, needs[0].what)
         if run.notice is None or run.notice.key != key:
             draft.observe(events.NoticeDue(key=key, due_at=draft.now + HEAD_START))
@@ -37,7 +38,9 @@ def record_wake(draft: Draft, settings: Settings) -> None:
     route = route_for(run, settings)
     # An agent that is woken, meets the same limit and waits again is slowed down until it reports progress.
     fruitless = run.wakes_since_progress - _WAKES_WITHOUT_BACKOFF
-    delay = HEAD_START + (backoff(settings, fruitless) if fruitless >= 0 else timedelta())
+    delay = HEAD_START
+    if fruitless >= 0:
+        delay += backoff(settings, fruitless)
     draft.observe(
         events.WakeRecorded(
             id=derived_id("wake", run.id, run.seq),

@@ -56,7 +56,8 @@ async def run_bounded(
     except OSError as error:
         return Ended(None, "", f"could not be started: {error.strerror} ({error.filename})")
     try:
-        if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
+        pipe = transport.get_pipe_transport(0)
+        if isinstance(pipe, asyncio.WriteTransport):
             pipe.write(stdin)
             pipe.close()
         await asyncio.wait([collector.exited], timeout=timeout)
@@ -67,7 +68,9 @@ async def run_bounded(
         await asyncio.wait([collector.drained], timeout=1)
         transport.close()
     output = mask(collector.tail.decode(errors="replace"))[-keep:]
-    return Ended(code, output, f"did not end within {timeout:g} s" if code is None else "")
+    if code is None:
+        return Ended(None, output, f"did not end within {timeout:g} s")
+    return Ended(code, output)
 
 
 class _Collector(asyncio.SubprocessProtocol):

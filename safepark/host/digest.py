@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from urllib.parse import unquote
 
 from safepark.core.model import Run
@@ -103,15 +103,21 @@ def read_artifact(path: str) -> Artifact | None:
 
 def compare_manifests(sealed: bytes, now: bytes, name: str) -> list[str]:
     before, after = parse_manifest(sealed), parse_manifest(now)
-    differences = []
-    for path in sorted(before.keys() | after.keys()):
-        if before.get(path) != after.get(path):
-            old, new = before.get(path), after.get(path)
-            change = (
-                "added" if not old else "removed" if not new else "modified" if old[1] != new[1] else "mode changed"
-            )
-            differences.append(f"{change}: {unquote(path, errors='backslashreplace') or name}")
-    return differences
+    differing = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+    return [
+        f"{_change(before.get(path), after.get(path))}: {unquote(path, errors='backslashreplace') or name}"
+        for path in differing
+    ]
+
+
+def _change(old: tuple[str, str] | None, new: tuple[str, str] | None) -> str:
+    if old is None:
+        return "added"
+    if new is None:
+        return "removed"
+    if old[1] != new[1]:
+        return "modified"
+    return "mode changed"
 
 
 def parse_manifest(manifest: bytes) -> dict[str, tuple[str, str]]:
@@ -128,21 +134,26 @@ def _stamps(path: str) -> dict[str, bytes]:
         if tree.is_content(status.st_mode):
             return {"": tree.pack(status)}
         return {}
+    return _tree_stamps(path)
+
+
+def _tree_stamps(path: str) -> dict[str, bytes]:
     stamps = {}
-    real_folders: dict[str, bool] = {}
+    is_real = cache(lambda folder: os.path.realpath(folder) == os.path.normpath(folder))
     for part in survey(path, honour_ignores=True):
         # Python writes these beside any code that a gate imports, ignored or not.
         part.untracked = [name for name in part.untracked if "__pycache__/" not in name]
         for name in part.paths():
             file = f"{path}/{name}"
             folder = file.rpartition("/")[0]
-            if folder not in real_folders:  # a tracked folder may have been replaced by a link out of the tree
-                real_folders[folder] = os.path.realpath(folder) == os.path.normpath(folder)
+            if not is_real(folder):  # a tracked folder may have been replaced by a link out of the tree
+                continue
             try:
-                if real_folders[folder] and tree.is_content((status := os.lstat(file)).st_mode):
-                    stamps[name] = tree.pack(status)
+                status = os.lstat(file)
             except (FileNotFoundError, NotADirectoryError):
                 continue
+            if tree.is_content(status.st_mode):
+                stamps[name] = tree.pack(status)
     return stamps
 
 

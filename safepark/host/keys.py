@@ -123,6 +123,7 @@ def _load_public(pem: bytes) -> "Ed25519PublicKey":
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
     with suppress(ValueError):
-        if isinstance(key := load_pem_public_key(pem), Ed25519PublicKey):
+        key = load_pem_public_key(pem)
+        if isinstance(key, Ed25519PublicKey):
             return key
     raise invalid("key", "it is not an Ed25519 public key in PEM form")

@@ -34,7 +34,10 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     if statement_of(await logged_envelope(engine, run, seal_id))["predicate"]["artifact"]["kind"] == "tree":
         differences = compare_manifests(await engine.manifests.get(seal.digest), committed, seal.path)
     else:
-        differences = [] if committed.endswith(f" {seal.digest} \n".encode()) else [f"modified: {seal.path}"]
+        if committed.endswith(f" {seal.digest} \n".encode()):
+            differences = []
+        else:
+            differences = [f"modified: {seal.path}"]
     require_sound(SealCheck(differences), f"{seal_id} against commit {commit[:12]}")
     predicate = {"seal_id": seal_id, "path": seal.path, "sha256": seal.digest}
     envelope = sign_statement(engine.keys, seal.path, {"gitCommit": commit}, BINDING_PREDICATE, predicate)

@@ -7,6 +7,7 @@ from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.snapshots.manifest import Manifest
+from safepark.operations.restore import saved_work
 
 
 @dataclass
@@ -27,7 +28,8 @@ async def collect_garbage(engine: Engine, older_than: timedelta, dry_run: bool) 
         digests = await _saved_by(engine, run)
         if run.state == "finished" and now - run.updated_at >= older_than:
             doomed |= digests
-            collected.runs += [run.id] if digests else []
+            if digests:
+                collected.runs += [run.id]
         else:
             kept |= digests
         if run.state == "stopping" and run.park:
@@ -38,13 +40,12 @@ async def collect_garbage(engine: Engine, older_than: timedelta, dry_run: bool) 
 
 async def _saved_by(engine: Engine, run: Run) -> set[str]:
     digests: set[str] = set()
-    async for event in engine.log.every_event(run.id, of_type="work_saved"):
-        work = event.data["work"]
+    for work in await saved_work(engine, run.id):
         try:
-            digests |= Manifest(await engine.snapshots.get(work["manifest"])).content_digests()
+            digests |= Manifest(await engine.snapshots.get(work.manifest)).content_digests()
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
         else:
-            digests.update(filter(None, (work["manifest"], work.get("patch"))))
+            digests.update(filter(None, (work.manifest, work.patch)))
     return digests

@@ -71,7 +71,9 @@ class Target:
             caller.attempts[self.run_id] = 1
             if caller.conversation:
                 # Nobody declared a start, so the run has been going on since its client started.
-                since = start_of(caller.conversation.process) if caller.conversation.process else None
+                since = None
+                if caller.conversation.process:
+                    since = start_of(caller.conversation.process)
                 draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.confine_to(self.engine.workspace_of(draft.run))
         caller.fence(draft.run, self.attempt)
@@ -141,14 +143,20 @@ def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_se
 
 
 async def callers_runs(engine: Engine, caller: Caller, folder: str | None, explicit: bool = False) -> list[Run]:
-    own = await engine.log.runs(states=LIVE, owner=caller.owner.id) if caller.owner else []
-    if caller.run_id and (marked := await engine.log.find(caller.run_id)) and marked.state != "finished":
-        own = [marked]
-    own = [run for run in own if not explicit or run.workspace == folder]
-    if not all(run.only_for_seal for run in own):
+    """Its own live runs or, with none, those in the folder that nobody works on. `explicit` keeps to the folder."""
+    own = [run for run in await _own_runs(engine, caller) if not explicit or run.workspace == folder]
+    if folder is None or not all(run.only_for_seal for run in own):
         return own
-    nearby = await engine.log.live_in(folder) if folder else []
-    return own + [run for run in nearby if run not in own and _is_free(engine, run)]
+    return own + [run for run in await engine.log.live_in(folder) if run not in own and _is_free(engine, run)]
+
+
+async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
+    marked = await engine.log.find(caller.run_id or "")
+    if marked and marked.state != "finished":
+        return [marked]
+    if caller.owner is None:
+        return []
+    return await engine.log.runs(states=LIVE, owner=caller.owner.id)
 
 
 async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:

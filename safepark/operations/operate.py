@@ -1,6 +1,7 @@
 """What a person or the supervisor does to a run. Each is recorded in their name."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
@@ -90,8 +91,7 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require(run, events.Aborted)
-        retry = run.resume if run.resume and run.resume.how == "retry" and run.state == "active" else None
-        if retry and not force and (draft.now - retry.at).total_seconds() < _RETRY_RACE_SECONDS:
+        if _was_just_retried(run, draft.now) and not force:
             raise Refusal(
                 "wrong_state",
                 f"Run {run_id} was retried a moment ago, and is running again.",
@@ -101,3 +101,9 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
         draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
     await stop_processes_of(engine, run)
     return run
+
+
+def _was_just_retried(run: Run, now: datetime) -> bool:
+    if run.state != "active" or run.resume is None or run.resume.how != "retry":
+        return False
+    return (now - run.resume.at).total_seconds() < _RETRY_RACE_SECONDS

@@ -49,7 +49,10 @@ async def resume_run(
     workspace: str | None = None,
 ) -> Mapping[str, Any]:
     """`reply` words the result. That is committed with the resume, so that a repeat gets the very same."""
-    run = await engine.log.load(run_id) if run_id else await _choose(engine, caller, workspace)
+    if run_id:
+        run = await engine.log.load(run_id)
+    else:
+        run = await _choose(engine, caller, workspace)
     caller.confine_to(engine.workspace_of(run))
     resumer = _Resumer(engine, caller, reply, claim or caller.claim, attempt, workspace)
     while True:
@@ -205,7 +208,10 @@ class _Resumer:
         count = run.forced_restarts + 1
         if run.progress.attempt == run.attempt:
             count = 0
-        limit = run.supervision.restart_limit if run.supervision else self.engine.settings.restart_limit
+        if run.supervision:
+            limit = run.supervision.restart_limit
+        else:
+            limit = self.engine.settings.restart_limit
         draft.observe(events.Crashed(how="its owner is gone", forced_restarts=count))
         if count >= limit:
             why = f"Its agent died {count} times without recording progress."

@@ -20,6 +20,7 @@ from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
+from safepark.operations.finish import left_running
 from safepark.operations.park import complete_park, scene_lock, stop_processes_of
 from safepark.remedies import Remedy
 from safepark.text import command_line, outside_text
@@ -79,50 +80,53 @@ async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str 
 async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, int]:
     """Run the launch that the log has just recorded, and any that follow it."""
     code: int | None = None
-    while run.state == "active":
+    while run.state == "active" and _is_mine(run):
         job = Job(engine.home, run.id, launch.argv, {markers.ATTEMPT: str(run.attempt)})
-        running = asyncio.ensure_future(job.run())
-        hung = not (await asyncio.wait([running], timeout=launch.timeout))[0]
-        if hung:
-            async with engine.change(run.id, SUPERVISOR) as draft:
-                if draft.run.state == "active" and _is_mine(draft.run):
-                    why = f"The command hung: it was still running after its {launch.timeout:g} s."
-                    stop_without_recovery(draft, why, "timed_out", failing_command=_reproduce(launch))
-            if _is_mine(draft.run):
-                await stop_processes_of(engine, draft.run)
-                job.kill()  # even if it looks like a shared daemon, which a sweep spares
-        code = await running
-        run = await engine.log.load(run.id)
-        crashed = _crash(code)
-        if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
-            await stop_processes_of(engine, run)  # also what its own park had to spare
-        left = (
-            [f"pid {each.pid}: {each.command}" for each in await engine.workspace_of(run).running()]
-            if run.state == "active"
-            else []
-        )
-        async with engine.change(run.id, SUPERVISOR) as draft:
-            run = draft.run
-            if run.state != "active" or not _is_mine(run):
-                break
-            if job.asked_to_stop:
-                stop_without_recovery(draft, "Its supervisor was told to stop.", failing_command=_reproduce(launch))
-            elif crashed:
-                _after_crash(draft, launch, crashed)
-            else:
-                outcome = "succeeded" if code == 0 else "failed"
-                doubt = "an exit code is no proof; the agent cited no seal"
-                draft.emit(
-                    events.Finished(
-                        outcome=outcome,
-                        summary=f"The command exited with {code}.",
-                        verdict_reason=doubt,
-                        left_running=left[:30],
-                    )
-                )
+        code = await _run_within_limit(engine, run, launch, job)
+        run = await _after_exit(engine, await engine.log.load(run.id), launch, job, code)
     if run.state == "stopping":
         run = await complete_park(engine, run.id)
-    return run, shell_status(code) if run.outcome == "failed" and code else _status(run)
+    if run.outcome == "failed" and code:
+        return run, shell_status(code)
+    return run, _status(run)
+
+
+async def _run_within_limit(engine: Engine, run: Run, launch: Launch, job: Job) -> int | None:
+    running = asyncio.ensure_future(job.run())
+    await asyncio.wait([running], timeout=launch.timeout)
+    if not running.done():
+        async with engine.change(run.id, SUPERVISOR) as draft:
+            if draft.run.state == "active" and _is_mine(draft.run):
+                why = f"The command hung: it was still running after its {launch.timeout:g} s."
+                stop_without_recovery(draft, why, "timed_out", failing_command=_reproduce(launch))
+        if _is_mine(draft.run):
+            await stop_processes_of(engine, draft.run)
+            job.kill()  # even if it looks like a shared daemon, which a sweep spares
+    return await running
+
+
+async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: int | None) -> Run:
+    crashed = _crash(code)
+    if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
+        await stop_processes_of(engine, run)  # also what its own park had to spare
+    left = await left_running(engine, run)
+    async with engine.change(run.id, SUPERVISOR) as draft:
+        if draft.run.state != "active" or not _is_mine(draft.run):
+            return draft.run
+        if job.asked_to_stop:
+            stop_without_recovery(draft, "Its supervisor was told to stop.", failing_command=_reproduce(launch))
+        elif crashed:
+            _after_crash(draft, launch, crashed)
+        else:
+            draft.emit(
+                events.Finished(
+                    outcome="succeeded" if code == 0 else "failed",
+                    summary=f"The command exited with {code}.",
+                    verdict_reason="an exit code is no proof; the agent cited no seal",
+                    left_running=left,
+                )
+            )
+    return draft.run
 
 
 async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
@@ -158,9 +162,11 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
 def _crash(code: int | None) -> str | None:
     if code is None:
         return "its keeper died, and its exit code is not known"
-    # A shell around the agent reports a fatal signal as 128 plus its number.
-    number = -code if code < 0 else code - 128 if code - 128 in _FATAL_SIGNALS else 0
-    if not number:
+    if code < 0:
+        number = -code
+    elif code - 128 in _FATAL_SIGNALS:  # a shell around the agent reports a signal as 128 plus its number
+        number = code - 128
+    else:
         return None
     return f"it was killed by signal {number} ({signal.strsignal(number)})"
 

@@ -20,7 +20,8 @@ async def wait_for_news(engine: Engine, run_id: str, timeout: float | None) -> t
     give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
     with engine.log.feed.listen(run_id) as listener:
         run = await engine.log.load(run_id)
-        while not has_news(run, since) and (left := give_up - time.monotonic()) > 0:
+        while not has_news(run, since) and time.monotonic() < give_up:
+            left = give_up - time.monotonic()
             try:
                 await engine.revive_watcher()
                 await listener.changes(min(left, _LOOK_AGAIN_SECONDS))

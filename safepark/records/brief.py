@@ -103,7 +103,9 @@ def _contract_news(run: Run, park: Park) -> str:
 
 def _fired(waiter: Waiter) -> list[str]:
     seen = waiter.observed
-    late = f", {spell(timedelta(seconds=waiter.late_seconds))} late" if waiter.late_seconds else ""
+    late = ""
+    if waiter.late_seconds:
+        late = f", {spell(timedelta(seconds=waiter.late_seconds))} late"
     lines = [
         f"{waiter.operation} ({waiter.condition.describe()}) is {seen.status.upper()} "
         f"at {stamp(seen.at)}{late}: {seen.detail}"

@@ -16,12 +16,18 @@ EFFECT: dict[RequestKind, str] = {
 }
 
 
+def exact_subject(request: Request) -> list[str]:
+    if request.subject is None:
+        return []
+    return json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
+
+
 def describe_request(run: Run, request: Request) -> list[str]:
     lines = [f"Run {run.id}: {clip(run.objective, 300)}", f"Workspace: {run.workspace or 'none'}"]
     lines += [f"Request {request.id} ({request.kind}): {request.question}"]
-    if request.subject is not None:
-        lines += json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
-    lines += [f"It expires at {stamp(request.expires_at)}."] if request.expires_at else []
+    lines += exact_subject(request)
+    if request.expires_at:
+        lines += [f"It expires at {stamp(request.expires_at)}."]
     return [printable(line) for line in [*lines, EFFECT[request.kind]]]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from safepark.text import clip, inline
+from safepark.text import clip, inline, within
 
 _NARROWEST = 160
 
@@ -15,15 +15,13 @@ class Section(NamedTuple):
 
     @property
     def heading(self) -> str:
-        return f"\n## {self.title}" + (f" ({self.source})" if self.source else "")
+        return f"\n## {self.title}" + within(" (", self.source, ")")
 
 
 def to_markdown(title: str, sections: Sequence[Section], budget: int | None = None) -> str:
     """Within a budget, short sections keep everything and long ones share what is left."""
     sections = [section for section in sections if section.lines]
-    bodies = [
-        [f"- {inline(line if budget is None else line[:budget])}" for line in section.lines] for section in sections
-    ]
+    bodies = [[f"- {inline(line[:budget])}" for line in section.lines] for section in sections]
     if budget is not None:
         room = budget - len(title) - 4 - sum(len(section.heading) + 1 for section in sections)
         by_size = sorted(range(len(bodies)), key=lambda index: _size(bodies[index]))
@@ -50,7 +48,9 @@ def _fit(lines: list[str], room: int) -> list[str]:
             break
         kept.append(clip(line, min(room - 1, max(_NARROWEST, room - _least(lines[index + 1 :], room)))))
         room -= len(kept[-1]) + 1
-    return kept + ([f"- … and {len(lines) - len(kept)} more"] if len(kept) < len(lines) else [])
+    if len(kept) < len(lines):
+        kept.append(f"- … and {len(lines) - len(kept)} more")
+    return kept
 
 
 def _least(lines: Sequence[str], most: int) -> int:

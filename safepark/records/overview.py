@@ -7,33 +7,27 @@ from safepark.records.outline import Section
 from safepark.records.park_record import park_sections
 from safepark.records.sections import labelled
 from safepark.records.waiters import describe_waiter
+from safepark.text import within
 
 
 async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Section]:
     now = engine.clock.now()
-    parts = [Section("Needed from you", sections.needs(run) if with_needs else [])]
+    parts = []
+    if with_needs:
+        parts.append(Section("Needed from you", sections.needs(run)))
     if run.state == "finished":
-        verdict = f"Verdict: {run.verdict}" + (f", since {run.verdict_reason}." if run.verdict_reason else ".")
-        parts += [
-            Section(
-                "Ending",
-                [f"Outcome: {run.outcome}. {run.summary or ''}"],
-                "reported" if run.outcome != "aborted" else "",
-            )
-        ]
-        parts += [Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
+        parts += _ending(run)
     if run.park and (run.live_park or run.outcome == "safe_stop"):
         parts += park_sections(run, run.park, now)
     else:
-        recovery = run.recovery
-        blocked = (
-            [recovery.blocker.summary, *(f"{each.path}, {each.outcome}: {each.reason}" for each in recovery.steps)]
-            if recovery
-            else []
-        )
-        parts += [Section("Waiters", await _waiters(engine, run), "observed"), Section("Blocker", blocked, "reported")]
-        parts += [sections.objective(run), *sections.mandate(run), sections.limits(run, [], now)]
-        parts += sections.steps(run, run.progress)
+        parts += [
+            Section("Waiters", await _waiters(engine, run), "observed"),
+            Section("Blocker", _blocker(run), "reported"),
+            sections.objective(run),
+            *sections.mandate(run),
+            sections.limits(run, [], now),
+            *sections.steps(run, run.progress),
+        ]
     seals = [
         f"{each.id}: {each.path} passed gate {each.gate} (authority: {each.authority})" for each in run.latest_seals()
     ]
@@ -44,6 +38,21 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
     return [section for section in parts if section.lines]
 
 
+def _ending(run: Run) -> list[Section]:
+    ending = Section("Ending", [f"Outcome: {run.outcome}. {run.summary or ''}"])
+    if run.outcome != "aborted":
+        ending = ending._replace(source="reported")
+    verdict = f"Verdict: {run.verdict}{within(', since ', run.verdict_reason)}."
+    return [ending, Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
+
+
+def _blocker(run: Run) -> list[str]:
+    if run.recovery is None:
+        return []
+    steps = [f"{each.path}, {each.outcome}: {each.reason}" for each in run.recovery.steps]
+    return [run.recovery.blocker.summary, *steps]
+
+
 async def _waiters(engine: Engine, run: Run) -> list[str]:
     lines = []
     for waiter in run.waiters.values():
@@ -51,6 +60,6 @@ async def _waiters(engine: Engine, run: Run) -> list[str]:
         seen, next_check = view["observed"], view["schedule"]["next_check"]
         lines.append(
             f"{waiter.operation} ({waiter.id}) is {seen['status']} as of {seen['at']}: {seen['detail']}."
-            + (f" Next check {next_check}, deadline {view['deadline']}." if next_check else "")
+            + within(" Next check ", next_check, f", deadline {view['deadline']}.")
         )
     return lines

@@ -16,7 +16,7 @@ from safepark.records.sections import labelled
 from safepark.records.uris import run_uri, seal_uri
 from safepark.records.views import details
 from safepark.remedies import Remedy
-from safepark.text import counted
+from safepark.text import counted, within
 
 
 def latest_park(run: Run) -> Park:
@@ -78,7 +78,7 @@ def park_markdown(run: Run, now: datetime) -> str:
     seals = [
         f"{each.path} passed gate {each.gate} ({each.authority}): {seal_uri(each.id)}" for each in run.latest_seals()
     ]
-    parts = [Section("Needed from you", _needed(run, park)), *park_sections(run, park, now)]
+    parts = [Section("Needed from you", _needed(run)), *park_sections(run, park, now)]
     parts += [Section("Seals", seals, "observed"), sections.links(run, "trace")]
     return to_markdown(f"Park record: run {run.id}, attempt {park.attempt}", parts)
 
@@ -127,15 +127,15 @@ def _restart(park: Park) -> list[str]:
     return lines
 
 
-def _needed(run: Run, park: Park) -> list[str]:
+def _needed(run: Run) -> list[str]:
     lines = sections.needs(run)
     if lines:
         return lines
     if run.live_park is None:
-        return [f"Nothing: the run is {run.state}." + (f" {run.summary}" if run.summary else "")]
-    return [
-        "Nothing: safepark is watching the restart contract." if not run.ready else "Nothing: the agent is being woken."
-    ]
+        return [f"Nothing: the run is {run.state}." + within(" ", run.summary)]
+    if run.ready:
+        return ["Nothing: the agent is being woken."]
+    return ["Nothing: safepark is watching the restart contract."]
 
 
 def _recovery(park: Park) -> list[str]:
@@ -156,47 +156,42 @@ def _scene(park: Park) -> list[str]:
     scene = park.scene
     if scene is None:
         return ["Not yet checked.", *map(_stopped, park.stopped)]
-    verdict = f"Verdict: {scene.verdict}" + (f", because {scene.reason}." if scene.reason else ".")
+    verdict = f"Verdict: {scene.verdict}{within(', because ', scene.reason)}."
     if scene.verdict != "not_clean" and scene.quiet_seconds:
         verdict += f" No writer was found, and nothing changed for {scene.quiet_seconds:g} s."
     lines = [verdict, *map(_stopped, park.stopped)]
-    lines += (
-        [f"{park.stopped_count - len(park.stopped)} more processes were stopped."]
-        if park.stopped_count > len(park.stopped)
-        else []
-    )
-    lines += (
-        [f"The unclean scene was accepted by {park.accepted_by.describe()}."]
-        if park.accepted_by and scene.remaining
-        else []
-    )
-    lines += labelled("Remaining", (each.describe() for each in scene.remaining))
-    lines += [f"Left alone: pid {each.pid} ({each.command}): {each.why}" for each in scene.reported]
-    return (
-        lines + labelled("Exception", scene.exceptions) + scene.notes + labelled("Waiter dropped", park.dropped_waiters)
-    )
+    if park.stopped_count > len(park.stopped):
+        lines.append(f"{park.stopped_count - len(park.stopped)} more processes were stopped.")
+    if park.accepted_by and scene.remaining:
+        lines.append(f"The unclean scene was accepted by {park.accepted_by.describe()}.")
+    return [
+        *lines,
+        *labelled("Remaining", (each.describe() for each in scene.remaining)),
+        *(f"Left alone: pid {each.pid} ({each.command}): {each.why}" for each in scene.reported),
+        *labelled("Exception", scene.exceptions),
+        *scene.notes,
+        *labelled("Waiter dropped", park.dropped_waiters),
+    ]
 
 
 def _stopped(process: Stopped) -> str:
-    freed = "".join(
-        f"; {each.name} is {'free' if each.free else 'STILL IN_PARK'}" for each in process.ports + process.locks
-    )
-    return f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}{freed}."
+    line = f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}"
+    for each in process.ports + process.locks:
+        line += f"; {each.name} is {'free' if each.free else 'STILL HELD'}"
+    return line + "."
 
 
 def _work(park: Park) -> list[str]:
     work = park.work
     if work is None:
         return []
-    place = (
-        f" on {work.branch or 'a detached HEAD'} at {work.head[:12] if work.head else 'no commit'}"
-        if work.head or work.branch
-        else ""
-    )
+    place = ""
+    if work.head or work.branch:
+        place = f" on {work.branch or 'a detached HEAD'} at {(work.head or 'no commit')[:12]}"
     lines = [f"{counted(work.files, 'file')}{place}: {work.changed} changed, {work.files_copied} copied."]
     for each in work.diffstat:
-        lines.append(
-            f"{each.change} {each.path}"
-            + (f" (+{each.insertions} -{each.deletions})" if each.insertions is not None else "")
-        )
+        line = f"{each.change} {each.path}"
+        if each.insertions is not None:
+            line += f" (+{each.insertions} -{each.deletions})"
+        lines.append(line)
     return lines + labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)

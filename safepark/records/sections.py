@@ -9,6 +9,7 @@ from safepark.core.model import Park, Progress, Request, Run
 from safepark.core.needs import needs_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
+from safepark.text import within
 
 
 def labelled(label: str, texts: Iterable[str | None]) -> list[str]:
@@ -28,7 +29,7 @@ def mandate(run: Run) -> list[Section]:
     denied = {each.key for each in run.requests_with("denied")}  # a "no" is always the later answer
     grants = [
         f"{each.question} Approved by {each.decided_by.describe()} ({each.id})"
-        + (f", noting: {each.note}" if each.note else ".")
+        + (within(", noting: ", each.note) or ".")
         for each in run.requests_with("approved")
         if each.kind == "mandate" and each.decided_by and each.key not in denied
     ]
@@ -40,17 +41,21 @@ def mandate(run: Run) -> list[Section]:
 
 
 def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
-    def line(request: Request, where: str) -> str:
-        status = request.status_at(now)
-        subject = f" {canonical(request.subject)}" if request.kind == "action" else ""
-        note = f" Their note: {request.note}" if request.note else ""
-        verdict = "DENIED, by any route" if status == "denied" else f"{status.capitalize()}, so not granted"
-        return f"{verdict} ({request.id}{where}): {request.question}{subject}{note}"
+    own = [*run.requests_with("denied"), *run.requests_with("pending", "expired", "revoked")]
+    lines = [_not_granted(each, "", now) for each in own]
+    lines += [_not_granted(each, ", another run here", now) for each in elsewhere]
+    return Section("Not allowed", lines, "observed")
 
-    lines = [
-        line(each, "") for each in [*run.requests_with("denied"), *run.requests_with("pending", "expired", "revoked")]
-    ]
-    return Section("Not allowed", lines + [line(each, ", another run here") for each in elsewhere], "observed")
+
+def _not_granted(request: Request, where: str, now: datetime) -> str:
+    status = request.status_at(now)
+    verdict = f"{status.capitalize()}, so not granted"
+    if status == "denied":
+        verdict = "DENIED, by any route"
+    line = f"{verdict} ({request.id}{where}): {request.question}"
+    if request.kind == "action":
+        line += f" {canonical(request.subject)}"
+    return line + within(" Their note: ", request.note)
 
 
 def steps(run: Run, progress: Progress) -> list[Section]:
@@ -69,14 +74,14 @@ def steps(run: Run, progress: Progress) -> list[Section]:
     unclaimed = [
         f"Approved, not yet claimed: {each.id} {canonical(each.subject)}" for each in actions if not each.claimed_at
     ]
-    done = [each.step + (f" (evidence: {each.evidence})" if each.evidence else "") for each in reversed(progress.done)]
+    done = [each.step + within(" (evidence: ", each.evidence, ")") for each in reversed(progress.done)]
     return [
         Section("Done, latest first", done + more("done"), "reported"),
         Section(
             "Started but unconfirmed: check before repeating", claimed + progress.started + more("started"), "reported"
         ),
         Section("Remaining", unclaimed + progress.remaining + more("remaining"), "reported"),
-        Section("Latest note", [progress.note] if progress.note else [], "reported"),
+        Section("Latest note", list(filter(None, [progress.note])), "reported"),
     ]
 
 

@@ -25,11 +25,14 @@ _LABELLED = ("started", "done", "count", "work.changed", "forced_restarts")
 
 
 def event_line(event: LoggedEvent) -> str:
-    parts = [str(value) for path in _TELLING if (value := _find(event.data, path)) is not None]
+    telling = [_find(event.data, path) for path in _TELLING]
+    parts = [str(value) for value in telling if value is not None]
     for path in _LABELLED:
         value = _find(event.data, path)
+        if isinstance(value, list):
+            value = ", ".join(value)
         if value:
-            parts.append(f"{path.replace('.', ' ')}: {', '.join(value) if isinstance(value, list) else value}")
+            parts.append(f"{path.replace('.', ' ')}: {value}")
     if event.actor.kind in ("person", "outside"):
         parts.append(f"by {event.actor.describe()}")
     return " · ".join(clip(" ".join(part.split()), 200) for part in parts)
@@ -37,5 +40,7 @@ def event_line(event: LoggedEvent) -> str:
 
 def _find(data: Any, path: str) -> Any:
     for key in path.split("."):
-        data = data.get(key) if isinstance(data, dict) else None
+        if not isinstance(data, dict):
+            return None
+        data = data.get(key)
     return data

@@ -118,7 +118,9 @@ async def inbox(engine: Engine) -> dict[str, Any]:
             if run.id not in listed:
                 view = summary(engine, run)
                 groups[_group_of(view)].append(view)
-    hosts = await known_hosts(engine.database, engine.clock.now()) if engine.database.shared else []
+    hosts = []
+    if engine.database.shared:
+        hosts = await known_hosts(engine.database, engine.clock.now())
     groups["silent_hosts"] = [{"host": host.name, "seen_at": stamp(host.seen_at)} for host in hosts if host.silent]
     return groups
 

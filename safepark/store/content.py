@@ -64,6 +64,10 @@ def _sync(paths: Collection[str]) -> None:
             sync_path(path)
 
 
+def _lost(digest: str, problem: str) -> Refusal:
+    return Refusal("not_found", f"The saved content {digest[:12]} {problem}.", Remedy("rely_on_the_log"))
+
+
 class ContentStore:
     def __init__(self, database: Database, home: Path, name: str) -> None:
         self._database = database
@@ -89,12 +93,9 @@ class ContentStore:
         try:
             content = Path(self.path(digest)).read_bytes()
         except FileNotFoundError:
-            content = None
-        if content is None or hashlib.sha256(content).hexdigest() != digest:
-            problem = (
-                "is gone (`safepark gc` drops the work of long-finished runs)" if content is None else "is damaged"
-            )
-            raise Refusal("not_found", f"The saved content {digest[:12]} {problem}.", Remedy("rely_on_the_log"))
+            raise _lost(digest, "is gone (`safepark gc` drops the work of long-finished runs)") from None
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise _lost(digest, "is damaged")
         return content
 
     async def put(self, content: bytes) -> str:
@@ -135,7 +136,9 @@ class ContentStore:
 
     async def bring(self, digests: Iterable[str]) -> None:
         """Fetch what another host saved."""
-        for digest in digests if self.is_shared else ():
+        if not self.is_shared:
+            return
+        for digest in digests:
             if not os.path.exists(self.path(digest)):
                 sql = "SELECT content FROM blobs WHERE shelf = ? AND digest = ?"
                 for (content,) in await self._database.fetch(sql, self._name, digest):
@@ -143,17 +146,17 @@ class ContentStore:
 
     async def drop(self, digests: Collection[str], unused_since: float, dry_run: bool) -> int:
         """Returns the bytes freed on this host."""
-        freed = 0
-        for staging in [] if dry_run else self.folder.glob("staging-*"):
+        paths = [Path(self.path(digest)) for digest in digests]
+        paths = [each for each in paths if each.exists() and (self.is_shared or each.stat().st_mtime <= unused_since)]
+        freed = sum(path.stat().st_size for path in paths)
+        if dry_run:
+            return freed
+        for path in paths:
+            path.unlink()
+        for staging in self.folder.glob("staging-*"):
             if staging.stat().st_mtime < time.time() - 86400:  # left by a process that was killed
                 shutil.rmtree(staging, ignore_errors=True)
-        for digest in digests:
-            path = Path(self.path(digest))
-            if path.exists() and ((status := path.stat()).st_mtime <= unused_since or self.is_shared):
-                freed += status.st_size
-                if not dry_run:
-                    path.unlink()
-        if self.is_shared and not dry_run:
+        if self.is_shared:
             sql = "DELETE FROM blobs WHERE shelf = ? AND digest = ANY(?) AND used_at <= ?"
             await self._database.write(sql, self._name, list(digests), unused_since)
         return freed

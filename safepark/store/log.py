@@ -65,7 +65,9 @@ class Log:
     def _append(self, transaction: Transaction, events: Sequence[LoggedEvent]) -> None:
         values: list[Any] = []
         for event in events:
-            signature = self._sign(signed_head(event.run_id, event.hash)) if event.type in SIGNED else None
+            signature = None
+            if event.type in SIGNED:
+                signature = self._sign(signed_head(event.run_id, event.hash))
             values += (event.run_id, event.seq, event.type, event.body, event.hash, signature, FORMAT)
         rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(events))
         transaction.queue(
@@ -85,10 +87,10 @@ class Log:
 
     async def run_holding(self, what: str, ref_id: str) -> Run:
         """The run that a waiter, request or seal belongs to."""
-        rows = await self._database.fetch("SELECT run_id FROM refs WHERE ref_id = ?", ref_id) if _is_id(ref_id) else []
-        if not rows or not ref_id.startswith(what[:3]):
-            raise not_found(what, ref_id)
-        return await self.load(rows[0][0])
+        if _is_id(ref_id) and ref_id.startswith(what[:3]):
+            for (run_id,) in await self._database.fetch("SELECT run_id FROM refs WHERE ref_id = ?", ref_id):
+                return await self.load(run_id)
+        raise not_found(what, ref_id)
 
     async def ids_starting(self, what: str, prefix: str, limit: int = 50) -> list[str]:
         if prefix and not _is_id(prefix):
@@ -105,8 +107,11 @@ class Log:
     async def expand(self, what: str, typed: str) -> str:
         """A whole id from the start of one, with or without its `run-`, `req-` or `seal-`."""
         usual = {"run": "run-", "request": "req-", "seal": "seal-"}[what]
-        found = await self.ids_starting(what, typed) if typed and (what == "run" or typed.startswith(usual)) else []
-        found = found or (await self.ids_starting(what, usual + typed) if typed else [])
+        found = []
+        if typed and (what == "run" or typed.startswith(usual)):
+            found = await self.ids_starting(what, typed)
+        if typed and not found:
+            found = await self.ids_starting(what, usual + typed)
         if typed in found:
             return typed
         if len(found) > 1:

@@ -113,7 +113,8 @@ class Postgres:
             async with self._connection() as connection:
                 try:
                     await connection.execute(f"BEGIN; {_lock(run_id)}")
-                    yield (transaction := _on(connection))
+                    transaction = _on(connection)
+                    yield transaction
                     if transaction.writes:
                         await transaction.fetch(*_as_one_statement(transaction.writes, run_id))
                     await connection.execute("COMMIT")

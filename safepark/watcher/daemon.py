@@ -57,8 +57,13 @@ async def _serve(engine: Engine, stay: bool) -> None:
                     return
             if running_watcher(engine.home, engine.host) is None:
                 write_record(engine.home, engine.host, os.getpid())
-            sleep = _LONGEST_SLEEP if next_due is None else next_due - engine.clock.now().timestamp()
-            await listener.changes(max(0.02, min(sleep, _LONGEST_SLEEP)))
+            await listener.changes(_sleep_until(next_due, engine))
+
+
+def _sleep_until(next_due: float | None, engine: Engine) -> float:
+    if next_due is None:
+        return _LONGEST_SLEEP
+    return max(0.02, min(next_due - engine.clock.now().timestamp(), _LONGEST_SLEEP))
 
 
 async def _may_leave(engine: Engine) -> bool:

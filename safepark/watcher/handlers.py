@@ -79,7 +79,8 @@ def _next_turn(
 ) -> NextTurn | None:
     errors = watch.errors + 1 if any(each.error for each in checks) else 0
     holds = [each.not_before for each in checks if each.not_before]
-    holds += [now + timedelta(seconds=2 ** (errors - 1))] if errors else []
+    if errors:
+        holds += [now + timedelta(seconds=2 ** (errors - 1))]
     due_at = postponed(due_at, max(holds, default=None), deadline)
     if not due_at:
         return None

@@ -6,7 +6,7 @@ from datetime import timedelta
 from safepark.core import events
 from safepark.core.needs import needs_of
 from safepark.engine import Engine
-from safepark.host.commands import run_bounded
+from safepark.host.commands import Ended, run_bounded
 from safepark.records.views import summary
 from safepark.store.watches import LeasedWatch
 from safepark.text import clip, printable
@@ -27,7 +27,7 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         payload = {"text": text, **summary(engine, run)}
         if settings.command:
             ended = await run_bounded(settings.command, engine.home, 30, stdin=json.dumps(payload).encode() + b"\n")
-            problems.append(None if ended.code == 0 else f"the command {ended.problem or f'exited with {ended.code}'}")
+            problems.append(_problem_with(ended))
         if settings.webhook:
             problems.append(await post(settings.webhook, payload))
     if problems and all(problems) and watch.errors + 1 < _TRIES:
@@ -37,3 +37,9 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
             outcome = "; ".join(filter(None, problems)) or ("delivered" if problems else "no longer needed")
             draft.observe(events.NoticeSent(key=run.notice.key, outcome=outcome))
     return None
+
+
+def _problem_with(ended: Ended) -> str | None:
+    if ended.code == 0:
+        return None
+    return f"the command {ended.problem or f'exited with {ended.code}'}"

@@ -45,18 +45,28 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         return await _follow_command(engine, run, wake, now)
     route = route_for(run, settings)
     if route is None or run.wakes_sent >= settings.wake.max_per_run:
-        why = f"its {settings.wake.max_per_run} wakes are used up" if route else "the wake route was removed"
+        if route:
+            why = f"its {settings.wake.max_per_run} wakes are used up"
+        else:
+            why = "the wake route was removed"
         await _record(engine, run, events.WakeAbandoned(why=why))
-    elif route != "conversation" and _is_being_worked_on(engine, run):
-        return NextTurn(now + _WHILE_OPEN)
-    elif route == "webhook":
-        await _post(engine, run, settings.wake.webhook or "")
-    elif route == "command":
-        await _launch(engine, run, route, settings.wake.command or [], run.workspace, await _message(engine, run))
-    elif (plan := await plan_delivery(engine, run, wake_text(run))) is None:
-        return NextTurn(now + _WHILE_OPEN)
-    else:
+        return None
+    return await _send(engine, run, route)
+
+
+async def _send(engine: Engine, run: Run, route: str) -> NextTurn | None:
+    later, settings = NextTurn(engine.clock.now() + _WHILE_OPEN), engine.settings.wake
+    if route == "conversation":
+        plan = await plan_delivery(engine, run, wake_text(run))
+        if plan is None:
+            return later
         await _launch(engine, run, route, plan.argv, plan.folder, "", once=plan.queued)
+    elif _is_being_worked_on(engine, run):
+        return later
+    elif route == "webhook":
+        await _post(engine, run, settings.webhook or "")
+    else:
+        await _launch(engine, run, route, settings.command or [], run.workspace, await _message(engine, run))
     return None
 
 

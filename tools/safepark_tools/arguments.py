@@ -17,10 +17,11 @@ _ACTION_DEPTH = 32
 
 
 def _depth(value: Any, level: int = 0) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if level > _ACTION_DEPTH:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if level > _ACTION_DEPTH or not isinstance(value, list):
         return level
-    return max((_depth(each, level + 1) for each in inner), default=level)
+    return max((_depth(each, level + 1) for each in value), default=level)
 
 
 def _reviewable(action: dict[str, Any]) -> dict[str, Any]:

@@ -84,7 +84,8 @@ def _as_list(value: Any) -> Any:
 
 def _as_argv(value: Any) -> Any:
     """A command in one string is split into words. No shell will run it, so one that needs a shell is refused."""
-    if not isinstance(decoded := _decoded(value), str):
+    decoded = _decoded(value)
+    if not isinstance(decoded, str):
         return decoded
     words = shlex.split(decoded)
     if {"&&", "||", "|", ";", ">", ">>", "<", "2>&1"} & set(words):

@@ -11,12 +11,14 @@ _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def input_schema(model: type[Input]) -> dict[str, Any]:
-    properties, required = {}, []
+    schema: dict[str, Any] = {"type": "object", "properties": {}}
     for name, field in model.model_fields.items():
-        properties[name] = _schema(field.annotation) | ({"description": field.description} if field.description else {})
+        schema["properties"][name] = _schema(field.annotation)
+        if field.description:
+            schema["properties"][name]["description"] = field.description
         if field.is_required() or field.json_schema_extra == ASK_FOR_IT:
-            required.append(name)
-    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+            schema.setdefault("required", []).append(name)
+    return schema
 
 
 def _schema(annotation: Any) -> dict[str, Any]:

@@ -71,10 +71,14 @@ def _describe(model: type[Input], error: ErrorDetails) -> str:
     if error["type"] == "extra_forbidden":
         holder = _model_at(model, error["loc"][:-1])
         close = difflib.get_close_matches(str(error["loc"][-1])[:60], holder.model_fields, 1, 0.75)
-        return f"{place}: unknown argument ({f'did you mean {close[0]}?' if close else f'it takes {_fields(holder)}'})"
+        if close:
+            return f"{place}: unknown argument (did you mean {close[0]}?)"
+        return f"{place}: unknown argument (it takes {_fields(holder)})"
     if error["type"] == "model_type":
         return f"{place}: must be an object with {_fields(_model_at(model, error['loc']))}"
-    problem = "required, and must not be empty" if error["type"] == "missing" else error["msg"]
+    if error["type"] == "missing":
+        return f"{place}: required, and must not be empty"
+    problem = error["msg"]
     return f"{place or 'arguments'}: {problem.removeprefix('Value error, ')}"
 
 

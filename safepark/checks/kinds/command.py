@@ -3,7 +3,7 @@ from safepark.checks.permits import permit_command
 from safepark.core.conditions import Condition, Observation, Pinned, Status
 from safepark.errors import invalid
 from safepark.host.commands import run_bounded
-from safepark.text import mask
+from safepark.text import mask, within
 
 
 class Command(Kind):
@@ -16,7 +16,8 @@ class Command(Kind):
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         if not spec.argv:
             raise invalid("argv", "a command condition needs the command as a list of arguments")
-        if mask(line := " ".join(spec.argv)) != line:
+        line = " ".join(spec.argv)
+        if mask(line) != line:
             raise invalid("argv", "it holds a credential, which would be stored; let the command read it from a file")
         await permit_command(context.engine, context.run, spec.argv, "probe")
         return Pinned(spec=spec)
@@ -36,9 +37,7 @@ class Command(Kind):
             0: "met",
         }
         output = ended.output.strip()[-400:]
-        return context.saw(
-            read_as.get(ended.code, "ambiguous"), f"exit {ended.code}" + (f": {output}" if output else "")
-        )
+        return context.saw(read_as.get(ended.code, "ambiguous"), f"exit {ended.code}" + within(": ", output))
 
 
 KIND = Command()

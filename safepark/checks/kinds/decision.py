@@ -1,5 +1,6 @@
 from safepark.checks.kind import Context, LogKind
 from safepark.core.conditions import Condition, Pinned
+from safepark.core.model import Run
 from safepark.core.requests import request_of
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
@@ -10,13 +11,10 @@ class Decision(LogKind):
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         run = context.run
-        request_id = spec.target or (run.recovery.request_id if run.recovery else None)
-        if spec.target is None and not context.in_contract:
-            request_id = next((each.id for each in reversed(run.requests_with("pending"))), None)
-            # The answer may have come just before this call.
-            request_id = request_id or next(reversed(run.requests), None)
-        elif request_id is None and len(pending := run.requests_with("pending")) == 1:
-            request_id = pending[0].id
+        if context.in_contract:
+            request_id = spec.target or _request_of_the_park(run)
+        else:
+            request_id = spec.target or _latest_request(run)
         if request_id is None:
             raise Refusal(
                 "restart_contract_missing" if context.in_contract else "invalid_input",
@@ -24,6 +22,23 @@ class Decision(LogKind):
                 Remedy("name_the_request"),
             )
         return Pinned(spec=spec.model_copy(update={"target": request_of(run, request_id).id}))
+
+
+def _request_of_the_park(run: Run) -> str | None:
+    if run.recovery and run.recovery.request_id:
+        return run.recovery.request_id
+    pending = run.requests_with("pending")
+    if len(pending) == 1:
+        return pending[0].id
+    return None
+
+
+def _latest_request(run: Run) -> str | None:
+    """One that is pending if there is any, though the answer may also have come just before this call."""
+    requests = run.requests_with("pending") or list(run.requests.values())
+    if not requests:
+        return None
+    return requests[-1].id
 
 
 KIND = Decision()

@@ -34,7 +34,9 @@ class File(Kind):
             re.compile(spec.pattern or "")
         except (re.error, OverflowError, RecursionError) as error:
             raise invalid("pattern", f"it is not a regular expression: {error}") from None
-        baseline = await asyncio.to_thread(_version, path) if spec.until == "changed" else ""
+        baseline = ""
+        if spec.until == "changed":
+            baseline = await asyncio.to_thread(_version, path)
         roots = context.caller.roots if context.caller else None
         return Pinned(spec=spec.model_copy(update={"target": path}), baseline=baseline, roots=roots)
 
@@ -44,22 +46,34 @@ class File(Kind):
             return context.saw("ambiguous", f"{path} now leads outside the folders that the server works in")
         status = await asyncio.to_thread(_status, path)
         if spec.until == "absent":
-            if status:
-                return context.saw("pending", f"{path} exists")
-            return context.saw("met", f"{path} is gone")
-        if spec.until == "changed" and await asyncio.to_thread(_version, path) == pinned.baseline:
-            return context.saw("pending", f"{path} is unchanged")
-        if status is None and (spec.until != "changed" or spec.pattern):
+            return _read_absence(path, status, context)
+        if spec.until == "changed":
+            if await asyncio.to_thread(_version, path) == pinned.baseline:
+                return context.saw("pending", f"{path} is unchanged")
+            if not spec.pattern:
+                return context.saw("met", f"{path} has changed")
+        if status is None:
             return context.saw("pending", f"{path} does not exist")
-        if status is None or not spec.pattern:
-            return context.saw("met", f"{path} {'has changed' if spec.until == 'changed' else 'exists'}")
-        if not stat.S_ISREG(status.st_mode):
-            return context.saw("ambiguous", f"{path} is not a regular file, so it has no text to match")
-        ended = await run_bounded([sys.executable, "-I", "-S", "-c", _SEARCH, path, spec.pattern], os.sep, 5)
-        if ended.code not in (0, 3):
-            return context.saw("ambiguous", f"searching {path} {ended.problem or 'failed: ' + ended.output[-200:]}")
-        found = ended.code == 0
-        return context.saw("met" if found else "pending", f"{path} {'matches' if found else 'does not match'}")
+        if not spec.pattern:
+            return context.saw("met", f"{path} exists")
+        return await _search(path, status, spec.pattern, context)
+
+
+def _read_absence(path: str, status: os.stat_result | None, context: Context) -> Observation:
+    if status:
+        return context.saw("pending", f"{path} exists")
+    return context.saw("met", f"{path} is gone")
+
+
+async def _search(path: str, status: os.stat_result, pattern: str, context: Context) -> Observation:
+    if not stat.S_ISREG(status.st_mode):
+        return context.saw("ambiguous", f"{path} is not a regular file, so it has no text to match")
+    ended = await run_bounded([sys.executable, "-I", "-S", "-c", _SEARCH, path, pattern], os.sep, 5)
+    if ended.code == 0:
+        return context.saw("met", f"{path} matches")
+    if ended.code == 3:
+        return context.saw("pending", f"{path} does not match")
+    return context.saw("ambiguous", f"searching {path} {ended.problem or 'failed: ' + ended.output[-200:]}")
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -21,7 +21,8 @@ class GitRef(Kind):
     reading = "The ref is looked up, and nothing is fetched. Met when it points elsewhere than at registration."
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
-        if not re.fullmatch(r"[\w@][^\s~^:?*\[\\]*", ref := target_of(spec, "a ref")):
+        ref = target_of(spec, "a ref")
+        if not re.fullmatch(r"[\w@][^\s~^:?*\[\\]*", ref):
             raise invalid("target", f"{ref[:80]!r} is not the name of a ref")
         if spec.remote and (spec.remote.startswith("-") or mask(spec.remote) != spec.remote):
             raise invalid("remote", "it must be a remote's name, or a URL without credentials")
@@ -52,7 +53,9 @@ async def _look_up(spec: Condition, context: Context) -> str:
         if git is None:
             raise _NoAnswer("the workspace is not in a git repository")
         return await asyncio.to_thread(git.resolve, ref) or ""
-    configured = await asyncio.to_thread(git.text, "config", "--get", f"remote.{spec.remote}.url") if git else None
+    configured = None
+    if git:
+        configured = await asyncio.to_thread(git.text, "config", "--get", f"remote.{spec.remote}.url")
     url = await _permitted(configured or spec.remote, context)
     # Outside the repository, whose own configuration could name any program as its ssh or credential helper.
     ended = await run_bounded(
@@ -76,8 +79,8 @@ async def _permitted(url: str, context: Context) -> str:
             await permit_host(context.engine, context.run, scp_like[1] or scp_like[2], None)
         elif ":" not in url or url.startswith("file://"):
             return context.path(url.removeprefix("file://"))
-        elif re.fullmatch(r"\w+://(?:[^@/\\?#\s]+@)?[\w.:\[\]-]+(?:/.*)?", url) and (host := urlsplit(url).hostname):
-            await permit_host(context.engine, context.run, host, urlsplit(url).port)
+        elif re.fullmatch(r"\w+://(?:[^@/\\?#\s]+@)?[\w.:\[\]-]+(?:/.*)?", url) and urlsplit(url).hostname:
+            await permit_host(context.engine, context.run, urlsplit(url).hostname or "", urlsplit(url).port)
         else:
             raise _NoAnswer("the remote's address is neither a path nor a plain URL")
     except (ValueError, Refusal) as error:

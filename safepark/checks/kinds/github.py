@@ -37,7 +37,8 @@ class GitHub(Kind):
         self._pages: dict[str, web.Page] = {}  # a 304 costs none of the rate limit
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
-        if not _TARGET.fullmatch(target := target_of(spec, "owner/repo@sha or owner/repo#pr")):
+        target = target_of(spec, "owner/repo@sha or owner/repo#pr")
+        if not _TARGET.fullmatch(target):
             raise invalid("target", "it must be owner/repo@sha (a commit, since a branch moves) or owner/repo#pr")
         api = context.engine.settings.github_api.rstrip("/")
         await web.check_url(context, api, spec.token_env)
@@ -73,10 +74,12 @@ class GitHub(Kind):
             if len(documents) == _MAX_PAGES or urlsplit(url)[:2] != urlsplit(first)[:2]:
                 raise web.NoPage(context.saw("ambiguous", "GitHub's pages do not end, or lead to another host"))
             cached = self._pages.pop(url, None)
-            page = await web.get(
-                context, url, credential, _HEADERS | ({"If-None-Match": cached.headers["etag"]} if cached else {})
-            )
-            page = cached if cached and page.status == 304 else page
+            headers = dict(_HEADERS)
+            if cached:
+                headers["If-None-Match"] = cached.headers["etag"]
+            page = await web.get(context, url, credential, headers)
+            if cached and page.status == 304:
+                page = cached
             if page.status != 200:
                 raise web.NoPage(_read_error(page, context))
             if "etag" in page.headers:

@@ -15,9 +15,9 @@ class Process(Kind):
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         target = target_of(spec, "a pid")
-        if not target.isdecimal() or not 0 < (pid := int(target)) < 2**31:
+        if not target.isdecimal() or not 0 < int(target) < 2**31:
             raise invalid("target", f"{target[:80]!r} is not a pid")
-        conversation = context.run.conversation
+        pid, conversation = int(target), context.run.conversation
         if HAS_PROCFS and conversation and client_named(conversation.client).sandbox_renumbers_pids:
             pid = await asyncio.to_thread(_outside_sandbox, pid, conversation)
         return Pinned(spec=spec, baseline=identify(pid) or "")

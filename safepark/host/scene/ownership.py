@@ -71,7 +71,8 @@ class Census:
 
     def judge(self, pid: int) -> Judgement:
         if pid not in self.judged:
-            if pid <= 0 or (process := self._table.read(pid)) is None:
+            process = self._table.read(pid) if pid > 0 else None
+            if process is None:
                 return _FOREIGN
             self.judged[pid] = process, _FOREIGN  # ends the recursion if a reused pid closes a loop
             self.judged[pid] = process, self._weigh(process, self.judge(process.parent))
@@ -85,7 +86,8 @@ class Census:
         yield from sorted(self._table.pids(), key=lambda pid: (pid <= (newest or pid) + 1000, pid), reverse=True)
 
     def _announce(self, pid: int) -> Iterator[tuple[Process, str]]:
-        if pid not in self._announced and (why := self.judge(pid).owned):
+        why = self.judge(pid).owned
+        if why and pid not in self._announced:
             self._announced.add(pid)
             yield self.judged[pid][0], why
 
@@ -94,24 +96,29 @@ class Census:
         return tag == self._run_tag or tag in self._conversation_tags or self._table.may_carry(pid, self._needles)
 
     def _weigh(self, process: Process, parent: Judgement) -> Judgement:
-        ownership = self._ownership
-        environment = self._table.markers(process.pid)
         role = roles.own_role(process)
-        if process.identity in ownership.spared or process.pid == 1:
-            return Judgement(passes_on=None if role or process.pid == 1 else parent.passes_on)
+        if process.pid == 1 or (role and process.identity in self._ownership.spared):
+            return _FOREIGN
+        if process.identity in self._ownership.spared:
+            return Judgement(passes_on=parent.passes_on)
         if parent.shielded:
             return parent
-        if environment.get(markers.RUN, ownership.run_id) != ownership.run_id:
+        environment = self._table.markers(process.pid)
+        if environment.get(markers.RUN, self._ownership.run_id) != self._ownership.run_id:
             return _FOREIGN
         tag = self._tag(process, environment)
-        if role == "keeper":
-            return Judgement(passes_on="it ran under the run's keeper" if tag else None)
+        if role == "keeper" and tag:
+            return Judgement(passes_on="it ran under the run's keeper")
         if role or roles.is_wait_shell(process):
             return _FOREIGN
-        why = tag or parent.passes_on or ownership.remembered.get(process.identity)
-        job = next((job for job in ownership.keep_running if _is_job(process, job, owned=why is not None)), None)
-        if job:
-            return Judgement(shielded="named in keep_running", passes_on=why, kept=job)
+        why = tag or parent.passes_on or self._ownership.remembered.get(process.identity)
+        return self._weigh_job(process, environment, why)
+
+    def _weigh_job(self, process: Process, environment: Mapping[str, str], why: str | None) -> Judgement:
+        """`why` is what makes it the run's, if anything does."""
+        for job in self._ownership.keep_running:
+            if _is_job(process, job, owned=why is not None):
+                return Judgement(shielded="named in keep_running", passes_on=why, kept=job)
         if why is None:
             return _FOREIGN
         if process.uid != self._uid:

@@ -43,7 +43,8 @@ class Portable:
     def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         try:
             process = psutil.Process(pid)
-            if wanted(folder := process.cwd()):
+            folder = process.cwd()
+            if wanted(folder):
                 yield FileUse(folder, "works in")
             for file in process.open_files():
                 if wanted(file.path):

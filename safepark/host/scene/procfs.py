@@ -47,7 +47,8 @@ class Procfs:
     def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         with suppress(FileNotFoundError, ProcessLookupError):
             place = _live_place(pid)
-            if wanted(folder := os.readlink(f"/proc/{place}/cwd")):
+            folder = os.readlink(f"/proc/{place}/cwd")
+            if wanted(folder):
                 yield FileUse(folder, "works in")
             for descriptor, path in _descriptors(place):
                 if wanted(path):

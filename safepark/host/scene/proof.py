@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from typing import Literal
 
 from safepark.core.reports import KeptJob
 from safepark.core.scene import Disturbance, Scene, Seen
@@ -12,8 +13,8 @@ from safepark.host.scene.identity import pid_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.roles import own_role
 from safepark.host.scene.stopping import describe
-from safepark.host.scene.table import Process, ProcessTable
-from safepark.host.scene.writers import HARMLESS, hidden_writers, users_of
+from safepark.host.scene.table import FileUse, Process, ProcessTable
+from safepark.host.scene.writers import HARMLESS, FolderUsers, hidden_writers, users_of
 from safepark.settings import Settings
 from safepark.text import name_some, shown
 
@@ -27,9 +28,13 @@ class Proof:
     def __init__(self, table: ProcessTable, ownership: Ownership, workspace: str | None, settings: Settings) -> None:
         self._table = table
         self._ownership = ownership
-        self.workspace = workspace if workspace and os.path.isdir(workspace) else None
-        missing = f"the workspace {workspace} no longer exists" if workspace else NO_WORKSPACE
-        self._doubts = [table.blind_spot] if self.workspace else [missing]
+        self.workspace: str | None = None
+        if workspace is None:
+            self._doubts: list[str | None] = [NO_WORKSPACE]
+        elif not os.path.isdir(workspace):
+            self._doubts = [f"the workspace {workspace} no longer exists"]
+        else:
+            self.workspace, self._doubts = workspace, [table.blind_spot]
         self._exempt = Exemptions(workspace or os.sep)
         self._exempt.add(settings.volatile, "volatile by the settings", always_listed=True)
         self._exempt.add(EVERYDAY, "a client's or editor's own file")
@@ -44,21 +49,25 @@ class Proof:
         census = Census(self._table, self._ownership)
         for process, why in census.sweep():
             self._disturb(f"is still running, though {why}", process)
-        if self._ownership.keep_running:
+        self._note_spared(census)
+        if self.workspace:
+            self._look_for_writers(self.workspace)
+
+    def _note_spared(self, census: Census) -> None:
+        """Processes with the run's tag that were left alone, and the jobs that it keeps."""
+        jobs = self._ownership.keep_running
+        if jobs:  # a job that is named by its pid need not carry a tag
             for pid in self._table.pids():
                 census.judge(pid)
-        for process, judgement in list(census.judged.values()):
+        for process, judgement in census.judged.values():
             if judgement.kept:
-                self._keep(process, judgement.kept)
-                self._kept_own |= {process.identity} if judgement.passes_on else set()
+                self._keep(process, judgement.kept, is_own=judgement.passes_on is not None)
             elif judgement.shielded:
                 self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=judgement.shielded)
         matched = [judgement.kept for _, judgement in census.judged.values()]
-        for job in self._ownership.keep_running:
+        for job in jobs:
             if job not in matched:
                 self._notes[repr(job)] = f"keep_running named {job.pid or job.command}, which is not running"
-        if self.workspace:
-            self._look_for_writers(self.workspace)
 
     def open_window(self) -> None:
         assert self.workspace is not None
@@ -81,7 +90,7 @@ class Proof:
         doubts = "; ".join(filter(None, self._doubts)) or None
         exceptions = [*self._kept.values(), *(f"{shown(path)}: {why}" for path, why in self._exempt.used.items())]
         return Scene(
-            verdict="not_clean" if self.disturbances else "unverified" if doubts else "clean",
+            verdict=self._verdict(),
             reason=doubts,
             remaining=list(self.disturbances.values())[:_LISTED],
             reported=list(self._reported.values())[:_LISTED],
@@ -91,6 +100,13 @@ class Proof:
             quiet_seconds=quiet_seconds,
             files_watched=files_watched,
         )
+
+    def _verdict(self) -> Literal["clean", "not_clean", "unverified"]:
+        if self.disturbances:
+            return "not_clean"
+        if any(self._doubts):
+            return "unverified"
+        return "clean"
 
     def _changes(self, workspace: str) -> Iterator[tuple[str, bool]]:
         before, self.stamps = self.stamps, {}
@@ -102,7 +118,9 @@ class Proof:
                     yield path, earlier is not None and stat.S_ISDIR(mode)
         yield from ((path, False) for path in before)
 
-    def _keep(self, process: Process, job: KeptJob) -> None:
+    def _keep(self, process: Process, job: KeptJob, is_own: bool) -> None:
+        if is_own:
+            self._kept_own.add(process.identity)
         self._kept[process.pid] = (
             f"pid {process.pid} ({describe(process)}) was kept running: {job.reason or 'no reason given'}"
         )
@@ -110,47 +128,62 @@ class Proof:
 
     def _look_for_writers(self, workspace: str) -> None:
         users = users_of(self._table, workspace)
-        clients = {pid_of(identity) for identity in self._ownership.spared}
-        client_outputs = {self._table.stream(pid, descriptor) for pid in clients for descriptor in (1, 2)}
         writing = []
-        for process, file_uses in users.holders:
-            source = self._table.stream(process.pid, 0)
-            of_client = process.identity in self._ownership.spared or (
-                source.startswith("pipe:") and source in client_outputs and process.name == "tee"
-            )
-            for use in file_uses:
-                path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
-                if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
-                    continue
-                if process.pid in self._kept:
-                    self._exempt.add([path], "held by a job in keep_running", always_listed=True)
-                elif of_client and self._is_output(process, use.path):
-                    self._exempt.add([path], "the client's own output", always_listed=True)
-                else:
-                    writing.append((process, use.how, path))
+        for process, uses in users.holders:
+            of_client = self._is_of_client(process)
+            writing += [(process, *write) for write in self._unexcused_writes(process, uses, of_client, workspace)]
             if not of_client and process.pid not in self._kept and not own_role(process):
-                how, place = file_uses[0].how, shown(os.path.relpath(file_uses[0].path, workspace))
-                why = f"it {how} {'the workspace' if place == '.' else place}, but is not the run's"
-                self._reported.setdefault(process.pid, Seen(pid=process.pid, command=describe(process), why=why))
+                self._report_bystander(process, uses[0], workspace)
+        # Only now, because one process's excuse for a path covers every other that has it open.
         for process, how, path in writing:
             if not self._exempt.cover(path):
                 self._reported.pop(process.pid, None)
                 self._disturb(how, process, path)
         self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
-        if users.hidden:
-            self._notes["hidden"] = f"{len(users.hidden)} processes could not be inspected without root"
-            names = sorted({str(process.uid) for process in hidden_writers(users, workspace)})
-            if names:
-                self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
+        self._note_hidden(users, workspace)
+
+    def _is_of_client(self, process: Process) -> bool:
+        """The client or server itself, or a `tee` that its output is piped to."""
+        if process.identity in self._ownership.spared:
+            return True
+        source = self._table.stream(process.pid, 0)
+        return process.name == "tee" and source.startswith("pipe:") and source in self._client_outputs()
+
+    def _client_outputs(self) -> set[str]:
+        return {self._table.stream(pid_of(each), stream) for each in self._ownership.spared for stream in (1, 2)}
+
+    def _unexcused_writes(
+        self, process: Process, uses: list[FileUse], of_client: bool, workspace: str
+    ) -> Iterator[tuple[str, str]]:
+        """How it may write, and where. A path with an excuse becomes a listed exception instead."""
+        for use in uses:
+            if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
+                continue
+            path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
+            if process.pid in self._kept:
+                self._exempt.add([path], "held by a job in keep_running", always_listed=True)
+            elif of_client and self._is_output(process, use.path):
+                self._exempt.add([path], "the client's own output", always_listed=True)
+            else:
+                yield use.how, path
+
+    def _report_bystander(self, process: Process, use: FileUse, workspace: str) -> None:
+        place = shown(os.path.relpath(use.path, workspace))
+        if place == ".":
+            place = "the workspace"
+        why = f"it {use.how} {place}, but is not the run's"
+        self._reported.setdefault(process.pid, Seen(pid=process.pid, command=describe(process), why=why))
+
+    def _note_hidden(self, users: FolderUsers, workspace: str) -> None:
+        if not users.hidden:
+            return
+        self._notes["hidden"] = f"{len(users.hidden)} processes could not be inspected without root"
+        names = sorted({str(process.uid) for process in hidden_writers(users, workspace)})
+        if names:
+            self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
 
     def _is_output(self, process: Process, path: str) -> bool:
-        if process.name == "tee" or self._table.blind_spot:
-            return True
-        return any(
-            self._table.stream(pid_of(each), descriptor) == path
-            for each in self._ownership.spared
-            for descriptor in (1, 2)
-        )
+        return process.name == "tee" or bool(self._table.blind_spot) or path in self._client_outputs()
 
     def _look_at_git_lock(self, workspace: str, gits: list[Process]) -> None:
         # `git commit` holds this lock with no descriptor open, so having no holder does not make it stale.
@@ -160,7 +193,7 @@ class Proof:
                 self._disturb("is a git command in progress that may hold", process, ".git/index.lock")
 
     def _disturb(self, why: str, process: Process | None = None, path: str | None = None) -> None:
-        pid, command = (process.pid, describe(process)) if process else (None, None)
-        self.disturbances[pid, path] = Disturbance(
-            why=why, pid=pid, command=command, path=shown(path) if path else None
-        )
+        disturbance = Disturbance(why=why, path=path and shown(path))
+        if process:
+            disturbance.pid, disturbance.command = process.pid, describe(process)
+        self.disturbances[disturbance.pid, path] = disturbance

@@ -3,9 +3,10 @@
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from safepark.core.scene import PortOrLock, Stopped
 from safepark.home import private_folder, private_opener
@@ -83,13 +84,12 @@ class Sweep:
             # Passes that find nothing count for little while processes are being born, as a fork chain can dodge them.
             while still < _EMPTY_PASSES and empty < _BUSY_PASSES and time.monotonic() < give_up:
                 newest, before = self._table.newest_pid(), len(frozen)
-                for process, why in census.sweep():
-                    journal.write(f"{process.identity}\n".encode())  # first, so that a crash cannot strand it
-                    if _STOP:
-                        signal_process(process.identity, _STOP)
-                    frozen.append((process, why))
-                empty = empty + 1 if len(frozen) == before else 0
-                still = still + 1 if empty and newest == self._table.newest_pid() else 0
+                frozen += _freeze_new(census, journal)
+                empty, still = empty + 1, still + 1
+                if len(frozen) > before:
+                    empty = still = 0
+                elif newest != self._table.newest_pid():
+                    still = 0
                 if frozen:
                     time.sleep(0.001)
         for process, why in frozen:
@@ -121,7 +121,9 @@ class Sweep:
                 self._stopped[identity].ended = ending
 
     def _check_freed(self) -> None:
-        ports = self._table.ports_in_use() if any(each.ports for each in self._stopped.values()) else set()
+        ports = set()
+        if any(each.ports for each in self._stopped.values()):
+            ports = self._table.ports_in_use()
         locked: set[str] = set()
         for pid in self._table.pids() if self._lock_paths else ():
             with suppress(PermissionError):
@@ -134,7 +136,16 @@ class Sweep:
                 each.free = each.name not in ports and each.name not in locked
 
 
+def _freeze_new(census: Census, journal: BinaryIO) -> Iterator[tuple[Process, str]]:
+    for process, why in census.sweep():
+        journal.write(f"{process.identity}\n".encode())  # first, so that a crash cannot strand it
+        if _STOP:
+            signal_process(process.identity, _STOP)
+        yield process, why
+
+
 def _await_exit(identities: list[str], seconds: float) -> None:
     give_up = time.monotonic() + seconds
-    while (identities := list(filter(is_alive, identities))) and time.monotonic() < give_up:
-        time.sleep(0.01)
+    for identity in identities:
+        while is_alive(identity) and time.monotonic() < give_up:
+            time.sleep(0.01)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from safepark.core.scene import Change, SavedWork
+from safepark.core.scene import SavedWork
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode, git_object_id, read_content
 from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
@@ -35,6 +35,7 @@ class Capture:
         self._batch = batch
         self._limits = limits
         self._room = limits.total_bytes
+        self._diffed_bytes = min(DIFFED_BYTES, limits.file_bytes)
         self._manifest = ManifestWriter()
         self._header = Header()
         self._diffstat = Diffstat()
@@ -42,32 +43,48 @@ class Capture:
         self._copied = 0
 
     def save(self, logs: Sequence[str], home: str) -> SavedWork:
-        for part in survey(self._root, cached_stats=True, skip=home) if self._root else ():
-            changed: dict[str, str | None] = {}  # path: its object in HEAD
-            try:
-                changed = self._save_tracked(part, part.git) if part.git else {}
-            except GitError as error:  # a repository that git cannot read must not keep a run from parking
-                self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({error})")
-                part = Part(part.prefix, None, [path.removeprefix(part.prefix) for path in part.paths()])
-            changed |= dict.fromkeys(part.untracked)
-            for path in part.untracked:
-                self._copy(part.prefix + path)
-            self._compare(part, changed)
+        if self._root:
+            for part in survey(self._root, cached_stats=True, skip=home):
+                self._save_part(part)
         for log in logs:
             self._save_log(log, home)
-        top = next((each for each in self._header.repositories if not each.prefix), None)
-        return SavedWork(
+        work = SavedWork(
             manifest=self._batch.add(self._manifest.finish(self._header)),
-            head=top.head if top else None,
-            branch=shown(top.branch) if top and top.branch else None,
             files=self._manifest.count,
             files_copied=self._copied,
             changed=self._diffstat.count,
             diffstat=self._diffstat.changes,
-            patch=self._batch.add(self._diffstat.patch.encode()) if self._diffstat.patch else None,
             not_copied=self._not_copied[:LISTED_FILES],
             logs=list(self._header.logs),
         )
+        for repository in self._header.repositories:
+            if not repository.prefix:
+                work.head, work.branch = repository.head, repository.branch
+        if self._diffstat.patch:
+            work.patch = self._batch.add(self._diffstat.patch.encode())
+        return work
+
+    def _save_part(self, part: Part) -> None:
+        changed: dict[str, str | None] = {}  # path: its object in HEAD
+        try:
+            if part.git:
+                changed = self._save_tracked(part, part.git)
+        except GitError as error:  # a repository that git cannot read must not keep a run from parking
+            self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({error})")
+            part = Part(part.prefix, None, [path.removeprefix(part.prefix) for path in part.paths()])
+        changed |= dict.fromkeys(part.untracked)
+        for path in part.untracked:
+            self._copy(part.prefix + path)
+        self._compare(part, changed)
+
+    def _content_stamp(self, path: str) -> tree.Stamp | None:
+        """None unless it is a file or a link."""
+        if path not in self._stamps:
+            return None
+        stamp = tree.unpack(self._stamps[path])
+        if not tree.is_content(stamp.mode):
+            return None
+        return stamp
 
     def _save_tracked(self, part: Part, git: Git) -> dict[str, str | None]:
         head, number = git.resolve("HEAD"), len(self._header.repositories)
@@ -80,9 +97,8 @@ class Capture:
                 changed.pop(path, None)
             if mode == GITLINK or path == earlier_path:
                 continue
-            earlier_path, packed = path, self._stamps.get(part.prefix + path)
-            stamp = tree.unpack(packed) if packed else None
-            if packed is None or stamp is None or not tree.is_content(stamp.mode):
+            earlier_path, stamp = path, self._content_stamp(part.prefix + path)
+            if stamp is None:
                 if not is_sparse(entry):
                     changed.setdefault(path, object_id)
                 continue
@@ -91,7 +107,7 @@ class Capture:
                 vouched or self._hashes_to(part.prefix + path, stamp, git, object_id)
             )
             if committed and not self._limits.copy_committed:
-                self._manifest.add("git", object_id, number, packed, part.prefix + path)
+                self._manifest.add("git", object_id, number, self._stamps[part.prefix + path], part.prefix + path)
             else:
                 self._copy(part.prefix + path)
             only_converted = path in facts.converted and cache_vouches(
@@ -132,47 +148,53 @@ class Capture:
         return False
 
     def _copy(self, path: str) -> None:
-        packed = self._stamps.get(path)
-        if packed is None or not tree.is_content((stamp := tree.unpack(packed)).mode):
+        stamp = self._content_stamp(path)
+        if stamp is None:
             return
-        fits = stamp.size <= min(self._limits.file_bytes, self._room)
+        content, digest = None, "unread"
         try:
-            content = read_content(self._root + path, stamp.mode) if fits else None
-            digest = "" if fits else digest_content(self._root + path, stamp.mode)
+            if stamp.size <= min(self._limits.file_bytes, self._room):
+                content = read_content(self._root + path, stamp.mode)
+            else:
+                digest = digest_content(self._root + path, stamp.mode)
+                self._not_copied.append(f"{shown(path)} ({stamp.size} bytes, sha256 {digest})")
         except OSError as error:
-            content, digest = None, "unread"
             self._not_copied.append(f"{shown(path)} ({error.strerror})")
-        if content is not None:
-            self._room -= stamp.size
-            self._copied += 1
-            self._manifest.add("copied", self._batch.add(content), -1, packed, path)
+        if content is None:
+            self._manifest.add("uncopied", digest, -1, self._stamps[path], path)
             return
-        self._manifest.add("uncopied", digest, -1, packed, path)
-        if digest != "unread":
-            self._not_copied.append(f"{shown(path)} ({stamp.size} bytes, sha256 {digest})")
+        self._room -= stamp.size
+        self._copied += 1
+        self._manifest.add("copied", self._batch.add(content), -1, self._stamps[path], path)
 
     def _compare(self, part: Part, changed: Mapping[str, str | None]) -> None:
-        present = {path: tree.unpack(packed) for path in changed if (packed := self._stamps.get(part.prefix + path))}
-        present = {path: stamp for path, stamp in present.items() if tree.is_content(stamp.mode)}
-        paths = sorted(path for path, old in changed.items() if old or path in present)
+        paths = sorted(path for path, old_id in changed.items() if old_id or self._content_stamp(part.prefix + path))
         self._diffstat.count += len(paths)
         paths = paths[: LISTED_FILES - len(self._diffstat.changes)]
-        old_ids = [object_id for path in paths if (object_id := changed[path])]
-        most = min(DIFFED_BYTES, self._limits.file_bytes)
-        olds: dict[str, bytes | None] = {}
-        git = part.git
+        olds = self._small_blobs(part.git, list(filter(None, (changed[path] for path in paths))))
+        for path in paths:
+            old_id, path = changed[path], part.prefix + path
+            stamp = self._content_stamp(path)
+            if stamp is None:
+                self._diffstat.add(path, "removed", olds.get(old_id or ""), b"")
+            elif old_id:
+                self._diffstat.add(path, "modified", olds.get(old_id), self._small_content(path, stamp))
+            else:
+                self._diffstat.add(path, "added", b"", self._small_content(path, stamp))
+
+    def _small_blobs(self, git: Git | None, object_ids: list[str]) -> dict[str, bytes | None]:
         if git:
             with suppress(GitError):  # a partial clone may lack them
-                small = [each for each, size in zip(old_ids, git.sizes(old_ids), strict=True) if size <= most]
-                olds = dict(zip(small, git.blobs(small), strict=True))
-        for path in paths:
-            old_id, stamp = changed[path], present.get(path)
-            new: bytes | None = None if stamp else b""
-            if stamp and stamp.size <= most:
-                with suppress(OSError):
-                    new = read_content(self._root + part.prefix + path, stamp.mode)
-            change: Change = "removed" if stamp is None else "modified" if old_id else "added"
-            self._diffstat.add(part.prefix + path, change, olds.get(old_id) if old_id else b"", new)
+                sizes = zip(object_ids, git.sizes(object_ids), strict=True)
+                small = [object_id for object_id, size in sizes if size <= self._diffed_bytes]
+                return dict(zip(small, git.blobs(small), strict=True))
+        return {}
+
+    def _small_content(self, path: str, stamp: tree.Stamp) -> bytes | None:
+        if stamp.size <= self._diffed_bytes:
+            with suppress(OSError):
+                return read_content(self._root + path, stamp.mode)
+        return None
 
     def _save_log(self, name: str, home: str) -> None:
         """A log that is too large keeps its end."""

@@ -8,7 +8,7 @@ from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode, git_object_id
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.listing import survey
-from safepark.host.snapshots.manifest import Entry, Manifest
+from safepark.host.snapshots.manifest import Entry, Manifest, Repository
 from safepark.text import shown
 
 _LISTED = 100
@@ -53,16 +53,24 @@ def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:
         paths.sort()
     top = next((each for each in manifest.header.repositories if not each.prefix), None)
     if top:
-        git = Git.containing(workspace)
-        head, branch = (git.resolve("HEAD"), shown(git.branch() or "") or None) if git else (None, None)
-        drift.head = Moved(was=top.head, now=head) if head != top.head else None
-        drift.branch = Moved(was=top.branch, now=branch) if branch != top.branch else None
+        _note_moves(drift, top, workspace)
     return drift
+
+
+def _note_moves(drift: Drift, top: Repository, workspace: str) -> None:
+    git, head, branch = Git.containing(workspace), None, None
+    if git:
+        head, branch = git.resolve("HEAD"), shown(git.branch() or "") or None
+    if head != top.head:
+        drift.head = Moved(was=top.head, now=head)
+    if branch != top.branch:
+        drift.branch = Moved(was=top.branch, now=branch)
 
 
 def _content_status(path: str) -> os.stat_result | None:
     with suppress(OSError):
-        if tree.is_content((status := os.lstat(path)).st_mode):
+        status = os.lstat(path)
+        if tree.is_content(status.st_mode):
             return status
     return None
 

@@ -1,5 +1,6 @@
 """Reading a repository without disturbing it: plumbing only, and none of its hooks, filters or fsmonitor."""
 
+import io
 import os
 import shutil
 import subprocess
@@ -29,6 +30,17 @@ def git_environment() -> dict[str, str]:
         "GIT_ALLOW_PROTOCOL": "none",
     }
     return environment | quiet
+
+
+def _contents(batch_output: bytes) -> Iterator[bytes | None]:
+    """Each object is its size on a line, its bytes and a newline; or one line that says it is missing."""
+    stream = io.BytesIO(batch_output)
+    for header in stream:
+        if header.strip().isdigit():
+            yield stream.read(int(header))
+            stream.readline()
+        else:
+            yield None
 
 
 class Git:
@@ -96,12 +108,7 @@ class Git:
             load.append(object_id)
             weight += size
             if weight > 32 << 20 or index == len(object_ids):
-                output, position = self.run("cat-file", "--batch=%(objectsize)", stdin="\n".join(load).encode()), 0
-                for _ in load:
-                    start = output.index(b"\n", position) + 1
-                    header = output[position : start - 1]
-                    position = start + int(header) + 1 if header.isdigit() else start
-                    yield output[start : position - 1] if header.isdigit() else None
+                yield from _contents(self.run("cat-file", "--batch=%(objectsize)", stdin="\n".join(load).encode()))
                 load, weight = [], 0
 
     @contextmanager

@@ -42,7 +42,10 @@ def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = Fals
         prefix = pending.pop()
         folder = os.path.join(root, prefix)
         part = _in_repository(folder, prefix, cached_stats) or _outside_repository(folder, prefix, honour_ignores)
-        left_out = os.path.relpath(skip, folder).replace(os.sep, "/") + "/" if skip else "\0"
+        if skip:
+            left_out = os.path.relpath(skip, folder).replace(os.sep, "/") + "/"
+        else:
+            left_out = "\0"
         nested = [path for path in part.untracked if path.endswith("/")]
         nested += [f"{path}/" for path in dict.fromkeys(_GITLINK_ENTRY.findall(part.index))]
         pending += [
@@ -70,7 +73,8 @@ def _outside_repository(folder: str, prefix: str, honour_ignores: bool) -> Part:
     paths: list[str] = []
     for parent, folders, files in os.walk(folder):
         here = parent[len(folder) :].replace(os.sep, "/")
-        here += "/" if here else ""
+        if here:
+            here += "/"
         if here and (".git" in folders or ".git" in files):
             paths.append(here)
             folders.clear()

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -52,7 +53,9 @@ class Restorer:
                 self._result.not_copied.append(shown(entry.path))
         for repository, entries in zip(repositories, from_git, strict=True):
             source = self._source(repository)
-            contents = source.blobs([entry.digest for entry in entries]) if source else [None] * len(entries)
+            contents: Iterable[bytes | None] = [None] * len(entries)
+            if source:
+                contents = source.blobs([entry.digest for entry in entries])
             for entry, content in zip(entries, contents, strict=True):
                 self._write(entry, content)
             self._rebuild_repository(repository, source)
@@ -84,7 +87,8 @@ class Restorer:
 
     def _write(self, entry: Entry, content: bytes | None) -> None:
         mode = tree.unpack(entry.stamp).mode
-        if content is None or (place := self._place(entry.path)) is None:
+        place = None if content is None else self._place(entry.path)
+        if content is None or place is None:
             self._result.missing.append(shown(entry.path))
             return
         if stat.S_ISLNK(mode):
@@ -101,27 +105,28 @@ class Restorer:
         content = self._stored(digest)
         if content is None:
             self._result.missing.append(name)
-        elif place := self._place(path):
+            return
+        place = self._place(path)
+        if place:
             place.write_bytes(content)
             self._result.logs.append(path)
 
     def _rebuild_repository(self, repository: Repository, source: Git | None) -> None:
         folder = self._into / _unquoted(repository.prefix)
         where = shown(_unquoted(repository.prefix)) or "the workspace"
-        if not repository.is_top or (repository.head and source is None):
-            why = (
-                f"commit {repository.head} is not at hand; --repo names a clone"
-                if repository.is_top
-                else "it was only part of one"
-            )
-            self._result.notes.append(f"{where} is not restored as a git repository: {why}")
+        not_restored = f"{where} is not restored as a git repository"
+        if not repository.is_top:
+            self._result.notes.append(f"{not_restored}: it was only part of one")
+            return
+        if repository.head and source is None:
+            self._result.notes.append(f"{not_restored}: commit {repository.head} is not at hand; --repo names a clone")
             return
         folder.mkdir(parents=True, exist_ok=True)
         try:
             self._rebuild_git(Git(str(folder), {"GIT_ALLOW_PROTOCOL": "file"}), repository, source)
         except OSError as error:
             shutil.rmtree(folder / ".git", ignore_errors=True)
-            self._result.notes.append(f"{where} is not restored as a git repository: {error}")
+            self._result.notes.append(f"{not_restored}: {error}")
 
     def _rebuild_git(self, git: Git, repository: Repository, source: Git | None) -> None:
         git.run("init", "--quiet", "--template=", f"--object-format={repository.algorithm}")
@@ -137,7 +142,8 @@ class Restorer:
             git.run("read-tree", "HEAD")
         lines = []
         for staged in repository.staged:
-            if staged.copied and (content := self._stored(staged.copied)) is not None:
+            content = self._stored(staged.copied) if staged.copied else None
+            if content is not None:
                 git.run("hash-object", "-w", "--stdin", stdin=content)
             lines.append(f"{staged.mode} {staged.object_id} {staged.stage}\t{_unquoted(staged.path)}\0")
         git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))

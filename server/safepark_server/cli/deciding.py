@@ -74,7 +74,8 @@ async def approvals_command(
     """List the commands and hosts that a person has approved for a workspace."""
     if revoke:
         person = await require_person(engine, "approvals --revoke")
-        await revoke_approval(engine, request_id := await engine.log.expand("request", revoke), person)
+        request_id = await engine.log.expand("request", revoke)
+        await revoke_approval(engine, request_id, person)
         say(f"{request_id} is revoked.")
         return
     approvals = await engine.log.remembered_approvals()

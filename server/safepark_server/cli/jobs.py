@@ -12,6 +12,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.job import Job, shell_status
 from safepark.operations.work import check_run_id
+from safepark.text import within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import warn
 
@@ -56,8 +57,11 @@ async def run_command(
     run, status = await supervise(engine, check_run_id(run_id), launch, objective)
     if before and before.supervision == run.supervision and before.state == run.state:
         warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
-    why = f": {run.park.recovery.blocker.summary}" if run.live_park and run.park else "."
-    warn(f"safepark: {run.id} is {run.state}" + (f" ({run.outcome})" if run.outcome else "") + why)
+    if run.live_park and run.park:
+        why = f": {run.park.recovery.blocker.summary}"
+    else:
+        why = "."
+    warn(f"safepark: {run.id} is {run.state}" + within(" (", run.outcome, ")") + why)
     return status
 
 

@@ -12,6 +12,7 @@ from safepark.clock import parse_span
 from safepark.engine import Engine
 from safepark.records import views
 from safepark.records.timeline import event_line
+from safepark.text import within
 from safepark_server.cli.common import AsJson, RunId, with_engine
 from safepark_server.cli.output import heading, print_json, say, warn
 from safepark_server.cli.run_list import print_runs
@@ -64,7 +65,7 @@ async def show_command(
         heading(f"{run.id}: {run.state}{' (interrupted)' if view['interrupted'] else ''}, attempt {run.attempt}")
         for section in await overview(engine, run):
             print()
-            heading(section.title + (f" ({section.source})" if section.source else ""))
+            heading(section.title + within(" (", section.source, ")"))
             say(*(f"  {' '.join(line.split())}" for line in section.lines))
 
 

@@ -12,6 +12,7 @@ from safepark.operations.fork import fork_run
 from safepark.operations.operate import abort_run, park_as_operator
 from safepark.operations.signals import send_signal
 from safepark.records.views import summary
+from safepark.text import within
 from safepark_server.cli.common import AsJson, Note, RunId, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 
@@ -37,13 +38,9 @@ async def signal_command(
     run = await send_signal(
         engine, run.id, name, Actor(kind="outside", name="a script or person", channel="command line"), note
     )
-    outlook = (
-        "It can go on."
-        if run.ready
-        else f"It still awaits {awaits}."
-        if (awaits := summary(engine, run)["awaits"])
-        else ""
-    )
+    outlook = within("It still awaits ", summary(engine, run)["awaits"], ".")
+    if run.ready:
+        outlook = "It can go on."
     report(engine, run, f"Sent {name} to {run.id}. {outlook}".strip(), as_json)
 
 
@@ -76,11 +73,12 @@ async def park_command(
             keep_running=[KeptJob(pid=pid, reason=f"kept by {person.describe()}") for pid in keep or ()],
             report=on_progress,
         )
-    scene = run.park.scene if run.park else None
-    report(engine, run, f"{run.id} is {run.state}; scene {scene.verdict if scene else 'not yet checked'}.", as_json)
+    verdict, obstacles = "not yet checked", [f"Host {run.host} must check it."]
+    if run.park and run.park.scene:
+        verdict, obstacles = run.park.scene.verdict, [each.describe() for each in run.park.scene.remaining]
+    report(engine, run, f"{run.id} is {run.state}; scene {verdict}.", as_json)
     if run.state == "stopping":
-        warn(*([each.describe() for each in scene.remaining] if scene else [f"Host {run.host} must check it."]))
-        warn("The watcher keeps trying. To park it as it is, add --accept-unclean.")
+        warn(*obstacles, "The watcher keeps trying. To park it as it is, add --accept-unclean.")
     return int(run.state == "stopping")
 
 

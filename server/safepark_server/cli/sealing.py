@@ -57,9 +57,11 @@ async def seal_command(
     if artifact is None:
         raise invalid("path", f"nothing to digest at {path}")
     named_gate = engine.settings.gates.get(gate)
-    command = named_gate.command if named_gate else None
+    what_passes = "your own review of these bytes"
+    if named_gate and named_gate.command:
+        what_passes = f"runs {command_line(named_gate.command)}"
     lines = [f"{real}: {counted(len(artifact.stamps), 'file')}, sha256 {artifact.digest}", f"Run: {target.run_id}"]
-    lines += [f"Gate {gate}: " + (f"runs {command_line(command)}" if command else "your own review of these bytes")]
+    lines += [f"Gate {gate}: {what_passes}"]
     confirm([printable(line) for line in lines], "Seal it?")
     call = SealCall(real, gate, reviewed=(person, artifact.digest))
     with progress("Sealing") as target.caller.report:
@@ -173,5 +175,8 @@ async def trust_command(
     published = {host.name: host.public_key for host in await known_hosts(engine.database, engine.clock.now())}
     if not (os.path.isfile(source) or published.get(source)):
         raise not_found("key file or host", source)
-    pem = Path(source).read_bytes() if os.path.isfile(source) else (published[source] or "").encode()
+    if os.path.isfile(source):
+        pem = Path(source).read_bytes()
+    else:
+        pem = (published[source] or "").encode()
     say(f"Key {engine.keys.trust(pem)} is trusted.")

@@ -58,10 +58,9 @@ def doctor_command(as_json: AsJson = False) -> None:
         print_json({"checks": [check._asdict() for check in checks]})
     else:
         for check in checks:
-            say(
-                f"{check.status:<5} {check.subject}: {check.detail}",
-                *([f"      {check.remedy}"] if check.remedy else []),
-            )
+            say(f"{check.status:<5} {check.subject}: {check.detail}")
+            if check.remedy:
+                say(f"      {check.remedy}")
     raise typer.Exit(int(any(check.status == "FAULT" for check in checks)))
 
 
@@ -74,4 +73,7 @@ def hook_command(
     """Answer one client hook event on standard input. `install` sets this up."""
     from safepark_server.hooks.entry import run_hook
 
-    raise typer.Exit(run_hook([*(["--client", client] if client else []), *(["--rewake"] if rewake else [])]))
+    arguments = ["--client", client or ""]
+    if rewake:
+        arguments.append("--rewake")
+    raise typer.Exit(run_hook(arguments))

@@ -103,24 +103,39 @@ def _wake_route(engine: Engine) -> Iterator[Check]:
 
 
 async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
-    reinstall = f"Run `safepark install {name}{' --scope project' if scope is Scope.project else ''}`."
+    reinstall = f"Run `safepark install {name}`."
+    if scope is Scope.project:
+        reinstall = f"Run `safepark install {name} --scope project`."
     documents: list[tuple[ConfigFile, dict[str, Any]]] = []
     for file in CLIENTS[name].files(this_program()):
         path = path_of(file, scope)
         if path is None or (scope is Scope.project and Path.cwd() == Path.home()):
             return
         try:
-            document = read_document(read_text(path).removeprefix("\ufeff"), path.suffix == ".toml")
-            for event in file.hooks:
-                list(our_hooks(document, event))
+            documents.append((file, _read(file, path)))
         except (ValueError, OSError) as error:
             yield Check("FAULT", name, f"{path} cannot be read: {error}", f"Mend that file. {reinstall}")
             return
-        documents.append((file, document))
-    servers = documents[0][1].get(documents[0][0].servers_key or "")
-    if not (isinstance(servers, dict) and isinstance(entry := servers.get(NAME), dict)):
+    async for check in _installed(name, documents, reinstall):
+        yield check
+
+
+def _read(file: ConfigFile, path: Path) -> dict[str, Any]:
+    document = read_document(read_text(path).removeprefix("\ufeff"), path.suffix == ".toml")
+    for event in file.hooks:
+        list(our_hooks(document, event))  # raises ValueError for hooks of another shape
+    return document
+
+
+async def _installed(
+    name: str, documents: list[tuple[ConfigFile, dict[str, Any]]], reinstall: str
+) -> AsyncIterator[Check]:
+    """Nothing, if safepark is not installed in those files."""
+    server_file, server_document = documents[0]
+    servers = server_document.get(server_file.servers_key or "")
+    if not isinstance(servers, dict) or not isinstance(servers.get(NAME), dict):
         return
-    wanted = json.dumps(documents[0][0].server)
+    entry, wanted = servers[NAME], json.dumps(server_file.server)
     withheld = [each for each in this_program().variables if each in wanted and each not in json.dumps(entry)]
     if withheld:
         yield Check("FAULT", name, f"it does not pass {', '.join(withheld)} to the server", reinstall)
@@ -129,14 +144,9 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     for file, document in documents:
         if file.hooks:
             yield await _hooks(name, file, document, reinstall)
-        missing = [rule for rule in file.allow[:1] if rule not in json.dumps(document.get("permissions"))]
-        if missing:
-            yield Check(
-                "FAULT",
-                f"{name} permissions",
-                f"{missing[0]} is not allowed, so a headless agent cannot park",
-                reinstall,
-            )
+        if file.allow and file.allow[0] not in json.dumps(document.get("permissions")):
+            problem = f"{file.allow[0]} is not allowed, so a headless agent cannot park"
+            yield Check("FAULT", f"{name} permissions", problem, reinstall)
 
 
 def _bare_environment() -> dict[str, str]:

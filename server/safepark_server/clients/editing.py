@@ -91,9 +91,9 @@ def _set_rule(text: str, rule: str, allowed: bool) -> str:
     rules = _expect(permissions.get("allow", []), list, "permissions.allow")
     if (rule in rules) == allowed:
         return text
-    return _set_json(
-        text, ["permissions", "allow", len(rules) if allowed else rules.index(rule)], rule if allowed else None
-    )
+    if allowed:
+        return _set_json(text, ["permissions", "allow", len(rules)], rule)
+    return _set_json(text, ["permissions", "allow", rules.index(rule)], None)
 
 
 def _expect(value: Any, kind: type, name: str) -> Any:

@@ -23,5 +23,6 @@ def example_files() -> dict[str, str]:
 
 if __name__ == "__main__":
     for relative, text in example_files().items():
-        (target := Path(sys.argv[1], relative)).parent.mkdir(parents=True, exist_ok=True)
+        target = Path(sys.argv[1], relative)
+        target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(text)

@@ -64,7 +64,10 @@ def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
             body = before.removeprefix(_BYTE_ORDER_MARK)
             after = before.removesuffix(body) + edit(body, file, path.suffix == ".toml", remove)
         except ValueError as error:
-            problem = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
+            if isinstance(error, UnicodeDecodeError):
+                problem = "it is not UTF-8 text"
+            else:
+                problem = str(error)
             raise Refusal(
                 "bad_settings",
                 f"{path} cannot be parsed: {problem}. No file was changed.",

@@ -56,7 +56,10 @@ def remove(text: str, path: Sequence[Key]) -> str:
         parent = parent.children[key]
     node = parent.children.pop(path[-1])
     start = len(text[: node.start].rstrip(" \t"))
-    rest = text[node.end : node.comma] + text[node.comma + 1 :] if node.comma else text[node.end :]
+    if node.comma:
+        rest = text[node.end : node.comma] + text[node.comma + 1 :]
+    else:
+        rest = text[node.end :]
     if re.match(r"[ \t]*\r?\n", rest):  # it had its lines to itself
         start = len(text[:start].removesuffix("\n").removesuffix("\r"))
     text = text[:start] + rest
@@ -74,13 +77,18 @@ def remove(text: str, path: Sequence[Key]) -> str:
 def _append(text: str, parent: _Node, key: Key, value: Any) -> str:
     outer = _indent_at(text, parent.start)
     last = next(reversed(parent.children.values()), None)
-    own_line = last is not None and "\n" in text[parent.value_start : last.start]
-    indent = _indent_at(text, last.start) if last and own_line else outer + _unit(text)
-    member = ("" if isinstance(key, int) else f"{json.dumps(key)}: ") + _render(text, value, indent)
+    indent = outer + _unit(text)
+    if last and "\n" in text[parent.value_start : last.start]:  # it has a line of its own
+        indent = _indent_at(text, last.start)
+    member = _render(text, value, indent)
+    if isinstance(key, str):
+        member = f"{json.dumps(key)}: {member}"
     position = len(text[: parent.end - 1].rstrip())
-    closing = "" if last or "\n" in text[position : parent.end] else _newline(text) + outer
-    added = f"{_newline(text)}{indent}{member}{',' if last and last.comma else ''}{closing}"
-    text = text[:position] + added + text[position:]
+    if last and last.comma:  # the file ends its lists with a comma
+        member += ","
+    elif not last and "\n" not in text[position : parent.end]:
+        member += _newline(text) + outer
+    text = f"{text[:position]}{_newline(text)}{indent}{member}{text[position:]}"
     if last and not last.comma:
         return text[: last.end] + "," + text[last.end :]
     return text

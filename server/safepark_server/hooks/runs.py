@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 from safepark import markers
 from safepark.conversations import read_note, write_note
+from safepark.core.model import Run
 from safepark.core.states import LIVE
 from safepark.engine import Engine, open_engine
 from safepark.host.scene.identity import client_process, is_alive
 from safepark.locks import try_lock
 from safepark.records.views import summary
-from safepark.text import clip, printable
+from safepark.text import clip, printable, within
 
 T = TypeVar("T")
 _MENTIONED = 3
@@ -39,24 +40,33 @@ def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
         await engine.revive_watcher()
         here = Path(os.path.realpath(folder))
         runs = [run for each in (here, *here.parents) for run in await engine.log.live_in(str(each))]
-        lines = []
-        for run in sorted(runs, key=lambda run: not (run.owner and run.owner.id == conversation_id)):
-            view = summary(engine, run)
-            mine = run.conversation is not None and run.conversation.id == conversation_id
-            if engine.workspace_of(run).is_here and (run.state != "active" or view["interrupted"] or mine):
-                state = "interrupted" if view["interrupted"] and not mine else run.state
-                outlook = "; it can go on" if run.ready else f"; awaits {view['awaits']}" if view["awaits"] else ""
-                lines.append(
-                    printable(f"- {run.id} is {state}{outlook}. Objective, as reported: {clip(run.objective, 120)!r}")
-                )
-        return lines
+        runs.sort(key=lambda run: not (run.owner and run.owner.id == conversation_id))
+        return list(filter(None, (_news_of(engine, run, conversation_id) for run in runs)))
 
     lines = _ask(home, look)
     if not lines:
         return None
-    more = f" list_runs shows {len(lines) - _MENTIONED} more." if len(lines) > _MENTIONED else ""
-    advice = "To continue a stopped one, call resume_run before any work on it; otherwise leave it."
-    return "\n".join([f"safepark has runs in this workspace. {advice}{more}", *lines[:_MENTIONED]])
+    lead = (
+        "safepark has runs in this workspace. "
+        "To continue a stopped one, call resume_run before any work on it; otherwise leave it."
+    )
+    if len(lines) > _MENTIONED:
+        lead += f" list_runs shows {len(lines) - _MENTIONED} more."
+    return "\n".join([lead, *lines[:_MENTIONED]])
+
+
+def _news_of(engine: Engine, run: Run, conversation_id: str) -> str | None:
+    view = summary(engine, run)
+    mine = run.conversation is not None and run.conversation.id == conversation_id
+    if not engine.workspace_of(run).is_here or (run.state == "active" and not (view["interrupted"] or mine)):
+        return None
+    state: str = run.state
+    if view["interrupted"] and not mine:
+        state = "interrupted"
+    outlook = within("; awaits ", view["awaits"])
+    if run.ready:
+        outlook = "; it can go on"
+    return printable(f"- {run.id} is {state}{outlook}. Objective, as reported: {clip(run.objective, 120)!r}")
 
 
 def reminder(home: str, conversation_id: str) -> str | None:
@@ -80,37 +90,36 @@ def reminder(home: str, conversation_id: str) -> str | None:
 
 
 def rewake(home: str, event: dict[str, Any]) -> int:
-    """Claude Code's `asyncRewake`: wait in the background, and exit 2 to give the open conversation a turn."""
+    """For a client that runs a hook in the background: wait, and exit 2 to give the open conversation a turn."""
     conversation_id, client = event["session_id"], client_process()
     session = read_note(home, "session", conversation_id) or {}
-    # Under `claude -p` this hook would block the exit; the watcher resumes such a conversation once it has closed.
+    # In a headless client this hook would block the exit; the watcher resumes such a conversation once it has closed.
     if "headless" in session or not session or os.environ.get(markers.WOKEN_RUN):
         return 0
-
-    async def wait(engine: Engine) -> str | None:
-        from safepark.watcher.wake import take_for_conversation
-
-        with engine.log.feed.listen(poll_seconds=0.2) as listener:
-            while engine.settings.wake.conversation and is_alive(client):
-                runs = await engine.log.runs(states=LIVE, conversation=conversation_id)
-                if not any(run.waiters or run.live_park for run in runs):
-                    break
-                for run in runs:
-                    text = await take_for_conversation(engine, run)
-                    if text:
-                        return text
-                await listener.changes(1)
-        return None
-
     only_one = try_lock(Path(home), f"rewake-{''.join(filter(str.isalnum, conversation_id))}")
     if only_one is None:
         return 0
     try:
-        text = _ask(home, wait, None)
+        text = _ask(home, lambda engine: _next_wake(engine, conversation_id, client), None)
     finally:
         only_one.release()
-    if text:
-        print(text, file=sys.stderr)
-    if text:
-        return _WAKE_THE_MODEL
-    return 0
+    if text is None:
+        return 0
+    print(text, file=sys.stderr)
+    return _WAKE_THE_MODEL
+
+
+async def _next_wake(engine: Engine, conversation_id: str, client: str | None) -> str | None:
+    from safepark.watcher.wake import take_for_conversation
+
+    with engine.log.feed.listen(poll_seconds=0.2) as listener:
+        while engine.settings.wake.conversation and is_alive(client):
+            runs = await engine.log.runs(states=LIVE, conversation=conversation_id)
+            if not any(run.waiters or run.live_park for run in runs):
+                break
+            for run in runs:
+                text = await take_for_conversation(engine, run)
+                if text:
+                    return text
+            await listener.changes(1)
+    return None

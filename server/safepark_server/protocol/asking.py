@@ -79,11 +79,9 @@ async def ask_by_request(context: ServerRequestContext[Any, Any], question: Ques
 
 async def act_on(engine: Engine, question: Question, answer: object, client_name: str) -> bool:
     """Only a filled-in choice counts. Clients accept empty forms, and decline, with no person there."""
-    choice = (
-        (answer.content or {}).get(_KEY)
-        if isinstance(answer, types.ElicitResult) and answer.action == "accept"
-        else None
-    )
+    if not isinstance(answer, types.ElicitResult) or answer.action != "accept":
+        return False
+    choice = (answer.content or {}).get(_KEY)
     if choice not in question.choices:
         return False
     person = Actor(kind="person", name=f"the user of {client_name or 'the client'}", channel="elicitation")

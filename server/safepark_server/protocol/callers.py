@@ -27,7 +27,10 @@ class LocalCallers:
 
     def identify(self, meta: Mapping[str, Any], client_name: str) -> Caller:
         conversation = self._conversation(meta)
-        owner = Owner(kind="conversation", id=conversation.id, process=self._client) if conversation else self._session
+        if conversation:
+            owner = Owner(kind="conversation", id=conversation.id, process=self._client)
+        else:
+            owner = self._session
         return Caller(
             actor=Actor(kind="agent", name=client_name, channel="mcp"),
             owner=owner,

@@ -55,15 +55,20 @@ class Calls:
     ) -> Any:
         engine, given = self._engine, params.arguments or {}
         may_ask = tool.may_ask and caller.person_may_answer and asking.can_ask(context) and engine.settings.elicitation
-        if may_ask and (answered := asking.answer_in(params)):
+        if not may_ask:
+            return tool_result(await self._to_the_end(tool, caller, given))
+        answered = asking.answer_in(params)
+        if answered:
             await asking.act_on(engine, *answered, client_name)
-            may_ask = False
+            return tool_result(await self._to_the_end(tool, caller, given))
         result = await self._to_the_end(tool, caller, given)
-        if may_ask and (question := await asking.question_for(engine, result)):
-            if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                return asking.ask_by_result(question)
-            if await asking.act_on(engine, question, await asking.ask_by_request(context, question), client_name):
-                result = await self._to_the_end(tool, caller, given)
+        question = await asking.question_for(engine, result)
+        if question and context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return asking.ask_by_result(question)
+        if question and await asking.act_on(
+            engine, question, await asking.ask_by_request(context, question), client_name
+        ):
+            result = await self._to_the_end(tool, caller, given)
         return tool_result(result)
 
     async def _to_the_end(self, tool: Tool[Any], caller: Caller, given: dict[str, Any]) -> Result:

@@ -122,5 +122,8 @@ def _as_protocol_error() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        code = types.INVALID_PARAMS if refusal.code in ("not_found", "invalid_input") else types.INTERNAL_ERROR
+        if refusal.code in ("not_found", "invalid_input"):
+            code = types.INVALID_PARAMS
+        else:
+            code = types.INTERNAL_ERROR
         raise MCPError(code, refusal.message, advised(refusal).as_result()) from None

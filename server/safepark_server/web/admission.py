@@ -64,7 +64,9 @@ def cookie_name(request: Request) -> str:
 
 
 def answer(result: dict[str, object], status: int | None = None) -> JSONResponse:
-    status = status or (_STATUS.get(str(result["code"]), 409) if result.get("ok") is False else 200)
+    if result.get("ok") is False:
+        status = status or _STATUS.get(str(result["code"]), 409)
+    status = status or 200
     headers = {401: {"WWW-Authenticate": 'Bearer realm="safepark"'}, 503: {"Retry-After": "1"}}.get(status)
     return JSONResponse(result, status, headers)
 
@@ -101,7 +103,10 @@ class Admission:
         settings = self._engine.settings.http
         public = urlsplit(settings.public_url or "")
         host = request.headers.get("host", "").lower()
-        name = host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]
+        if host.endswith("]") or ":" not in host:
+            name = host
+        else:
+            name = host.rpartition(":")[0]
         local_address = (request.scope.get("server") or [""])[0]
         if not name or not {name.strip("[]"), host} & {
             *self._own_names,
@@ -131,10 +136,14 @@ class Admission:
         for_programs = path.startswith(("/mcp", "/api/"))
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         by_cookie = scheme.lower() != "bearer"
-        if by_cookie:  # a cookie never opens the routes for programs, so no page can ride on it there
-            secret = "" if for_programs else request.cookies.get(cookie_name(request), "")
-        token = await recognise(self._engine, secret.strip()) if secret else None
-        if token and token.role in (("session",) if by_cookie else ("agent", "operator")):
+        roles = ["agent", "operator"]
+        if by_cookie:
+            secret, roles = request.cookies.get(cookie_name(request), ""), ["session"]
+        token = None
+        # A cookie never opens the routes for programs, so no page can ride on it there.
+        if secret and not (by_cookie and for_programs):
+            token = await recognise(self._engine, secret.strip())
+        if token and token.role in roles:
             request.scope["safepark.visitor"] = Visitor(token, secret.strip(), by_cookie)
             return None
         if not for_programs and "text/html" in request.headers.get("accept", ""):

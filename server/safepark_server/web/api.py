@@ -66,7 +66,8 @@ class Api:
 
     async def _trace(self, request: Request) -> Response:
         run = await self._engine.log.load(request.path_params["run_id"])
-        if not (after := request.query_params.get("after", "0")[:10]).isdecimal():
+        after = request.query_params.get("after", "0")[:10]
+        if not after.isdecimal():
             raise invalid("after", "it must be an event's number")
         return answer({"ok": True, **await views.trace_page(self._engine, run, int(after))})
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -22,7 +21,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.operations.tokens import issue_token, recognise, revoke_token
 from safepark.records import views
-from safepark.records.confirmations import EFFECT
+from safepark.records.confirmations import EFFECT, exact_subject
 from safepark.records.overview import overview
 from safepark.records.park_record import park_sections
 from safepark.records.timeline import event_line
@@ -74,7 +73,10 @@ class Inbox:
 
     async def _sign_in(self, request: Request) -> Response:
         """By the one-time link that `safepark inbox` prints, or with an operator's token."""
-        given = await _form(request) if request.method == "POST" else request.query_params
+        if request.method == "POST":
+            given = await _form(request)
+        else:
+            given = dict(request.query_params)
         secret = given.get("token", "").strip()
         token = await recognise(self._engine, secret)
         if token and token.role == "login":
@@ -110,7 +112,9 @@ class Inbox:
         if run.park and run.park.work and run.park.work.patch:
             with suppress(Refusal):
                 patch = (await engine.snapshots.get(run.park.work.patch)).decode()
-        earlier_park = run.park if not run.live_park and run.outcome != "safe_stop" else None
+        earlier_park = []
+        if run.park and not run.live_park and run.outcome != "safe_stop":
+            earlier_park = [each for each in park_sections(run, run.park, engine.clock.now()) if each.lines]
         return self._page(
             request,
             "run.html",
@@ -120,9 +124,7 @@ class Inbox:
             asks=_asks(run),
             supervised=run.supervision is not None,
             sections=await overview(engine, run, with_needs=False),
-            earlier_park=[each for each in park_sections(run, earlier_park, engine.clock.now()) if each.lines]
-            if earlier_park
-            else [],
+            earlier_park=earlier_park,
             patch=patch.splitlines()[:5000],
             events=[{**views.event_view(each), "line": event_line(each)} for each in reversed(events)],
         )
@@ -177,15 +179,11 @@ def _asks(run: Run) -> list[dict[str, Any]]:
     """Each need, with the whole of any request: nobody should approve what they were shown only part of."""
     asks = []
     for need in needs_of(run):
-        request = run.requests[need.target] if need.action == "decide" else None
-        exact = (
-            json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
-            if request and request.subject is not None
-            else []
-        )
-        asks.append(
-            {**need._asdict(), "exact": exact, "effect": EFFECT[request.kind].replace("`", "") if request else ""}
-        )
+        ask = {**need._asdict(), "exact": [], "effect": ""}
+        if need.action == "decide":
+            request = run.requests[need.target]
+            ask |= {"exact": exact_subject(request), "effect": EFFECT[request.kind].replace("`", "")}
+        asks.append(ask)
     return asks
 
 
