@@ -1,4 +1,4 @@
-"""Records this release's tool schemas and a store with runs in every state, under tests/released/. Run it once."""
+"""Records this release's schemas, Python names, events and a store with runs in every state. Run it once."""
 
 import json
 import os
@@ -7,11 +7,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import safepark
 from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
 from safepark.operations.operate import abort_run
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
+from surface import describe
 
 
 def fill(world):
@@ -61,9 +63,15 @@ if __name__ == "__main__":
         os.environ.clear(), os.environ.update(world.env)
         with closing(world):
             runs = fill(world)
+            events = [each for name in runs for each in world.read("trace", name)["events"]]
+            shapes = {(each["type"], *each["data"]): json.dumps(each) + "\n" for each in events}
         # No private key: the public one is all that verifying needs.
         left_out = shutil.ignore_patterns("signing.*", "locks", "gates", "frozen", "instruments", "config.toml")
         shutil.copytree(world.home, folder / "home", ignore=left_out)
     schemas = {name: input_schema(tool.arguments) for name, tool in TOOLS.items()}
-    for name, content in (("runs", runs), ("tools", schemas)):
+    names = {}
+    for name in safepark.__all__:
+        names |= describe(name, getattr(safepark, name))
+    (folder / "events.jsonl").write_text("".join(shapes.values()))
+    for name, content in (("runs", runs), ("tools", schemas), ("python", {"safepark": names})):
         (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 from harness import ROOT, ok, parking, until
+from safepark.core.events import EVENT_TYPES
 
 
 def add_to_a_copy(world, file, registry, replacements):
@@ -54,3 +55,18 @@ def test_a_client_is_one_file(world):
     world.cli("signal", "r", "go")
     woken = world.folder / "woken"
     assert until(lambda: woken.exists() and woken.read_text()).startswith("--continue talk [safepark wake]")
+
+
+def test_the_traced_park_and_wake_has_the_events_and_files_that_it_says(world):
+    trace = (ROOT / "docs" / "architecture.md").read_text().partition("## One park")[2].partition("\n## ")[0]
+    for file in re.findall(r"`([\w/]+\.py)`", trace):
+        assert (ROOT / "safepark" / file).exists() or (ROOT / "tools" / file).exists()
+    world.configure(wake={"command": ["sleep", "60"]})
+    agent = world.started()
+    world.python("", {"SAFEPARK_RUN": "r"})
+    ok(agent.call("park_run", **parking()))
+    world.signal(), world.later(seconds=2)
+    ok(agent.call("resume_run"))
+    assert [each for each in re.findall(r"`(\w+)`", trace) if each in EVENT_TYPES] == list(
+        dict.fromkeys(world.events())
+    )[1:]
