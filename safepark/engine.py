@@ -1,9 +1,11 @@
 """What every operation works with: the home folder, its settings, the store, the keys and the clock."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from safepark import markers
 from safepark.clock import Clock
@@ -25,6 +27,8 @@ from safepark.store.hosts import report_alive
 from safepark.store.log import Log
 from safepark.store.sqlite import Sqlite
 from safepark.store.watches import Watches
+
+_REVIVE_SECONDS = 5
 
 
 class Engine:
@@ -86,6 +90,13 @@ class Engine:
         """Start the watcher if there are watches and nobody attends to them."""
         if self._launcher and await self.watches.next_due() is not None:
             self._launcher.ensure()
+
+    async def keep_watcher_alive(self) -> NoReturn:
+        """For a server to run beside its calls, so that a watcher that was killed comes back."""
+        while True:
+            with suppress(Refusal):  # a database that is away shows in the calls, which can be repeated
+                await self.revive_watcher()
+            await asyncio.sleep(_REVIVE_SECONDS)
 
 
 @asynccontextmanager

@@ -1,7 +1,14 @@
 import json
+import os
 import shutil
+import signal
+import sqlite3
 import threading
+from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
+
+import pytest
 
 import safepark
 from harness import ASKING, DECISION, SAFEPARK, SIGNAL, TALK, alive, ok, parking, until
@@ -169,3 +176,57 @@ def test_a_second_waiter_starts_no_agent_beside_the_one_at_work(world):
     assert world.run().wakes_sent == 1
     until(lambda: wakes(world)), world.end_processes()
     until(lambda: world.later(minutes=1) or wakes(world) == 2)
+
+
+def test_a_connected_server_brings_back_a_watcher_that_was_killed(world):
+    set_wake_command(world, "sleep 300")
+    world.started()
+    wait(world.server(), FILE)
+    os.kill(watcher_pid(world), signal.SIGKILL)
+    world.write({"out": ""})
+    until(lambda: wakes(world))
+
+
+@pytest.mark.parametrize("whole_home", [True, False])
+def test_the_wake_comes_when_the_store_is_put_back_under_the_watcher(world, whole_home):
+    set_wake_command(world, "sleep 300")
+    server, backup = world.server(), world.folder / "backup"
+    ok(server.call("start_run", run_id="r", objective="x"))
+    wait(server, FILE)
+    watcher = watcher_pid(world)
+    until(lambda: json.loads(server.read("safepark://runs/r"))["waiters"][0]["schedule"]["checks_made"] > 1)
+    shutil.copytree(world.home, backup, ignore=shutil.ignore_patterns("safepark.db*"))
+    with closing(sqlite3.connect(world.home / "safepark.db")) as live:
+        live.execute("VACUUM INTO ?", [str(backup / "safepark.db")])
+    ok(server.call("start_run", run_id="since", objective="x"))
+    if whole_home:
+        world.home.rename(world.folder / "lost"), backup.rename(world.home)
+    else:
+        for file in world.home.glob("safepark.db*"):
+            file.unlink()
+        (backup / "safepark.db").rename(world.home / "safepark.db")
+    world.write({"out": ""})
+    until(lambda: wakes(world))
+    assert [each["run_id"] for each in server.call("list_runs")["runs"]] == ["r"]
+    ok(server.call("resume_run", run_id="r"))
+    assert (world.run().state, wakes(world), watcher_pid(world)) == ("active", 1, watcher)
+
+
+@pytest.mark.parametrize("met_before", [False, True])
+def test_a_clock_set_back_while_no_watcher_runs_delays_no_wake(world, met_before):
+    set_wake_command(world, "sleep 300")
+    world.clock.shift = timedelta(hours=1)
+    wait(world.started(), SIGNAL if met_before else FILE)
+    world.signal(), world.write({"out": ""})
+    world.cli("list")  # its watcher goes by the real clock
+    until(lambda: wakes(world))
+
+
+@pytest.mark.parametrize(("days", "woken"), [(1, 1), (8, 0)])
+def test_a_route_that_is_set_within_a_week_of_the_news_still_fires(world, days, woken):
+    wait(world.started())
+    world.signal(), world.later(days=days)
+    assert "no wake route" in world.show()["needs"][0]["what"]
+    set_wake_command(world, "sleep 300")
+    world.later(seconds=10)
+    assert (world.run().wakes_sent, len(world.show()["needs"])) == (woken, 1 - woken)

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from safepark.core.conditions import Pinned
 from safepark.core.kinds import Pace, is_polled, pace_of, traits_of
-from safepark.core.model import Park, Run, Waiter
+from safepark.core.model import Park, Run, Waiter, Wake
 
 ANY_HOST = ""
+CLOCK_SKEW = timedelta(seconds=5)  # a moment further ahead than this shows that the clock was set back
+UNROUTED_PACE = timedelta(seconds=5)
 _STALLED_PARK_AFTER = timedelta(seconds=2)
 
 
@@ -32,7 +34,7 @@ def watches_of(run: Run) -> dict[str, Watch]:
     expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
     if run.wake:
-        watches[f"{run.id} wake"] = _watch("wake", run.host, run.wake.due_at)
+        watches[f"{run.id} wake"] = _wake_watch(run, run.wake)
     if run.notice:
         watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
     return {watch_id: watch for watch_id, watch in watches.items() if watch}
@@ -48,6 +50,12 @@ def _waiter_watch(run: Run, waiter: Waiter) -> Watch | None:
     conditions = [waiter.condition]
     due_at = next_check(conditions, waiter.registered_at, waiter.observed.at, waiter.deadline)
     return _watch("waiter", _host(run, conditions), postponed(due_at, waiter.observed.not_before, waiter.deadline))
+
+
+def _wake_watch(run: Run, wake: Wake) -> Watch | None:
+    if wake.route is None and not wake.abandoned:  # one may be set later
+        return _watch("wake", run.host, wake.at + UNROUTED_PACE)
+    return _watch("wake", run.host, wake.due_at)
 
 
 def _contract_watch(run: Run, park: Park) -> Watch | None:

@@ -40,12 +40,17 @@ class Sqlite:
         self._writing = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1)  # one, so that a rollback cannot overtake what it is to undo
         self._connections = ExitStack()
+        self._reopening = asyncio.Lock()
 
     async def open(self) -> None:
         private_folder(self.path.parent)
         if not self.path.exists():
             self._create_private_file()
+        await self._open_file()
+
+    async def _open_file(self) -> None:
         with self._explained():
+            self._file = self._file_now()
             # Reads have a connection of their own, so that a write waiting for another process delays none of them.
             self._reader, self._writer = self._connect(), self._connect()
             if await self._outstanding():
@@ -53,6 +58,24 @@ class Sqlite:
                 async with locked(self.path.parent, "migration"):
                     await self._migrate()
             await self._in_thread("PRAGMA synchronous = FULL")
+
+    def _file_now(self) -> tuple[int, int]:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            raise sqlite3.OperationalError("it is gone") from None
+        return status.st_dev, status.st_ino
+
+    async def _follow_replacement(self) -> None:
+        """Once a backup is put in the file's place, the old connections read and write what nobody else sees."""
+        with self._explained():
+            if self._file_now() == self._file:
+                return
+        async with self._reopening:
+            if self._file_now() != self._file:
+                async with self._writing:
+                    self._connections.close()
+                await self._open_file()
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
@@ -96,16 +119,19 @@ class Sqlite:
                 await asyncio.sleep(0.02)
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        await self._follow_replacement()
         with self._explained():
             return self._reader.execute(sql, arguments).fetchall()
 
     async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
+        await self._follow_replacement()
         async with self._writing:
             with self._explained():
                 return await self._in_thread(sql, *arguments)
 
     @asynccontextmanager
     async def transaction(self, run_id: str) -> AsyncIterator[Transaction]:
+        await self._follow_replacement()
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
                 transaction = Transaction(self._in_transaction)
@@ -124,11 +150,12 @@ class Sqlite:
         stop = threading.Event()
 
         def poll() -> None:
+            file = self._file_now()
             # A plain thread, because waking the event loop fifty times a second costs several times as much.
             with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as connection:
                 (seen,) = connection.execute("SELECT coalesce(max(position), 0) FROM events").fetchone()
                 loop.call_soon_threadsafe(announce, None)
-                while not stop.wait(poll_seconds):
+                while not stop.wait(poll_seconds) and self._file_now() == file:
                     rows = connection.execute(
                         "SELECT position, run_id FROM events WHERE position > ?", (seen,)
                     ).fetchall()
@@ -137,8 +164,10 @@ class Sqlite:
                     seen = rows[-1][0] if rows else seen
 
         try:
-            with self._explained():
-                await asyncio.to_thread(poll)
+            while True:
+                with suppress(sqlite3.DatabaseError):  # the file is being replaced; calls say so if that lasts
+                    await asyncio.to_thread(poll)
+                await asyncio.sleep(0.25)
         finally:
             stop.set()
 

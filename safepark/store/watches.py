@@ -59,10 +59,19 @@ class Watches:
             "UPDATE watches SET due_at = ?, claimed_by = NULL WHERE claimed_by = ?", now.timestamp(), self._host
         )
 
+    async def latest_moment(self) -> float:
+        """The latest that the clock is known to have shown, by a check or a change of a run that is watched here."""
+        sql = (
+            "SELECT max(watches.was_due_at), max(runs.updated_at) FROM watches JOIN runs USING (run_id) "
+            "WHERE watches.host IN (?, ?)"
+        )
+        (moments,) = await self._database.fetch(sql, self._host, ANY_HOST)
+        return float(max(moment or 0 for moment in moments))
+
     async def pull_forward(self, by: timedelta) -> None:
-        """After the clock was set back, polls keep their distance from now. A timer checked early just re-arms."""
+        """After the clock was set back, watches keep their distance from now. A timer checked early just re-arms."""
         await self._database.write(
-            "UPDATE watches SET due_at = due_at - ? WHERE host IN (?, ?) AND kind IN ('waiter', 'contract', 'scene')",
+            "UPDATE watches SET due_at = due_at - ? WHERE host IN (?, ?)",
             by.total_seconds(),
             self._host,
             ANY_HOST,

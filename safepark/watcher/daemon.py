@@ -5,6 +5,9 @@ import logging
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock
 
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
@@ -24,23 +27,50 @@ async def run_daemon(stay: bool = False) -> None:
     """With `stay`, as under a service manager, it waits its turn and never leaves for being idle."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     async with open_engine(watcher=False) as engine:
-        give_up = time.monotonic() + _LOCK_WAIT_SECONDS
-        while (lock := try_lock(engine.home, f"watcher-{engine.host}")) is None:
-            if time.monotonic() > give_up and not stay:
+        while True:
+            lock = await _take_turn(engine, stay)
+            if lock is None:
                 return
-            await asyncio.sleep(1 if stay else 0.05)
-        try:
-            await _serve(engine, stay)
-        finally:
-            lock.release()
+            try:
+                await _serve(engine, stay, Path(lock.lock_file))
+                return
+            except _HomeReplaced:
+                if not await _comes_back(engine.home):
+                    return
+            finally:
+                lock.release()
 
 
-async def _serve(engine: Engine, stay: bool) -> None:
-    watcher = Watcher(engine)
+class _HomeReplaced(Exception):
+    """The home was removed, or put back from a backup, and the lock that keeps the watcher single went with it."""
+
+
+async def _take_turn(engine: Engine, stay: bool) -> BaseFileLock | None:
+    give_up = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        lock = try_lock(engine.home, f"watcher-{engine.host}")
+        if lock or (time.monotonic() > give_up and not stay):
+            return lock
+        await asyncio.sleep(1 if stay else 0.05)
+
+
+async def _comes_back(home: Path) -> bool:
+    await asyncio.sleep(IDLE_SECONDS)
+    return home.is_dir()
+
+
+def _require_same(lock_file: Path, locked: os.stat_result) -> None:
+    if not (lock_file.exists() and os.path.samestat(lock_file.stat(), locked)):
+        raise _HomeReplaced
+
+
+async def _serve(engine: Engine, stay: bool, lock_file: Path) -> None:
+    watcher, locked = Watcher(engine), lock_file.stat()
     busy_at, heartbeat_at = time.monotonic(), float("-inf")
     write_record(engine.home, engine.host, os.getpid())
     with engine.log.feed.listen(poll_seconds=0.25) as listener:
-        while (engine.home / "locks").is_dir():
+        while True:
+            _require_same(lock_file, locked)
             next_due: float | None = time.time() + _LONGEST_SLEEP
             try:
                 if engine.database.shared and time.monotonic() - heartbeat_at > HEARTBEAT.total_seconds():

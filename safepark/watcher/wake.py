@@ -12,6 +12,7 @@ from safepark.conversations import WAKE_PREFIX
 from safepark.core import events
 from safepark.core.model import Run, Wake
 from safepark.core.routes import backoff, route_for
+from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
 from safepark.host.commands import PausedLaunch, cap_log
 from safepark.host.scene.identity import is_alive, pid_of
@@ -23,6 +24,7 @@ from safepark.watcher.webhook import post
 
 _LOOK_AGAIN = timedelta(seconds=1)
 _WHILE_OPEN = timedelta(seconds=5)
+_UNROUTED_LIFE = timedelta(days=7)
 _WEBHOOK_PATIENCE = timedelta(minutes=10)
 
 
@@ -37,9 +39,11 @@ def wake_text(run: Run) -> str:
 async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     run, settings, now = await engine.log.load(watch.run_id), engine.settings, engine.clock.now()
     wake = run.wake
+    if wake and wake.route is None and not wake.abandoned:
+        return await _look_for_route(engine, run, wake)
     if wake is None or wake.due_at is None:
         return None
-    if wake.due_at > now:
+    if wake.due_at > now and run.updated_at < now + CLOCK_SKEW:
         return NextTurn(wake.due_at)
     if wake.process:
         return await _follow_command(engine, run, wake, now)
@@ -52,6 +56,17 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         await _record(engine, run, events.WakeAbandoned(why=why))
         return None
     return await _send(engine, run, route)
+
+
+async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
+    route, now = route_for(run, engine.settings), engine.clock.now()
+    if now - wake.at > _UNROUTED_LIFE:  # or switching waking on would start every run that was ever left
+        await _record(engine, run, events.WakeAbandoned(why="no wake route was set within a week"))
+    elif route:
+        await _record(engine, run, events.WakeRecorded(id=wake.id, reason=wake.reason, route=route, due_at=now))
+    else:
+        return NextTurn(now + UNROUTED_PACE)
+    return None
 
 
 async def _send(engine: Engine, run: Run, route: str) -> NextTurn | None:
@@ -131,7 +146,7 @@ async def _post(engine: Engine, run: Run, url: str) -> None:
         await _record(engine, sent, events.WakeUnanswered(why=problem, due_at=due_at))
 
 
-async def _record(engine: Engine, run: Run, step: events.WakeStep) -> Run | None:
+async def _record(engine: Engine, run: Run, step: events.WakeStep | events.WakeRecorded) -> Run | None:
     """Only if the wake is still as it was read: a resume, or a blocked wait, may have got there first."""
     async with engine.change(run.id) as draft:
         if draft.run.wake != run.wake:

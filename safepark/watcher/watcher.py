@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
+from safepark.core.schedule import CLOCK_SKEW
 from safepark.engine import Engine
 from safepark.store.watches import LeasedWatch
 from safepark.watcher import handlers
@@ -39,7 +40,8 @@ class Watcher:
         watches, now = self._engine.watches, self._engine.clock.now()
         if self._last_seen is None:
             await watches.end_leases(now)
-        elif self._last_seen - now > timedelta(seconds=5):
+            self._last_seen = datetime.fromtimestamp(await watches.latest_moment(), UTC)
+        if self._last_seen - now > CLOCK_SKEW:
             await watches.pull_forward(self._last_seen - now)
         self._last_seen = now
         next_due = await watches.next_due()

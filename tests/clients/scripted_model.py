@@ -10,13 +10,36 @@ def events(*messages, named=True):
     return 200, body.encode(), {"Content-Type": "text/event-stream"}
 
 
+def failure(client, kind, resets_at):
+    """What each provider answers at a `limit`, in an `outage`, and to a `sign_in` that it does not accept."""
+    status = {"limit": 429, "outage": 529 if client == "claude-code" else 503, "sign_in": 401}[kind]
+    if client == "claude-code":
+        name = {"limit": "rate_limit_error", "outage": "overloaded_error", "sign_in": "authentication_error"}[kind]
+        limit = {"status": "rejected", "reset": resets_at, "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items() if kind == "limit"}
+        return status, {"type": "error", "error": {"type": name, "message": name}}, headers
+    if client == "codex":
+        limit = {"used-percent": 100, "window-minutes": 300, "reset-at": resets_at}
+        headers = {f"x-codex-primary-{key}": value for key, value in limit.items() if kind == "limit"}
+        error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
+        return status, {"error": error if kind == "limit" else {"message": "no"}}, headers
+    name = {"limit": "RESOURCE_EXHAUSTED", "outage": "UNAVAILABLE", "sign_in": "UNAUTHENTICATED"}[kind]
+    quota = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]}
+    error = {"code": status, "status": name, "message": name, "details": [quota] if kind == "limit" else []}
+    return status, {"error": error}, {"Content-Type": "application/json"}
+
+
 class Model:
-    """Steps are `("shell", command)` and `(tool, arguments)`. With none left, the model ends its turn."""
+    """Steps are `("shell", command)` and `(tool, arguments)`. With none left, the model ends its turn.
+
+    `("fail", kind)` makes the API fail in that way from then on, until `failure` is cleared.
+    """
 
     def __init__(self, cleanup, client):
         self.service = Service(cleanup)
         self.service.pages["*"] = self._answer
         self.url, self.script, self.turns = self.service.url, [], []
+        self.client, self.failure, self.resets_at = client, None, 0
         self._dialect = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}[client]
 
     def _answer(self, request):
@@ -29,7 +52,11 @@ class Model:
             b"safepark" in request.body and b'"tools"' in request.body
         ):  # not a side errand, such as a title
             self.turns.append(request.body.decode())
-            step = self.script.pop(0) if self.script else None
+            step = self.script.pop(0) if self.script and not self.failure else None
+            if step and step[0] == "fail":
+                self.failure = step[1]
+        if self.failure:
+            return failure(self.client, self.failure, self.resets_at)
         return self._dialect(step, f"call_{len(self.service.requests)}")
 
     def _anthropic(self, step, call_id):

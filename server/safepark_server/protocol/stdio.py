@@ -4,7 +4,6 @@ import asyncio
 import gc
 import signal
 import sys
-from contextlib import suppress
 
 from safepark.errors import Refusal
 from safepark.text import printable
@@ -32,11 +31,11 @@ async def _serve() -> None:
     from safepark_server.protocol.server import build_server
 
     async with open_engine() as engine:
-        with suppress(Refusal):  # a database that is away shows in the calls, which can be repeated
-            await engine.revive_watcher()
+        reviving = asyncio.create_task(engine.keep_watcher_alive())
         callers = LocalCallers(engine)
         server = build_server(engine, lambda context, name: callers.identify(context.meta or {}, name))
         gc.freeze()
         gc.enable()
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
+        reviving.cancel()

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from contextlib import suppress
 from datetime import timedelta
 
 import uvicorn
@@ -77,18 +76,11 @@ async def _run(engine: Engine, listener: socket.socket, names: list[str], routes
         admitted, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
     )
     server: uvicorn.Server = uvicorn.Server(config)
-    reviving = asyncio.create_task(_keep_watched(engine))
+    reviving = asyncio.create_task(engine.keep_watcher_alive())
     try:
         await server.serve([listener])
     finally:
         reviving.cancel()
-
-
-async def _keep_watched(engine: Engine) -> None:
-    while True:
-        await asyncio.sleep(10)
-        with suppress(Refusal):
-            await engine.revive_watcher()
 
 
 async def _refused(_: Request, error: Exception) -> Response:
