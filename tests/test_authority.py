@@ -136,16 +136,25 @@ def test_a_person_ends_a_parked_run_in_the_same_attempt_and_its_record_stays(wor
         1,
         "not this week",
     ]
-    assert world.events()[-3:] == ["restart_ruled_out", "safe_stopped", "processes_stopped"]
+    assert world.events()[-5:] == [
+        "restart_ruled_out",
+        "processes_stopped",
+        "work_saved",
+        "scene_checked",
+        "safe_stopped",
+    ]
     assert "resumed" not in world.events() and job.wait() == -signal.SIGTERM
     assert (record["reported"]["account"]["observed"], len(record["reported"]["recovery"])) == (["refused"], 3)
     assert all(fact in world.read("park.md") for fact in ("may not deploy", "Made final by", f"Stopped pid {job.pid}"))
     world.cli("verify", "--log")
 
 
-def test_a_run_made_final_before_its_scene_is_clean_never_restarts(world, agent):
+@pytest.mark.parametrize("parked_clean", [False, True])
+def test_a_run_made_final_ends_only_with_a_clean_scene_and_never_restarts(world, agent, parked_clean):
+    if parked_clean:
+        ok(agent.call("park_run", **parking()))
     writer = world.python("f = open('data', 'a')")
-    refused(agent.call("park_run", **parking()), "scene_not_clean")
+    assert agent.call("park_run", **parking())["ok"] is parked_clean
     assert world.do(park_as_operator, "r", PERSON, "enough", final=True).state == "stopping"
     world.signal()
     assert world.run().wake is None
@@ -156,6 +165,7 @@ def test_a_run_made_final_before_its_scene_is_clean_never_restarts(world, agent)
     world.later(seconds=5)
     run = world.run()
     assert (run.outcome, run.attempt, run.park.account.observed) == ("safe_stop", 1, ["refused"])
+    assert [each.path for each in run.park.work.diffstat] == ["data"]
 
 
 def test_an_approved_command_is_remembered_for_its_workspace_until_revoked(world, agent):

@@ -192,6 +192,10 @@ class RestartRuledOut(Event, stored_as="restart_ruled_out"):
     keep_running: list[KeptJob]
 
 
+class ParkReopened(Event, stored_as="park_reopened"):
+    """The scene of a park that was made final is no longer clean."""
+
+
 class GoingOn(Joining):
     """Work goes on after a park, a crash or a wait. `host` and `workspace` are given only if the work has moved."""
 

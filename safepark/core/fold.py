@@ -193,8 +193,8 @@ def _name_exceptions(event: events.ExceptionsNamed, run: Run, logged: LoggedEven
 
 @_take_effect.register
 def _note_stopped(event: events.ProcessesStopped, run: Run, logged: LoggedEvent) -> None:
-    park = run.park
-    if park and (run.live_park or park.made_final_by):
+    park = run.live_park
+    if park:
         park.stopped = [*park.stopped, *event.processes][:_KEPT_PROCESSES]
         park.stopped_count += event.count
 

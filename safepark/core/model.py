@@ -289,6 +289,11 @@ class Run(Record):
         return None
 
     @property
+    def awaits_proof(self) -> bool:
+        """Whether its scene has yet to be shown clean. A park that is made final is looked at once more."""
+        return self.state == "stopping" or bool(self.live_park and self.live_park.made_final_by)
+
+    @property
     def conversation(self) -> Conversation | None:
         return next((each for each in self.conversations if each.until is None), None)
 

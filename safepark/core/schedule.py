@@ -29,7 +29,7 @@ def watches_of(run: Run) -> dict[str, Watch]:
     park = run.live_park
     if park and not run.ready and not park.contract.final:
         watches[f"{run.id} contract"] = _contract_watch(run, park)
-    if park and run.state == "stopping":
+    if park and run.awaits_proof:
         watches[f"{run.id} scene"] = _watch("scene", run.host, park.at + _STALLED_PARK_AFTER)
     expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))

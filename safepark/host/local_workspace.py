@@ -67,8 +67,6 @@ class LocalWorkspace(Workspace):
     async def ownership(self, spare_agent: bool) -> Ownership:
         """What the run may call its own just now."""
         run, park = self._run, self._run.live_park
-        if run.park and run.park.made_final_by:  # it has ended, but what the person named is still to be kept
-            park = run.park
         spared: set[str | None] = {*lineage()}
         if park and spare_agent:
             spared.update(park.spared)

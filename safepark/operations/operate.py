@@ -5,15 +5,14 @@ from datetime import datetime
 
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
-from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import Actor, Contract, Park, Run
+from safepark.core.model import Actor, Contract, Run
 from safepark.core.reports import KeptJob
 from safepark.core.states import refuse_if_made_final, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.workspace import ReportProgress, silently
-from safepark.operations.park import complete_park, hold_conversation, safe_stop, stop_processes_of
+from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
 from safepark.operations.signals import signal_name
 from safepark.remedies import Remedy
 from safepark.text import outside_text
@@ -46,14 +45,12 @@ async def park_as_operator(
             stop_without_recovery(draft, why, contract=contract, keep_running=keep_running)
             hold_conversation(engine, run)
         elif final and not run.live_park.contract.final:
-            _make_final(draft, run.live_park, why, keep_running)
+            draft.emit(events.RestartRuledOut(reason=why, keep_running=list(keep_running)))
         elif run.state == "stopping" and keep_running:
             jobs = [*run.live_park.keep_running, *keep_running]
             draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.live_park.quiet_seconds))
-        if accept_unclean and run.state == "stopping" and run.park and not run.park.accepted_by:
+        if accept_unclean and run.awaits_proof and run.park and not run.park.accepted_by:
             draft.emit(events.SceneAccepted())
-    if run.state == "finished":  # nobody will come back for the jobs that its park had kept
-        await stop_processes_of(engine, run)
     return await complete_park(engine, run_id, report)
 
 
@@ -63,13 +60,6 @@ def _operators_contract(run: Run, until_signal: str | None, final_reason: str | 
     if until_signal in run.signals:
         raise invalid("until_signal", "that signal has already been sent")
     return Contract(when=[Pinned(spec=Condition(kind="signal", target=until_signal))])
-
-
-def _make_final(draft: Draft, park: Park, why: str, keep_running: Sequence[KeptJob]) -> None:
-    """A run that is still `stopping` ends once its scene is shown clean, like any final park."""
-    draft.emit(events.RestartRuledOut(reason=why, keep_running=list(keep_running)))
-    if draft.run.state == "parked":
-        draft.observe(safe_stop(park))
 
 
 async def release_run(

@@ -229,7 +229,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
     async with scene_lock(engine, run_id):
         run = await engine.log.load(run_id)
         workspace = engine.workspace_of(run)
-        if run.state != "stopping":
+        if not run.awaits_proof:
             workspace.thaw()
             return run
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
@@ -239,7 +239,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         if finding is None:
             return run
         async with engine.change(run_id) as draft:
-            if draft.run.state == "stopping":
+            if draft.run.awaits_proof:
                 if finding.work:
                     draft.observe(events.WorkSaved(work=finding.work))
                 conclude(draft, finding.scene)
@@ -254,12 +254,14 @@ def conclude(draft: Draft, scene: Scene) -> None:
     if will_do or park.scene is None or _causes(park.scene) != _causes(scene):
         draft.observe(events.SceneChecked(scene=scene))
     if will_do and park.contract.final:
-        draft.observe(safe_stop(park))
+        draft.observe(_safe_stop(park))
     elif will_do:
         draft.observe(events.Parked())
+    elif draft.run.state == "parked":
+        draft.observe(events.ParkReopened())
 
 
-def safe_stop(park: Park) -> events.SafeStopped:
+def _safe_stop(park: Park) -> events.SafeStopped:
     return events.SafeStopped(
         outcome="safe_stop", summary=park.contract.reason, verdict_reason="the run ended in a Safe Stop"
     )
