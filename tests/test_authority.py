@@ -210,3 +210,10 @@ def test_a_request_may_arrive_while_a_park_probes_its_contract(world, agent, que
     assert ok(asked[0])["request_id"] in run.requests and run.state == "parked"
     assert [each.question for each in run.requests_awaited_by(run.park)] == ["May I deploy?"]
     assert run.park.contract.when[1].target == parked["request_id"]
+
+
+def test_what_the_agent_had_weighed_stays_when_a_person_stops_it_first(world, agent):
+    for step in ASKING["recovery"][:2]:
+        asked = ok(agent.call("evaluate_recovery", run_id="r", blocker=ASKING["blocker"], **step))
+    world.cli("deny", asked["request_id"], "--stop", answer="y")
+    assert "had weighed (reported)\n- may not deploy\n- replan, exhausted: only staging" in world.read("park.md")

@@ -18,6 +18,7 @@ from safepark.core.model import (
     GateAuthority,
     Owner,
     Progress,
+    Recovery,
     RequestKind,
     ResumeWay,
     Supervision,
@@ -138,6 +139,7 @@ class StopDecided(Event, stored_as="stop_decided"):
     call: str | None = None  # only in an agent's own park
     blocker: Blocker | None = None  # only where recovery was skipped
     recovery_skipped: bool | None = None
+    unfinished_recovery: Recovery | None = None  # what the agent had weighed before someone else stopped it
     checks: Sequence[Observation] | None = None
     keep_running: list[KeptJob] | None = None
     quiet_seconds: float | None = None

@@ -169,6 +169,7 @@ def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> No
         outcome=event.outcome,
         recovery=_recovery(run),
         recovery_skipped=bool(event.recovery_skipped),
+        unfinished_recovery=event.unfinished_recovery,
         account=event.account,
         contract=event.contract,
         keep_running=event.keep_running or [],

@@ -27,6 +27,7 @@ def stop_without_recovery(
     decided = events.StopDecided(
         outcome=outcome,
         recovery_skipped=True,
+        unfinished_recovery=run.recovery,
         blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
         account=Account(observed=[why, f"Last progress seen: {progress.latest or 'none was recorded'}"]),
         contract=contract,

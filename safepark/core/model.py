@@ -164,6 +164,7 @@ class Park(Record):
     outcome: str
     recovery: Recovery
     recovery_skipped: bool = False
+    unfinished_recovery: Recovery | None = None
     account: Account
     contract: Contract
     keep_running: list[KeptJob] = []

@@ -22,7 +22,7 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
     else:
         parts += [
             Section("Waiters", await _waiters(engine, run), "observed"),
-            Section("Blocker", _blocker(run), "reported"),
+            Section("Blocker", sections.weighed(run.recovery), "reported"),
             sections.objective(run),
             *sections.mandate(run),
             sections.limits(run, [], now),
@@ -44,13 +44,6 @@ def _ending(run: Run) -> list[Section]:
         ending = ending._replace(source="reported")
     verdict = f"Verdict: {run.verdict}{within(', since ', run.verdict_reason)}."
     return [ending, Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
-
-
-def _blocker(run: Run) -> list[str]:
-    if run.recovery is None:
-        return []
-    steps = [f"{each.path}, {each.outcome}: {each.reason}" for each in run.recovery.steps]
-    return [run.recovery.blocker.summary, *steps]
 
 
 async def _waiters(engine: Engine, run: Run) -> list[str]:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from safepark.canonical import canonical
 from safepark.clock import stamp
-from safepark.core.model import Park, Progress, Request, Run
+from safepark.core.model import Park, Progress, Recovery, Request, Run
 from safepark.core.needs import needs_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
@@ -90,6 +90,13 @@ def blocker(park: Park) -> Section:
     lines = [f"{found.cause.capitalize()}: {found.summary}", *labelled("Failing command", [found.failing_command])]
     lines += labelled("Last gate that passed", [park.account.last_passing_gate])
     return Section("Blocker", lines, "reported" if park.by.kind == "agent" else "observed")
+
+
+def weighed(recovery: Recovery | None) -> list[str]:
+    """A blocker, and the steps that have been weighed against it so far."""
+    if recovery is None:
+        return []
+    return [recovery.blocker.summary, *(f"{each.path}, {each.outcome}: {each.reason}" for each in recovery.steps)]
 
 
 def first_steps(park: Park) -> list[str]:
