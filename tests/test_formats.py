@@ -56,7 +56,6 @@ def test_the_first_releases_watcher_is_replaced_and_its_run_wakes_once(world, fi
         """projection = replace(projection, '"objective":', '"parent":"p","objective":')""",
         """projection = replace(projection, '"on_wake":', '"colour":"red","on_wake":')""",
         """projection = replace(projection, '"kind":"signal"', '"kind":"container"')""",
-        """projection = replace(projection, '"status":"pending"', '"status":"asleep"')""",
     ],
 )
 def test_a_run_from_a_newer_release_is_refused_alone_and_never_rewritten(either, from_the_future):
@@ -91,9 +90,10 @@ def test_gc_drops_nothing_while_a_newer_run_may_share_the_content(world):
     assert "newer" in world.cli("list").stderr
 
 
-def test_a_damaged_projection_is_not_taken_for_a_newer_one(world):
+@pytest.mark.parametrize("damage", ["substr(projection, 1, 50)", "replace(projection, 'active', 'actve')"])
+def test_a_damaged_projection_is_not_taken_for_a_newer_one(world, damage):
     world.started()
-    sql(world, "UPDATE runs SET projection = substr(projection, 1, 50)")
+    sql(world, f"UPDATE runs SET projection = {damage}")
     refused(world.agent().call("resume_run", run_id="r"), "store_unusable", "damaged", "rebuild")
     assert world.do(rebuild).problems == [] and world.run().state == "active"
 
@@ -109,3 +109,12 @@ def test_the_format_is_raised_whenever_what_is_stored_changes():
     assert (store_format.FORMAT, digest[:12]) == (2, "faef67068f36"), (
         "raise FORMAT if this one is released, and pin anew"
     )
+
+
+def test_a_newer_runs_denial_still_stands_for_its_neighbours(world):
+    world.decide(
+        world.started("newer").call("request_approval", run_id="newer", question="Drop it?")["request_id"], "denied"
+    )
+    sql(world, "UPDATE runs SET format = 99")
+    sql(world, """UPDATE requests SET projection = replace(projection, '"kind":"mandate"', '"kind":"question"')""")
+    assert "denied: Drop it?" in ok(world.agent().call("start_run", objective="x"))["standing_requests"][0]

@@ -4,10 +4,13 @@ Each event and each run's projection is stamped with the format of the release t
 formats that it knows, so it can never write back a run with parts of it left out.
 """
 
+import json
+from typing import get_args
+
 from pydantic import ValidationError
 
 from safepark.core.kinds import KINDS
-from safepark.core.model import Request, Run
+from safepark.core.model import Request, RequestKind, Run
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
@@ -31,7 +34,7 @@ def read_run(run_id: str, written_in: int, projection: str) -> Run:
     try:
         run = Run.model_validate_json(projection, extra="forbid")
     except ValidationError as error:
-        if any(each["type"] in ("extra_forbidden", "literal_error") for each in error.errors()):
+        if any(each["type"] == "extra_forbidden" for each in error.errors()):
             raise NewerFormat(run_id) from None
         raise Refusal(
             "store_unusable",
@@ -47,8 +50,11 @@ def read_run(run_id: str, written_in: int, projection: str) -> Run:
 
 
 def read_request(run_id: str, projection: str) -> Request:
-    """Other runs only read a request, so a field that is new to them does no harm."""
+    """Other runs only read a request, so neither a field nor a kind that is new to them keeps them from it."""
+    fields = json.loads(projection)
+    if fields.get("kind") not in get_args(RequestKind):
+        fields["kind"] = "mandate"  # which is shown by its question alone
     try:
-        return Request.model_validate_json(projection)
+        return Request.model_validate(fields)
     except ValidationError:
         raise NewerFormat(run_id) from None
