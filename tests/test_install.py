@@ -129,6 +129,10 @@ def test_a_comment_after_our_table_is_not_ours_to_remove(world):
     [
         ('''note = """\n[mcp_servers.safepark]\n"""\n''', None),
         ('a = 1\n\n["mcp_servers".safepark]\nargs = [\n  ["x"],\n]\n\n# mine\n[b]\n', "a = 1\n\n# mine\n[b]\n"),
+        (
+            "[[a]]\n[mcp_servers.safepark]\n# one\n[b]\n[mcp_servers.safepark.env]\nA = '1'\n# two\n[[a]]\n",
+            "[[a]]\n# one\n[b]\n# two\n[[a]]\n",
+        ),
         ('[mcp_servers]\nsafepark = { command = "old" }\nother = {}\n', "[mcp_servers]\nother = {}\n"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Setting or removing one table of a TOML file, with tomlkit. What is not ours stays byte for byte."""
+"""Setting or removing one table of a TOML file. What is not ours stays byte for byte."""
 
 import itertools
 import tomllib
@@ -39,16 +39,40 @@ def _appended(text: str, table: str) -> str:
 
 
 def _without(text: str, parent: str, name: str) -> str:
-    document: Any = tomlkit.parse(text)
+    kept: list[str] = []
+    for lines in _sections(text):
+        if not _is_header(lines[0]) or name not in tomllib.loads(lines[0]).get(parent, {}):
+            kept += lines
+            continue
+        if kept and not kept[-1].strip():
+            kept.pop()
+        # The comments after a table's last key belong to whatever follows.
+        following = itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(lines))
+        kept += reversed(list(following))
+    text = "".join(kept)
+    if name not in tomllib.loads(text).get(parent, {}):
+        return text
+    document: Any = tomlkit.parse(text)  # it is written as a key, and not as a table
     del document[parent][name]
-    lines, remaining = text.splitlines(keepends=True), document.as_string().splitlines(keepends=True)
-    start = 0
-    while start < len(remaining) and lines[start] == remaining[start]:
-        start += 1
-    dropped = lines[start : start + len(lines) - len(remaining)]
-    # tomlkit counts the comments after a table's last key as its own, but they belong to whatever follows.
-    following = list(itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), reversed(dropped)))
-    before = remaining[:start]
-    if before and not before[-1].strip():
-        before.pop()
-    return "".join([*before, *reversed(following), *remaining[start:]])
+    return str(document.as_string())
+
+
+def _sections(text: str) -> list[list[str]]:
+    """The lines of each table. A bracket opens one only where what comes before it is whole."""
+    sections: list[list[str]] = [[]]
+    for line in text.splitlines(keepends=True):
+        if _is_header(line) and _parses("".join(sections[-1])):
+            sections.append([])
+        sections[-1].append(line)
+    return list(filter(None, sections))
+
+
+def _is_header(line: str) -> bool:
+    return line.lstrip().startswith("[") and _parses(line)
+
+
+def _parses(text: str) -> bool:
+    with suppress(tomllib.TOMLDecodeError):
+        tomllib.loads(text)
+        return True
+    return False
