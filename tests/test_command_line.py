@@ -1,4 +1,6 @@
 import json
+import os
+import pty
 import subprocess
 import sys
 import zipfile
@@ -81,3 +83,18 @@ def test_the_demo_runs_from_a_wheel_and_leaves_nothing_behind(world):
     ):
         assert fact in told
     assert world.processes() == [] and [path.name for path in world.home.iterdir()] == ["config.toml"]
+
+
+def test_a_narrow_terminal_shows_every_column_and_marks_each_cut(world):
+    for run_id in ("r" * 63, "short"):
+        ok(world.agent().call("start_run", run_id=run_id, objective="migrate " * 20))
+        ok(world.agent().call("park_run", **parking(run_id=run_id)))
+    screen, terminal = pty.openpty()
+    world.spawn([SAFEPARK, "list"], {"COLUMNS": "80", "NO_COLOR": "1"}, stdout=terminal).wait()
+    header, *rows = os.read(screen, 10_000).decode().splitlines()
+    os.close(screen), os.close(terminal)
+    assert (
+        "NEXT" in header
+        and [("migrate" in row, "safepark signal" in row, "…" in row) for row in rows] == [(True,) * 3] * 2
+    )
+    assert "\x1b" not in world.cli("list", FORCE_COLOR="1").stdout + world.cli("show", "short", FORCE_COLOR="1").stdout

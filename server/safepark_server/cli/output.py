@@ -14,7 +14,8 @@ from safepark.host.workspace import ReportProgress, silently
 from safepark.text import printable
 
 _STYLES = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
-_NEVER_WRAPS = 1_000_000
+_NEVER_CUT = 1_000_000
+_LEAST_ROOM = 40  # for the last two columns, even if the terminal must then fold the line
 
 
 def say(*lines: str) -> None:
@@ -26,7 +27,13 @@ def warn(*lines: str) -> None:
 
 
 def heading(text: str) -> None:
-    Console().print(Text(printable(text), style="bold"), soft_wrap=True)
+    _console().print(Text(printable(text), style="bold"), soft_wrap=True)
+
+
+def _console() -> Console:
+    if sys.stdout.isatty():
+        return Console()
+    return Console(width=_NEVER_CUT, color_system=None)
 
 
 def print_json(value: Any) -> None:
@@ -34,14 +41,19 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal the last two columns wrap to its width; in a pipe each row is one whole line."""
+    """A line for each row. On a terminal the last two columns give way to its width; in a pipe nothing is cut."""
     table = Table(box=None, pad_edge=False)
-    for number, title in enumerate(header, 1):
-        table.add_column(title, no_wrap=number <= len(header) - 2, overflow="fold")
+    for title in header[:-2]:
+        table.add_column(title, no_wrap=True)
+    for title in header[-2:]:
+        table.add_column(title)
+    fixed = 0
     for row in rows:
         cells = [printable(" ".join(str(cell).split())) for cell in row]
-        table.add_row(*(Text(cell, style=_STYLES.get(cell, "")) for cell in cells))
-    console = Console(width=None if sys.stdout.isatty() else _NEVER_WRAPS)
+        table.add_row(*(Text(cell, _STYLES.get(cell, ""), no_wrap=True, overflow="ellipsis") for cell in cells))
+        fixed = max(fixed, len("  ".join(cells[:-2])))
+    console = _console()
+    console.width = max(console.width, fixed + _LEAST_ROOM)
     with console.capture() as drawn:
         console.print(table)
     print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", flush=True)
