@@ -1,7 +1,9 @@
 """Refusals: every "no" has a stable code, its cause, and a way on."""
 
+from functools import cached_property
 from typing import Any, Literal
 
+from safepark.compat.wording import tools_wording
 from safepark.remedies import Remedy
 from safepark.text import within
 
@@ -44,9 +46,20 @@ class Refusal(Exception):
         super().__init__(message)
         self.code = code
         self.message = message
-        self.remedy = next if isinstance(next, Remedy) else None
-        self.next = str(next)
         self.details = details
+        self.remedy: Remedy | None = None
+        if isinstance(next, Remedy):
+            self.remedy = next
+        else:
+            self.next = next
+
+    @cached_property
+    def next(self) -> str:
+        """Whoever shows a refusal sets this from its remedy. Until then it has the tools' words."""
+        return tools_wording(self.remedy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Refusal, (self.code, self.message, self.next), {"details": self.details}
 
     def as_result(self) -> dict[str, Any]:
         return {"ok": False, "code": self.code, "message": self.message, "next": self.next, **self.details}

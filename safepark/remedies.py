@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 RemedyName = Literal[
     "accept_the_decision",
+    "as_the_caller_put_it",
     "ask_a_person",
     "await_the_decision",
     "await_your_job_otherwise",
@@ -94,14 +95,13 @@ class Remedy:
     def __init__(self, name: RemedyName, **facts: object) -> None:
         self.parts: list[tuple[RemedyName, dict[str, object]]] = [(name, facts)]
 
-    def then(self, other: "Remedy | None") -> Self:
-        if other:
+    def then(self, other: "Remedy | str | None") -> Self:
+        if isinstance(other, Remedy):
             self.parts += other.parts
+        elif other:
+            self.parts.append(("as_the_caller_put_it", {"text": other}))
         return self
 
     def worded(self, wording: Mapping[RemedyName, str]) -> str:
         """A part that the wording lacks is left out, as meaning nothing to that reader."""
         return " ".join(wording[name].format(**facts) for name, facts in self.parts if name in wording)
-
-    def __str__(self) -> str:
-        return " ".join(name.replace("_", " ").capitalize() + "." for name, _ in self.parts)

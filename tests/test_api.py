@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import pickle
 import re
 import subprocess
 import sys
@@ -78,7 +79,7 @@ def test_a_refusal_is_raised_with_the_tools_own_words(world):
     with BlockingSafepark.open(workspace=world.workspace) as agent:
         with pytest.raises(Refusal) as raised:
             agent.park_run(run_id="r", **parking(recovery=[]))
-        assert raised.value.as_result() == over_mcp
+        assert raised.value.as_result() == pickle.loads(pickle.dumps(raised.value)).as_result() == over_mcp
         for call, code, words in [
             (lambda: agent.start_run(objectiv="x"), "invalid_input", "did you mean objective"),
             (lambda: agent.start_run(objective=object()), "invalid_input", "not plain JSON"),

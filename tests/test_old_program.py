@@ -1,6 +1,7 @@
 """Written against release 0.1.0, with its import paths."""
 
 import pytest
+from safepark.authority.permits import Permit
 from safepark.conditions.spec import Condition
 from safepark.runs.inputs import Account, Blocker, Restart, Step
 from safepark.runs.locate import named
@@ -29,3 +30,15 @@ def test_a_program_that_calls_the_engine_by_its_old_paths_still_works(world):
     assert world.run().park.account == account and account.observed == ["refused with token=***"]
     world.signal()
     assert world.do(resume_run, caller, "r")["attempt"] == 2
+
+
+def test_the_engines_own_refusals_still_say_what_to_call(world):
+    caller = world.started().caller
+
+    async def ask(engine):
+        return await (await named(engine, caller, "r")).ask(Permit("command", "it", "May I?", {}, "key", "A hint."))
+
+    assert "safepark approve req-" in world.do(ask).next and world.do(ask).next.endswith("A hint.")
+    with pytest.raises(Refusal) as raised:
+        world.run("nothing")
+    assert "list_runs" in raised.value.as_result()["next"]

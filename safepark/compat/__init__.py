@@ -1,1 +1,1 @@
-"""Keeping the import paths of release 0.1.0 alive. The product itself never uses them."""
+"""Keeping programs that were written for release 0.1.0 working. The product itself needs none of it."""

@@ -5,6 +5,7 @@ from safepark.remedies import Remedy, RemedyName
 
 # These name no tool, so the command line uses them too.
 FOR_ANYONE: dict[RemedyName, str] = {
+    "as_the_caller_put_it": "{text}",
     "accept_the_decision": "A decision is final for its request.",
     "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
     "call_again": "Call again.",

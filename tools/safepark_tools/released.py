@@ -18,7 +18,6 @@ from safepark.core.model import Recovery, Request, Run
 from safepark.core.recovery import next_step
 from safepark.core.scene import SavedWork, Scene, Seen
 from safepark.engine import Engine
-from safepark.errors import Refusal
 from safepark.host.local_workspace import LocalWorkspace, freeze_journal, is_present
 from safepark.host.scene import ownership, proof, stopping, writers
 from safepark.host.scene.ownership import Ownership
@@ -29,7 +28,7 @@ from safepark.operations import decide, finish, freeze, park, resume, seal, veri
 from safepark.settings import Settings
 from safepark.store import content
 from safepark.store.content import ContentStore
-from safepark_tools.advice import advise, advised
+from safepark_tools.advice import advise
 from safepark_tools.cancel_waiter import cancel_result
 from safepark_tools.claim_action import claim_result
 from safepark_tools.evaluate_recovery import recovery_result
@@ -166,11 +165,7 @@ def _worded(
     @functools.wraps(operation)
     async def call(*arguments: _P.args, **options: _P.kwargs) -> Any:
         given = inspect.signature(operation).bind(*arguments, **options).arguments
-        try:
-            result = word(await operation(*arguments, **options), given)
-        except Refusal as refusal:
-            advised(refusal)
-            raise
+        result = word(await operation(*arguments, **options), given)
         if inspect.isawaitable(result):
             return await result
         return result

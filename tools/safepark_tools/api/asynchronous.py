@@ -117,15 +117,20 @@ class Safepark:
     # What the command line has beside them
 
     async def runs(
-        self, *, state: ListedState | None = None, needs_person: bool = False, limit: int = 10_000
+        self,
+        *,
+        state: ListedState | None = None,
+        needs_person: bool = False,
+        limit: int = 10_000,
+        cursor: str | None = None,
     ) -> RunPage:
-        """The runs of every workspace, the latest first. The page has a `cursor` if `limit` cut it."""
+        """The runs of every workspace, the latest first. If `limit` cuts the page, its `cursor` leads to the rest."""
         with _refusing():
             if state not in (None, *get_args(ListedState)):
                 raise invalid("state", f"it must be one of {', '.join(get_args(ListedState))}")
             if limit < 1:
                 raise invalid("limit", "it must be 1 or more")
-            return await views.list_runs(self._engine, state, limit=limit, needs_person=needs_person)
+            return await views.list_runs(self._engine, state, cursor=cursor, limit=limit, needs_person=needs_person)
 
     async def show(self, run_id: str) -> RunDetails:
         """All that is known of a run now: its progress, waiters, requests, seals and what it needs from a person."""
