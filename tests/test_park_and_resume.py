@@ -270,6 +270,7 @@ def test_a_waiter_that_fires_on_an_active_run_is_news_for_its_owner_alone(world)
     ok(first.call("resume_run"))
     world.signal()
     refused(second.call("resume_run", run_id="r"), "already_resumed")
+    refused(second.call("record_progress", run_id="r", note="mine"), "stale_attempt")
     assert world.run().owner.id == "one"
     assert ok(first.call("resume_run"))["fired"][0]["status"] == "met"
 

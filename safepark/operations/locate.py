@@ -77,10 +77,23 @@ class Target:
                 draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.confine_to(self.engine.workspace_of(draft.run))
         caller.fence(draft.run, self.attempt)
-        if caller.was_displaced(draft.run) and self.engine.workspace_of(draft.run).owner_is_present():
-            message = f"Another caller has resumed run {self.run_id}, and it is theirs."
-            raise Refusal("stale_attempt", message, Remedy("stop_working_on_it"), **header_of(draft.run))
+        self._keep_to_one_owner(draft.run)
         self._adopt(draft)
+
+    def _keep_to_one_owner(self, run: Run) -> None:
+        """A wait ends within its attempt, so the attempt's number cannot tell who has the run since."""
+        caller, workspace = self.caller, self.engine.workspace_of(run)
+        if caller.was_displaced(run):
+            # A session may have closed while its process lives on, so against one the caller's word counts.
+            fenced = workspace.is_worked_on() or (self.attempt is None and workspace.owner_is_present())
+            remedy = Remedy("stop_working_on_it")
+        else:
+            stranger = self.attempt is None and run.id not in caller.attempts and not caller.owns(run)
+            fenced = stranger and run.resume is not None and workspace.is_worked_on()
+            remedy = Remedy("name_your_attempt")
+        if fenced:
+            message = f"Another caller has resumed run {run.id}, and it is theirs."
+            raise Refusal("stale_attempt", message, remedy, **header_of(run))
 
     def _adopt(self, draft: Draft) -> None:
         """A conversation that works on a run nobody else is working on becomes the one whose jobs it owns."""
