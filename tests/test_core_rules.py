@@ -139,6 +139,12 @@ def test_a_path_that_turns_viable_voids_the_steps_after_it(agent):
     refused(agent.call("park_run", **parking(recovery=[])), "recovery_incomplete", "reauthorize, reroute")
 
 
+def test_steps_must_come_in_order_even_when_each_was_weighed_before(agent):
+    for step in RECOVERY:
+        ok(agent.call("evaluate_recovery", run_id="r", blocker=parking()["blocker"], **step))
+    refused(agent.call("park_run", **parking(recovery=RECOVERY[::-1])), "recovery_out_of_order", "reroute, reauthorize")
+
+
 def test_a_seal_from_before_the_awaited_decision_is_not_fresh(world, agent):
     fresh = {"kind": "seal", "target": "a", "gate": "tests"}
     request_id = ok(agent.call("park_run", **parking(fresh, DECISION, **ASKING)))["request_id"]
