@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 import json
 import re
+import sqlite3
 import stat
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 import pytest
 
@@ -146,3 +148,16 @@ def test_a_home_is_the_same_however_its_path_is_written(world, monkeypatch, give
 
     assert asyncio.run(home()) == world.user_home / "state"
     assert (world.user_home / "state" / "safepark.db").exists()
+
+
+def test_a_write_waits_for_a_lock_that_is_taken_and_holds_up_no_read(world):
+    agent = world.started()
+    with closing(sqlite3.connect(world.home / "safepark.db")) as other, ThreadPoolExecutor() as pool:
+        for note in ("first", "second"):
+            other.execute("BEGIN IMMEDIATE")
+            writing = pool.submit(agent.call, "record_progress", run_id="r", note=note)
+            assert not wait([writing], timeout=0.3).done
+            assert pool.submit(world.run).result(timeout=20).progress.note != note
+            other.rollback()
+            ok(writing.result())
+            assert world.run().progress.note == note

@@ -1,6 +1,6 @@
 """SQLite: one file in WAL mode, shared by every process of the host.
 
-In that mode only taking the write lock and committing can wait, so only those leave the event loop.
+In that mode only a write lock that is taken and a commit can wait, so only those leave the event loop.
 """
 
 import asyncio
@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,7 +85,8 @@ class Sqlite:
         return await self._aside(lambda: self._writer.execute(sql, arguments).fetchall())
 
     def _aside(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+        self._latest_aside: Future[Any] = self._thread.submit(work)
+        return asyncio.wrap_future(self._latest_aside)
 
     async def _in_transaction(self, sql: str, arguments: Sequence[Any]) -> Sequence[Row]:
         return self._writer.execute(sql, arguments).fetchall()
@@ -136,7 +137,7 @@ class Sqlite:
             with self._explained(), anyio.CancelScope(shield=True):
                 transaction = Transaction(self._in_transaction)
                 try:
-                    await self._in_thread("BEGIN IMMEDIATE")
+                    await self._begin()
                     yield transaction
                     for sql, arguments in transaction.writes:
                         self._writer.execute(sql, arguments)
@@ -144,6 +145,23 @@ class Sqlite:
                 except BaseException:
                     await asyncio.shield(self._aside(self._writer.rollback))
                     raise
+
+    async def _begin(self) -> None:
+        """The write lock is nearly always free, and a trip to the thread costs more than taking it."""
+        thread_is_idle = self._latest_aside.done() and not self._latest_aside.cancelled()
+        if thread_is_idle:  # or a cancelled caller's rollback could undo this transaction
+            with suppress(sqlite3.OperationalError), self._without_waiting():
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+        await self._in_thread("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def _without_waiting(self) -> Iterator[None]:
+        self._writer.execute("PRAGMA busy_timeout = 0")
+        try:
+            yield
+        finally:
+            self._writer.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         loop = asyncio.get_running_loop()
