@@ -150,3 +150,15 @@ def test_the_hook_before_a_tool_loads_nothing_slow(world):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "deny" in done.stdout and "safepark.clients" in loaded
     assert loaded & {"typing", "pathlib", "asyncio", "pydantic", "safepark.engine", "safepark_tools"} == set()
+
+
+def test_prompts_that_the_client_sends_by_itself_leave_the_hold_on(world):
+    ok(conversation(world).call("park_run", **parking()))
+    hook(world, "Stop", session_crons=[{"id": "1", "recurring": True, "prompt": "check on it"}])
+    hook(world, "SessionStart", source="compact")
+    for prompt in ("check on it", "Your claude.ai usage limit has reset. Continue the task you were working on."):
+        hook(world, "UserPromptSubmit", prompt=prompt)
+        assert shell(world)
+    hook(world, "Stop", session_crons=[])
+    hook(world, "UserPromptSubmit", prompt="check on it")
+    assert shell(world) is None

@@ -58,6 +58,10 @@ class Client:
         """Whether a hook's event bears its signs, for a hook that was set up without `--client`."""
         return False
 
+    def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
+        """The prompts that the agent has arranged to be sent later, as the event at the end of a turn lists them."""
+        return []
+
     def deny_tool(self, reason: str) -> dict[str, Any]:
         decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": decision}

@@ -10,7 +10,7 @@ from safepark.clients.config import NAME, ConfigFile, Program, user_folder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
 CONVERSATION_VARIABLE = "CLAUDE_CODE_SESSION_ID"
@@ -37,7 +37,7 @@ class ClaudeCode(Client):
         "SessionEnd": "end",
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
-    automatic_prompts = ("<task-notification>",)
+    automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 
     program = "claude"
     lists_open_conversations = ("agents", "--json")  # resuming one that is open would silently fork it
@@ -77,6 +77,9 @@ class ClaudeCode(Client):
         if entry_point:
             return not entry_point.startswith("sdk")
         return on_terminal and not {"-p", "--print"} & set(argv)
+
+    def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
+        return [each["prompt"] for each in event.get("session_crons") or []]
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["-p", "--resume", conversation_id, text]

@@ -1,5 +1,6 @@
 """The hooks around a conversation: its start, each prompt, each stop and its end."""
 
+import json
 import os
 from contextlib import suppress
 from typing import Any
@@ -34,7 +35,7 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
 def _on_prompt(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> Answer:
     conversation_id = event["session_id"]
     hold = read_note(home, "hold", conversation_id)
-    if hold and _was_typed(client, event.get("prompt", "")):
+    if hold and _was_typed(client, session, event.get("prompt", "")):
         # What the conversation starts from now on is the person's business, and not the run's.
         write_note(home, "lifted", conversation_id, hold | {"ticks": str(ticks_now())})
         drop_note(home, "hold", conversation_id)
@@ -44,13 +45,16 @@ def _on_prompt(home: str, client: Client, session: dict[str, str], event: dict[s
     return _add_context(home, client, event)
 
 
-def _was_typed(client: Client, prompt: str) -> bool:
-    if os.environ.get(markers.WOKEN_RUN):
+def _was_typed(client: Client, session: dict[str, str], prompt: str) -> bool:
+    if os.environ.get(markers.WOKEN_RUN) or prompt in json.loads(session.get("scheduled", "[]")):
         return False
     return not any(text in prompt for text in (*_OUR_OWN_PROMPTS, *client.automatic_prompts))
 
 
 def _on_stop(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> Answer:
+    scheduled = json.dumps(client.scheduled_prompts(event))  # when one arrives, nothing tells it from a person's
+    if scheduled != session.get("scheduled", "[]"):
+        write_note(home, "session", event["session_id"], session | {"scheduled": scheduled})
     if event.get("stop_hook_active") or not (_is_unattended(session, event) and _has_store(home)):
         return None
     from safepark_server.hooks.runs import reminder
@@ -66,8 +70,9 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     conversation_id, process = event["session_id"], client_process() or ""
     argv, on_terminal = _how_started(process)
     note = {"client": client.name, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
-    if event.get("source") == "compact":  # by then the shell may have changed folder; the conversation has not
-        note["cwd"] = (read_note(home, "session", conversation_id) or note)["cwd"]
+    if event.get("source") == "compact":  # the conversation keeps its schedule, and its folder wherever the shell is
+        earlier = read_note(home, "session", conversation_id) or {}
+        note |= {key: earlier[key] for key in ("cwd", "scheduled") if key in earlier}
     if event.get("transcript_path"):
         note["transcript"] = event["transcript_path"]
     if not client.is_attended(argv, on_terminal):
