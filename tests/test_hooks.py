@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from harness import SAFEPARK, SIGNAL, TALK, ok, parking
+from harness import SAFEPARK, SIGNAL, TALK, ok, parking, until
 
 TOOLS = {
     "claude-code": ("PreToolUse", "Bash"),
@@ -162,3 +162,18 @@ def test_prompts_that_the_client_sends_by_itself_leave_the_hold_on(world):
     hook(world, "Stop", session_crons=[])
     hook(world, "UserPromptSubmit", prompt="check on it")
     assert shell(world) is None
+
+
+def test_after_clear_the_wake_is_left_for_the_conversation_that_parked(world):
+    world.configure(wake={"conversation": True})
+    server = conversation(world)
+    hook(world, "SessionStart", env={"CLAUDE_CODE_ENTRYPOINT": "cli"})
+    ok(server.call("park_run", **parking()))
+    waiting = world.spawn(
+        [SAFEPARK, "hook", "--client", "claude-code", "--rewake"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    with waiting.stdin as event:
+        json.dump({"hook_event_name": "Stop", "session_id": TALK}, event)
+    until(lambda: list(world.home.glob("locks/rewake-*")))
+    hook(world, "SessionStart", session="fresh", source="clear")
+    assert (waiting.wait(timeout=30), waiting.stderr.read()) == (0, "")

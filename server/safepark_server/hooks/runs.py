@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from safepark import markers
-from safepark.conversations import read_note, write_note
+from safepark.conversations import has_moved_on, read_note, write_note
 from safepark.core.model import Run
 from safepark.core.states import LIVE
 from safepark.engine import Engine, open_engine
@@ -113,7 +113,8 @@ async def _next_wake(engine: Engine, conversation_id: str, client: str | None) -
     from safepark.watcher.wake import take_for_conversation
 
     with engine.log.feed.listen(poll_seconds=0.2) as listener:
-        while engine.settings.wake.conversation and is_alive(client):
+        # This hook outlives /clear, and its wake would then land in the new conversation.
+        while engine.settings.wake.conversation and _is_open(engine, conversation_id, client):
             runs = await engine.log.runs(states=LIVE, conversation=conversation_id)
             if not any(run.waiters or run.live_park for run in runs):
                 break
@@ -123,3 +124,7 @@ async def _next_wake(engine: Engine, conversation_id: str, client: str | None) -
                     return text
             await listener.changes(1)
     return None
+
+
+def _is_open(engine: Engine, conversation_id: str, client: str | None) -> bool:
+    return is_alive(client) and not has_moved_on(str(engine.home), client, conversation_id)
