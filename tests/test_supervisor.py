@@ -128,3 +128,30 @@ def test_an_agent_that_parks_leaves_no_piped_helper_behind(world):
     script += "with StdioClient([SAFEPARK, 'serve'], os.environ) as agent: agent.call('park_run', **parking())"
     world.cli("run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent))
     assert world.processes("sleep 302") == []
+
+
+WAITS_THEN_GOES_ON = """from harness import *
+with StdioClient([SAFEPARK, 'serve'], os.environ) as agent:
+    resumed = agent.call('resume_run')
+    if resumed.get('fired'):
+        Path('../brief').write_text(resumed['brief'])
+        until(Path('../finish').exists)
+    else:
+        subprocess.Popen(['sleep', '303'], stdin=-3, stdout=-3, stderr=-3)
+        agent.call('register_waiter', operation='build', condition=SIGNAL, on_wake='read the build log')
+"""
+
+
+def test_an_agent_that_waited_and_exited_is_retried_once_its_news_has_come(world):
+    harness = {"PYTHONPATH": str(Path(__file__).parent)}
+    world.cli("run", "--id", "r", "--", sys.executable, "-c", WAITS_THEN_GOES_ON, status=75, **harness)
+    assert "is waiting" in world.cli("retry", "r", status=1).stderr
+    world.signal()
+    assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
+    with ThreadPoolExecutor() as pool:
+        codes = pool.map(lambda _: world.cli("retry", "r", status=None, **harness).returncode, range(2))
+    assert sorted(codes) == [0, 1]
+    (world.folder / "finish").touch()
+    until(lambda: world.run().outcome == "succeeded")
+    assert "read the build log" in (world.folder / "brief").read_text()
+    assert world.events().count("launched") == 2 and world.processes("sleep 303")

@@ -27,7 +27,7 @@ def needs_of(run: Run) -> list[Need]:
     if wake and run.state != "active" and (wake.route is None or wake.abandoned):
         why = wake.abandoned or "no wake route is set"
         what = f"It can go on ({wake.reason.replace('_', ' ')}), but {why}. Have an agent call resume_run."
-        if run.supervision and park:
+        if run.supervision:
             needs.append(Need("retry", what, f"safepark retry {run.id}"))
         else:
             needs.append(Need("resume", what, f"safepark wait {run.id}"))

@@ -53,7 +53,7 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.FollowUpPlanned:   Rule(WORKING,       None, "observed"),
     events.ActionClaimed:     Rule(WORKING,       None, "observed"),
     events.InstrumentFrozen:  Rule(WORKING,       None, "observed"),
-    events.Launched:          Rule(("active",),   None, "observed"),
+    events.Launched:          Rule(WORKING,       None, "observed"),
     events.Crashed:           Rule(("active",),   None, "observed"),
     events.ExceptionsNamed:   Rule(("stopping",), None, "reported"),
     events.SceneChecked:      Rule(IN_PARK,       None, "observed"),

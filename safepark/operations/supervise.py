@@ -12,7 +12,7 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Actor, Owner, Run, Supervision, supervisor_id
-from safepark.core.states import IN_PARK, refuse_if_made_final, wrong_state
+from safepark.core.states import WORKING, refuse_if_made_final, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
@@ -80,10 +80,12 @@ async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str 
 async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, int]:
     """Run the launch that the log has just recorded, and any that follow it."""
     code: int | None = None
-    while run.state == "active" and _is_mine(run):
+    due = run.state in WORKING  # a retried wait lasts until the agent resumes it
+    while due and _is_mine(run):
         job = Job(engine.home, run.id, launch.argv, {markers.ATTEMPT: str(run.attempt)})
         code = await _run_within_limit(engine, run, launch, job)
         run = await _after_exit(engine, await engine.log.load(run.id), launch, job, code)
+        due = run.state == "active"
     if run.state == "stopping":
         run = await complete_park(engine, run.id)
     if run.outcome == "failed" and code:
@@ -130,9 +132,9 @@ async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: 
 
 
 async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
-    """Launch a parked run's command again, detached and in this process's environment."""
+    """Launch the command again, detached and in this process's environment, after a park or a wait that is over."""
     run = await engine.log.load(run_id)
-    if run.state not in IN_PARK:
+    if not (run.live_park or _has_news_for_nobody(engine, run)):
         raise wrong_state(run)
     refuse_if_made_final(run)
     if run.supervision is None or not Launch.file(engine, run_id).exists():
@@ -142,21 +144,31 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
             Remedy("release_it_instead", run_id=run_id),
         )
     launch = Launch.load(engine, run_id)
-    await stop_processes_of(engine, run)  # an agent that parked itself may still be there
+    if run.live_park:  # an agent that parked itself may still be there; a wait's jobs are meant to be
+        await stop_processes_of(engine, run)
     environment = markers.unmarked() | {"SAFEPARK_HOME": str(engine.home)}
     log = engine.home / "logs" / f"run-{run_id}.log"
     with PausedLaunch(own_module("safepark.supervision", run_id), launch.folder, log, environment) as launched:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
-            if draft.run.attempt != run.attempt:
+            if _position(draft.run) != _position(run):
                 raise Refusal(
                     "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
                 )
             refuse_if_made_final(draft.run)
-            draft.emit(events.Released(note="retry"))
-            draft.emit(events.Resumed(how="retry", claim="supervisor", ticks=ticks_now()))
+            if run.live_park:  # a wait is left for resume_run to end, since only that tells the agent what fired
+                draft.emit(events.Released(note="retry"))
+                draft.emit(events.Resumed(how="retry", claim="supervisor", ticks=ticks_now()))
             launch.record(draft, launched.process)
         launched.go()
     return draft.run
+
+
+def _has_news_for_nobody(engine: Engine, run: Run) -> bool:
+    return run.state == "waiting" and run.ready and not engine.workspace_of(run).is_worked_on()
+
+
+def _position(run: Run) -> tuple[object, ...]:
+    return run.attempt, run.owner, run.resume and run.resume.at
 
 
 def _crash(code: int | None) -> str | None:

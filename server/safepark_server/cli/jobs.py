@@ -67,7 +67,7 @@ async def run_command(
 
 @with_engine
 async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
-    """Launch a parked run's supervised command again, detached."""
+    """Launch a supervised command again, detached: after a park, or once what it waited for has come."""
     from safepark.operations.supervise import retry_run
     from safepark_server.cli.operating import report
 
