@@ -59,6 +59,7 @@ RemedyName = Literal[
     "read_the_run",
     "really_weigh_replan",
     "rebuild_the_state",
+    "park_or_abort_it",
     "release_it_instead",
     "rely_on_the_log",
     "repeat_once_approved",

@@ -119,6 +119,7 @@ class Ending(Event):
 
 class Finished(Ending, stored_as="finished"):
     seals: list[str] | None = None
+    left_processes: list[str] | None = None  # those of `left_running`, named so that a reused pid cannot match
 
 
 class Aborted(Ending, stored_as="aborted"):

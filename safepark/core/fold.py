@@ -154,6 +154,12 @@ def _end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
     run.wake, run.notice = None, None
 
 
+@_take_effect.register
+def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
+    _end(event, run, logged)
+    run.kept_processes = event.left_processes or run.kept_processes
+
+
 # Parking and resuming
 
 
@@ -198,6 +204,8 @@ def _note_stopped(event: events.ProcessesStopped, run: Run, logged: LoggedEvent)
     if park:
         park.stopped = [*park.stopped, *event.processes][:_KEPT_PROCESSES]
         park.stopped_count += event.count
+    gone = tuple(f"pid {each.pid}:" for each in event.processes if not each.survived)
+    run.left_running = [line for line in run.left_running if not line.startswith(gone)]
 
 
 @_take_effect.register

@@ -257,7 +257,7 @@ class Run(Record):
     owner: Owner | None = None
     displaced_owners: list[str] = []  # of this attempt
     conversations: list[Conversation] = []
-    kept_processes: list[str] = []  # its own jobs that outlived a park, and so a conversation's marker
+    kept_processes: list[str] = []  # its own jobs that outlived a park or its end, and so a conversation's marker
     supervision: Supervision | None = None
     forced_restarts: int = 0
     progress: Progress

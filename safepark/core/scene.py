@@ -25,6 +25,10 @@ class Stopped(Seen):
     ports: list[PortOrLock] = []
     locks: list[PortOrLock] = []
 
+    @property
+    def survived(self) -> bool:
+        return self.ended == "still running"
+
 
 class Disturbance(Record):
     """Something that can still change the workspace."""

@@ -12,7 +12,7 @@ from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact, read_place
-from safepark.host.scene.identity import boot_id, is_alive, lineage
+from safepark.host.scene.identity import boot_id, is_alive, lineage, start_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.proof import NO_WORKSPACE, Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
@@ -45,7 +45,10 @@ class LocalWorkspace(Workspace):
         self._log = log
         self._snapshots = snapshots
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
-        self._remembered = dict.fromkeys(run.kept_processes, "an earlier park kept it running")
+        why = "an earlier park kept it running"
+        if run.left_running:
+            why = "the run left it running when it finished"
+        self._remembered = dict.fromkeys(run.kept_processes, why)
 
     # Its processes
 
@@ -58,7 +61,23 @@ class LocalWorkspace(Workspace):
         return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
 
     async def stop(self, *, spare_agent: bool) -> list[Stopped]:
-        sweep = Sweep(self._table(), await self.ownership(spare_agent), freeze_journal(self._home, self._run.id))
+        return await self._stop(await self.ownership(spare_agent))
+
+    async def sweep(self) -> list[Stopped]:
+        ownership = await self.ownership(spare_agent=False)
+        if self._run.state == "finished":  # its finish named the jobs that had only the conversation's marker
+            ownership.conversations = ()
+        ownership.conversations = [self._until_reopened(each) for each in ownership.conversations]
+        return await self._stop(ownership)
+
+    def _until_reopened(self, conversation: Conversation) -> Conversation:
+        process = (read_note(str(self._home), "session", conversation.id) or {}).get("process", "")
+        if conversation.until or process == conversation.process or not process.startswith(conversation.boot):
+            return conversation
+        return conversation.model_copy(update={"until": start_of(process)})
+
+    async def _stop(self, ownership: Ownership) -> list[Stopped]:
+        sweep = Sweep(self._table(), ownership, freeze_journal(self._home, self._run.id))
         return await asyncio.to_thread(sweep.run, self._settings.current().stop_grace_seconds)
 
     def thaw(self) -> None:

@@ -48,6 +48,10 @@ class Workspace(ABC):
         """Stop the run's own processes. `spare_agent` leaves the server that decided the park, and its client."""
 
     @abstractmethod
+    async def sweep(self) -> list[Stopped]:
+        """Stop what a finished or interrupted run left, and nothing that its conversation has started since."""
+
+    @abstractmethod
     def thaw(self) -> None:
         """Continue whatever a stop that died half way had frozen."""
 
@@ -96,6 +100,9 @@ class AbsentWorkspace(Workspace):
         return []
 
     async def stop(self, *, spare_agent: bool) -> list[Stopped]:
+        return []
+
+    async def sweep(self) -> list[Stopped]:
         return []
 
     def thaw(self) -> None:

@@ -1,7 +1,7 @@
 """Finishing a run. The outcome is the agent's word; the verdict is the server's."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypedDict
 
 from safepark.checks.seals import check_seal
 from safepark.core import events
@@ -10,6 +10,7 @@ from safepark.core.states import require
 from safepark.core.verdict import lacks_authority, verdict_given
 from safepark.engine import Engine
 from safepark.errors import not_found
+from safepark.host.scene.identity import identify
 from safepark.operations.bind import bind_to_head
 from safepark.operations.locate import Target
 
@@ -32,7 +33,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
         seals=[seal.id for seal in cited],
         verdict=verdict_given(doubt),
         verdict_reason=doubt,
-        left_running=await left_running(engine, run),
+        **await leftovers(engine, run),
     )
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
@@ -40,9 +41,17 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     return draft.run
 
 
-async def left_running(engine: Engine, run: Run) -> list[str]:
+class Leftovers(TypedDict):
+    left_running: list[str]
+    left_processes: list[str] | None
+
+
+async def leftovers(engine: Engine, run: Run) -> Leftovers:
+    """The fields of a finish that say what is still running."""
     running = await engine.workspace_of(run).running()
-    return [f"pid {each.pid}: {each.command}" for each in running[:_LISTED_PROCESSES]]
+    identities = list(filter(None, (identify(each.pid) for each in running)))
+    listed = [f"pid {each.pid}: {each.command}" for each in running[:_LISTED_PROCESSES]]
+    return {"left_running": listed, "left_processes": identities or None}
 
 
 def _cited(run: Run, seal_ids: Sequence[str] | None) -> list[Seal]:

@@ -234,7 +234,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
             return run
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
         await report("Stopping the run's processes")
-        await _note_stopped(engine, run, await workspace.stop(spare_agent=True))
+        await note_stopped(engine, run, await workspace.stop(spare_agent=True))
         finding = await workspace.prove(report)
         if finding is None:
             return run
@@ -281,12 +281,12 @@ async def stop_processes_of(engine: Engine, run: Run) -> None:
     """Stop what the run owns, outside a park: after an abort, or between a supervisor's launches."""
     async with scene_lock(engine, run.id):
         if (await engine.log.load(run.id)).attempt == run.attempt:  # or they are the next attempt's
-            await _note_stopped(engine, run, await engine.workspace_of(run).stop(spare_agent=False))
+            await note_stopped(engine, run, await engine.workspace_of(run).stop(spare_agent=False))
 
 
-async def _note_stopped(engine: Engine, run: Run, stopped: Sequence[Stopped]) -> None:
+async def note_stopped(engine: Engine, run: Run, stopped: Sequence[Stopped]) -> None:
     if run.live_park and run.live_park.scene:  # an earlier try has put the survivors on record
-        stopped = [each for each in stopped if each.ended != "still running"]
+        stopped = [each for each in stopped if not each.survived]
     if stopped:
         async with engine.change(run.id) as draft:
             draft.observe(events.ProcessesStopped(processes=stopped[:_LOGGED_PROCESSES], count=len(stopped)))

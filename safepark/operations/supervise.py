@@ -20,7 +20,7 @@ from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
-from safepark.operations.finish import left_running
+from safepark.operations.finish import leftovers
 from safepark.operations.park import complete_park, scene_lock, stop_processes_of
 from safepark.remedies import Remedy
 from safepark.text import command_line, outside_text
@@ -111,7 +111,7 @@ async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: 
     crashed = _crash(code)
     if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
         await stop_processes_of(engine, run)  # also what its own park had to spare
-    left = await left_running(engine, run)
+    left = await leftovers(engine, run)
     async with engine.change(run.id, SUPERVISOR) as draft:
         if draft.run.state != "active" or not _is_mine(draft.run):
             return draft.run
@@ -125,7 +125,7 @@ async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: 
                     outcome="succeeded" if code == 0 else "failed",
                     summary=f"The command exited with {code}.",
                     verdict_reason="an exit code is no proof; the agent cited no seal",
-                    left_running=left,
+                    **left,
                 )
             )
     return draft.run

@@ -20,6 +20,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "park_to_save_work": "Work is saved when a run with a workspace parks.",
     "read_the_new_park_record": "Look at its new park record first.",
     "rebuild_the_state": "A person can rebuild it from the log with `safepark rebuild`.",
+    "park_or_abort_it": "`safepark park {run_id}` and `safepark abort {run_id}` stop its processes too.",
     "release_it_instead": "`safepark release {run_id}` lets an agent resume it.",
     "rely_on_the_log": "The run's log is unaffected.",
     "repeat_shortly": "Repeat the call shortly. That is safe whether or not this one was stored.",

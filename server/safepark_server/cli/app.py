@@ -13,7 +13,7 @@ GROUPS = (
     ("looking", "Look", ("list", "show", "trace", "wait")),
     ("deciding", "Decide", ("approve", "deny", "release", "approvals")),
     ("operating", "Operate", ("signal", "park", "abort", "fork")),
-    ("jobs", "Supervise", ("exec", "run", "retry")),
+    ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
     ("upkeep", "Saved work", ("restore", "gc", "rebuild")),
     ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),

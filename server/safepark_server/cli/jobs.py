@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_span
 from safepark.core.states import WORKING
@@ -14,7 +15,7 @@ from safepark.host.job import Job, shell_status
 from safepark.operations.work import check_run_id
 from safepark.text import within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
-from safepark_server.cli.output import warn
+from safepark_server.cli.output import print_json, say, warn
 
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
@@ -74,3 +75,30 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
     person = await require_person(engine, "retry")
     run = await retry_run(engine, await engine.log.expand("run", run_id), person)
     report(engine, run, f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log.", as_json)
+
+
+@with_engine
+async def sweep_command(
+    engine: Engine,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="Default: every such run.", autocompletion=complete_run)
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Stop what finished or interrupted runs left running. Exits 1 if a process would not end."""
+    from safepark.operations.sweep import sweep_all, sweep_run
+
+    await require_person(engine, "sweep")
+    if run_id is None:
+        swept = await sweep_all(engine)
+    else:
+        run_id = await engine.log.expand("run", run_id)
+        swept = {run_id: await sweep_run(engine, run_id)}
+    stopped = [(run_id, process) for run_id, processes in swept.items() for process in processes]
+    if as_json:
+        print_json({"stopped": [{"run_id": run_id, **plain(process)} for run_id, process in stopped]})
+    elif stopped:
+        say(*(f"{run_id}: pid {each.pid} {each.ended}: {each.command}" for run_id, each in stopped))
+    else:
+        say("Nothing was left running.")
+    return int(any(process.survived for _, process in stopped))
