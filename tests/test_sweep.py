@@ -21,8 +21,7 @@ def test_it_stops_the_leftovers_of_finished_runs_and_no_live_runs_job(world):
     jobs = {run_id: world.python("", {"SAFEPARK_RUN": run_id}) for run_id in agents}
     ok(agents["waiting"].call("register_waiter", operation="x", condition=SIGNAL, on_wake="go"))
     finish(agents["done"], "done")
-    for number in range(60):  # more than a page
-        finish(world.started(f"later{number}"), f"later{number}")
+    finish(world.started("tidy"), "tidy")
     assert "only a finished or interrupted run" in world.cli("sweep", "working", status=1).stderr
     assert "is for a person" in world.cli("sweep", status=1, SAFEPARK_RUN="done").stderr
     assert world.cli("sweep").stdout.startswith(f"done: pid {jobs['done'].pid} exited on SIGTERM")

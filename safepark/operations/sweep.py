@@ -1,10 +1,8 @@
 """Stopping what runs have left running once nobody works on them."""
 
-from collections.abc import AsyncIterator
-
 import psutil
 
-from safepark.core.model import Run, State
+from safepark.core.model import Run
 from safepark.core.scene import Stopped
 from safepark.core.states import header_of
 from safepark.engine import Engine
@@ -26,22 +24,15 @@ async def sweep_run(engine: Engine, run_id: str) -> list[Stopped]:
 
 async def sweep_all(engine: Engine) -> dict[str, list[Stopped]]:
     """What was stopped, for each run that had left something."""
-    finished = [run async for run in _runs(engine, "finished", since=psutil.boot_time()) if run.left_running]
-    active = [run async for run in _runs(engine, "active")]
-    swept = {run.id: await _sweep(engine, run.id) for run in finished + active}
+    candidates = [run.id async for run in engine.log.every_run("active")]
+    booted_at = psutil.boot_time()
+    async for run in engine.log.every_run("finished"):
+        if run.updated_at.timestamp() < booted_at:  # nothing that it or an earlier one left can be alive
+            break
+        if run.left_running:
+            candidates.append(run.id)
+    swept = {run_id: await _sweep(engine, run_id) for run_id in candidates}
     return {run_id: stopped for run_id, stopped in swept.items() if stopped}
-
-
-async def _runs(engine: Engine, state: State, since: float = 0) -> AsyncIterator[Run]:
-    page = await engine.log.listing(states=[state])
-    while True:
-        for run in page.runs:
-            if run.updated_at.timestamp() < since:
-                return
-            yield run
-        if page.rest is None:
-            return
-        page = await engine.log.listing(states=[state], before=page.rest)
 
 
 async def _sweep(engine: Engine, run_id: str) -> list[Stopped]:
