@@ -17,7 +17,7 @@ def _path(home: str, kind: str, key: str) -> str:
 
 
 def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
-    """Kinds: `client` (keyed by process), and `session`, `hold`, `lifted` and `reminded` (keyed by conversation)."""
+    """Kinds: `client` (by process), `launch` (by run); `session`, `hold`, `lifted`, `reminded` (by conversation)."""
     try:
         with open(_path(home, kind, key), "rb") as file:
             note: dict[str, str] = json.load(file)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from safepark.clients.config import ConfigFile, Program
+    from safepark.clients.failures import ApiFailure
 
     Moment = Literal["start", "prompt", "before_tool", "before_compaction", "stop", "end"]
 
@@ -71,6 +72,12 @@ class Client:
 
     def hold_stop(self, reason: str) -> dict[str, Any]:
         return {"decision": "block", "reason": reason}
+
+    # Noticing how it ended
+
+    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
+        """The failure in which a conversation has ended since then. Without a transcript, the folder's latest."""
+        return None
 
     # Waking a conversation. These give the arguments for `program`.
 

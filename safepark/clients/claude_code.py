@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 
 from safepark import __version__
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, ConfigFile, Program, user_folder
+from safepark.clients.failures import ApiFailure, changed_since, entries_since
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from safepark.clients.failures import FailureKind
+
 CONVERSATION_VARIABLE = "CLAUDE_CODE_SESSION_ID"
 _ENTRY_POINT = "CLAUDE_CODE_ENTRYPOINT"
 _REWAKE_SECONDS = 7 * 86400
+_FAILURES: dict[str, FailureKind] = {
+    "rate_limit": "limit",
+    **dict.fromkeys(("overloaded", "server_error"), "outage"),
+    **dict.fromkeys(("authentication_failed", "oauth_org_not_allowed", "billing_error"), "sign_in"),
+}
 
 
 class ClaudeCode(Client):
@@ -80,6 +89,19 @@ class ClaudeCode(Client):
 
     def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
         return [each["prompt"] for each in event.get("session_crons") or []]
+
+    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
+        projects = os.path.join(user_folder("CLAUDE_CONFIG_DIR", ".claude"), "projects")
+        of_folder = re.sub("[^A-Za-z0-9]", "-", folder) + "/*.jsonl"
+        transcript = transcript or next(iter(changed_since(since, projects, of_folder)), None)
+        if transcript is None:
+            return None
+        messages = (each for each in entries_since(since, transcript) if each["type"] in ("user", "assistant"))
+        last: dict[str, Any] = next(messages, {})
+        if not last.get("isApiErrorMessage") or last["error"] not in _FAILURES:
+            return None
+        resets_at = last.get("apiErrorParams", {}).get("rate_limit_info", {}).get("resetsAt")
+        return ApiFailure(_FAILURES[last["error"]], last["message"]["content"][0]["text"], transcript, resets_at)
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["-p", "--resume", conversation_id, text]

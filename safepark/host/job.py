@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ class Job:
         self._process: str | None = None
         self._early_signals: list[int] = []
         self.asked_to_stop = False
+        self.created_at = time.time()
 
     async def run(self) -> int | None:
         """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it."""

@@ -20,6 +20,7 @@ from safepark.host.commands import PausedLaunch, own_module
 from safepark.host.job import Job, shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
+from safepark.operations.api_failure import failure_on_record, park_for
 from safepark.operations.finish import leftovers
 from safepark.operations.park import complete_park, scene_lock, stop_processes_of
 from safepark.remedies import Remedy
@@ -109,6 +110,9 @@ async def _run_within_limit(engine: Engine, run: Run, launch: Launch, job: Job) 
 
 async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: int | None) -> Run:
     crashed = _crash(code)
+    failure = None
+    if code and not crashed:
+        failure = failure_on_record(str(engine.home), run.id, launch.argv, launch.folder, job.created_at)
     if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
         await stop_processes_of(engine, run)  # also what its own park had to spare
     left = await leftovers(engine, run)
@@ -119,6 +123,8 @@ async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: 
             stop_without_recovery(draft, "Its supervisor was told to stop.", failing_command=_reproduce(launch))
         elif crashed:
             _after_crash(draft, launch, crashed)
+        elif failure:
+            park_for(draft, failure, _reproduce(launch))
         else:
             draft.emit(
                 events.Finished(

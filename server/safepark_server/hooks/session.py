@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +30,7 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
         write_note(home, "session", conversation_id, session | {"compacted": "yes"})
     elif moment == "end":
         write_note(home, "session", conversation_id, session | {"ended": "yes"})
+        _tell_supervisor(home, session)  # again, since a client that it started itself may have told since
     return None
 
 
@@ -70,6 +72,7 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     conversation_id, process = event["session_id"], client_process() or ""
     argv, on_terminal = _how_started(process)
     note = {"client": client.name, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
+    note["started"] = str(time.time())
     if event.get("source") == "compact":  # the conversation keeps its schedule, and its folder wherever the shell is
         earlier = read_note(home, "session", conversation_id) or {}
         note |= {key: earlier[key] for key in ("cwd", "scheduled") if key in earlier}
@@ -78,11 +81,18 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     if not client.is_attended(argv, on_terminal):
         note["headless"] = "yes"
     write_note(home, "session", conversation_id, note)
+    _tell_supervisor(home, note)
     if not client.conversation_meta:  # otherwise each call names its conversation
         _tell_server(home, note, event.get("source"))
     if client.may_tag(argv) and markers.RUN not in os.environ:  # under a supervisor, its jobs have the run's tag
         markers.set_limit_tag(pid_of(process), markers.conversation_tag(home, conversation_id))
     return note
+
+
+def _tell_supervisor(home: str, session: dict[str, str]) -> None:
+    run_id = os.environ.get(markers.RUN)
+    if run_id and "started" in session:
+        write_note(home, "launch", run_id, session | {"run_id": run_id})
 
 
 def _tell_server(home: str, note: dict[str, str], source: str | None) -> None:

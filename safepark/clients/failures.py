@@ -1,0 +1,58 @@
+"""What a client leaves behind when its model API fails, and the means of reading that."""
+
+from __future__ import annotations
+
+import json
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, Literal
+
+    FailureKind = Literal["limit", "outage", "sign_in"]
+
+_END_OF_FILE = 1 << 20
+
+
+class ApiFailure:
+    def __init__(self, kind: FailureKind, said: str, source: str, resets_at: float | None = None) -> None:
+        self.kind = kind
+        self.said = said
+        self.source = source  # where that was read
+        self.resets_at = resets_at
+
+
+def kind_of_status(status: int | None) -> FailureKind | None:
+    """With no status, no answer came. Any other refusal is the request's own fault, and waiting cannot mend it."""
+    if status is None or status >= 500:
+        return "outage"
+    if status == 429:
+        return "limit"
+    if status in (401, 402, 403):
+        return "sign_in"
+    return None
+
+
+def changed_since(since: float, folder: str, pattern: str) -> list[str]:
+    """This user's files, the latest first."""
+    from pathlib import Path
+
+    found = [(path.lstat(), str(path)) for path in Path(folder).glob(pattern)]
+    user = os.stat(os.path.expanduser("~")).st_uid
+    recent = [(status.st_mtime, path) for status, path in found if status.st_mtime >= since and status.st_uid == user]
+    return [path for _, path in sorted(recent, reverse=True)]
+
+
+def entries_since(since: float, transcript: str) -> Iterator[dict[str, Any]]:
+    """The dated entries at the end of a file of JSON lines, the latest first."""
+    from datetime import datetime
+
+    with open(transcript, "rb") as file:
+        start = file.seek(max(0, os.path.getsize(transcript) - _END_OF_FILE))
+        lines = file.readlines()
+    if start:
+        del lines[0]  # only its end was read
+    for entry in map(json.loads, reversed(lines)):
+        if "timestamp" in entry and datetime.fromisoformat(entry["timestamp"]).timestamp() >= since:
+            yield entry
