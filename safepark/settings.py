@@ -1,13 +1,17 @@
 """config.toml. It lives outside every workspace, so it speaks for the user and not for the agent."""
 
 import difflib
+import re
 import shlex
 import tomllib
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from safepark.clock import parse_duration
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
@@ -29,6 +33,23 @@ def _host(text: str) -> str:
     if "/" in text:
         raise ValueError("must be a host name such as api.github.com, with no scheme or path")
     return text.strip().lower()
+
+
+def _expression(text: str) -> str:
+    try:
+        if re.search(text, ""):
+            raise ValueError("would match any output")
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    return text
+
+
+def _duration(value: object) -> timedelta:
+    with suppress(Refusal):
+        duration = parse_duration(str(value), "wait")
+        if duration and duration <= timedelta(days=30):
+            return duration
+    raise ValueError('must be a duration such as "30m", of 30 days at most')
 
 
 Argv = Annotated[list[str], Field(min_length=1)]
@@ -66,6 +87,11 @@ class WakeSettings(_Table):
     timeout_seconds: Seconds = 6 * 3600
 
 
+class LimitSettings(_Table):
+    pattern: Annotated[str, AfterValidator(_expression)]
+    wait: Annotated[timedelta, BeforeValidator(_duration)] = timedelta(minutes=30)
+
+
 class NotifySettings(_Table):
     command: Argv | None = None
     webhook: Url | None = None
@@ -100,6 +126,7 @@ class Settings(_Table):
     database_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
     host: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
     gates: dict[str, GateSettings] = {}
+    limits: list[LimitSettings] = []
     wake: WakeSettings = _EMPTY_TABLE
     notify: NotifySettings = _EMPTY_TABLE
     hooks: HookSettings = _EMPTY_TABLE

@@ -1,13 +1,15 @@
 """The supervisor parks a command whose model API has failed. tests/clients does this with the real clients."""
 
 import json
+import os
 import sys
+import termios
 import time
 from datetime import timedelta
 
 import pytest
 
-from harness import SAFEPARK
+from harness import ROOT, SAFEPARK, until
 
 # Starts a conversation as Claude Code does, writes its entries with the time of each, and fails.
 CLIENT = f"""import datetime, json, subprocess, sys
@@ -72,3 +74,75 @@ def test_a_refused_sign_in_needs_a_person_at_once(world):
 )
 def test_anything_else_finishes_as_it_exits(world, entries, code):
     assert night(world, *entries, code=code, status=code).state == "finished"
+
+
+# Any other agent
+
+LIMITS = [{"pattern": "quota (is )?exhausted", "wait": "90m"}]
+STOPS = "seq 100000; echo 'error: quota exhausted' >&2; exit 3"
+
+
+def line(script):
+    return ["run", "--id", "r", "--", "sh", "-c", script]
+
+
+def test_a_pattern_parks_it_and_the_output_arrives_whole(world):
+    world.configure(limits=LIMITS)
+    done = world.cli(*line(STOPS), status=75)
+    assert done.stdout.split() == [str(number + 1) for number in range(100000)]
+    assert done.stderr.startswith("error: quota exhausted\n")
+    park = world.run().park
+    assert "Its output says: error: quota exhausted" in park.recovery.blocker.summary
+    assert round((park.contract.when[0].at - park.at) / timedelta(minutes=1)) == 90
+
+
+@pytest.mark.parametrize(
+    ("script", "code"), [("echo quota exhausted", 0), ("echo quota exhausted; seq 9999; exit 3", 3)]
+)
+def test_the_words_count_only_at_the_end_of_a_failure(world, script, code):
+    world.configure(limits=LIMITS)
+    world.cli(*line(script), status=code)
+
+
+def test_a_terminal_stays_a_terminal(world):
+    world.configure(limits=LIMITS)
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (33, 111))
+    script = "stty size <&1; echo quota exhausted >&2; exit 3"
+    assert world.spawn([SAFEPARK, *line(script)], stdout=terminal, stderr=terminal).wait() == 75
+    assert os.read(screen, 1000).startswith(b"33 111\r\nquota exhausted\r\n")
+    os.close(screen), os.close(terminal)
+
+
+def test_a_job_goes_on_writing_after_the_supervisor_and_a_closed_pipe_ends_one(world):
+    world.configure(limits=LIMITS)
+    supervisor = world.spawn([SAFEPARK, *line("(until [ -e go ]; do sleep 0.05; done; exec yes late) &")])
+    assert supervisor.wait() == 0
+    world.write({"go": ""})
+    assert supervisor.stdout.readline() == "late\n"
+    supervisor.stdout.close()
+    until(lambda: not world.processes("yes late"))
+
+
+@pytest.mark.parametrize("agent", [STOPS, f"{sys.executable} ../parks.py"])
+def test_a_log_in_the_workspace_does_not_spoil_the_park(world, agent):
+    world.configure(limits=LIMITS)
+    parks = "from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent:\n"
+    (world.folder / "parks.py").write_text(parks + "    ok(agent.call('park_run', **parking()))")
+    with open(world.workspace / "night.log", "w") as log:
+        supervisor = world.spawn([SAFEPARK, *line(agent)], {"PYTHONPATH": str(ROOT / "tests")}, stdout=log, stderr=log)
+    assert (supervisor.wait(), world.run().park.scene.verdict) == (75, "clean")
+    assert "Traceback" not in (world.workspace / "night.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("limit", "told"),
+    [
+        ({"pattern": "quota ("}, "limits.0.pattern: is no regular expression"),
+        ({"pattern": "quota|"}, "would match any output"),
+        ({"pattern": "quota", "wait": 30}, "limits.0.wait: must be a duration"),
+    ],
+)
+def test_a_wrong_table_is_refused_before_anything_runs(world, limit, told):
+    world.configure(limits=[limit])
+    assert told in world.cli(*line("touch ran"), status=1).stderr and not (world.workspace / "ran").exists()

@@ -16,6 +16,7 @@ from safepark.host.scene.identity import identify, is_alive, signal_process
 
 _KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
 _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
@@ -28,6 +29,7 @@ class Job:
         self._early_signals: list[int] = []
         self.asked_to_stop = False
         self.created_at = time.time()
+        self.output = ""
 
     async def run(self) -> int | None:
         """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it."""
@@ -50,6 +52,7 @@ class Job:
                     self._pass_on(number)
                 status = await reports.readline()
                 if status:
+                    self.output = (await reports.read()).decode(errors="replace")
                     return int(status)
                 while is_alive(self._process):
                     await asyncio.sleep(0.1)

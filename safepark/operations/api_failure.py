@@ -1,6 +1,7 @@
-"""The stop that an agent cannot announce: its model API has failed. The evidence is its client's own record."""
+"""The stop that an agent cannot announce: its model API has failed."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from safepark.core.conditions import Condition, Pinned
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Contract
+from safepark.settings import Settings
 from safepark.text import clip, outside_text
 
 _WHAT_HAPPENED = {
@@ -43,9 +45,18 @@ def _ask(client: Client, folder: str, since: float, transcript: str | None) -> A
     return None
 
 
+def failure_in_output(settings: Settings, output: str, now: datetime) -> ApiFailure | None:
+    """By the user's own patterns, for an agent that keeps no record that safepark knows."""
+    for line in reversed(output.splitlines()):
+        for limit in settings.limits:
+            if re.search(limit.pattern, line):
+                return ApiFailure("limit", line, "Its output", (now + limit.wait).timestamp())
+    return None
+
+
 def park_for(draft: Draft, failure: ApiFailure, failing_command: str) -> None:
-    why = outside_text(f"{_WHAT_HAPPENED[failure.kind]} {failure.source} says: {clip(failure.said, 300)}")
-    assert why is not None
+    evidence = outside_text(f"{failure.source} says: {failure.said}")
+    why = clip(f"{_WHAT_HAPPENED[failure.kind]} {evidence}", 700)
     contract = Contract()
     if failure.kind != "sign_in":
         at = _restart_time(failure, draft.now)

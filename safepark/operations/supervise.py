@@ -17,10 +17,10 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import write_whole
 from safepark.host.commands import PausedLaunch, own_module
-from safepark.host.job import Job, shell_status
+from safepark.host.job import KEEP_OUTPUT, Job, shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify, ticks_now
-from safepark.operations.api_failure import failure_on_record, park_for
+from safepark.operations.api_failure import failure_in_output, failure_on_record, park_for
 from safepark.operations.finish import leftovers
 from safepark.operations.park import complete_park, scene_lock, stop_processes_of
 from safepark.remedies import Remedy
@@ -83,7 +83,10 @@ async def keep_running(engine: Engine, run: Run, launch: Launch) -> tuple[Run, i
     code: int | None = None
     due = run.state in WORKING  # a retried wait lasts until the agent resumes it
     while due and _is_mine(run):
-        job = Job(engine.home, run.id, launch.argv, {markers.ATTEMPT: str(run.attempt)})
+        variables = {markers.ATTEMPT: str(run.attempt)}
+        if engine.settings.limits:
+            variables[KEEP_OUTPUT] = "1"
+        job = Job(engine.home, run.id, launch.argv, variables)
         code = await _run_within_limit(engine, run, launch, job)
         run = await _after_exit(engine, await engine.log.load(run.id), launch, job, code)
         due = run.state == "active"
@@ -113,6 +116,7 @@ async def _after_exit(engine: Engine, run: Run, launch: Launch, job: Job, code: 
     failure = None
     if code and not crashed:
         failure = failure_on_record(str(engine.home), run.id, launch.argv, launch.folder, job.created_at)
+        failure = failure or failure_in_output(engine.settings, job.output, engine.clock.now())
     if (run.live_park or (run.state == "active" and crashed)) and _is_mine(run):
         await stop_processes_of(engine, run)  # also what its own park had to spare
     left = await leftovers(engine, run)
