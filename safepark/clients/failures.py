@@ -39,7 +39,7 @@ def changed_since(since: float, folder: str, pattern: str) -> list[str]:
     from pathlib import Path
 
     found = [(path.lstat(), str(path)) for path in Path(folder).glob(pattern)]
-    user = os.stat(os.path.expanduser("~")).st_uid
+    user = os.getuid() if hasattr(os, "getuid") else 0
     recent = [(status.st_mtime, path) for status, path in found if status.st_mtime >= since and status.st_uid == user]
     return [path for _, path in sorted(recent, reverse=True)]
 
