@@ -1,0 +1,54 @@
+"""Requests and seals."""
+
+from safepark.core import events
+from safepark.core.effects.dispatch import take_effect
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Instrument, Request, RequestStatus, Run, Seal
+
+
+@take_effect.register
+def _raise_request(event: events.RequestRaised, run: Run, logged: LoggedEvent) -> None:
+    run.requests[event.id] = Request(asked_at=logged.at, **event.stored_data())
+
+
+@take_effect.register
+def _decide_request(event: events.RequestDecided, run: Run, logged: LoggedEvent) -> None:
+    _close_request(run, run.requests[event.request_id], event.decision, event.note, logged)
+
+
+@take_effect.register
+def _expire_request(event: events.RequestExpired, run: Run, logged: LoggedEvent) -> None:
+    _close_request(run, run.requests[event.request_id], "expired", None, logged)
+
+
+def _close_request(run: Run, request: Request, status: RequestStatus, note: str | None, logged: LoggedEvent) -> None:
+    request.status = status
+    request.note = note
+    request.decided_by = logged.actor
+    request.decided_at = logged.at
+    if run.recovery is None:
+        return
+    for step in run.recovery.steps:
+        if step.request_id == request.id and step.outcome == "pending":
+            step.outcome = "viable" if status == "approved" else "exhausted"
+            step.answered_by = f"{status} by {logged.actor.describe()}"
+
+
+@take_effect.register
+def _claim_action(event: events.ActionClaimed, run: Run, logged: LoggedEvent) -> None:
+    run.requests[event.request_id].claimed_at = logged.at
+
+
+@take_effect.register
+def _seal(event: events.Sealed, run: Run, logged: LoggedEvent) -> None:
+    run.seals[event.seal.id] = Seal(at=logged.at, seq=logged.seq, **event.seal.model_dump())
+
+
+@take_effect.register
+def _bind_seal(event: events.SealBound, run: Run, logged: LoggedEvent) -> None:
+    run.seals[event.seal_id].commit = event.commit
+
+
+@take_effect.register
+def _freeze(event: events.InstrumentFrozen, run: Run, logged: LoggedEvent) -> None:
+    run.instruments[event.name] = Instrument(**event.stored_data())

@@ -1,0 +1,1 @@
+"""What befalls a run that nobody attends."""

@@ -1,0 +1,72 @@
+"""Waiting and waking."""
+
+from safepark.core import events
+from safepark.core.effects.dispatch import take_effect
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Notice, Run, Wake
+
+
+@take_effect.register
+def _register(event: events.WaiterRegistered, run: Run, logged: LoggedEvent) -> None:
+    run.waiters[event.waiter.id] = event.waiter
+
+
+@take_effect.register
+def _note_observation(event: events.WaiterObserved, run: Run, logged: LoggedEvent) -> None:
+    waiter = run.waiters[event.waiter_id]
+    waiter.observed = event.observed
+    waiter.late_seconds = event.late_seconds or 0
+
+
+@take_effect.register
+def _cancel(event: events.WaiterCancelled, run: Run, logged: LoggedEvent) -> None:
+    waiter = run.waiters.pop(event.waiter_id)
+    if not waiter.fired:  # a follow-up that never came due was no check
+        run.follow_ups.pop(waiter.operation, None)
+
+
+@take_effect.register
+def _plan_follow_up(event: events.FollowUpPlanned, run: Run, logged: LoggedEvent) -> None:
+    run.follow_ups[event.operation] = event.plan
+
+
+@take_effect.register
+def _signal(event: events.Signalled, run: Run, logged: LoggedEvent) -> None:
+    if event.waiter_id:
+        run.waiters[event.waiter_id].signalled = True
+    else:
+        run.signals[event.name] = event.note or ""
+
+
+@take_effect.register
+def _record_wake(event: events.WakeRecorded, run: Run, logged: LoggedEvent) -> None:
+    run.wake = Wake(id=event.id, reason=event.reason, at=logged.at, route=event.route, due_at=event.due_at)
+
+
+@take_effect.register
+def _track_wake(event: events.WakeStep, run: Run, logged: LoggedEvent) -> None:
+    wake = run.wake
+    assert wake is not None
+    wake.due_at = event.due_at
+    wake.process = None
+    match event:
+        case events.WakeHandedOver():
+            wake.handed_to = event.to
+        case events.WakeAbandoned():
+            wake.abandoned = event.why
+        case events.WakeSent():
+            wake.sends += 1
+            wake.sent_at = logged.at
+            wake.process = run.woken_process = event.process
+            run.wakes_sent += 1
+            run.wakes_since_progress += 1
+
+
+@take_effect.register
+def _schedule_notice(event: events.NoticeDue, run: Run, logged: LoggedEvent) -> None:
+    run.notice = Notice(key=event.key, due_at=event.due_at)
+
+
+@take_effect.register
+def _close_notice(event: events.NoticeSent, run: Run, logged: LoggedEvent) -> None:
+    run.notice = Notice(key=event.key)

@@ -1,0 +1,101 @@
+"""Joining a run, working on it and ending it."""
+
+from safepark.core import events
+from safepark.core.effects.dispatch import take_effect
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Recovery, Run
+from safepark.core.steps import fold_steps
+from safepark.text import clip
+
+KEPT_CONVERSATIONS = 8
+
+
+def recovery_of(run: Run) -> Recovery:
+    assert run.recovery is not None, "steps are recorded only against a blocker"
+    return run.recovery
+
+
+@take_effect.register
+def join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
+    run.owner = event.owner or run.owner
+    if event.ticks is None:
+        return
+    current, new = run.conversation, event.conversation
+    if current and new and (new.id, new.boot) == (current.id, current.boot):
+        new.since = current.since
+        run.conversations.remove(current)
+    elif current:
+        current.until = event.ticks
+    if new:
+        run.conversations = [*run.conversations, new][-KEPT_CONVERSATIONS:]
+
+
+@take_effect.register
+def _record_progress(event: events.ProgressRecorded, run: Run, logged: LoggedEvent) -> None:
+    progress, done = run.progress, event.done or []
+    fold_steps(progress, event.stored_data())
+    told = []
+    if event.note is not None:
+        told.append(event.note)
+    if not done:  # otherwise the evidence stands with the steps
+        told += event.evidence or []
+    progress.note = clip("; ".join(told), 2000) or progress.note
+    progress.at = logged.at
+    progress.attempt = run.attempt
+    progress.call = event.call
+    run.wakes_since_progress = 0
+    for request in run.requests.values():
+        if request.claimed_at and any(request.id in step for step in done):
+            request.confirmed = True
+
+
+@take_effect.register
+def _diagnose(event: events.BlockerDiagnosed, run: Run, logged: LoggedEvent) -> None:
+    run.recovery = Recovery(blocker=event.blocker)
+
+
+@take_effect.register
+def _detail_blocker(event: events.BlockerDetailed, run: Run, logged: LoggedEvent) -> None:
+    recovery = recovery_of(run)
+    recovery.blocker = recovery.blocker.model_copy(update=event.stored_data())
+
+
+@take_effect.register
+def _evaluate(event: events.RecoveryEvaluated, run: Run, logged: LoggedEvent) -> None:
+    recovery, step = recovery_of(run), event.step
+    paths = [each.path for each in recovery.steps]
+    position = [*paths, step.path].index(step.path)
+    earlier, later = recovery.steps[:position], recovery.steps[position + 1 :]
+    if step.outcome == "viable":
+        later = []
+    recovery.steps = [*earlier, step, *later]
+    recovery.request_id = step.request_id or recovery.request_id
+
+
+@take_effect.register
+def _launch(event: events.Launched, run: Run, logged: LoggedEvent) -> None:
+    launches = run.supervision.launches if run.supervision else 0
+    run.supervision = event.supervision.model_copy(update={"launches": launches + 1})
+    join(event, run, logged)
+
+
+@take_effect.register
+def _crash(event: events.Crashed, run: Run, logged: LoggedEvent) -> None:
+    run.forced_restarts = event.forced_restarts
+
+
+@take_effect.register
+def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
+    run.outcome = event.outcome
+    run.summary = event.summary
+    run.verdict = event.verdict or "not_proven"
+    run.verdict_reason = event.verdict_reason
+    run.left_running = event.left_running or []
+    run.waiters, run.follow_ups = {}, {}
+    run.wake, run.notice = None, None
+
+
+@take_effect.register
+def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
+    end(event, run, logged)
+    run.kept_processes = event.left_processes or run.kept_processes
