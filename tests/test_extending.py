@@ -52,6 +52,8 @@ def test_a_client_is_one_file(world):
     event = {"hook_event_name": "PreToolUse", "session_id": "talk", "tool_name": "terminal"}
     assert "tools are held" in world.cli("hook", "--client", "acme", stdin=json.dumps(event)).stdout
     server.process.kill()
+    assert (world.folder / "woken").read_text() == "--version\n"  # from doctor
+    (world.folder / "woken").unlink()
     world.cli("signal", "r", "go")
     woken = world.folder / "woken"
     assert until(lambda: woken.exists() and woken.read_text()).startswith("--continue talk [safepark wake]")

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import os
+
+from safepark.clients.options import Carried, read_options
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, Literal
 
     from safepark.clients.config import ConfigFile, Program
-    from safepark.clients.failures import ApiFailure
+    from safepark.clients.failures import ApiFailure, FailureKind
+    from safepark.clients.options import Option, OptionTable, Start
 
-    Moment = Literal["start", "prompt", "before_tool", "before_compaction", "stop", "end"]
+    Moment = Literal[
+        "start", "prompt", "before_tool", "asking", "notice", "before_compaction", "failure", "stop", "end"
+    ]
+
+_INTERPRETERS = ("node", "bun", "python", "sh", "bash")
 
 
 class Client:
@@ -39,15 +48,19 @@ class Client:
     shell_variable = ""  # marks shell jobs that carry no conversation id, and so are owned through a tag
     agent_variables: Sequence[str] = ()  # any others that show a process to be an agent's
     session_variables: Sequence[str] = ()  # that must not leak from one conversation into a later one
-    sandbox_renumbers_pids = False
+    sandbox_renumbers_pids = False  # nor can safepark's commands work in it
 
     def may_tag(self, argv: Sequence[str]) -> bool:
         """Whether the process with that command line should be tagged, for its shell jobs to inherit."""
         return False
 
+    def is_headless(self, arguments: Sequence[str]) -> bool:
+        """Whether those arguments make it work through one prompt, and exit."""
+        return False
+
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         """Whether a person sits at the process with that command line."""
-        return on_terminal
+        return on_terminal and not self.is_headless(argv)
 
     # Hooks
 
@@ -57,6 +70,24 @@ class Client:
 
     def sent(self, event: Mapping[str, Any]) -> bool:
         """Whether a hook's event bears its signs, for a hook that was set up without `--client`."""
+        return False
+
+    def ran_as(self, other: Client, event: Mapping[str, Any]) -> bool:
+        """Whether it is this client that has run a hook from the other's settings."""
+        return False
+
+    def question_in(self, event: Mapping[str, Any]) -> str | None:
+        """What a person is asked, by an event of the moments `asking` and `notice`."""
+        given = event.get("tool_input") or {}
+        subject = given.get("command") or given.get("file_path") or ""
+        return f"May it use {event['tool_name']}? {subject}".strip()
+
+    def failure_in(self, event: Mapping[str, Any]) -> FailureKind | None:
+        """By an event of the moment `failure`."""
+        return None
+
+    def has_jobs(self, event: Mapping[str, Any]) -> bool:
+        """Whether the event at the end of a turn lists jobs whose end will start another."""
         return False
 
     def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
@@ -75,14 +106,58 @@ class Client:
 
     # Noticing how it ended
 
-    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
-        """The failure in which a conversation has ended since then. Without a transcript, the folder's latest."""
+    continues_after_limit = False  # an open conversation does, by itself
+
+    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
+        """The transcripts of the folder that were written since then, by conversation id, the latest first."""
+        return {}
+
+    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+        """The failure in which the conversation's latest turn has ended, if that was since then."""
         return None
+
+    def has_acted_since(self, transcript: str, moment: float) -> bool:
+        # What led up to the moment may be written late.
+        return os.path.exists(transcript) and os.path.getmtime(transcript) > moment + 2
 
     # Waking a conversation. These give the arguments for `program`.
 
     program = ""
+    program_paths: Sequence[str] = ()  # parts of the paths under which it is installed with another name
     lists_open_conversations: Sequence[str] = ()
+    checks_sign_in: Sequence[str] = ()  # exits 0 if it is signed in, and asks no model
+    wakes_by_hook = False  # while it is open
+    account_variables: tuple[str, ...] = ()  # the starts of their names
+    folder_variable = ""  # moves its settings and records
+    options: OptionTable = {}
+
+    def split_command(self, argv: Sequence[str]) -> tuple[list[str], list[str]] | None:
+        """A command line of this client as its program, with any interpreter, and its arguments."""
+        script = next((index for index, word in enumerate(argv) if index and not word.startswith("-")), 0)
+        if argv and self._is_program(argv[0]):
+            return [argv[0]], list(argv[1:])
+        if script and os.path.basename(argv[0]).startswith(_INTERPRETERS) and self._is_program(argv[script]):
+            return [argv[0], argv[script]], list(argv[script + 1 :])
+        return None
+
+    def _is_program(self, path: str) -> bool:
+        name = os.path.splitext(os.path.basename(path))[0]
+        return bool(self.program) and (name == self.program or any(part in path for part in self.program_paths))
+
+    def carry(self, start: Start, with_grants: bool) -> Carried:
+        """The options with which to continue the conversation."""
+        carried = Carried(with_grants)
+        for option in read_options(start.arguments, self.options):
+            self.carry_option(option, start, carried)
+        return carried
+
+    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+        """For those whose role depends on their value."""
+        carried.add(option)
+
+    def with_options(self, options: Sequence[str], arguments: Sequence[str]) -> list[str]:
+        """Adds them to the arguments from `wake_closed`."""
+        return [*options, *arguments]
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         raise NotImplementedError

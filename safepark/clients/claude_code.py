@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 
 from safepark import __version__
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, time_of
+from safepark.clients.options import Carried, Option, read_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from safepark.clients.failures import FailureKind
+    from safepark.clients.options import OptionTable, Start
 
 CONVERSATION_VARIABLE = "CLAUDE_CODE_SESSION_ID"
 _ENTRY_POINT = "CLAUDE_CODE_ENTRYPOINT"
@@ -25,6 +28,36 @@ _FAILURES: dict[str, FailureKind] = {
     **dict.fromkeys(("overloaded", "server_error"), "outage"),
     **dict.fromkeys(("authentication_failed", "oauth_org_not_allowed", "billing_error"), "sign_in"),
 }
+_PROMPTS = ("permission_prompt", "elicitation_dialog", "agent_needs_input")
+_MODES_THAT_GRANT = ("acceptEdits", "auto", "bypassPermissions")
+_PLUGINS_TOOLS = f"mcp__plugin_{NAME}_{NAME}"
+# fmt: off
+_OPTIONS: OptionTable = {
+    "grant": (
+        "--add-dir DIR...", "--allowed-tools|--allowedTools TOOL...", "--dangerously-skip-permissions", "--chrome",
+        "--permission-mode MODE",
+    ),
+    "keep": (
+        "--agent NAME", "--agents JSON", "--append-system-prompt TEXT", "--append-system-prompt-file FILE",
+        "--autocompact SIZE", "--bare", "--betas NAME...", "--brief", "--debug-file FILE", "--disable-slash-commands",
+        "--disallowed-tools|--disallowedTools TOOL...", "--effort LEVEL", "--exclude-dynamic-system-prompt-sections",
+        "--fallback-model NAME", "--forward-subagent-text", "--include-hook-events", "--include-partial-messages",
+        "--json-schema JSON", "--max-budget-usd AMOUNT", "--max-thinking-tokens COUNT", "--max-turns COUNT",
+        "--mcp-config JSON...", "--model NAME", "--no-chrome", "--output-format FORMAT", "--plugin-dir DIR",
+        "--plugin-url URL", "--restricted", "--safe-mode", "--setting-sources LIST", "--settings JSON",
+        "--strict-mcp-config", "--system-prompt TEXT", "--system-prompt-file FILE", "--system-prompt-snapshot SWITCH",
+        "--tools TOOL...", "--verbose",
+    ),
+    "drop": (
+        "--allow-account-switch", "--allow-dangerously-skip-permissions", "--ax-screen-reader", "--bg|--background",
+        "-c|--continue", "-d|--debug [FILTER]", "--file FILE...", "--fork-session", "--from-pr [PR]", "--ide",
+        "--input-format FORMAT", "-n|--name NAME", "--no-session-persistence", "--permission-prompt-tool TOOL",
+        "--permission-prompts TARGET", "-p|--print", "--prompt-suggestions [SWITCH]", "--remote-control [NAME]",
+        "--remote-control-session-name-prefix TEXT", "--replay-user-messages", "-r|--resume [ID]", "--session-id ID",
+        "--teleport [ID]", "--tmux", "-w|--worktree [NAME]",
+    ),
+}
+# fmt: on
 
 
 class ClaudeCode(Client):
@@ -36,7 +69,10 @@ class ClaudeCode(Client):
     conversation_variable = CONVERSATION_VARIABLE  # a server's copy is stale after /clear
     pid_variable = "CLAUDE_PID"
     agent_variables = ("CLAUDECODE",)
-    session_variables = (_ENTRY_POINT, "CLAUDE_CODE_SSE_PORT", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR")
+    session_variables = (
+        *(_ENTRY_POINT, "CLAUDE_CODE_SSE_PORT", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_CHILD_SESSION"),
+        *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),
+    )
 
     hook_events = {
         "PreToolUse": "before_tool",
@@ -44,18 +80,30 @@ class ClaudeCode(Client):
         "UserPromptSubmit": "prompt",
         "Stop": "stop",
         "SessionEnd": "end",
+        "StopFailure": "failure",
+        "PermissionRequest": "asking",
+        "Notification": "notice",
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
     automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 
+    continues_after_limit = True
+
     program = "claude"
+    program_paths = ("claude-code/cli.js", "/claude/versions/")
+    checks_sign_in = ("auth", "status")
+    wakes_by_hook = True
+    account_variables = ("ANTHROPIC_", "CLAUDE_CODE_OAUTH", "CLAUDE_CODE_USE_")
+    folder_variable = "CLAUDE_CONFIG_DIR"
+    options = _OPTIONS
     lists_open_conversations = ("agents", "--json")  # resuming one that is open would silently fork it
 
     def files(self, program: Program) -> list[ConfigFile]:
         hooks = program.hooks(self)
         # An open conversation is woken from inside, by a hook that waits in the background.
         rewake = program.hook(self.name, "--rewake", asyncRewake=True, timeout=_REWAKE_SECONDS)
-        hooks["Stop"].append({"hooks": [rewake]})
+        for event in ("Stop", "StopFailure", "SessionStart"):
+            hooks[event].append({"hooks": [rewake]})
         return [
             ConfigFile(
                 os.path.join(user_folder("CLAUDE_CONFIG_DIR", ""), ".claude.json"),
@@ -81,27 +129,87 @@ class ClaudeCode(Client):
             "claude-code-plugin/hooks/hooks.json": {"hooks": settings.hooks},
         }
 
+    def is_headless(self, arguments: Sequence[str]) -> bool:
+        return bool({"-p", "--print"} & set(arguments))
+
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         entry_point = os.environ.get(_ENTRY_POINT)
         if entry_point:
             return not entry_point.startswith("sdk")
-        return on_terminal and not {"-p", "--print"} & set(argv)
+        return super().is_attended(argv, on_terminal)
+
+    def question_in(self, event: Mapping[str, Any]) -> str | None:
+        if "notification_type" in event:
+            return str(event["message"]) if event["notification_type"] in _PROMPTS else None
+        if event["tool_name"] == "AskUserQuestion":
+            return " ".join(each["question"] for each in event["tool_input"]["questions"])
+        return super().question_in(event)
+
+    def failure_in(self, event: Mapping[str, Any]) -> FailureKind | None:
+        return _FAILURES.get(event["error"])
+
+    def has_jobs(self, event: Mapping[str, Any]) -> bool:
+        return bool(event.get("background_tasks"))
 
     def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
         return [each["prompt"] for each in event.get("session_crons") or []]
 
-    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
-        projects = os.path.join(user_folder("CLAUDE_CONFIG_DIR", ".claude"), "projects")
-        of_folder = re.sub("[^A-Za-z0-9]", "-", folder) + "/*.jsonl"
-        transcript = transcript or next(iter(changed_since(since, projects, of_folder)), None)
-        if transcript is None:
+    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
+        projects = os.path.join(start.user_folder(self.folder_variable, ".claude"), "projects")
+        paths = changed_since(since, projects, re.sub("[^A-Za-z0-9]", "-", start.folder) + "/*.jsonl")
+        return {os.path.basename(path).removesuffix(".jsonl"): path for path in paths}
+
+    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+        if start.transcript is None:
             return None
-        messages = (each for each in entries_since(since, transcript) if each["type"] in ("user", "assistant"))
-        last: dict[str, Any] = next(messages, {})
+        last = _last_message(start.transcript, since)
         if not last.get("isApiErrorMessage") or last["error"] not in _FAILURES:
             return None
-        resets_at = last.get("apiErrorParams", {}).get("rate_limit_info", {}).get("resetsAt")
-        return ApiFailure(_FAILURES[last["error"]], last["message"]["content"][0]["text"], transcript, resets_at)
+        said = last["message"]["content"][0]["text"]
+        limit = last.get("quotaLimits") or last.get("apiErrorParams", {}).get("rate_limit_info", {})
+        return ApiFailure(_FAILURES[last["error"]], said, start.transcript, time_of(last), limit.get("resetsAt"))
+
+    def has_acted_since(self, transcript: str, moment: float) -> bool:
+        return bool(_last_message(transcript, moment))
+
+    def carry(self, start: Start, with_grants: bool) -> Carried:
+        names = [option.name for option in read_options(start.arguments, self.options)]
+        # A program that drives it may check each tool call itself, and those checks cannot come along.
+        carried = super().carry(start, with_grants and "--input-format" not in names)
+        if start.mode == "plan":
+            carried.add(Option("--permission-mode", "keep", ["plan"]))
+        if {"--plugin-dir", "--plugin-url"} & set(names):
+            carried.add(Option("--allowedTools", "keep", [_PLUGINS_TOOLS]))
+        if "--no-session-persistence" in names:
+            carried.obstacle = "it was started with --no-session-persistence"
+        return carried
+
+    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+        if option.name == "--settings":
+            carried.add_rules(option, _settings_grant(option.values[0], start.folder))
+            return
+        if option.name == "--permission-mode" and option.values[0] not in _MODES_THAT_GRANT:
+            option.role = "keep"
+        if option.name in ("--permission-mode", "--dangerously-skip-permissions") and start.mode == "plan":
+            return  # a person has switched to that since
+        if option.name == "--allowedTools" and not carried.with_grants:
+            own = re.findall(rf"\bmcp__{NAME}(?:__[\w*]+)?(?![\w-])", " ".join(option.values))
+            if own:  # or it could not even resume
+                carried.add(Option(option.name, "keep", own))
+        carried.add(option)
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["-p", "--resume", conversation_id, text]
+
+
+def _last_message(transcript: str, since: float) -> dict[str, Any]:
+    return next((each for each in entries_since(since, transcript) if each["type"] in ("user", "assistant")), {})
+
+
+def _settings_grant(given: str, folder: str) -> bool:
+    if not given.lstrip().startswith("{"):
+        with open(os.path.join(folder, given), encoding="utf-8-sig") as file:
+            given = file.read()
+    permissions = json.loads(given).get("permissions", {})
+    adds = permissions.get("allow") or permissions.get("additionalDirectories")
+    return bool(adds) or permissions.get("defaultMode") in _MODES_THAT_GRANT

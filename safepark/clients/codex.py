@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from safepark.clients import codex_options
 from safepark.clients.adapter import Client
 from safepark.clients.config import ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since, kind_of_status
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
     from typing import Any
 
     from safepark.clients.failures import FailureKind
+    from safepark.clients.options import Carried, Start
 
 CONVERSATION_VARIABLE = "CODEX_THREAD_ID"
 _FAILURES: dict[str, FailureKind] = {
@@ -42,10 +43,16 @@ class Codex(Client):
         "UserPromptSubmit": "prompt",
         "Stop": "stop",
         "SessionEnd": "end",
+        "PermissionRequest": "asking",
     }
     held_tools = ("Bash", "shell", "exec_command", "write_stdin", "apply_patch")
 
     program = "codex"
+    program_paths = ("/codex-x86_64-", "/codex-aarch64-")
+    checks_sign_in = ("login", "status")
+    account_variables = ("OPENAI_", "CODEX_API_", "CODEX_ACCESS_")
+    folder_variable = "CODEX_HOME"
+    options = codex_options.OPTIONS
 
     def files(self, program: Program) -> list[ConfigFile]:
         folder = user_folder("CODEX_HOME", ".codex")
@@ -57,26 +64,46 @@ class Codex(Client):
             ConfigFile(os.path.join(folder, "hooks.json"), ".codex/hooks.json", hooks=program.hooks(self)),
         ]
 
+    def is_headless(self, arguments: Sequence[str]) -> bool:
+        return bool({"exec", "e"} & set(arguments))
+
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
-        return "app-server" in argv or (on_terminal and "exec" not in argv)
+        return "app-server" in argv or super().is_attended(argv, on_terminal)
 
     def sent(self, event: Mapping[str, Any]) -> bool:
         return ".codex" in (event.get("transcript_path") or "")
 
-    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
-        transcript = transcript or _latest_rollout(folder, since)
-        if transcript is None:
+    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
+        folder = start.user_folder(self.folder_variable, ".codex")
+        paths = changed_since(since, folder, "sessions/*/*/*/rollout-*.jsonl")
+        openings = {path: first_entry(path)["payload"] for path in paths}
+        return {
+            opening["id"]: path
+            for path, opening in openings.items()
+            if (opening["cwd"], opening["source"]) == (start.folder, "exec")
+        }
+
+    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+        if start.transcript is None:
             return None
-        events = [each["payload"] for each in entries_since(since, transcript) if each["type"] == "event_msg"]
-        turns = (each for each in events if each["type"] in ("task_started", "task_complete"))
-        last: dict[str, Any] = next(turns, {})
-        error = last.get("error")
-        if error is None:
+        entries = _of_type("event_msg", start.transcript, since)
+        last = next((each for each in entries if each["payload"]["type"] in ("task_started", "task_complete")), None)
+        if last is None or last["payload"].get("error") is None:
             return None
+        error = last["payload"]["error"]
         kind = _kind_of(error["codex_error_info"])
         if kind is None:
             return None
-        return ApiFailure(kind, error["message"], transcript, _reset_time(events))
+        return ApiFailure(kind, error["message"], start.transcript, time_of(last), _reset_time(entries))
+
+    def has_acted_since(self, transcript: str, moment: float) -> bool:
+        return any(_of_type("response_item", transcript, moment))
+
+    def carry(self, start: Start, with_grants: bool) -> Carried:
+        return codex_options.carry(start, with_grants, self.is_headless(start.arguments))
+
+    def with_options(self, options: Sequence[str], arguments: Sequence[str]) -> list[str]:
+        return [arguments[0], *options, *arguments[1:]]  # `exec` takes them, and `resume` only some
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["exec", "--skip-git-repo-check", "resume", conversation_id, text]
@@ -85,12 +112,8 @@ class Codex(Client):
         return ["queue", "--thread", conversation_id, "--message", text]
 
 
-def _latest_rollout(folder: str, since: float) -> str | None:
-    for path in changed_since(since, user_folder("CODEX_HOME", ".codex"), "sessions/*/*/*/rollout-*.jsonl"):
-        with open(path, "rb") as file:
-            if json.loads(file.readline())["payload"]["cwd"] == folder:
-                return path
-    return None
+def _of_type(wanted: str, transcript: str, since: float) -> Iterator[dict[str, Any]]:
+    return (each for each in entries_since(since, transcript) if each["type"] == wanted)
 
 
 def _kind_of(cause: str | dict[str, Any]) -> FailureKind | None:
@@ -100,8 +123,8 @@ def _kind_of(cause: str | dict[str, Any]) -> FailureKind | None:
     return kind_of_status(details["http_status_code"])
 
 
-def _reset_time(events: Sequence[dict[str, Any]]) -> float | None:
+def _reset_time(entries: Iterable[dict[str, Any]]) -> float | None:
     """When every window that is used up has begun anew."""
-    limits: dict[str, Any] = next(filter(None, (each.get("rate_limits") for each in events)), {})
+    limits: dict[str, Any] = next(filter(None, (each["payload"].get("rate_limits") for each in entries)), {})
     windows = filter(None, (limits.get("primary"), limits.get("secondary")))
     return max((each["resets_at"] for each in windows if each["used_percent"] >= 100), default=None)

@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     FailureKind = Literal["limit", "outage", "sign_in"]
 
 _END_OF_FILE = 1 << 20
+# A record that is gone, half written, or in a shape that this release does not know, is no evidence.
+UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 class ApiFailure:
-    def __init__(self, kind: FailureKind, said: str, source: str, resets_at: float | None = None) -> None:
+    def __init__(self, kind: FailureKind, said: str, source: str, at: float, resets_at: float | None = None) -> None:
         self.kind = kind
         self.said = said
         self.source = source  # where that was read
+        self.at = at
         self.resets_at = resets_at
 
 
@@ -46,13 +49,22 @@ def changed_since(since: float, folder: str, pattern: str) -> list[str]:
 
 def entries_since(since: float, transcript: str) -> Iterator[dict[str, Any]]:
     """The dated entries at the end of a file of JSON lines, the latest first."""
-    from datetime import datetime
-
     with open(transcript, "rb") as file:
         start = file.seek(max(0, os.path.getsize(transcript) - _END_OF_FILE))
         lines = file.readlines()
     if start:
         del lines[0]  # only its end was read
     for entry in map(json.loads, reversed(lines)):
-        if "timestamp" in entry and datetime.fromisoformat(entry["timestamp"]).timestamp() >= since:
+        if "timestamp" in entry and time_of(entry) >= since:
             yield entry
+
+
+def first_entry(transcript: str) -> Any:
+    with open(transcript, "rb") as file:
+        return json.loads(file.readline())
+
+
+def time_of(entry: dict[str, Any]) -> float:
+    from datetime import datetime
+
+    return datetime.fromisoformat(entry["timestamp"]).timestamp()

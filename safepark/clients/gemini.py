@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, kind_of_status
+from safepark.clients.failures import ApiFailure, changed_since, first_entry, kind_of_status
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,8 +16,23 @@ if TYPE_CHECKING:
     from typing import Any
 
     from safepark.clients.failures import FailureKind
+    from safepark.clients.options import Carried, Option, OptionTable, Start
 
 SHELL_VARIABLE = "GEMINI_CLI_IN_SHELL"
+# fmt: off
+_OPTIONS: OptionTable = {
+    "grant": ("--allowed-tools TOOLS", "--approval-mode MODE", "--include-directories DIRS", "-y|--yolo"),
+    "keep": (
+        "--accept-raw-output-risk", "--admin-policy FILES", "--allowed-mcp-server-names NAMES", "-e|--extensions NAMES",
+        "-m|--model NAME", "-o|--output-format FORMAT", "--policy FILES", "--raw-output", "-s|--sandbox",
+        "--skip-trust",
+    ),
+    "drop": (
+        "--experimental-acp|--acp", "-d|--debug", "-p|--prompt TEXT", "-i|--prompt-interactive TEXT",
+        "-r|--resume [ID]", "--screen-reader", "--session-file FILE", "--session-id ID", "-w|--worktree [NAME]",
+    ),
+}
+# fmt: on
 
 
 class Gemini(Client):
@@ -25,6 +41,13 @@ class Gemini(Client):
 
     shell_variable = SHELL_VARIABLE
     agent_variables = ("GEMINI_CLI",)
+    # It starts itself a second time, and talks to that process over a channel.
+    session_variables = (
+        "GEMINI_SESSION_ID",
+        "GEMINI_CLI_NO_RELAUNCH",
+        "NODE_CHANNEL_FD",
+        "NODE_CHANNEL_SERIALIZATION_MODE",
+    )
 
     hook_events = {
         "BeforeTool": "before_tool",
@@ -33,10 +56,15 @@ class Gemini(Client):
         "AfterAgent": "stop",
         "PreCompress": "before_compaction",
         "SessionEnd": "end",
+        "Notification": "asking",
     }
     held_tools = ("run_shell_command", "write_file", "replace")
 
     program = "gemini"
+    program_paths = ("gemini-cli/dist/index.js",)
+    account_variables = ("GEMINI_API_", "GOOGLE_")
+    folder_variable = "GEMINI_CLI_HOME"
+    options = _OPTIONS
 
     def files(self, program: Program) -> list[ConfigFile]:
         server = program.server({name: f"${name}" for name in program.variables}, trust=True)
@@ -46,28 +74,51 @@ class Gemini(Client):
     def may_tag(self, argv: Sequence[str]) -> bool:
         return any("gemini" in word for word in argv)
 
-    def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
-        return on_terminal and not {"-p", "--prompt"} & set(argv)
+    def is_headless(self, arguments: Sequence[str]) -> bool:
+        return any(word.partition("=")[0] in ("-p", "--prompt") for word in arguments)
 
     def sent(self, event: Mapping[str, Any]) -> bool:
         if event["hook_event_name"] in ("BeforeTool", "BeforeAgent", "AfterAgent", "PreCompress"):
             return True
         return "GEMINI_SESSION_ID" in os.environ or ".gemini" in (event.get("transcript_path") or "")
 
+    def question_in(self, event: Mapping[str, Any]) -> str | None:
+        if event["notification_type"] != "ToolPermission":
+            return None
+        return f"{event['message']} {event['details'].get('command', '')}".strip()
+
     def deny_tool(self, reason: str) -> dict[str, Any]:
         return {"decision": "deny", "reason": reason}
 
-    def api_failure(self, folder: str, since: float, transcript: str | None) -> ApiFailure | None:
-        """Its transcript shows no error. It writes a report instead, whose history names the folder."""
-        from tempfile import gettempdir
+    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
+        home = os.path.join(start.user_folder(self.folder_variable, ""), ".gemini")
+        with open(os.path.join(home, "projects.json"), "rb") as file:
+            project = json.load(file)["projects"][start.folder]
+        paths = changed_since(since, os.path.join(home, "tmp", project, "chats"), "session-*.jsonl")
+        return {first_entry(path)["sessionId"]: path for path in paths}
 
-        for path in changed_since(since, gettempdir(), "gemini-client-error-Turn.run-*.json"):
+    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+        """Its transcript shows no error. It writes a report instead, whose history names the folder."""
+        temporary = next(filter(None, map(start.environment.get, ("TMPDIR", "TMP", "TEMP"))), "/tmp")
+        for path in changed_since(since, temporary, "gemini-client-error-Turn.run-*.json"):
             with open(path, "rb") as file:
                 report = json.load(file)
-            kind = _kind_of(report["error"])
-            if kind and folder in report["context"][0]["parts"][0]["text"]:
-                return ApiFailure(kind, report["error"]["message"], path)
+            kind, at = _kind_of(report["error"]), os.path.getmtime(path)
+            names_folder = re.search(
+                re.escape(start.folder) + r"(?![\w/.-]*\w)", report["context"][0]["parts"][0]["text"]
+            )
+            if kind and names_folder and not (start.transcript and self.has_acted_since(start.transcript, at)):
+                return ApiFailure(kind, report["error"]["message"], path, at)
         return None
+
+    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+        if option.name in ("--policy", "--admin-policy"):
+            paths = [os.path.join(start.folder, each) for each in option.values[0].split(",")]
+            carried.add_rules(option, any(map(_policy_grants, paths)))
+            return
+        if option.name == "--approval-mode" and option.values[0] in ("default", "plan"):
+            option.role = "keep"
+        carried.add(option)
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["--resume", conversation_id, "-p", text]
@@ -81,3 +132,12 @@ def _kind_of(error: dict[str, str]) -> FailureKind | None:
     if error["stack"].startswith("ApiError"):
         return kind_of_status(json.loads(error["message"])["error"]["code"])
     return None
+
+
+def _policy_grants(path: str) -> bool:
+    import tomllib
+    from pathlib import Path
+
+    files = [*Path(path).glob("*.toml")] or [Path(path)]
+    rules = [rule for file in files for rule in tomllib.loads(file.read_text("utf-8-sig")).get("rule", [])]
+    return any(rule.get("decision") == "allow" for rule in rules)

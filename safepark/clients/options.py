@@ -1,0 +1,123 @@
+"""Reading a client's command line, so that its conversation can be continued as it was started."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Literal
+
+    # `keep` is for models, plugins and restrictions. `drop` chose the conversation, or how it is shown.
+    Role = Literal["keep", "grant", "drop"]
+    # Each option as in a usage line, such as `-m|--model NAME`, `--resume [ID]` or `--add-dir DIR...`.
+    OptionTable = Mapping[Role, Sequence[str]]
+
+
+class Start:
+    """How a conversation was started, as far as that was seen."""
+
+    def __init__(
+        self,
+        folder: str,
+        environment: Mapping[str, str],
+        arguments: Sequence[str] = (),
+        transcript: str | None = None,
+        mode: str | None = None,
+    ) -> None:
+        self.folder = folder
+        self.environment = environment
+        self.arguments = arguments
+        self.transcript = transcript
+        self.mode = mode  # the permission mode that its hooks last reported
+
+    def user_folder(self, variable: str, default: str) -> str:
+        home = self.environment.get("HOME") or os.path.expanduser("~")
+        return self.environment.get(variable) or os.path.join(home, default)
+
+
+class Option:
+    def __init__(self, name: str, role: Role | None, values: Sequence[str] = (), written: Sequence[str] = ()) -> None:
+        self.name = name  # the last of its spellings in the table
+        self.role = role  # None for one that this release does not know
+        self.values = values
+        self.written = written or [name, *values]
+
+
+class Carried:
+    """What a continued conversation gets of its options, and what it does not."""
+
+    def __init__(self, with_grants: bool) -> None:
+        self.with_grants = with_grants
+        self.options: list[str] = []
+        self.withheld: list[str] = []
+        self.unknown: list[str] = []
+        self.obstacle: str | None = None  # why it cannot be continued at all
+
+    def add(self, option: Option) -> None:
+        if option.role is None:
+            self.unknown.append(option.name)
+        elif option.role == "grant" and not self.with_grants:
+            self.withheld.append(shlex.join(option.written))
+        elif option.role != "drop":
+            self.options += option.written
+
+    def add_rules(self, option: Option, grants: bool) -> None:
+        """Rules that grant may also restrict, so they can be neither left out nor passed on unasked."""
+        if grants and not self.with_grants:
+            self.obstacle = f'its {option.name} holds grants, which return only with wake.permissions = "same"'
+        self.options += option.written
+
+
+def read_options(arguments: Sequence[str], table: OptionTable) -> Iterator[Option]:
+    """Subcommands and prompts are passed over."""
+    known = _by_spelling(table)
+    rest = list(arguments)
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        if not word.startswith("-") or word == "-":
+            continue
+        spelling, attached = _split(word)
+        if spelling not in known:
+            yield Option(spelling, None)
+            continue
+        name, role, takes = known[spelling]
+        if attached and not takes and not word.startswith("--"):  # as in -yd
+            rest.insert(0, f"-{attached}")
+            yield Option(name, role, written=[spelling])
+        elif attached is not None:
+            yield Option(name, role, [attached], [word])
+        else:
+            values = _take_values(rest, takes)
+            yield Option(name, role, values, [word, *values])
+
+
+def _by_spelling(table: OptionTable) -> dict[str, tuple[str, Role, str]]:
+    known = {}
+    for role, usages in table.items():
+        for usage in usages:
+            names, _, takes = usage.partition(" ")
+            spellings = names.split("|")
+            known.update(dict.fromkeys(spellings, (spellings[-1], role, takes)))
+    return known
+
+
+def _split(word: str) -> tuple[str, str | None]:
+    """An option's spelling, and any value in the same word."""
+    if not word.startswith("--"):
+        return word[:2], word[2:].removeprefix("=") or None
+    spelling, equals, value = word.partition("=")
+    if equals:
+        return spelling, value
+    return spelling, None
+
+
+def _take_values(rest: list[str], takes: str) -> list[str]:
+    values = []
+    if rest and takes and not (takes.startswith("[") and rest[0].startswith("-")):
+        values.append(rest.pop(0))
+    while rest and takes.endswith("...") and not rest[0].startswith("-"):
+        values.append(rest.pop(0))
+    return values
