@@ -64,6 +64,17 @@ def parse_moment(text: str, now: datetime, argument: str) -> datetime:
     return moment.astimezone(UTC)
 
 
+def parse_deadline(text: str, now: datetime, argument: str) -> datetime:
+    """On the command line also seconds, or the next time that the local clock shows `07:00`."""
+    if re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", text):
+        hour, minute = map(int, text.split(":"))
+        today = datetime.fromtimestamp(now.timestamp()).replace(hour=hour, minute=minute, second=0, microsecond=0)
+        return next(moment for days in (0, 1) if (moment := (today + timedelta(days)).astimezone(UTC)) > now)
+    if re.fullmatch(r"[\d.]+", text):
+        return now + parse_span(text, argument)
+    return parse_moment(text, now, argument)
+
+
 def stamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

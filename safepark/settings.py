@@ -81,10 +81,12 @@ class WakeSettings(_Table):
     command: Argv | None = None
     webhook: Url | None = None
     conversation: bool = False
+    permissions: Literal["none", "same"] = "none"
     pass_env: list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]] = []
     max_per_run: int = Field(10, ge=0)
     retry_seconds: Seconds = 10
     timeout_seconds: Seconds = 6 * 3600
+    work_seconds: Seconds = 12 * 3600
 
 
 class LimitSettings(_Table):
@@ -100,6 +102,8 @@ class NotifySettings(_Table):
 class HookSettings(_Table):
     hold: bool = True
     remind: bool = True
+    presence: bool = True
+    idle_seconds: Seconds = 600
 
 
 class HttpSettings(_Table):
@@ -121,6 +125,7 @@ class Settings(_Table):
     github_api: Url = "https://api.github.com"
     gate_timeout_seconds: Seconds = 3600
     gate_reply_seconds: Seconds = 25
+    linger_seconds: Seconds = 60
     restart_limit: int = Field(3, ge=1)
     elicitation: bool = True
     database_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None

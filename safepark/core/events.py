@@ -16,6 +16,8 @@ from safepark.core.model import (
     EvaluatedStep,
     FollowUp,
     GateAuthority,
+    LoopTerms,
+    Outage,
     Owner,
     Progress,
     Recovery,
@@ -290,6 +292,10 @@ class WakeAbandoned(WakeStep, stored_as="wake_abandoned"):
     why: str
 
 
+class WakeObstructed(WakeStep, stored_as="wake_obstructed"):
+    why: str
+
+
 class NoticeDue(Event, stored_as="notice_due"):
     key: str
     due_at: datetime
@@ -298,6 +304,48 @@ class NoticeDue(Event, stored_as="notice_due"):
 class NoticeSent(Event, stored_as="notice_sent"):
     key: str
     outcome: str
+
+
+class NoticeLapsed(Event, stored_as="notice_lapsed"):
+    """The run no longer needs a person, so whatever it needs next is news, even in the same words."""
+
+
+# Nights
+
+
+class ApiFailed(Event, stored_as="api_failed"):
+    outage: Outage
+
+
+class Interrupted(Event, stored_as="interrupted"):
+    why: str
+    left_running: list[str] | None = None
+
+
+class QuestionSeen(Event, stored_as="question_seen"):
+    question: str
+
+
+class QuestionGone(Event, stored_as="question_gone"):
+    pass
+
+
+class LoopStarted(Joining, stored_as="loop_started"):
+    terms: LoopTerms
+
+
+class SupervisorReplaced(Joining, stored_as="supervisor_replaced"):
+    after_reboot: bool | None = None
+
+
+class RoundEnded(Event, stored_as="round_ended"):
+    how: str
+    changed: bool | None = None  # None for a round that ended in a wait, a park or a crash
+    gate_output: str | None = None
+
+
+class LoopEnded(Event, stored_as="loop_ended"):
+    why: str
 
 
 # Authority and seals

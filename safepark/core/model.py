@@ -10,10 +10,13 @@ from safepark.core.scene import SavedWork, Scene, Stopped
 from safepark.text import within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+SUPERVISORS_CLAIM = "supervisor"
+OUTAGE_OPERATION = "safepark: the model API"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
 RequestKind = Literal["mandate", "action", "command", "host", "review"]
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked"]
-ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry"]
+ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
+FailureKind = Literal["limit", "outage", "sign_in"]
 Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
 
@@ -201,7 +204,9 @@ class Wake(Record):
     sends: int = 0
     sent_at: datetime | None = None
     process: str | None = None
+    left_in_conversation: bool = False  # while it was open
     handed_to: str | None = None
+    obstacle: str | None = None  # why it cannot be delivered for now
     abandoned: str | None = None
 
 
@@ -228,6 +233,36 @@ class Supervision(Record):
     restart_limit: int
     timeout_seconds: float | None = None
     launches: int = 0
+
+
+class LoopTerms(Record):
+    """What a person asked of `safepark run --until-done`."""
+
+    max_attempts: int
+    gate: str | None = None
+    deadline: datetime | None = None
+    logs: list[str] = []  # the supervisor's own output in the workspace, which is no part of the work
+
+
+class Loop(LoopTerms):
+    rounds: int = 0
+    launch_due: bool = True  # the supervisor has opened the run for its agent, and not yet launched it
+    idle_rounds: int = 0  # the latest ones, that changed nothing
+    lost_supervisors: int = 0  # since the last round ended
+    shortfall: str | None = None  # why the last round did not finish the run
+    gate_output: str | None = None
+    ended: str | None = None
+
+
+class Outage(Record):
+    """The latest failure of the agent's model API."""
+
+    kind: FailureKind
+    evidence: str
+    at: datetime
+    count: int = 1  # in a row
+    retry_at: datetime | None = None  # None if only a person can mend it
+    stands: bool = True  # until the agent is woken, or goes on
 
 
 class Notice(Record):
@@ -259,6 +294,11 @@ class Run(Record):
     conversations: list[Conversation] = []
     kept_processes: list[str] = []  # its own jobs that outlived a park or its end, and so a conversation's marker
     supervision: Supervision | None = None
+    loop: Loop | None = None
+    outage: Outage | None = None
+    interruption: str | None = None  # why nobody works on it
+    question: str | None = None  # that its client has put to a person
+    work: SavedWork | None = None  # the latest that was saved outside a park
     forced_restarts: int = 0
     progress: Progress
     recovery: Recovery | None = None
@@ -297,6 +337,27 @@ class Run(Record):
     @property
     def conversation(self) -> Conversation | None:
         return next((each for each in self.conversations if each.until is None), None)
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether it is a supervisor's just now. `supervision` stays when another agent takes over."""
+        return self.owner is not None and self.owner.kind == "supervisor"
+
+    @property
+    def running_loop(self) -> Loop | None:
+        if self.loop and not self.loop.ended and self.is_supervised:
+            return self.loop
+        return None
+
+    @property
+    def standing_outage(self) -> Outage | None:
+        if self.outage and self.outage.stands:
+            return self.outage
+        return None
+
+    @property
+    def outage_waiter(self) -> Waiter | None:
+        return next((each for each in self.waiters.values() if each.operation == OUTAGE_OPERATION), None)
 
     @property
     def fired_waiters(self) -> list[Waiter]:

@@ -3,8 +3,9 @@
 import shlex
 from typing import Literal, NamedTuple
 
-from safepark.core.model import Park, Run
-from safepark.text import clip, name_some
+from safepark.core.model import Park, Run, Wake
+from safepark.core.routes import can_be_continued
+from safepark.text import clip, name_some, within
 
 
 class Need(NamedTuple):
@@ -20,27 +21,47 @@ def needs_of(run: Run) -> list[Need]:
     needs = [
         Need("decide", each.question, f"safepark approve {each.id}", each.id) for each in run.requests_with("pending")
     ]
-    park = run.live_park
-    if park:
-        needs += _of_park(run, park)
-    wake = run.wake
-    if wake and run.state != "active" and (wake.route is None or wake.abandoned):
-        why = wake.abandoned or "no wake route is set"
-        what = f"It can go on ({wake.reason.replace('_', ' ')}), but {why}. Have an agent call resume_run."
-        if run.supervision:
-            needs.append(Need("retry", what, f"safepark retry {run.id}"))
-        else:
-            needs.append(Need("resume", what, f"safepark wait {run.id}"))
+    if run.question:
+        needs.append(Need("check", run.question, ""))
+    if run.live_park:
+        needs += _of_park(run, run.live_park)
+    needs += _to_go_on(run)
     for operation, plan in run.follow_ups.items():
         if plan.manual_check:
-            needs.append(
-                Need(
-                    "check",
-                    f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}",
-                    "",
-                )
-            )
+            what = f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}"
+            needs.append(Need("check", what, ""))
     return needs
+
+
+def _to_go_on(run: Run) -> list[Need]:
+    """For a run that nobody works on, and that nothing will wake."""
+    wake, park = run.wake, run.live_park
+    if run.loop and run.loop.ended and run.is_supervised and (run.ready or not park or park.contract.when):
+        return [_retry(run, f"{run.loop.ended} Nothing will continue it by itself.")]
+    if wake and (run.state != "active" or run.interruption):
+        return _of_wake(run, wake)
+    if not run.interruption or run.waiters:
+        return []
+    what = run.interruption + within(" It left running: ", name_some(run.left_running, 3), ".")
+    if run.supervision or can_be_continued(run):
+        return [_retry(run, what)]
+    return [Need("resume", f"{what} Have an agent call resume_run.", f"safepark show {run.id}")]
+
+
+def _of_wake(run: Run, wake: Wake) -> list[Need]:
+    news = f"It can go on ({wake.reason.replace('_', ' ')})"
+    if wake.obstacle and not wake.abandoned:
+        return [Need("check", f"{news}, but {wake.obstacle}.", "")]
+    if wake.route and not wake.abandoned:
+        return []
+    what = f"{news}, but {wake.abandoned or 'no wake route is set'}."
+    if run.supervision or (can_be_continued(run) and (run.outage or wake.abandoned)):
+        return [_retry(run, what)]
+    return [Need("resume", f"{what} Have an agent call resume_run.", f"safepark wait {run.id}")]
+
+
+def _retry(run: Run, what: str) -> Need:
+    return Need("retry", what, f"safepark retry {run.id}")
 
 
 def _of_park(run: Run, park: Park) -> list[Need]:
@@ -58,8 +79,11 @@ def _of_park(run: Run, park: Park) -> list[Need]:
         return needs
     summary = clip(park.recovery.blocker.summary, 300)
     if not park.contract.when:
-        action: Literal["retry", "release"] = "retry" if run.supervision else "release"
-        needs.append(Need(action, f"{summary} Only a person can restart it.", f"safepark {action} {run.id}"))
+        what = f"{summary} Only a person can restart it."
+        if run.supervision or (can_be_continued(run) and (run.standing_outage or run.is_supervised)):
+            needs.append(_retry(run, what))
+        else:
+            needs.append(Need("release", what, f"safepark release {run.id}"))
     for condition, seen in zip(park.contract.when, park.checks, strict=True):
         target = shlex.quote(condition.target)
         if condition.spec.kind == "signal" and condition.target not in run.signals:

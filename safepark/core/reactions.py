@@ -1,6 +1,6 @@
 """What follows from a change by itself, in the same transaction: so a signal and its wake cannot come apart."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from safepark.canonical import derived_id
 from safepark.core import events
@@ -24,8 +24,14 @@ def react(draft: Draft, settings: Settings) -> None:
     expire_overdue(draft)
     settle_from_log(draft)
     record_wake(draft, settings)
-    needs = needs_of(run)
-    if needs and (settings.notify.command or settings.notify.webhook):
+    _keep_notice_current(draft, settings)
+
+
+def _keep_notice_current(draft: Draft, settings: Settings) -> None:
+    run, needs = draft.run, needs_of(draft.run)
+    if run.notice and not needs:
+        draft.observe(events.NoticeLapsed())
+    elif needs and (settings.notify.command or settings.notify.webhook):
         key = derived_id("need", run.attempt, needs[0].what)
         if run.notice is None or run.notice.key != key:
             draft.observe(events.NoticeDue(key=key, due_at=draft.now + HEAD_START))
@@ -35,20 +41,23 @@ def record_wake(draft: Draft, settings: Settings) -> None:
     run = draft.run
     if not run.ready or run.wake:
         return
-    route = route_for(run, settings)
+    route, due_at = route_for(run, settings), None
+    if route not in (None, "supervisor"):  # a supervisor watches the run itself
+        due_at = _first_try(run, settings, draft.now)
+    draft.observe(
+        events.WakeRecorded(id=derived_id("wake", run.id, run.seq), reason=_reason(run), route=route, due_at=due_at)
+    )
+
+
+def _first_try(run: Run, settings: Settings, now: datetime) -> datetime:
+    outage = run.standing_outage
+    if outage:
+        return max(now + HEAD_START, outage.retry_at or now)
     # An agent that is woken, meets the same limit and waits again is slowed down until it reports progress.
     fruitless = run.wakes_since_progress - _WAKES_WITHOUT_BACKOFF
-    delay = HEAD_START
     if fruitless >= 0:
-        delay += backoff(settings, fruitless)
-    draft.observe(
-        events.WakeRecorded(
-            id=derived_id("wake", run.id, run.seq),
-            reason=_reason(run),
-            route=route,
-            due_at=draft.now + delay if route else None,
-        )
-    )
+        return now + HEAD_START + backoff(settings, fruitless)
+    return now + HEAD_START
 
 
 def _reason(run: Run) -> str:

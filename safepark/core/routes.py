@@ -13,7 +13,11 @@ _HANDOVER_GRACE = timedelta(minutes=2)
 
 def route_for(run: Run, settings: Settings) -> str | None:
     wake = settings.wake
-    if wake.conversation and run.conversation and run.conversation.client in PROGRAMS:
+    if run.running_loop:
+        return "supervisor"
+    if run.loop and run.is_supervised:  # what ended the loop holds for every route
+        return None
+    if wake.conversation and can_be_continued(run):
         return "conversation"
     if wake.command:
         return "command"
@@ -22,8 +26,20 @@ def route_for(run: Run, settings: Settings) -> str | None:
     return None
 
 
+def can_be_continued(run: Run) -> bool:
+    """Whether its conversation is one of a client that can be told to go on."""
+    return run.conversation is not None and run.conversation.client in PROGRAMS
+
+
+def has_wakes_left(run: Run, settings: Settings) -> bool:
+    if run.running_loop:
+        return run.running_loop.rounds + 1 < run.running_loop.max_attempts
+    cap = settings.wake.max_per_run
+    return run.wakes_sent < cap or (cap > 0 and run.standing_outage is not None)
+
+
 def will_wake(run: Run, settings: Settings) -> bool:
-    return route_for(run, settings) is not None and run.wakes_sent < settings.wake.max_per_run
+    return route_for(run, settings) is not None and has_wakes_left(run, settings)
 
 
 def backoff(settings: Settings, earlier_tries: int) -> timedelta:
@@ -32,7 +48,7 @@ def backoff(settings: Settings, earlier_tries: int) -> timedelta:
 
 def can_hand_over(run: Run) -> bool:
     wake = run.wake
-    return bool(wake and wake.route and not (wake.sends or wake.handed_to or wake.abandoned))
+    return bool(wake and wake.due_at and not (wake.sends or wake.handed_to or wake.abandoned))
 
 
 def hand_over(draft: Draft, to: str) -> None:

@@ -35,9 +35,20 @@ def watches_of(run: Run) -> dict[str, Watch]:
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
     if run.wake:
         watches[f"{run.id} wake"] = _wake_watch(run, run.wake)
+    if _needs_looking_after(run):
+        watches[f"{run.id} agent"] = _watch("agent", run.host, run.created_at, run.owner and run.owner.process)
     if run.notice:
         watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
     return {watch_id: watch for watch_id, watch in watches.items() if watch}
+
+
+def _needs_looking_after(run: Run) -> bool:
+    """Whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
+    if run.running_loop:
+        return True
+    if run.owner is None or run.owner.kind == "session" or run.interruption:
+        return False
+    return run.state == "active" or run.outage_waiter is not None
 
 
 def _watch(kind: str, host: str, due_at: datetime | None, revision: object = "") -> Watch | None:

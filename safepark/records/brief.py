@@ -45,7 +45,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
 def _park_that_matters(run: Run) -> Park | None:
     """The park that holds the run, or that its present attempt came from."""
     from_park = run.resume is not None and run.resume.how in ("contract", "recovery_only", "released", "retry")
-    if from_park and run.state != "finished":
+    if from_park and run.state != "finished" and run.park and run.park.attempt == run.attempt - 1:
         return run.park
     return run.live_park
 
@@ -69,7 +69,10 @@ def _situation(run: Run, park: Park | None) -> list[str]:
         return _after_park(run, park)
     if run.state == "waiting" or run.ready:
         return [f"Waiting. Call resume_run(run_id={run.id!r}) before going on."]
-    if run.resume and run.resume.how in ("takeover", "relaunch"):
+    if run.loop and run.resume and run.resume.how == "next_round":
+        lines = (run.loop.gate_output or "").splitlines()
+        return [f"The last round left it unfinished. {run.loop.shortfall}", *labelled("The gate said", lines[-20:])]
+    if run.resume and run.resume.how in ("takeover", "relaunch", "retry"):
         return ["The previous attempt died without parking. Its processes and files were not shown clean."]
     return ["Active. Nothing has been replayed, and the mandate is as below."]
 

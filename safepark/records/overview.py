@@ -4,7 +4,7 @@ from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.outline import Section
-from safepark.records.park_record import park_sections
+from safepark.records.park_record import describe_work, park_sections
 from safepark.records.sections import labelled
 from safepark.records.waiters import describe_waiter
 from safepark.text import within
@@ -22,6 +22,8 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
     else:
         parts += [
             Section("Waiters", await _waiters(engine, run), "observed"),
+            Section("Left running", run.left_running if run.interruption else [], "observed"),
+            Section("Saved work", describe_work(run.work), "observed"),
             Section("Blocker", sections.weighed(run.recovery), "reported"),
             sections.objective(run),
             *sections.mandate(run),
@@ -34,6 +36,8 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
     origin = labelled("Transcript", (each.transcript for each in run.conversations))
     if run.supervision:
         origin += [f"Command: {run.supervision.command}", f"Launches: {run.supervision.launches}"]
+    if run.loop:
+        origin += [f"Rounds: {run.loop.rounds} of at most {run.loop.max_attempts}", *labelled("Gate", [run.loop.gate])]
     parts += [Section("Seals", seals, "observed"), Section("Agent", origin, "observed")]
     return [section for section in parts if section.lines]
 

@@ -7,7 +7,7 @@ from safepark.canonical import plain
 from safepark.clock import stamp
 from safepark.core.model import Park, Run
 from safepark.core.needs import needs_of
-from safepark.core.scene import Stopped
+from safepark.core.scene import SavedWork, Stopped
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.records import sections
@@ -110,7 +110,7 @@ def park_sections(run: Run, park: Park, now: datetime) -> list[Section]:
         Section("Account", told, agents_word),
         Section("Inventory", inventory, "reported"),
         Section("Scene", _scene(park), "observed"),
-        Section("Saved work", _work(park), "observed"),
+        Section("Saved work", describe_work(park.work), "observed"),
         Section("Outcome", outcome),
     ]
 
@@ -183,8 +183,7 @@ def _stopped(process: Stopped) -> str:
     return line + "."
 
 
-def _work(park: Park) -> list[str]:
-    work = park.work
+def describe_work(work: SavedWork | None) -> list[str]:
     if work is None:
         return []
     place = ""

@@ -81,6 +81,9 @@ class StoredFields(TypedDict):
     left_running: list[str]
     owner: dict[str, Any] | None
     supervision: dict[str, Any] | None
+    loop: dict[str, Any] | None
+    outage: dict[str, Any] | None
+    work: dict[str, Any] | None
     forced_restarts: int
     recovery: dict[str, Any] | None
     wake: dict[str, Any] | None

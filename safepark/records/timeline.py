@@ -10,16 +10,8 @@ _TELLING = (
     *("objective", "blocker.summary", "step.path", "step.outcome", "step.reason", "waiter.operation"),
     *("name", "request_id", "decision", "question", "outcome", "verdict", "summary", "status", "observed.status"),
     *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
-    *(
-        "route",
-        "to",
-        "why",
-        "note",
-        "failing_command",
-        "supervision.command",
-        "conversation.client",
-        "conversation.transcript",
-    ),
+    *("route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
+    *("conversation.client", "conversation.transcript"),
 )
 _LABELLED = ("started", "done", "count", "work.changed", "forced_restarts")
 

@@ -4,7 +4,7 @@ from safepark.core import events
 from safepark.core.effects.dispatch import take_effect
 from safepark.core.effects.work import KEPT_CONVERSATIONS, end, join, recovery_of
 from safepark.core.logged import LoggedEvent
-from safepark.core.model import Park, Recovery, Resume, Run
+from safepark.core.model import SUPERVISORS_CLAIM, Park, Recovery, Resume, Run
 from safepark.core.steps import fold_steps
 
 _KEPT_PROCESSES = 200
@@ -42,6 +42,7 @@ def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> No
     fold_steps(run.progress, steps)
     run.waiters = {}
     run.wake, run.recovery = None, None
+    run.interruption, run.question, run.left_running = None, None, []
 
 
 @take_effect.register
@@ -73,7 +74,10 @@ def _accept_scene(event: events.SceneAccepted, run: Run, logged: LoggedEvent) ->
 
 @take_effect.register
 def _note_work(event: events.WorkSaved, run: Run, logged: LoggedEvent) -> None:
-    _park(run).work = event.work
+    if run.live_park:
+        run.live_park.work = event.work
+    else:
+        run.work = event.work
 
 
 @take_effect.register
@@ -127,9 +131,17 @@ def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
         run.displaced_owners = []
     elif event.displaced:
         run.displaced_owners = [*run.displaced_owners, event.displaced][-KEPT_CONVERSATIONS:]
-    run.wake, run.resume = None, None
+    _begin_anew(event, run, logged)
+
+
+def _begin_anew(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
+    run.wake, run.resume, run.question = None, None, None
     if event.how:
         run.resume = Resume(claim=event.claim or "", at=logged.at, how=event.how)
+    if run.outage:
+        run.outage.stands = False
+    if run.loop:
+        run.loop.launch_due = event.claim == SUPERVISORS_CLAIM
     join(event, run, logged)
 
 

@@ -54,12 +54,24 @@ def _track_wake(event: events.WakeStep, run: Run, logged: LoggedEvent) -> None:
             wake.handed_to = event.to
         case events.WakeAbandoned():
             wake.abandoned = event.why
+        case events.WakeObstructed():
+            wake.obstacle = event.why
         case events.WakeSent():
             wake.sends += 1
             wake.sent_at = logged.at
+            wake.obstacle = None
+            wake.left_in_conversation = event.route == "conversation" and event.process is None
             wake.process = run.woken_process = event.process
-            run.wakes_sent += 1
-            run.wakes_since_progress += 1
+            _count_wake(run)
+
+
+def _count_wake(run: Run) -> None:
+    """The one that follows a failure of the model API is not the agent's doing."""
+    if run.standing_outage:
+        run.standing_outage.stands = False
+    else:
+        run.wakes_sent += 1
+        run.wakes_since_progress += 1
 
 
 @take_effect.register
@@ -70,3 +82,8 @@ def _schedule_notice(event: events.NoticeDue, run: Run, logged: LoggedEvent) -> 
 @take_effect.register
 def _close_notice(event: events.NoticeSent, run: Run, logged: LoggedEvent) -> None:
     run.notice = Notice(key=event.key)
+
+
+@take_effect.register
+def _drop_notice(event: events.NoticeLapsed, run: Run, logged: LoggedEvent) -> None:
+    run.notice = None

@@ -18,6 +18,7 @@ def recovery_of(run: Run) -> Recovery:
 @take_effect.register
 def join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
     run.owner = event.owner or run.owner
+    run.interruption, run.left_running = None, []
     if event.ticks is None:
         return
     current, new = run.conversation, event.conversation
@@ -44,6 +45,8 @@ def _record_progress(event: events.ProgressRecorded, run: Run, logged: LoggedEve
     progress.attempt = run.attempt
     progress.call = event.call
     run.wakes_since_progress = 0
+    if run.outage:
+        run.outage.count = 0
     for request in run.requests.values():
         if request.claimed_at and any(request.id in step for step in done):
             request.confirmed = True
@@ -76,6 +79,8 @@ def _evaluate(event: events.RecoveryEvaluated, run: Run, logged: LoggedEvent) ->
 def _launch(event: events.Launched, run: Run, logged: LoggedEvent) -> None:
     launches = run.supervision.launches if run.supervision else 0
     run.supervision = event.supervision.model_copy(update={"launches": launches + 1})
+    if run.loop:
+        run.loop.launch_due = False
     join(event, run, logged)
 
 
@@ -93,6 +98,7 @@ def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
     run.left_running = event.left_running or []
     run.waiters, run.follow_ups = {}, {}
     run.wake, run.notice = None, None
+    run.interruption, run.question = None, None
 
 
 @take_effect.register

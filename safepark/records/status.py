@@ -1,0 +1,19 @@
+"""A run's state in one line, for a supervisor's terminal."""
+
+from safepark.core.model import Run
+from safepark.core.needs import needs_of
+from safepark.text import clip, within
+
+
+def status_line(run: Run) -> str:
+    if run.state == "finished":
+        return f"{run.id} is finished ({run.outcome}, {run.verdict})."
+    line = f"{run.id} is {run.state}, in attempt {run.attempt}."
+    awaited = [each.operation for each in run.waiters.values()]
+    if run.live_park:
+        line += f" {clip(run.live_park.recovery.blocker.summary, 200).rstrip('.')}."
+        awaited = [each.describe() for each in run.live_park.contract.when]
+    elif run.loop and run.resume and run.resume.how == "next_round":
+        line += within(" Before it: ", run.loop.shortfall)
+    line += within(" It awaits ", clip("; ".join(awaited), 200), ".")
+    return line + "".join(within(" It needs you: ", need.command or need.what) for need in needs_of(run)[:1])
