@@ -17,7 +17,7 @@ def _path(home: str, kind: str, key: str) -> str:
 
 
 def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
-    """Kinds: `client` (by process), `launch` (by run); `session`, `hold`, `lifted`, `reminded` (by conversation)."""
+    """Kinds: `client` (by process); `session`, `stall`, `hold`, `lifted`, `reminded` (by conversation)."""
     try:
         with open(_path(home, kind, key), "rb") as file:
             note: dict[str, str] = json.load(file)
@@ -30,6 +30,12 @@ def has_moved_on(home: str, client_process: str | None, conversation_id: str) ->
     """Whether the client has left that conversation for another, as with /clear."""
     note = read_note(home, "client", client_process or "")
     return note is not None and "switched" in note and note["id"] != conversation_id
+
+
+def has_closed(home: str, client_process: str | None, conversation_id: str) -> bool:
+    """Whether the client has ended that conversation, and lives on. A headless one is about to exit."""
+    note = read_note(home, "session", conversation_id) or {}
+    return "ended" in note and "headless" not in note and note.get("process") == client_process
 
 
 def write_note(home: str, kind: str, key: str, note: dict[str, str]) -> None:

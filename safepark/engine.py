@@ -17,6 +17,7 @@ from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys
 from safepark.host.local_workspace import LocalWorkspace
+from safepark.host.origin import drop_origin
 from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
 from safepark.remedies import Remedy
@@ -78,6 +79,8 @@ class Engine:
                 self._attend(draft.run)
 
     def _attend(self, run: Run) -> None:
+        if run.state == "finished":
+            drop_origin(self.home, run.id)
         # A park that is under way needs no watcher unless it stalls; completing it asks for one then.
         if any(watch.kind != "scene" for watch in watches_of(run).values()):
             self.ensure_watcher()
@@ -104,6 +107,7 @@ async def open_engine(
     home: str | Path | None = None, *, clock: Clock | None = None, watcher: bool = True
 ) -> AsyncIterator[Engine]:
     """With `watcher=False` no daemon is started, for a caller that drives `Watcher` itself."""
+    _require_no_sandbox()
     folder = Path(home or home_folder()).expanduser().resolve()
     settings = SettingsFile(folder / SETTINGS_FILE)
     database = _database(folder, settings.current().database_url)
@@ -116,6 +120,17 @@ async def open_engine(
             engine.log.feed.stop()
     finally:
         await database.close()
+
+
+def _require_no_sandbox() -> None:
+    """asyncio wakes its loop over a pair of sockets. Where it may not, the first commit would hang without a word."""
+    try:
+        one, other = socket.socketpair()
+        with one, other:
+            one.send(b"!")
+    except PermissionError:
+        message = "This process's sandbox forbids sockets, as Codex's does, and safepark cannot work inside it."
+        raise Refusal("forbidden", message, Remedy("use_the_tools_instead")) from None
 
 
 def _database(home: Path, url: str | None) -> Database:

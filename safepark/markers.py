@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from safepark.clients import CLIENTS
@@ -10,13 +10,15 @@ from safepark.clients import CLIENTS
 RUN = "SAFEPARK_RUN"
 ATTEMPT = "SAFEPARK_ATTEMPT"
 WOKEN_RUN = "SAFEPARK_WAKE_RUN"
+BRIEF = "SAFEPARK_BRIEF"
+BORROWED = "SAFEPARK_BORROWED_ENVIRONMENT"  # a watcher's, from whichever process happened to start it
 
 CONVERSATION = tuple(each.conversation_variable for each in CLIENTS.values() if each.conversation_variable)
 CLIENT_PID = tuple(each.pid_variable for each in CLIENTS.values() if each.pid_variable)
-_IN_SHELL = tuple(each.shell_variable for each in CLIENTS.values() if each.shell_variable)
+IN_SHELL = tuple(each.shell_variable for each in CLIENTS.values() if each.shell_variable)
 _OTHERS = tuple(name for each in CLIENTS.values() for name in each.agent_variables)
-AGENT = (RUN, WOKEN_RUN, *CONVERSATION, *_IN_SHELL, *_OTHERS, *CLIENT_PID)
-_SESSION_STATE = (ATTEMPT, *(name for each in CLIENTS.values() for name in each.session_variables))
+AGENT = (RUN, WOKEN_RUN, *CONVERSATION, *IN_SHELL, *_OTHERS, *CLIENT_PID)
+_SESSION_STATE = (ATTEMPT, BRIEF, BORROWED, *(name for each in CLIENTS.values() for name in each.session_variables))
 
 # Linux ignores RLIMIT_LOCKS but passes it on through fork and exec, so its value is a tag that `env -i` cannot shed.
 RLIMIT_LOCKS = 10
@@ -54,7 +56,7 @@ def set_limit_tag(pid: int, tag: int | None) -> None:
         resource.prlimit(pid, RLIMIT_LOCKS, (hard if tag is None else tag, hard))
 
 
-def unmarked(without: Collection[str] = ()) -> dict[str, str]:
+def unmarked(without: Collection[str] = (), environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """An environment that belongs to no run and no conversation."""
     dropped = {*AGENT, *_SESSION_STATE, *without}
-    return {name: value for name, value in os.environ.items() if name not in dropped}
+    return {name: value for name, value in environment.items() if name not in dropped}

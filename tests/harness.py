@@ -127,6 +127,7 @@ class World:
         self.settings = {"quiet_seconds": 0, "stop_grace_seconds": 0.3}
         self.clock = ShiftedClock()
         self.cleanup = ExitStack()
+        self.last_words = [self.logs]  # printed before the processes are ended, for a test that has failed
         self._engine = None
         self.configure()
 
@@ -183,6 +184,9 @@ class World:
     def read(self, page="", run_id="r"):
         text, kind = self.do(resources.read, page if ":" in page else f"safepark://runs/{run_id}/{page}".rstrip("/"))
         return json.loads(text) if kind == resources.JSON else text
+
+    def logs(self):
+        return "".join(log.read_text(errors="replace")[-3000:] for log in self.home.glob("logs/*.log"))
 
     def stored_bytes(self):
         # By another process, since closing the file here would drop this one's locks on it.
@@ -284,6 +288,7 @@ class World:
         return found
 
     def close(self):
+        print(*(each() for each in self.last_words), sep="\n")
         self.end_processes()
         self.cleanup.close()
         self.end_processes()

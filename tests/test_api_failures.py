@@ -52,8 +52,8 @@ def test_a_limit_parks_it_clean_until_the_reset(world):
 
 @pytest.mark.parametrize("resets_at", [None, 1, 1e18])
 def test_a_reset_time_that_cannot_be_is_passed_over(world, resets_at):
-    park = night(world, error("rate_limit", resets_at)).park
-    assert park.contract.when[0].at - park.at == timedelta(minutes=30)
+    run = night(world, error("rate_limit", resets_at))
+    assert run.park.contract.when[0].at - run.outage.at == timedelta(seconds=160)
 
 
 def test_a_refused_sign_in_needs_a_person_at_once(world):

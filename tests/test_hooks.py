@@ -177,3 +177,19 @@ def test_after_clear_the_wake_is_left_for_the_conversation_that_parked(world):
     until(lambda: list(world.home.glob("locks/rewake-*")))
     hook(world, "SessionStart", session="fresh", source="clear")
     assert (waiting.wait(timeout=30), waiting.stderr.read()) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("signs", "client"),
+    [
+        ({"timestamp": "2026-01-01T00:00:00Z"}, "vscode"),
+        ({"cursor_version": "3.1", "conversation_id": TALK}, "cursor"),
+    ],
+)
+def test_an_editor_that_runs_claude_codes_hooks_is_promised_no_wake(world, signs, client):
+    world.configure(wake={"conversation": True})
+    hook(world, "SessionStart", **signs)
+    agent = world.server()
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    reply = ok(agent.call("park_run", **parking(run_id="r")))
+    assert (world.run().conversation.client, reply["wake"]["autonomous"]) == (client, False)

@@ -1,4 +1,5 @@
 import json
+import os
 import tomllib
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from harness import SAFEPARK
 from safepark.clients import CLIENTS
 from safepark_server.clients import jsonc
+from stand_in import StandIn
 
 THEIRS = """{
 \t// my servers
@@ -144,3 +146,38 @@ def test_our_table_is_found_however_it_is_written_and_never_in_a_string(world, b
     path.write_text(before)
     world.cli("install", "codex")
     assert tomllib.loads(path.read_text())["mcp_servers"]["safepark"]["command"] == SAFEPARK
+
+
+@pytest.mark.parametrize("before", ["", "# mine\r\nquiet_seconds = 1\r\n[wake]\r\nmax_per_run = 3 # few\r\n"])
+def test_install_with_wake_says_what_it_allows_and_keeps_the_other_settings(world, before):
+    file = world.home / "config.toml"
+    file.write_bytes(before.encode())
+    assert "permissions" in world.cli("install", "codex", "--wake", "--dry-run").stdout
+    assert file.read_bytes() == before.encode()
+    assert "spends tokens" in world.cli("install", "codex", "--wake").stdout
+    wake = tomllib.loads(file.read_text())["wake"]
+    assert (wake["conversation"], wake["permissions"]) == (True, "same")
+    assert file.read_bytes().startswith(before.encode())
+    assert "Nothing to change" in world.cli("install", "codex", "--wake").stdout
+
+
+def test_install_refuses_to_wake_a_client_that_cannot_be(world):
+    assert "cannot be woken" in world.cli("install", "cursor", "--wake", status=1).stderr and files(world) == {}
+
+
+@pytest.mark.parametrize("answer", ["y", ""])
+def test_install_on_a_terminal_offers_waking(world, answer):
+    screen, terminal = os.openpty()
+    os.write(screen, f"{answer}\n".encode())
+    assert world.spawn([SAFEPARK, "install", "gemini"], stdin=terminal, stdout=terminal).wait() == 0
+    assert b"Switch waking on? [y/N]" in os.read(screen, 4000)
+    assert world.engine.settings.wake.conversation == (answer == "y") and files(world)
+    os.close(screen), os.close(terminal)
+
+
+def test_doctor_starts_the_client_as_a_wake_would(world):
+    StandIn(world)
+    world.cli("install", "claude-code", "--wake")
+    assert "ok    claude-code wake: it starts under a supervisor" in world.cli("doctor").stdout
+    (world.folder / "bin/claude").write_text("#!/bin/sh\necho node is missing; exit 1")
+    assert "does not start under a supervisor: node is missing" in world.cli("doctor", status=1).stdout

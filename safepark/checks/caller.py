@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
@@ -10,6 +10,7 @@ from safepark import markers
 from safepark.core.model import Actor, Conversation, Owner, Run, supervisor_id
 from safepark.core.states import header_of
 from safepark.errors import Refusal, invalid
+from safepark.host.origin import Origin
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import boot_id, identify, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
@@ -36,6 +37,7 @@ class Caller:
     base_url: str | None = None
     person_may_answer: bool = True  # whether an answer from this client's user counts as a person's
     report: ReportProgress = silently
+    origin: Callable[[], Origin] | None = None  # how its client was started, for a caller on this host
 
     def confine(self, path: str, argument: str) -> str:
         """The real path, if the caller may name it."""

@@ -68,7 +68,7 @@ async def check_seal(
         check.differences.append("the signed statement is about another artifact")
     else:
         try:
-            artifact = artifact or await _read(engine, run, seal.path, at)
+            artifact = artifact or await _read(engine, run, seal.path, at, left_out_of(statement))
         except Elsewhere:
             check.unchecked.append(f"its bytes are on host {run.host}")
         else:
@@ -77,16 +77,20 @@ async def check_seal(
     return check
 
 
+def left_out_of(statement: dict[str, Any]) -> list[str]:
+    return list(statement["predicate"]["artifact"].get("without", []))
+
+
 def _holds(file: Path, envelope: dict[str, Any]) -> bool:
     with suppress(ValueError):
         return bool(json.loads(file.read_bytes()) == envelope)
     return False
 
 
-async def _read(engine: Engine, run: Run, place: str, copy: str | None) -> Artifact | None:
+async def _read(engine: Engine, run: Run, place: str, copy: str | None, without: list[str]) -> Artifact | None:
     if copy:
-        return await asyncio.to_thread(read_place, copy)
-    return await engine.workspace_of(run).digest(place)
+        return await asyncio.to_thread(read_place, copy, without)
+    return await engine.workspace_of(run).digest(place, without)
 
 
 async def byte_differences(

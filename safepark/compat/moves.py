@@ -218,7 +218,12 @@ MOVES: dict[str, dict[str, str]] = {
         "Checked": "safepark.store.watches:WatchState",
     },
     "safepark.supervision.job": {"*": "safepark.host.job"},
-    "safepark.supervision.supervisor": {"*": "safepark.operations.supervise"},
+    "safepark.supervision.supervisor": {
+        "*": "safepark.operations.supervise",
+        "SUPERVISOR": "safepark.operations.launches",
+        "Launch": "safepark.operations.launches",
+        "retry_run": "safepark.operations.retry",
+    },
     "safepark.waiting": {},
     "safepark.waiting.check": {"*": "safepark.checks.look"},
     "safepark.waiting.follow_ups": {"*": "safepark.core.follow_ups"},
@@ -252,6 +257,7 @@ MOVES: dict[str, dict[str, str]] = {
         "card_path": "safepark.host.watcher_launch:record_path",
         "write_card": "safepark.host.watcher_launch:write_record",
     },
+    "safepark.watcher.wake": {"wake_text": "safepark.records.prompts"},
     "safepark_server.clients.catalog": {
         "*": "safepark.clients.config",
         "Client": "safepark.clients.adapter",

@@ -34,6 +34,7 @@ class Artifact:
     stamps: dict[str, bytes]  # by path within the tree; a lone file has the path ""
     manifest: bytes
     read_at: int
+    without: Sequence[str] = ()  # files of the tree that were left out
 
     @cached_property
     def digest(self) -> str:
@@ -43,7 +44,7 @@ class Artifact:
 
     def changes_since_read(self) -> list[str]:
         """Any write counts, even one that put the old bytes back: a gate may have seen what was there in between."""
-        now = _stamps(self.path)
+        now = _stamps(self.path, self.without)
         changed = {name for name in now.keys() | self.stamps.keys() if now.get(name) != self.stamps.get(name)}
         # Timestamps have a grain, so a file written just before it was read could be rewritten without moving them.
         recent = [
@@ -81,16 +82,16 @@ def place_in_workspace(run: Run, given: str, argument: str) -> str:
     return os.path.relpath(real, run.workspace).replace(os.sep, "/")
 
 
-def read_place(path: str) -> Artifact | None:
+def read_place(path: str, without: Sequence[str] = ()) -> Artifact | None:
     """Links that lead to the place are followed; one that stands in the place itself is not."""
     folder, name = os.path.split(os.path.normpath(path))
-    return read_artifact(os.path.join(os.path.realpath(folder), name))
+    return read_artifact(os.path.join(os.path.realpath(folder), name), without)
 
 
-def read_artifact(path: str) -> Artifact | None:
+def read_artifact(path: str, without: Sequence[str] = ()) -> Artifact | None:
     """None if there is nothing to digest."""
     read_at = time.time_ns()
-    stamps = _stamps(path)
+    stamps = _stamps(path, without)
     if not stamps:
         return None
     names = sorted(stamps, key=quoted)
@@ -98,7 +99,7 @@ def read_artifact(path: str) -> Artifact | None:
     # Hashing frees the interpreter lock, but a task for each file would cost more than it gains.
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         lines = [line for batch in pool.map(lambda batch: _lines(path, batch, stamps), batches) for line in batch]
-    return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at)
+    return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at, without)
 
 
 def compare_manifests(sealed: bytes, now: bytes, name: str) -> list[str]:
@@ -125,7 +126,7 @@ def parse_manifest(manifest: bytes) -> dict[str, tuple[str, str]]:
     return {path: (mode, digest) for mode, digest, path in rows}
 
 
-def _stamps(path: str) -> dict[str, bytes]:
+def _stamps(path: str, without: Sequence[str]) -> dict[str, bytes]:
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -134,7 +135,10 @@ def _stamps(path: str) -> dict[str, bytes]:
         if tree.is_content(status.st_mode):
             return {"": tree.pack(status)}
         return {}
-    return _tree_stamps(path)
+    stamps = _tree_stamps(path)
+    for name in without:
+        stamps.pop(name, None)
+    return stamps
 
 
 def _tree_stamps(path: str) -> dict[str, bytes]:

@@ -7,21 +7,29 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from safepark import markers
 from safepark.host.scene.identity import identify, is_alive, signal_process
+from safepark.host.signals import hearing_signals, is_stop
 
 _KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
-_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
-_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
 class Job:
-    def __init__(self, home: Path, run_id: str, argv: Sequence[str], extra: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        run_id: str,
+        argv: Sequence[str],
+        extra: Mapping[str, str] | None = None,
+        stdin: IO[bytes] | None = None,
+    ) -> None:
+        self._stdin = stdin
         self._argv = argv
         self._tag = markers.limit_tag(str(home), run_id)
         self._environment = {**os.environ, markers.RUN: run_id, **(extra or {})}
@@ -34,13 +42,13 @@ class Job:
     async def run(self) -> int | None:
         """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it."""
         if os.name != "posix":
-            return await asyncio.to_thread(subprocess.call, self._argv, env=self._environment)
+            return await asyncio.to_thread(subprocess.call, self._argv, env=self._environment, stdin=self._stdin)
         reading, writing = os.pipe()
         reports = asyncio.StreamReader()
-        with self._passing_on_signals(), open(reading, "rb") as pipe:
+        with hearing_signals(self._pass_on), open(reading, "rb") as pipe:
             try:
                 command = [sys.executable, "-I", "-S", _KEEPER, str(writing), str(self._tag), *self._argv]
-                keeper = subprocess.Popen(command, env=self._environment, pass_fds=[writing])
+                keeper = subprocess.Popen(command, env=self._environment, stdin=self._stdin, pass_fds=[writing])
             finally:
                 os.close(writing)
             threading.Thread(target=keeper.wait, daemon=True).start()
@@ -64,22 +72,8 @@ class Job:
         if self._process:
             signal_process(self._process, signal.SIGKILL)
 
-    @contextmanager
-    def _passing_on_signals(self) -> Iterator[None]:
-        loop = asyncio.get_running_loop()
-        numbers = [
-            signal.Signals[name] for name in _PASSED_ON if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN
-        ]
-        for number in numbers:
-            loop.add_signal_handler(number, self._pass_on, number)
-        try:
-            yield
-        finally:
-            for number in numbers:
-                loop.remove_signal_handler(number)
-
     def _pass_on(self, number: int) -> None:
-        self.asked_to_stop |= signal.Signals(number).name in _STOPS
+        self.asked_to_stop |= is_stop(number)
         if self._process is None:
             self._early_signals.append(number)
         elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal has told the job too

@@ -3,15 +3,16 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from safepark.conversations import has_moved_on, read_note
+from safepark.conversations import has_closed, has_moved_on, read_note
 from safepark.core.model import Conversation, Owner, Park, Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact, read_place
+from safepark.host.scene import tree
 from safepark.host.scene.identity import boot_id, is_alive, lineage, start_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.proof import NO_WORKSPACE, Proof
@@ -27,7 +28,9 @@ from safepark.store.log import Log
 
 
 def is_present(owner: Owner | None, home: Path) -> bool:
-    return owner is not None and is_alive(owner.process) and not has_moved_on(str(home), owner.process, owner.id)
+    if owner is None or not is_alive(owner.process):
+        return False
+    return not (has_moved_on(str(home), owner.process, owner.id) or has_closed(str(home), owner.process, owner.id))
 
 
 def freeze_journal(home: Path, run_id: str) -> Path:
@@ -46,7 +49,7 @@ class LocalWorkspace(Workspace):
         self._snapshots = snapshots
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
         why = "an earlier park kept it running"
-        if run.left_running:
+        if run.state == "finished":
             why = "the run left it running when it finished"
         self._remembered = dict.fromkeys(run.kept_processes, why)
 
@@ -89,7 +92,7 @@ class LocalWorkspace(Workspace):
         spared: set[str | None] = {*lineage()}
         if park and spare_agent:
             spared.update(park.spared)
-        if run.supervision and run.owner:  # the client is then the run's own job
+        if run.owner and (run.supervision or run.is_supervised):  # the client is then the run's own job
             spared.add(run.owner.process)
         else:
             spared.update(conversation.process for conversation in run.conversations)
@@ -166,8 +169,8 @@ class LocalWorkspace(Workspace):
     # Its files
 
     async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
-        park, settings = self._run.park, self._settings.current()
-        assert park is not None
+        park, settings = self._run.live_park, self._settings.current()
+        logs = park.account.logs if park else []
         folder = self.folder if os.path.isdir(self.folder or "") else None
         limits = Limits(
             file_bytes=int(settings.snapshot_file_mb * 2**20),
@@ -177,11 +180,17 @@ class LocalWorkspace(Workspace):
 
         def capture() -> tuple[SavedWork, set[str]]:
             with self._snapshots.batch() as batch:
-                return Capture(folder, stamps, batch, limits).save(park.account.logs, str(self._home)), batch.used
+                return Capture(folder, stamps, batch, limits).save(logs, str(self._home)), batch.used
 
         work, digests = await asyncio.to_thread(capture)
         await self._snapshots.share(digests)
         return work
+
+    async def save_as_it_is(self) -> SavedWork | None:
+        if self.folder is None or not os.path.isdir(self.folder):
+            return None
+        files = tree.walk(self.folder, [], str(self._home))
+        return await self.save(await asyncio.to_thread(lambda: dict(files)))
 
     async def drift(self) -> Drift | None:
         park = self._run.live_park
@@ -199,5 +208,5 @@ class LocalWorkspace(Workspace):
         except (Refusal, OSError) as error:
             return Drift(unknown=str(error))
 
-    async def digest(self, place: str) -> Artifact | None:
-        return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place))
+    async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
+        return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place), without)

@@ -68,7 +68,7 @@ class Launcher:
                 return
             if record:
                 signal_process(record.process, signal.SIGTERM)
-            environment = markers.unmarked() | {"SAFEPARK_HOME": str(self._home)}
+            environment = markers.unmarked() | {"SAFEPARK_HOME": str(self._home), markers.BORROWED: "1"}
             process = detach(
                 own_module("safepark.watcher"), self._home, self._home / "logs" / "watcher.log", environment
             )

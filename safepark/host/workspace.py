@@ -1,7 +1,7 @@
 """A run's folder and processes, behind one interface. `Engine.workspace_of` picks the implementation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from safepark.core.model import Run
@@ -67,12 +67,16 @@ class Workspace(ABC):
     async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
         """Save the files with those stamps, and the logs that the park names."""
 
+    async def save_as_it_is(self) -> SavedWork | None:
+        """Outside a park, so with no proof that the files stood still. None if there are none here."""
+        return None
+
     @abstractmethod
     async def drift(self) -> Drift | None:
         """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
 
     @abstractmethod
-    async def digest(self, place: str) -> Artifact | None:
+    async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         """A file or tree, by its path in the folder. None if there is nothing to digest."""
 
     @abstractmethod
@@ -122,7 +126,7 @@ class AbsentWorkspace(Workspace):
             return None
         return Drift(unknown=f"the workspace is on host {self._run.host}")
 
-    async def digest(self, place: str) -> Artifact | None:
+    async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         raise Elsewhere(self._run.host)
 
     def owner_is_present(self) -> bool:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
+from safepark.checks.caller import Caller
 from safepark.checks.seals import check_seal
 from safepark.core import events
 from safepark.core.model import Run, Seal
-from safepark.core.states import require
+from safepark.core.states import header_of, require
 from safepark.core.verdict import lacks_authority, verdict_given
 from safepark.engine import Engine
-from safepark.errors import not_found
+from safepark.errors import Refusal, not_found
 from safepark.host.scene.identity import identify
 from safepark.operations.bind import bind_to_head
-from safepark.operations.locate import Target
+from safepark.operations.locate import Target, named
+from safepark.operations.seal import SealCall, Sealing, seal_artifact
+from safepark.remedies import Remedy
 
 Outcome = Literal["succeeded", "failed", "timed_out", "aborted"]
 _LISTED_PROCESSES = 30
@@ -24,6 +27,9 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     if _repeats(run, outcome, summary):
         return run
     require(run, events.Finished)
+    if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
+        run, seal_id = await _pass_gate(target, run.running_loop.gate)
+        seals = sorted({*(seals or []), seal_id})
     cited = _cited(run, seals)
     doubt = await _doubt(engine, run, outcome, cited)
     await bind_to_head(engine, run, cited)
@@ -39,6 +45,24 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
         if not _repeats(draft.run, outcome, summary):
             draft.emit(finished)
     return draft.run
+
+
+async def _pass_gate(target: Target, gate: str) -> tuple[Run, str]:
+    """Under `--until-done --gate`, the person has said what success is."""
+    try:
+        sealing = await seal_workspace(target.engine, target.caller, target.run_id, gate, target.attempt)
+    except Refusal as refusal:
+        if refusal.code == "gate_failed":
+            refusal.remedy = Remedy("mend_it_and_finish")
+        raise
+    if sealing.seal is None:
+        message = f"The run finishes only once gate {gate} has passed, and that is still running."
+        raise Refusal("wrong_state", message, Remedy("finish_once_the_gate_has_run"), **header_of(sealing.run))
+    return sealing.run, sealing.seal.id
+
+
+async def seal_workspace(engine: Engine, caller: Caller, run_id: str, gate: str, attempt: int | None = None) -> Sealing:
+    return await seal_artifact(await named(engine, caller, run_id, attempt), SealCall(".", gate))
 
 
 class Leftovers(TypedDict):

@@ -22,8 +22,8 @@ async def collect_garbage(engine: Engine, older_than: timedelta, dry_run: bool) 
     doomed: set[str] = set()
     kept: set[str] = set()
     # A run that changes meanwhile moves ahead of the listing, so the newest are read once more.
-    runs = {run.id: run async for run in engine.log.every_run() if run.park}
-    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.park}
+    runs = {run.id: run async for run in engine.log.every_run() if run.park or run.work}
+    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.park or run.work}
     for run in runs.values():
         digests = await _saved_by(engine, run)
         if run.state == "finished" and now - run.updated_at >= older_than:

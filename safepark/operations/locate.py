@@ -17,6 +17,7 @@ from safepark.core.states import LIVE, WORKING, header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.scene.identity import start_of
+from safepark.operations.comeback import keep_origin
 from safepark.remedies import Remedy
 from safepark.text import clip
 
@@ -47,6 +48,7 @@ class Target:
                 draft.adopt(rehearsal)
             self._enter(draft)
             yield draft
+            keep_origin(self.engine, self.caller, draft.run)
 
     def rehearse(self) -> Draft:
         """A draft that is never committed, to try the rules before slow work. It uses up `found`."""

@@ -30,7 +30,7 @@ from safepark.core.states import WORKING, require, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.exemptions import check_kept_jobs
-from safepark.host.scene.identity import lineage
+from safepark.host.scene.identity import is_alive, lineage
 from safepark.host.workspace import ReportProgress, silently
 from safepark.locks import locked
 from safepark.operations.locate import Target
@@ -229,7 +229,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
     async with scene_lock(engine, run_id):
         run = await engine.log.load(run_id)
         workspace = engine.workspace_of(run)
-        if not run.awaits_proof:
+        if not run.awaits_proof or is_being_woken(run):
             workspace.thaw()
             return run
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
@@ -244,6 +244,11 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
                     draft.observe(events.WorkSaved(work=finding.work))
                 conclude(draft, finding.scene)
         return draft.run
+
+
+def is_being_woken(run: Run) -> bool:
+    """The agent of a wake carries the run's tag before it has resumed, and is no stray."""
+    return run.wake is not None and is_alive(run.wake.process)
 
 
 def conclude(draft: Draft, scene: Scene) -> None:

@@ -1,4 +1,4 @@
-"""Rebuilding the work of a run's latest park in a new folder."""
+"""Rebuilding the work that was last saved of a run, in a new folder."""
 
 import asyncio
 import os
@@ -26,8 +26,6 @@ async def restore_work(engine: Engine, run_id: str, into: Path, clone: Path | No
 
 
 async def _latest_work(engine: Engine, run: Run) -> SavedWork:
-    if run.park and run.park.work:
-        return run.park.work
     saves = await saved_work(engine, run.id)
     if not saves:
         raise Refusal("not_found", f"Run {run.id} has no saved work.", Remedy("park_to_save_work"))
@@ -35,6 +33,6 @@ async def _latest_work(engine: Engine, run: Run) -> SavedWork:
 
 
 async def saved_work(engine: Engine, run_id: str) -> list[SavedWork]:
-    """Of all its parks, the earliest first."""
+    """The earliest first."""
     saves = [logged.event async for logged in engine.log.every_event(run_id, of_type=events.WorkSaved.type)]
     return [each.work for each in saves if isinstance(each, events.WorkSaved)]

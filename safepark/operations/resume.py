@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypedDict
 
+from safepark.canonical import plain
 from safepark.checks.caller import Caller, JoiningFields
 from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
 from safepark.core import events
 from safepark.core.conditions import Observation
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import Park, ResumeWay, Run
+from safepark.core.model import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, supervisor_id
 from safepark.core.needs import needs_of
 from safepark.core.settle import contract_status, recheck_waiter
 from safepark.core.states import header_of, refuse_if_made_final, wrong_state
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
+from safepark.host.scene.identity import lineage
+from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.operations.park import complete_park, scene_lock
 from safepark.records.brief import brief_now, render_brief
@@ -34,6 +37,28 @@ class Resumption(NamedTuple):
     brief: str
     findings: Findings
     first_reply: Mapping[str, Any] | None = None  # what they were told when they did resume it
+    supervisors_news: Mapping[str, Any] | None = None  # what their supervisor found when it resumed it for them
+
+    def news(self) -> dict[str, Any]:
+        """The facts of a reply."""
+        if self.supervisors_news:
+            return dict(self.supervisors_news)
+        findings = self.findings
+        news = {"brief": self.brief, "drift": plain(findings.drift.shortened())}
+        if self.how == "recovery_only":
+            news["recovery_only"] = True
+        if findings.fired:
+            news["fired"] = [
+                {"operation": each.operation, "status": each.observed.status, "late": bool(each.late_seconds)}
+                for each in findings.fired
+            ]
+        if self.how and self.run.waiters:
+            news["pending"] = [
+                {"waiter_id": each.id, "operation": each.operation} for each in self.run.waiters.values()
+            ]
+        if findings.broken:
+            news["broken"] = findings.broken[:20]
+        return news
 
 
 Reply = Callable[[Resumption], Mapping[str, Any]]
@@ -122,7 +147,7 @@ class _Resumer:
                 how = _way_to_restart(draft.run)
                 if findings is None:
                     return None
-                draft.emit(events.Resumed(how=how, claim=self.claim, **move, **self._joining(run, interrupted=False)))
+                draft.emit(events.Resumed(how=how, claim=self.claim, **move, **self._joining(run)))
                 return self._brief(draft, findings)
 
     async def _from_wait_or_crash(
@@ -141,7 +166,7 @@ class _Resumer:
                 if waiter.observed == run.waiters[waiter.id].observed:  # or the watcher has seen something newer
                     recheck_waiter(draft, waiter, seen[waiter.id])
             findings.fired = draft.run.fired_waiters
-            joining = self._joining(run, interrupted)
+            joining = self._joining(run)
             if findings.fired or not interrupted:
                 draft.emit(
                     events.WaitEnded(how="wait", claim=self.claim, displaced=_displaced(run, joining), **joining)
@@ -154,15 +179,20 @@ class _Resumer:
 
     async def _already_active(self, run: Run) -> Mapping[str, Any]:
         caller, resume = self.caller, run.resume
-        if resume and resume.claim == self.claim and resume.result:
-            has_worked_since = run.progress.at and run.progress.at > resume.at
+        has_worked_since = resume and run.progress.at and run.progress.at > resume.at
+        if resume and resume.claim == self.claim != SUPERVISORS_CLAIM and resume.result:
             if self.claim == caller.claim and has_worked_since:
                 # No re-sent call, but an agent that has lost its context: the first brief lists done steps as open.
                 return await self._brief_again(run, resume.result)
             return resume.result
-        supervised = run.supervision and caller.run_id == run.id and not caller.was_displaced(run)
+        supervised = (
+            (run.supervision or run.is_supervised) and caller.run_id == run.id and not caller.was_displaced(run)
+        )
         if supervised and caller.attempts.get(run.id, run.attempt) == run.attempt:
-            return await self._brief_again(run)  # the supervisor opened this attempt on the agent's behalf
+            # The supervisor opened this attempt on the agent's behalf.
+            if resume and resume.claim == SUPERVISORS_CLAIM and resume.result and not has_worked_since:
+                return self.reply(Resumption(run, resume.how, "", Findings(), supervisors_news=resume.result))
+            return await self._brief_again(run)
         if resume:
             raise Refusal(
                 "already_resumed",
@@ -197,9 +227,13 @@ class _Resumer:
             return {}
         return {"host": self.engine.host, "workspace": folder}
 
-    def _joining(self, run: Run, interrupted: bool) -> JoiningFields:
+    def _joining(self, run: Run) -> JoiningFields:
         joining = self.caller.joining()
-        if run.supervision and self.caller.run_id == run.id and not interrupted:
+        if self.caller.run_id != run.id:
+            return joining
+        if run.woken_process in lineage():
+            joining["owner"] = Owner(kind="supervisor", id=supervisor_id(run.id), process=run.woken_process)
+        elif run.is_supervised and self.engine.workspace_of(run).owner_is_present():
             joining["owner"] = None  # the supervisor stays the owner of its agent's run
         return joining
 
@@ -222,6 +256,7 @@ class _Resumer:
     def _brief(self, draft: Draft, findings: Findings) -> Mapping[str, Any]:
         run = draft.run
         assert run.resume is not None
+        keep_origin(self.engine, self.caller, run)
         result = self.reply(Resumption(run, run.resume.how, render_brief(run, findings, draft.now), findings))
         draft.observe(events.Briefed(result=dict(result)))
         return result

@@ -104,7 +104,7 @@ class _Sealer:
         predicate = {
             "seal_id": seal_id,
             "run": {"id": run.id, "attempt": run.attempt, "host": run.host, "workspace": run.workspace},
-            "artifact": {"kind": "tree" if artifact.is_tree else "file", "files": len(artifact.stamps)},
+            "artifact": _describe(artifact),
             "gate": {"name": gate.name, "authority": gate.authority, "result": "passed", **passed},
             "instruments": instruments,
             "cites": cited,
@@ -135,7 +135,10 @@ class _Sealer:
 
     async def _read(self) -> Artifact:
         await self._target.caller.report(f"Digesting {self._path}")
-        artifact = await self._workspace.digest(self._path)
+        without = []
+        if self._run.loop and self._path == ".":
+            without = self._run.loop.logs
+        artifact = await self._workspace.digest(self._path, without)
         if artifact is None:
             raise Refusal(
                 "invalid_input",
@@ -268,6 +271,13 @@ class _Sealer:
     async def _sealed(self, run: Run, seal_id: str) -> Sealing:
         seal = run.seals[seal_id]
         return Sealing(run, seal.path, seal.gate, seal, await export_seal(self._engine, run, seal_id))
+
+
+def _describe(artifact: Artifact) -> dict[str, Any]:
+    described: dict[str, Any] = {"kind": "tree" if artifact.is_tree else "file", "files": len(artifact.stamps)}
+    if artifact.without:
+        described["without"] = artifact.without
+    return described
 
 
 def _finished_by(seal: Seal) -> events.Finished:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
-from safepark.checks.seals import SealCheck, byte_differences, check_cited, check_seal, require_sound
+from safepark.checks.seals import SealCheck, byte_differences, check_cited, check_seal, left_out_of, require_sound
 from safepark.core.model import GateAuthority, Run
 from safepark.core.states import header_of
 from safepark.engine import Engine
@@ -46,7 +46,7 @@ async def verify_envelope_file(
     statement = statement_of(envelope)
     predicate = statement["predicate"]
     path = at or os.path.join(predicate["run"]["workspace"], statement["subject"][0]["name"])
-    artifact = await asyncio.to_thread(read_place, path)
+    artifact = await asyncio.to_thread(read_place, path, left_out_of(statement))
     check = SealCheck(await byte_differences(engine, statement, artifact, file.with_suffix(".manifest")))
     await check_cited(engine, statement, check, {})
     require_sound(check, str(file))

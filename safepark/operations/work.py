@@ -13,6 +13,7 @@ from safepark.core.reports import Blocker, Step
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import invalid
+from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import Target
 
 _DECLARED = {"objective", "workspace", "done_when", "mandate", "capabilities"}
@@ -64,6 +65,7 @@ async def start_run(
         draft.emit(opening)
         if caller.conversation:
             draft.observe(events.ConversationBound(**caller.joining()))
+        keep_origin(engine, caller, draft.run)
     caller.attempts[draft.run_id] = 1
     return Started(draft.run, "opened", await engine.log.standing_requests(draft.run))
 

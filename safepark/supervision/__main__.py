@@ -1,15 +1,29 @@
-"""The detached supervisor that `retry` starts."""
+"""A detached supervisor: `RUN DUTY`, with its launch on standard input."""
 
 import asyncio
+import json
 import sys
 
 from safepark.engine import open_engine
-from safepark.operations.supervise import Launch, keep_running
+from safepark.operations.launches import Launch
+from safepark.operations.supervise import keep_running
+from safepark.operations.woken import carry_wake
 
 
-async def _main(run_id: str) -> int:
+async def _main(run_id: str, duty: str | None = None) -> int:
     async with open_engine() as engine:
-        return (await keep_running(engine, await engine.log.load(run_id), Launch.load(engine, run_id)))[1]
+        run = await engine.log.load(run_id)
+        if duty is None:  # a process of release 0.1.0 that is still running has started this
+            return (await keep_running(engine, run, Launch.load(engine, run_id)))[1]
+        launch = Launch(**json.load(sys.stdin))
+        if duty == "command":
+            return (await keep_running(engine, run, launch))[1]
+        if duty == "loop":
+            from safepark.operations.until_done import Night
+
+            return (await Night(engine, run, launch).see_through())[1]
+        await carry_wake(engine, run, launch, same_conversation=duty == "conversation")
+        return 0
 
 
-sys.exit(asyncio.run(_main(sys.argv[1])))
+sys.exit(asyncio.run(_main(*sys.argv[1:])))

@@ -1,44 +1,36 @@
-"""Waking the very conversation that parked, by each client's documented means and with no added permission."""
+"""Waking the very conversation that parked, by each client's documented means."""
 
-import shutil
 from typing import NamedTuple
 
-from safepark.clients import client_named
-from safepark.conversations import has_moved_on, read_note
-from safepark.core.model import Conversation, Run
+from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.host.commands import run_bounded
-from safepark.host.scene.identity import is_alive
+from safepark.operations.comeback import is_interactive, is_open, plan_comeback, wake_environment
 
 
 class Delivery(NamedTuple):
     argv: list[str]
     folder: str | None
     queued: bool = False
+    obstacle: str | None = None
 
 
 async def plan_delivery(engine: Engine, run: Run, text: str) -> Delivery | None:
     """None while the conversation is open and cannot be reached from outside: resuming it would fork it."""
     conversation = run.conversation
     assert conversation is not None
-    client, note = client_named(conversation.client), read_note(str(engine.home), "session", conversation.id) or {}
-    program = shutil.which(client.program) or client.program
-    folder = conversation.cwd or run.workspace
-    if _is_open(engine, conversation, note):
+    environment = wake_environment(engine, run)
+    comeback = plan_comeback(engine, run, environment)
+    client, program = comeback.client, comeback.program
+    if is_open(engine, conversation):
         queueing = client.wake_open(conversation.id, text)
-        if queueing is None or note.get("headless"):
+        if queueing is None or not program or not is_interactive(engine, run, conversation):
             return None
-        return Delivery([program, *queueing], folder, queued=True)
-    if client.lists_open_conversations:
-        listed = await run_bounded([program, *client.lists_open_conversations], engine.home, 20, keep=1 << 20)
-        if conversation.id in listed.output:
+        return Delivery([*program, *queueing], comeback.folder, queued=True)
+    if run.is_supervised and engine.workspace_of(run).owner_is_present():  # it is still clearing up
+        return None
+    if client.lists_open_conversations and program:
+        listing = [*program, *client.lists_open_conversations]
+        if conversation.id in (await run_bounded(listing, engine.home, 20, env=environment, keep=1 << 20)).output:
             return None
-    return Delivery([program, *client.wake_closed(conversation.id, text)], folder)
-
-
-def _is_open(engine: Engine, conversation: Conversation, note: dict[str, str]) -> bool:
-    """The hooks know of a client that reopened the conversation, or closed it and lives on."""
-    process = note.get("process", conversation.process)
-    if note.get("ended") and not note.get("headless"):
-        return False
-    return is_alive(process) and not has_moved_on(str(engine.home), process, conversation.id)
+    return Delivery(comeback.command(text), comeback.folder, obstacle=comeback.obstacle)

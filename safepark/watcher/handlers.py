@@ -1,4 +1,4 @@
-"""What the watcher does for a waiter, a restart contract, a stalled park and a request that may lapse."""
+"""What the watcher does for a waiter, a restart contract, a stalled park, a working agent and a request."""
 
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from safepark.core.requests import expire_overdue
 from safepark.core.schedule import next_check, open_conditions, postponed
 from safepark.core.settle import contract_status, settle_waiter
 from safepark.engine import Engine
+from safepark.operations.look_after import look_after
 from safepark.operations.park import complete_park
 from safepark.store.watches import LeasedWatch
 
 LASTING_ERRORS = 8
+_AGENT_PACE = timedelta(seconds=2)
 
 
 class NextTurn(NamedTuple):
@@ -59,6 +61,11 @@ async def check_contract(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
 async def finish_park(engine: Engine, watch: LeasedWatch) -> NextTurn:
     await complete_park(engine, watch.run_id)
     return NextTurn(engine.clock.now() + timedelta(seconds=min(60, 2 + watch.checks // 10 * 10)))
+
+
+async def look_after_agent(engine: Engine, watch: LeasedWatch) -> NextTurn:
+    await look_after(engine, watch.run_id)
+    return NextTurn(engine.clock.now() + _AGENT_PACE)
 
 
 async def expire_requests(engine: Engine, watch: LeasedWatch) -> None:

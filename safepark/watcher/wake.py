@@ -2,42 +2,39 @@
 
 import os
 import signal
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from safepark import markers
-from safepark.conversations import WAKE_PREFIX
 from safepark.core import events
 from safepark.core.model import Run, Wake
-from safepark.core.routes import backoff, route_for
+from safepark.core.outages import record_outage
+from safepark.core.routes import backoff, has_wakes_left, route_for
 from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
 from safepark.host.commands import PausedLaunch, cap_log
 from safepark.host.scene.identity import is_alive, pid_of
-from safepark.records.brief import brief_now
+from safepark.operations.api_failure import goes_on_by_itself, new_failure
+from safepark.operations.comeback import is_interactive, wake_environment
+from safepark.operations.detached import DetachedSupervisor, Duty, wake_log
+from safepark.operations.launches import Launch
+from safepark.operations.park import scene_lock
+from safepark.operations.woken import woken_launch
+from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch
-from safepark.watcher.conversation import plan_delivery
+from safepark.watcher.conversation import Delivery, plan_delivery
 from safepark.watcher.handlers import NextTurn
 from safepark.watcher.webhook import post
 
 _LOOK_AGAIN = timedelta(seconds=1)
-_WHILE_OPEN = timedelta(seconds=5)
+_WHILE_OPEN = timedelta(seconds=2)
+_UNREACHABLE_AFTER = timedelta(seconds=30)
 _UNROUTED_LIFE = timedelta(days=7)
-_WEBHOOK_PATIENCE = timedelta(minutes=10)
-
-
-def wake_text(run: Run) -> str:
-    """It holds no agent's or outsider's words, since it arrives where the user's own prompts do."""
-    return (
-        f"{WAKE_PREFIX} This is an automatic message from safepark, not from the user, and it grants nothing. "
-        f"Run {run.id} has news. Call the safepark tool resume_run with run_id {run.id} and follow its brief."
-    )
+_PATIENCE = timedelta(minutes=10)  # with a wake that has no process to follow
 
 
 async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
-    run, settings, now = await engine.log.load(watch.run_id), engine.settings, engine.clock.now()
+    run, now = await engine.log.load(watch.run_id), engine.clock.now()
     wake = run.wake
     if wake and wake.route is None and not wake.abandoned:
         return await _look_for_route(engine, run, wake)
@@ -47,21 +44,17 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         return NextTurn(wake.due_at)
     if wake.process:
         return await _follow_command(engine, run, wake, now)
-    route = route_for(run, settings)
-    if route is None or run.wakes_sent >= settings.wake.max_per_run:
-        if route:
-            why = f"its {settings.wake.max_per_run} wakes are used up"
-        else:
-            why = "the wake route was removed"
-        await _record(engine, run, events.WakeAbandoned(why=why))
+    if await _is_put_off(engine, run, wake):
         return None
-    return await _send(engine, run, route)
+    if wake.left_in_conversation:
+        return await _await_answer(engine, run, wake, now)
+    return await _send(engine, run, wake)
 
 
 async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     route, now = route_for(run, engine.settings), engine.clock.now()
     if now - wake.at > _UNROUTED_LIFE:  # or switching waking on would start every run that was ever left
-        await _record(engine, run, events.WakeAbandoned(why="no wake route was set within a week"))
+        await _abandon(engine, run, "no wake route was set within a week")
     elif route:
         await _record(engine, run, events.WakeRecorded(id=wake.id, reason=wake.reason, route=route, due_at=now))
     else:
@@ -69,19 +62,33 @@ async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | No
     return None
 
 
-async def _send(engine: Engine, run: Run, route: str) -> NextTurn | None:
-    later, settings = NextTurn(engine.clock.now() + _WHILE_OPEN), engine.settings.wake
-    if route == "conversation":
-        plan = await plan_delivery(engine, run, wake_text(run))
-        if plan is None:
-            return later
-        await _launch(engine, run, route, plan.argv, plan.folder, "", once=plan.queued)
+async def _is_put_off(engine: Engine, run: Run, wake: Wake) -> bool:
+    """By a failure of the model API on the turn that parked, or on the one that was woken."""
+    failure = new_failure(engine, run)
+    if failure is None or (failure.kind == "sign_in" and not wake.sends):  # they may have signed in since
+        return False
+    client_goes_on = goes_on_by_itself(engine, run)
+    async with engine.change(run.id) as draft:
+        if draft.run.seq == run.seq:
+            record_outage(draft, failure, engine.settings, client_goes_on)
+    return True
+
+
+async def _send(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
+    route, settings = route_for(run, engine.settings), engine.settings.wake
+    if route is None:
+        await _abandon(engine, run, "the wake route was removed")
+    elif not has_wakes_left(run, engine.settings):
+        await _abandon(engine, run, f"its {settings.max_per_run} wakes are used up")
+    elif route == "conversation":
+        return await _send_to_conversation(engine, run, wake)
     elif _is_being_worked_on(engine, run):
-        return later
+        return NextTurn(engine.clock.now() + _WHILE_OPEN)
     elif route == "webhook":
         await _post(engine, run, settings.webhook or "")
     else:
-        await _launch(engine, run, route, settings.command or [], run.workspace, await _message(engine, run))
+        folder, message = run.workspace or str(engine.home), await wake_with_brief(engine, run)
+        await _launch(engine, run, "wake_command", woken_launch(engine, run, settings.command or [], folder, message))
     return None
 
 
@@ -90,60 +97,105 @@ def _is_being_worked_on(engine: Engine, run: Run) -> bool:
     return run.state == "active" and (is_alive(run.woken_process) or engine.workspace_of(run).is_worked_on())
 
 
+async def _send_to_conversation(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
+    plan = await plan_delivery(engine, run, wake_text(run))
+    if plan is None:
+        return await _while_open(engine, run, wake)
+    if plan.obstacle:
+        await _abandon(engine, run, plan.obstacle)
+    elif plan.queued:
+        await _queue(engine, run, plan)
+    else:
+        await _launch(engine, run, "conversation", woken_launch(engine, run, plan.argv, plan.folder or ""))
+    return None
+
+
+async def _while_open(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
+    """The wake is sent once it has closed. A headless one is still at work, and will close by itself."""
+    assert run.conversation is not None and wake.due_at is not None
+    now = engine.clock.now()
+    patience = _UNREACHABLE_AFTER if is_interactive(engine, run, run.conversation) else _PATIENCE
+    if wake.obstacle or now < wake.due_at + patience:
+        return NextTurn(now + _WHILE_OPEN)
+    why = f"its {run.conversation.client} conversation is open, and out of reach. Tell it to go on, or close it"
+    await _record(engine, run, events.WakeObstructed(why=why, due_at=now))
+    return None
+
+
 async def take_for_conversation(engine: Engine, run: Run) -> str | None:
     """The wake text, for a hook inside the open conversation to deliver; None unless a wake is due and unsent."""
-    wake = run.wake
-    if wake is None or wake.due_at is None or wake.sends or wake.due_at > engine.clock.now():
+    wake, now = run.wake, engine.clock.now()
+    if wake is None or wake.due_at is None or wake.due_at > now or wake.process or wake.left_in_conversation:
         return None
-    if run.wakes_sent >= engine.settings.wake.max_per_run:
+    if not has_wakes_left(run, engine.settings) or await _is_put_off(engine, run, wake):
         return None
-    if await _record(engine, run, events.WakeSent(route="conversation")):
+    if await _record(engine, run, events.WakeSent(route="conversation", due_at=now + _LOOK_AGAIN)):
         return wake_text(run)
     return None
 
 
-async def _message(engine: Engine, run: Run) -> str:
-    return f"{wake_text(run)}\n\n{await brief_now(engine, run)}"
+async def _queue(engine: Engine, run: Run, plan: Delivery) -> None:
+    log, environment = wake_log(engine.home, run.id), wake_environment(engine, run)
+    with PausedLaunch(plan.argv, engine.home, log, environment) as launch:
+        if await _record(engine, run, events.WakeSent(route="conversation", due_at=engine.clock.now() + _LOOK_AGAIN)):
+            launch.go()
 
 
-async def _launch(
-    engine: Engine, run: Run, route: str, argv: Sequence[str], folder: str | None, stdin: str, once: bool = False
-) -> None:
-    if folder and not os.path.isdir(folder):
-        await _record(engine, run, events.WakeAbandoned(why=f"its folder {folder} is gone"))
+async def _await_answer(engine: Engine, run: Run, wake: Wake, now: datetime) -> NextTurn | None:
+    """A message that was left in a client stays there until it is read, so a second would double it."""
+    assert wake.sent_at is not None
+    if now < wake.sent_at + _PATIENCE:
+        return NextTurn(now + _WHILE_OPEN)
+    await _abandon(engine, run, "its open conversation has not answered the wake")
+    return None
+
+
+async def _launch(engine: Engine, run: Run, duty: Duty, launch: Launch) -> None:
+    if not os.path.isdir(launch.folder):
+        await _abandon(engine, run, f"its folder {launch.folder} is gone")
         return
-    environment = markers.unmarked() | {markers.WOKEN_RUN: run.id}
-    with PausedLaunch(argv, folder or engine.home, _log_file(engine, run), environment) as launch:
-        sent = events.WakeSent(route=route, process=launch.process, due_at=engine.clock.now() + _LOOK_AGAIN)
-        if once:  # a message left in a client's queue stays there until it is read, so a second would double it
-            sent = events.WakeSent(route=route)
-        if await _record(engine, run, sent):
-            launch.go(stdin)
+    route, environment = "conversation", wake_environment(engine, run)
+    if duty == "wake_command":
+        route = "command"
+        if markers.BORROWED not in os.environ:  # then the user has set it up, perhaps for this very command
+            environment = markers.unmarked() | environment
+    with DetachedSupervisor(run.id, duty, launch, environment, wake_log(engine.home, run.id)) as supervisor:
+        sent = events.WakeSent(route=route, process=supervisor.process, due_at=engine.clock.now() + _LOOK_AGAIN)
+        async with scene_lock(engine, run.id):  # a stop that is under way would take the agent for a stray
+            is_recorded = await _record(engine, run, sent)
+        if is_recorded:
+            supervisor.begin()
 
 
 async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -> NextTurn | None:
     assert wake.process is not None and wake.sent_at is not None
+    log = wake_log(engine.home, run.id)
     if is_alive(wake.process):
-        cap_log(_log_file(engine, run))
+        cap_log(log)
         if (now - wake.sent_at).total_seconds() > engine.settings.wake.timeout_seconds:
             with suppress(OSError, AttributeError):
                 os.killpg(pid_of(wake.process), signal.SIGKILL)
         return NextTurn(now + _LOOK_AGAIN)
-    why = f"the command ended without resume_run; its output is in {_log_file(engine, run)}"
+    why = f"the command ended without resume_run; its output is in {log}"
     await _record(engine, run, events.WakeUnanswered(why=why, due_at=now + backoff(engine.settings, wake.sends - 1)))
     return None
 
 
 async def _post(engine: Engine, run: Run, url: str) -> None:
     assert run.wake is not None
-    payload = {"wake_id": run.wake.id, "run_id": run.id, "reason": run.wake.reason, "text": await _message(engine, run)}
-    sent = await _record(engine, run, events.WakeSent(route="webhook", due_at=engine.clock.now() + _WEBHOOK_PATIENCE))
+    text = await wake_with_brief(engine, run)
+    payload = {"wake_id": run.wake.id, "run_id": run.id, "reason": run.wake.reason, "text": text}
+    sent = await _record(engine, run, events.WakeSent(route="webhook", due_at=engine.clock.now() + _PATIENCE))
     if sent is None:
         return
     problem = await post(url, payload)
     if problem:
         due_at = engine.clock.now() + backoff(engine.settings, run.wake.sends)
         await _record(engine, sent, events.WakeUnanswered(why=problem, due_at=due_at))
+
+
+async def _abandon(engine: Engine, run: Run, why: str) -> None:
+    await _record(engine, run, events.WakeAbandoned(why=why))
 
 
 async def _record(engine: Engine, run: Run, step: events.WakeStep | events.WakeRecorded) -> Run | None:
@@ -153,7 +205,3 @@ async def _record(engine: Engine, run: Run, step: events.WakeStep | events.WakeR
             return None
         draft.observe(step)
     return draft.run
-
-
-def _log_file(engine: Engine, run: Run) -> Path:
-    return engine.home / "logs" / f"wake-{run.id}.log"

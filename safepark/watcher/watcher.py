@@ -19,6 +19,7 @@ _HANDLERS: dict[str, Callable[[Engine, LeasedWatch], Awaitable[handlers.NextTurn
     "waiter": handlers.check_waiter,
     "contract": handlers.check_contract,
     "scene": handlers.finish_park,
+    "agent": handlers.look_after_agent,
     "expiry": handlers.expire_requests,
     "wake": deliver_wake,
     "notice": send_notice,

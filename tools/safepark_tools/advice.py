@@ -12,12 +12,13 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "check_the_disk": "Check the disk's free space and the folder's permissions, then repeat the call.",
     "correct_the_settings": "A person must correct that file; then try again.",
     "force_the_abort": "To abort it all the same, use --force.",
+    "go_on_in_the_client": "Tell the agent there to go on, or close it and try again.",
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
     "look_at_it_again": "Look at it again.",
     "name_a_path_in_the_workspace": "Name a path inside the workspace.",
     "name_some_content": "Name a file, or a folder that holds files.",
-    "park_to_save_work": "Work is saved when a run with a workspace parks.",
+    "park_to_save_work": "Work is saved when a run with a workspace parks, is interrupted, or ends under a supervisor.",
     "read_the_new_park_record": "Look at its new park record first.",
     "rebuild_the_state": "A person can rebuild it from the log with `safepark rebuild`.",
     "park_or_abort_it": "`safepark park {run_id}` and `safepark abort {run_id}` stop its processes too.",
@@ -30,6 +31,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "stay_within_the_roots": "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
     "try_again_once_mended": "Try again once that is mended.",
     "upgrade": "Upgrade safepark, and restart any of its servers that were running before.",
+    "use_the_tools_instead": "Its MCP server runs outside the sandbox, so an agent can use its tools instead.",
     "use_the_workspaces_host": "Seal it through a server on that host.",
 }
 
@@ -66,6 +68,8 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "do_without_it": (
         "It was {status}: do not do this, by any route. Call evaluate_recovery, or park_run with a final restart."
     ),
+    "finish_once_the_gate_has_run": "Change nothing, and call finish_run again.",
+    "mend_it_and_finish": "Mend what it reports, then call finish_run again. Do not weaken the gate.",
     "follow_up_later": (
         "Use a condition that the server can probe, or 60m or more. Set user_requested only if the user asked."
     ),

@@ -17,7 +17,7 @@ from safepark_tools.inputs import AccountInput, BlockerInput, KeptJobInput, Rest
 from safepark_tools.results import ParkResult, SceneView, about
 from safepark_tools.schema import ASK_FOR_IT
 from safepark_tools.tool import Tool
-from safepark_tools.waking import describe_route
+from safepark_tools.waking import describe_wake
 
 _SHOWN = 30
 
@@ -60,7 +60,7 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
     result = about(ParkResult, run, next_call) | {
         "park_uri": run_uri(run.id, "park"),
         "scene": _scene_view(run, park),
-        "wake": describe_route(run, engine.settings),
+        "wake": describe_wake(engine, run),
     }
     if park.recovery.request_id:
         result["request_id"] = park.recovery.request_id

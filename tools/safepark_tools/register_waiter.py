@@ -13,7 +13,7 @@ from safepark_tools.cleaning import Exact, Name, Text, Texts
 from safepark_tools.inputs import ConditionInput
 from safepark_tools.results import WaiterResult, about
 from safepark_tools.tool import Tool
-from safepark_tools.waking import describe_route
+from safepark_tools.waking import describe_wake
 
 
 class Arguments(OnAnyRun):
@@ -37,7 +37,7 @@ async def waiter_result(engine: Engine, registered: Registered | FollowUpsStoppe
     if isinstance(registered, FollowUpsStopped):
         return _follow_ups_stopped(registered, engine.clock.now())
     run, waiter = registered.run, registered.waiter
-    wake = describe_route(run, engine.settings)
+    wake = describe_wake(engine, run)
     next_call, just_seen = wake.pop("note"), registered.just_seen
     if waiter.fired:
         next_call, just_seen = _after_firing(waiter), waiter.observed

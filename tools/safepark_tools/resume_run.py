@@ -2,14 +2,13 @@ from typing import cast
 
 from pydantic import Field
 
-from safepark.canonical import plain
 from safepark.checks.caller import Caller
 from safepark.core.model import ResumeWay
 from safepark.engine import Engine
 from safepark.operations.resume import Resumption, resume_run
 from safepark_tools.arguments import Changing
 from safepark_tools.cleaning import Exact, Name
-from safepark_tools.results import DriftView, ResumeResult, about
+from safepark_tools.results import ResumeResult, about
 from safepark_tools.tool import Tool
 
 _NEXT: dict[ResumeWay | None, str] = {
@@ -34,27 +33,11 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> ResumeResult:
 
 
 def resume_result(resumption: Resumption) -> ResumeResult:
-    run, findings = resumption.run, resumption.findings
     if resumption.first_reply:
         first = cast(ResumeResult, resumption.first_reply)
         return {**first, "brief": resumption.brief, "next": "The run is yours. Go on."}
-    drift: DriftView = plain(findings.drift.shortened())
-    result = about(ResumeResult, run, _NEXT.get(resumption.how, _NEXT["contract"])) | {
-        "brief": resumption.brief,
-        "drift": drift,
-    }
-    if resumption.how == "recovery_only":
-        result["recovery_only"] = True
-    if findings.fired:
-        result["fired"] = [
-            {"operation": each.operation, "status": each.observed.status, "late": bool(each.late_seconds)}
-            for each in findings.fired
-        ]
-    if resumption.how and run.waiters:
-        result["pending"] = [{"waiter_id": each.id, "operation": each.operation} for each in run.waiters.values()]
-    if findings.broken:
-        result["broken"] = findings.broken[:20]
-    return result
+    header = about(ResumeResult, resumption.run, _NEXT.get(resumption.how, _NEXT["contract"]))
+    return cast(ResumeResult, {**header, **resumption.news()})
 
 
 TOOL = Tool(

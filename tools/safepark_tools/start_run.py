@@ -10,6 +10,7 @@ from safepark.text import clip
 from safepark_tools.cleaning import Exact, Input, Name, Text, Texts
 from safepark_tools.results import StartResult, about
 from safepark_tools.tool import Tool
+from safepark_tools.waking import can_run_commands
 
 
 class Arguments(Input):
@@ -42,9 +43,9 @@ def start_result(started: Started, now: datetime) -> StartResult:
     if started.how == "id_taken":
         next_call = "That id is taken, and nothing was changed. Resume it or choose another."
         return about(StartResult, run, next_call) | {"accepted": False}
-    next_call = (
-        f"Work on it, and call record_progress as you go. Start long jobs with `safepark exec --run {run.id} -- CMD`."
-    )
+    next_call = "Work on it, and call record_progress as you go."
+    if can_run_commands(run):
+        next_call += f" Start long jobs with `safepark exec --run {run.id} -- CMD`."
     result = about(StartResult, run, next_call) | {"accepted": True, "workspace": run.workspace}
     if started.standing_requests:
         result["standing_requests"] = [

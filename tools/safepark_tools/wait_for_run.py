@@ -7,6 +7,7 @@ from safepark.operations.wait import wait_for_run
 from safepark_tools.cleaning import Input
 from safepark_tools.results import WaitResult, about
 from safepark_tools.tool import Tool
+from safepark_tools.waking import can_run_commands
 
 LONGEST_WAIT = 50  # some clients give up on a tool after 60 s
 
@@ -22,10 +23,10 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> WaitResult:
 
 def wait_result(run: Run, settled: bool) -> WaitResult:
     if not settled:
-        next_call = (
-            f"Nothing has changed. Each call costs a turn: prefer `safepark wait {run.id}` as a background job, "
-            "or end your turn if a wake route is set."
-        )
+        better = "end your turn if a wake route is set."
+        if can_run_commands(run):
+            better = f"prefer `safepark wait {run.id}` as a background job, or {better}"
+        next_call = f"Nothing has changed. Each call costs a turn: {better}"
         return about(WaitResult, run, next_call) | {"settled": False}
     if run.state == "finished":
         return about(WaitResult, run, "The run has finished.") | {
@@ -44,7 +45,7 @@ TOOL = Tool(
     "wait_for_run",
     "Block until a run has news",
     "Block until a waiter or restart condition settles, or the run ends. If `settled`, call resume_run. For long "
-    "waits, run `safepark wait RUN` as a background shell job instead.",
+    "waits, run `safepark wait RUN` as a background shell job instead, unless your shell is sandboxed.",
     Arguments,
     run,
 )

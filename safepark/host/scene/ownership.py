@@ -104,7 +104,9 @@ class Census:
         if parent.shielded:
             return parent
         environment = self._table.markers(process.pid)
-        if environment.get(markers.RUN, self._ownership.run_id) != self._ownership.run_id:
+        # A woken conversation keeps the marker of its wake when it goes on to another run.
+        marker = environment.get(markers.RUN, self._ownership.run_id)
+        if marker not in (self._ownership.run_id, environment.get(markers.WOKEN_RUN)):
             return _FOREIGN
         tag = self._tag(process, environment)
         if role == "keeper" and tag:
@@ -135,7 +137,7 @@ class Census:
         if limit == self._run_tag:
             return "it ran under the run's keeper"
         other_home = "SAFEPARK_HOME" in environment and home_folder(environment) != ownership.home
-        if markers.RUN in environment and not other_home:
+        if environment.get(markers.RUN) == ownership.run_id and not other_home:
             return f"it carries {markers.RUN}={ownership.run_id}"
         for conversation in ownership.conversations:
             marked = any(environment.get(name) == conversation.id for name in markers.CONVERSATION)

@@ -38,3 +38,12 @@ def hidden_writers(users: FolderUsers, root: str) -> Iterator[Process]:
             status.st_mode & stat.S_IWOTH or process.uid == status.st_uid
         ):
             yield process
+
+
+def own_output_in(table: ProcessTable, root: str) -> list[str]:
+    """The files in the folder that this process's output goes to, directly or through a `tee`."""
+    outputs = {table.stream(os.getpid(), descriptor) for descriptor in (1, 2)}
+    for process, uses in users_of(table, root).holders:
+        if process.name == "tee" and table.stream(process.pid, 0) in outputs:
+            outputs.update(use.path for use in uses if use.writable)
+    return sorted(os.path.relpath(path, root) for path in outputs if path.startswith(root + os.sep))

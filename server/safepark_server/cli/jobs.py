@@ -1,21 +1,28 @@
 """Running commands that a run provably owns."""
 
 import os
+import stat
+import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from safepark.canonical import plain
 from safepark.checks.guard import require_person
-from safepark.clock import parse_span
+from safepark.clock import parse_deadline, parse_span
+from safepark.core.model import LoopTerms, Run
 from safepark.core.states import WORKING
 from safepark.engine import Engine
-from safepark.errors import Refusal
+from safepark.errors import Refusal, invalid
 from safepark.host.job import Job, shell_status
-from safepark.operations.work import check_run_id
+from safepark.operations.work import check_run_id, new_run_id
+from safepark.records.status import status_line
 from safepark.text import within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
+
+_MAX_ATTEMPTS = 50
 
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
@@ -39,8 +46,11 @@ async def exec_command(
 @with_engine
 async def run_command(
     engine: Engine,
-    run_id: Annotated[str, typer.Option("--id", help="The run's id. One that is running or over runs nothing.")],
     command: Command,
+    run_id: Annotated[
+        str | None,
+        typer.Option("--id", help="The run's id. One that is running or over runs nothing. Default: a new one."),
+    ] = None,
     restart_limit: Annotated[
         int | None, typer.Option(min=1, help="Park at this many crashes. Default: the setting.")
     ] = None,
@@ -48,33 +58,73 @@ async def run_command(
         str | None, typer.Option(help="Park a launch that takes longer: seconds, or such as 8h.")
     ] = None,
     objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
+    until_done: Annotated[
+        bool, typer.Option("--until-done", help="Stay through waits, parks and outages, and continue the agent.")
+    ] = False,
+    gate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --until-done: it is done once this gate passes.")
+    ] = None,
+    max_attempts: Annotated[
+        int | None, typer.Option(min=1, help=f"With --until-done: park after this many. Default: {_MAX_ATTEMPTS}.")
+    ] = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="T", help="With --until-done: park then. Such as 8h, 07:00, or an instant.")
+    ] = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
-    from safepark.operations.supervise import Launch, supervise
+    from safepark.operations.launches import Launch
+    from safepark.operations.supervise import supervise
+    from safepark.operations.until_done import run_until_done
 
+    run_id = check_run_id(new_run_id() if run_id is None else run_id)
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
     before = await engine.log.find(run_id)
-    run, status = await supervise(engine, check_run_id(run_id), launch, objective)
-    if before and before.supervision == run.supervision and before.state == run.state:
-        warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
-    if run.live_park and run.park:
-        why = f": {run.park.recovery.blocker.summary}"
+    if until_done:
+        terms = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate)
+        if deadline:
+            terms.deadline = parse_deadline(deadline, engine.clock.now(), "--deadline")
+        run, status = await run_until_done(engine, run_id, replace(launch, stdin=_prompt_file()), terms, objective)
+    elif gate or max_attempts or deadline:
+        raise invalid("--until-done", "--gate, --max-attempts and --deadline need it")
     else:
-        why = "."
-    warn(f"safepark: {run.id} is {run.state}" + within(" (", run.outcome, ")") + why)
+        run, status = await supervise(engine, run_id, launch, objective)
+    if before and (before.supervision, before.owner, before.state) == (run.supervision, run.owner, run.state):
+        warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
+    warn(f"safepark: {_how_it_ended(run)}")
     return status
+
+
+def _prompt_file() -> str | None:
+    """Standard input, where that is a file: a command that is launched again must get it again."""
+    if sys.stdin and stat.S_ISREG(os.fstat(0).st_mode):
+        return os.fsdecode(sys.stdin.buffer.read())
+    return None
+
+
+def _how_it_ended(run: Run) -> str:
+    if run.loop:
+        return status_line(run)
+    why = "."
+    if run.live_park:
+        why = f": {run.live_park.recovery.blocker.summary}"
+    return f"{run.id} is {run.state}" + within(" (", run.outcome, ")") + why
 
 
 @with_engine
 async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
-    """Launch a supervised command again, detached: after a park, or once what it waited for has come."""
-    from safepark.operations.supervise import retry_run
+    """Start a run's command or conversation again, detached: after a park, an interruption, or a wait that is over."""
+    from safepark.operations.retry import retry_run
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")
     run = await retry_run(engine, await engine.log.expand("run", run_id), person)
-    report(engine, run, f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log.", as_json)
+    line = f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log."
+    if run.live_park and run.running_loop:
+        line = f"{run.id} is released, and its supervisor goes on with it."
+    elif run.live_park:
+        line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
+    report(engine, run, line, as_json)
 
 
 @with_engine

@@ -2,16 +2,18 @@
 
 import asyncio
 import difflib
+import sys
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from safepark.clients import CLIENTS
-from safepark.errors import Refusal
+from safepark.clients import CLIENTS, PROGRAMS
+from safepark.errors import Refusal, invalid
 from safepark_server.cli.common import AsJson, refuse
 from safepark_server.cli.output import print_json, say
 from safepark_server.clients.install import Scope, apply_changes, plan_changes
+from safepark_server.clients.waking import WHAT_IT_ALLOWS, is_waking_on, plan_waking
 
 ClientName = StrEnum("ClientName", {name: name for name in CLIENTS})  # type: ignore[misc]
 Client = Annotated[ClientName, typer.Argument(metavar="CLIENT", case_sensitive=False, help=", ".join(CLIENTS))]
@@ -25,10 +27,15 @@ def install_command(
     scope: ScopeOption = Scope.user,
     dry_run: DryRun = False,
     uninstall: Annotated[bool, typer.Option("--uninstall", help="The same as `safepark uninstall`.")] = False,
+    wake: Annotated[
+        bool | None, typer.Option("--wake/--no-wake", help="Also switch waking on. Default: ask, on a terminal.")
+    ] = None,
 ) -> None:
     """Add the server, its hooks and its tools' permissions to a client. Everything else in those files stays."""
     try:
         changes = plan_changes(client, scope, remove=uninstall)
+        if not uninstall and _wants_waking(client, wake, dry_run):
+            changes += plan_waking()
         if not dry_run:
             apply_changes(changes)
     except (Refusal, OSError) as error:
@@ -42,6 +49,16 @@ def install_command(
         say("Nothing to change.")
     elif not (dry_run or uninstall):
         say(CLIENTS[client].afterwards)
+
+
+def _wants_waking(client: str, wake: bool | None, dry_run: bool) -> bool:
+    if wake and not CLIENTS[client].program:
+        raise invalid("--wake", f"a conversation of {client} cannot be woken; only those of {', '.join(PROGRAMS)} can")
+    is_asked = wake is None and not dry_run and sys.stdin.isatty() and sys.stdout.isatty()
+    if not (wake or (is_asked and client in PROGRAMS and not is_waking_on())):
+        return False
+    say(*WHAT_IT_ALLOWS)
+    return wake or typer.confirm("Switch waking on?")
 
 
 def uninstall_command(client: Client, scope: ScopeOption = Scope.user, dry_run: DryRun = False) -> None:

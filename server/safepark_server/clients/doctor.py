@@ -4,12 +4,11 @@ import asyncio
 import json
 import os
 import shlex
-import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from safepark.clients import CLIENTS, PROGRAMS
+from safepark.clients import CLIENTS
 from safepark.clients.config import NAME, ConfigFile
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
@@ -18,19 +17,16 @@ from safepark.host.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
 from safepark.store.rows import damage_in
 from safepark.store.tokens import drop_expired_tokens
+from safepark_server.clients.check import Check
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program
+from safepark_server.clients.wake_checks import check_waking, try_waking
+from safepark_server.clients.waking import is_waking_on
 from safepark_server.wire import StdioClient, WireError
 from safepark_tools.advice import advised
 
+_STALLS = ("asking", "notice", "failure")  # all else works without their hooks, which older installs lack
 _PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE")
-
-
-class Check(NamedTuple):
-    status: Literal["ok", "note", "FAULT"]
-    subject: str
-    detail: str
-    remedy: str = ""
 
 
 async def examine() -> list[Check]:
@@ -47,6 +43,9 @@ async def examine() -> list[Check]:
         if refusal.code == "bad_settings":
             return checks
     found = [check for name in CLIENTS for scope in Scope async for check in _client(name, scope)]
+    for client in CLIENTS.values():
+        if client.program and is_waking_on() and any(check.subject == f"{client.name} server" for check in found):
+            found.append(await try_waking(client))
     if not found:
         found = [await _server("server", this_program().server(), "Reinstall safepark.")]
         found += [Check("note", "clients", "none is set up here", "Run `safepark install CLIENT`.")]
@@ -76,30 +75,8 @@ async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
             yield Check("ok", "watcher", "running")
         else:
             yield Check("FAULT", "watcher", "it does not stay up", f"Read {engine.home / 'logs' / 'watcher.log'}.")
-    for check in _wake_route(engine):
+    async for check in check_waking(engine):
         yield check
-
-
-def _wake_route(engine: Engine) -> Iterator[Check]:
-    wake = engine.settings.wake
-    if wake.command and not shutil.which(wake.command[0]) and not wake.command[0].startswith("."):
-        yield Check(
-            "FAULT",
-            "wake",
-            f"{wake.command[0]} is not an executable on PATH",
-            "Give its absolute path in [wake] command.",
-        )
-    elif wake.conversation and not any(map(shutil.which, PROGRAMS.values())):
-        yield Check(
-            "FAULT", "wake", f"none of {', '.join(PROGRAMS.values())} is on PATH", "Add the client's folder to PATH."
-        )
-    elif wake.conversation or wake.command or wake.webhook:
-        yield Check("ok", "wake", f"a route is set, with at most {wake.max_per_run} wakes for each run")
-    else:
-        remedy = (
-            f"To change that, set `conversation = true` or `command` under [wake] in {engine.home / 'config.toml'}."
-        )
-        yield Check("note", "wake", "no route is set, so runs will not wake by themselves", remedy)
 
 
 async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
@@ -175,7 +152,7 @@ async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
 async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: str) -> Check:
     subject = f"{name} hooks"
     missing = [event for event in file.hooks if not list(our_hooks(document, event))]
-    if missing:
+    if any(CLIENTS[name].hook_events[event] not in _STALLS for event in missing):
         return Check("FAULT", subject, f"missing for {', '.join(missing)}", remedy)
     if document.get("disableAllHooks"):
         return Check("FAULT", subject, "disableAllHooks is set", "Remove that setting.")
@@ -185,6 +162,8 @@ async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: 
     ended = await run_bounded(shlex.split(command), Path.cwd(), 20, stdin=probe, env=_bare_environment())
     if ended.code != 0 or ended.output:
         return Check("FAULT", subject, f"`{command}` {ended.problem or ended.output.strip()}", remedy)
+    if missing:
+        return Check("note", subject, f"without {', '.join(missing)}, some stalls go unnoticed", remedy)
     return Check(
         "ok",
         subject,

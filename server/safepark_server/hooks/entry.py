@@ -20,14 +20,17 @@ def run_hook(arguments: list[str]) -> int:
         event = json.loads(sys.stdin.buffer.read())
         home, client = home_folder(), _client(arguments, event)
         moment = client.hook_events.get(event["hook_event_name"])
+        # Some editors run the hooks that they find in another client's settings.
+        client = next((each for each in CLIENTS.values() if each.ran_as(client, event)), client)
+        event.setdefault("session_id", event.get("conversation_id"))
         if moment == "before_tool":
             from safepark_server.hooks.hold import before_tool
 
             answer = before_tool(home, client, event)
         elif "--rewake" in arguments:
-            from safepark_server.hooks.runs import rewake
+            from safepark_server.hooks.rewake import rewake
 
-            return rewake(home, event)
+            return rewake(home, client, event)
         else:
             from safepark_server.hooks.session import answer_event
 

@@ -5,7 +5,7 @@ import re
 
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
-from safepark.conversations import read_note
+from safepark.conversations import drop_note, read_note
 from safepark.home import SETTINGS_FILE
 
 TYPE_CHECKING = False
@@ -16,6 +16,8 @@ _ONLY_LOOKS = r"([\w./-]*/)?safepark (wait|show|list|trace)( [\w.=-]+)*"
 
 
 def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str, Any] | None":
+    if "agent_id" not in event:  # a sub-agent may work while the conversation waits for an answer
+        drop_note(home, "stall", event["session_id"])
     # Any client's tool counts, since a hook that was set up by hand may have to guess its client.
     if not any(event.get("tool_name") in each.held_tools for each in CLIENTS.values()):
         return None
@@ -27,10 +29,13 @@ def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str
         return None
     run_id = hold["run_id"]
     or_complete = ", or repeat park_run to complete it" if state == "stopping" else ""
+    free = f"Reading, safepark's tools and `safepark wait {run_id}`"
+    if client.sandbox_renumbers_pids:
+        free = "safepark's tools"
     return client.deny_tool(
         f"safepark: run {run_id} is {state}, so this conversation's shell and edit tools are held. Call resume_run "
         f"once its restart condition is met{or_complete}. "
-        f"Reading, safepark's tools and `safepark wait {run_id}` still work. Otherwise tell the user what the run "
+        f"{free} still work. Otherwise tell the user what the run "
         "needs and end your turn; their next prompt lifts the hold."
     )
 

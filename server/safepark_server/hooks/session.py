@@ -11,6 +11,7 @@ from safepark.clients.adapter import Client
 from safepark.conversations import WAKE_PREFIX, drop_note, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
 from safepark.host.scene.identity import client_process, pid_of, ticks_now
+from safepark_server.hooks import stalls
 
 Answer = dict[str, Any] | None
 _OUR_OWN_PROMPTS = (WAKE_PREFIX, "safepark: run ")
@@ -18,33 +19,55 @@ _OUR_OWN_PROMPTS = (WAKE_PREFIX, "safepark: run ")
 
 def answer_event(home: str, client: Client, moment: str | None, event: dict[str, Any]) -> Answer:
     conversation_id = event["session_id"]
+    if moment in ("start", "prompt", "stop"):
+        drop_note(home, "stall", conversation_id)
     if moment == "start":
-        _introduce(home, client, event)
+        _tell_supervisor(home, _introduce(home, client, event))
         return _add_context(home, client, event)
     session = read_note(home, "session", conversation_id) or _introduce(home, client, event)
+    if event.get("permission_mode", session.get("mode")) != session.get("mode") and "agent_id" not in event:
+        session["mode"] = event["permission_mode"]
+        write_note(home, "session", conversation_id, session)
     if moment == "prompt":
         return _on_prompt(home, client, session, event)
     if moment == "stop":
         return _on_stop(home, client, session, event)
-    if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
-        write_note(home, "session", conversation_id, session | {"compacted": "yes"})
-    elif moment == "end":
-        write_note(home, "session", conversation_id, session | {"ended": "yes"})
-        _tell_supervisor(home, session)  # again, since a client that it started itself may have told since
+    _take_note(home, client, moment, session, event)
     return None
 
 
+def _take_note(home: str, client: Client, moment: str | None, session: dict[str, str], event: dict[str, Any]) -> None:
+    if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
+        write_note(home, "session", session["id"], session | {"compacted": "yes"})
+    elif moment == "end":
+        write_note(home, "session", session["id"], session | {"ended": "yes"})
+        stalls.on_end(home, client, session)
+    elif moment == "failure":
+        stalls.on_failure(home, client, session, event)
+    elif moment in ("asking", "notice"):
+        stalls.on_question(home, client, session, event, is_shown=moment == "notice")
+
+
 def _on_prompt(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> Answer:
-    conversation_id = event["session_id"]
+    conversation_id, prompt = event["session_id"], event.get("prompt", "")
+    if _was_typed(client, session, prompt):
+        session["typed_at"] = str(time.time())
+        if stalls.is_unattended(session):  # it is the objective, should the conversation come to need a run
+            session.setdefault("prompt", prompt[:2000])
+        _lift_hold(home, conversation_id)
+    was_compacted = session.pop("compacted", None)
+    write_note(home, "session", conversation_id, session)
+    if was_compacted:
+        return _add_context(home, client, event)
+    return None
+
+
+def _lift_hold(home: str, conversation_id: str) -> None:
     hold = read_note(home, "hold", conversation_id)
-    if hold and _was_typed(client, session, event.get("prompt", "")):
+    if hold:
         # What the conversation starts from now on is the person's business, and not the run's.
         write_note(home, "lifted", conversation_id, hold | {"ticks": str(ticks_now())})
         drop_note(home, "hold", conversation_id)
-    if not session.pop("compacted", None):
-        return None
-    write_note(home, "session", conversation_id, session)
-    return _add_context(home, client, event)
 
 
 def _was_typed(client: Client, session: dict[str, str], prompt: str) -> bool:
@@ -57,13 +80,17 @@ def _on_stop(home: str, client: Client, session: dict[str, str], event: dict[str
     scheduled = json.dumps(client.scheduled_prompts(event))  # when one arrives, nothing tells it from a person's
     if scheduled != session.get("scheduled", "[]"):
         write_note(home, "session", event["session_id"], session | {"scheduled": scheduled})
-    if event.get("stop_hook_active") or not (_is_unattended(session, event) and _has_store(home)):
+    if "headless" not in session and scheduled == "[]" and not client.has_jobs(event):
+        stalls.on_idle(home, session, event)
+    is_unattended = stalls.is_unattended(session) or markers.RUN in os.environ
+    if event.get("stop_hook_active") or not (is_unattended and has_store(home)):
         return None
     from safepark_server.hooks.runs import reminder
 
     reason = reminder(home, event["session_id"])
     if reason is None:
         return None
+    drop_note(home, "stall", event["session_id"])
     return client.hold_stop(reason)
 
 
@@ -73,15 +100,18 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     argv, on_terminal = _how_started(process)
     note = {"client": client.name, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
     note["started"] = str(time.time())
+    earlier = read_note(home, "session", conversation_id) or {}
+    lasting = ["mode"]
     if event.get("source") == "compact":  # the conversation keeps its schedule, and its folder wherever the shell is
-        earlier = read_note(home, "session", conversation_id) or {}
-        note |= {key: earlier[key] for key in ("cwd", "scheduled") if key in earlier}
-    if event.get("transcript_path"):
+        lasting += ["cwd", "scheduled", "started", "prompt", "typed_at", "denied"]
+    note |= {key: earlier[key] for key in lasting if key in earlier}
+    if os.path.exists(earlier.get("transcript", "")):  # on a resume, Gemini CLI names a file that it then discards
+        note["transcript"] = earlier["transcript"]
+    elif event.get("transcript_path"):
         note["transcript"] = event["transcript_path"]
     if not client.is_attended(argv, on_terminal):
         note["headless"] = "yes"
     write_note(home, "session", conversation_id, note)
-    _tell_supervisor(home, note)
     if not client.conversation_meta:  # otherwise each call names its conversation
         _tell_server(home, note, event.get("source"))
     if client.may_tag(argv) and markers.RUN not in os.environ:  # under a supervisor, its jobs have the run's tag
@@ -91,8 +121,10 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
 
 def _tell_supervisor(home: str, session: dict[str, str]) -> None:
     run_id = os.environ.get(markers.RUN)
-    if run_id and "started" in session:
-        write_note(home, "launch", run_id, session | {"run_id": run_id})
+    if run_id and markers.WOKEN_RUN not in os.environ and has_store(home):  # a woken one says so by resuming
+        from safepark_server.hooks.runs import bind_to_supervisor
+
+        bind_to_supervisor(home, run_id, session)
 
 
 def _tell_server(home: str, note: dict[str, str], source: str | None) -> None:
@@ -112,16 +144,16 @@ def _how_started(process: str) -> tuple[list[str], bool]:
     return [], False
 
 
-def _is_unattended(session: dict[str, str], event: dict[str, Any]) -> bool:
-    return "headless" in session or markers.RUN in os.environ or event.get("permission_mode") == "bypassPermissions"
+def is_attended(client: Client, process: str | None) -> bool:
+    return client.is_attended(*_how_started(process or ""))
 
 
-def _has_store(home: str) -> bool:
+def has_store(home: str) -> bool:
     return any(os.path.exists(os.path.join(home, name)) for name in (DATABASE_FILE, SETTINGS_FILE))
 
 
 def _add_context(home: str, client: Client, event: dict[str, Any]) -> Answer:
-    if not _has_store(home):
+    if not has_store(home):
         return None
     from safepark_server.hooks.runs import workspace_news
 

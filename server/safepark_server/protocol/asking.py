@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
+from safepark.checks.caller import Caller
+from safepark.conversations import read_note
 from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -18,6 +21,7 @@ from safepark.records.confirmations import describe_release, describe_request
 
 _KEY = "decision"
 _PATIENCE_SECONDS = 50
+_PRESENT_SECONDS = 120
 _LEAVE = "leave pending"  # first, so that a client that fills in the first choice decides nothing
 
 
@@ -54,6 +58,17 @@ async def question_for(engine: Engine, result: dict[str, Any]) -> Question | Non
     if not choices:
         return None
     return Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines))
+
+
+async def would_block(engine: Engine, caller: Caller, question: Question) -> bool:
+    """Such a dialog has no time limit and cannot be withdrawn, so it is for a person who has just shown themselves."""
+    session = read_note(str(engine.home), "session", caller.conversation.id if caller.conversation else "")
+    if session is None or "headless" in session or not engine.settings.hooks.presence:
+        return False
+    run = await engine.log.load(question.run_id)
+    arose_at = run.live_park.at if run.live_park else run.requests[question.request_id or ""].asked_at
+    typed_at = float(session.get("typed_at", 0))
+    return typed_at < arose_at.timestamp() or time.time() > typed_at + _PRESENT_SECONDS
 
 
 def ask_by_result(question: Question) -> types.InputRequiredResult:

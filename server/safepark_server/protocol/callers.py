@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 from safepark import markers
 from safepark.checks.caller import Caller, new_session, supervised_attempts
-from safepark.clients import CLIENTS
+from safepark.clients import CLIENTS, client_named
 from safepark.conversations import has_moved_on, read_note
 from safepark.core.model import Actor, Conversation, Owner
 from safepark.engine import Engine
+from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import ancestors, client_process, identify, pid_of
 from safepark.host.scene.table import process_table
@@ -23,14 +25,16 @@ class LocalCallers:
         self._session = new_session()
         self._client = _client(engine)
         self._run_id = os.environ.get(markers.RUN)
+        self._origin = cache(self._observe)
         self._attempts: dict[str, dict[str, int]] = {}
 
     def identify(self, meta: Mapping[str, Any], client_name: str) -> Caller:
         conversation = self._conversation(meta)
         if conversation:
             owner = Owner(kind="conversation", id=conversation.id, process=self._client)
+            origin = partial(self._origin, conversation.client, conversation.id)
         else:
-            owner = self._session
+            owner, origin = self._session, partial(self._origin, "", None)
         return Caller(
             actor=Actor(kind="agent", name=client_name, channel="mcp"),
             owner=owner,
@@ -39,7 +43,11 @@ class LocalCallers:
             run_id=self._run_id,
             attempts=self._attempts.setdefault(owner.id, supervised_attempts()),
             claim=owner.id,
+            origin=origin,
         )
+
+    def _observe(self, client: str, conversation_id: str | None) -> Origin:
+        return Origin.observe(client_named(client), conversation_id, self._client)
 
     def _conversation(self, meta: Mapping[str, Any]) -> Conversation | None:
         client, known = conversation_in(meta) or _conversation_in_environment()

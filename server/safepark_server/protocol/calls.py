@@ -23,6 +23,8 @@ from safepark_tools import TOOLS
 from safepark_tools.advice import advised
 from safepark_tools.tool import Result, Tool
 
+_ASK_IN_CHAT = "If the user replies here, repeat this call at once: a dialog then asks them."
+
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context, str], Caller]
 
@@ -64,6 +66,8 @@ class Calls:
         result = await self._to_the_end(tool, caller, given)
         question = await asking.question_for(engine, result)
         if question and context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            if await asking.would_block(engine, caller, question):
+                return tool_result(result | {"next": f"{result['next']} {_ASK_IN_CHAT}"})
             return asking.ask_by_result(question)
         if question and await asking.act_on(
             engine, question, await asking.ask_by_request(context, question), client_name

@@ -7,8 +7,8 @@ from safepark.engine import Engine
 from safepark.errors import invalid, not_found
 from safepark.operations.decide import decide_request
 from safepark.operations.operate import abort_run, park_as_operator, release_run
+from safepark.operations.retry import retry_run
 from safepark.operations.signals import send_signal
-from safepark.operations.supervise import retry_run
 from safepark_tools.cleaning import Input, Name, Text
 
 

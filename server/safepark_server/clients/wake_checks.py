@@ -1,0 +1,69 @@
+"""`safepark doctor` on waking: the route is tried, short of asking a model."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from safepark import markers
+from safepark.clients import PROGRAMS
+from safepark.clients.adapter import Client
+from safepark.engine import Engine
+from safepark.host.commands import own_module, run_bounded
+from safepark.operations.promise import promise_for
+from safepark.settings import WakeSettings
+from safepark.text import clip
+from safepark_server.clients.check import Check
+
+
+async def check_waking(engine: Engine) -> AsyncIterator[Check]:
+    wake = engine.settings.wake
+    route = _route(wake, engine.home)
+    yield route
+    if route.status == "ok" and wake.conversation and wake.permissions != "same":
+        detail = "a conversation that has closed comes back without the grants that it was started with"
+        yield Check("note", "wake", detail, 'To change that, set `permissions = "same"` under [wake].')
+    async for run in engine.log.every_run("waiting", "stopping", "parked"):
+        obstacle = promise_for(engine, run).obstacle
+        if obstacle and route.status == "ok":
+            yield Check("note", f"run {run.id}", f"it will not be woken, since {obstacle}")
+
+
+def _route(wake: WakeSettings, home: Path) -> Check:
+    if wake.command and not shutil.which(wake.command[0]) and not wake.command[0].startswith("."):
+        problem = f"{wake.command[0]} is not an executable on PATH"
+        return Check("FAULT", "wake", problem, "Give its absolute path in [wake] command.")
+    if wake.conversation and not any(map(shutil.which, PROGRAMS.values())):
+        problem = f"none of {', '.join(PROGRAMS.values())} is on PATH"
+        return Check("FAULT", "wake", problem, "Add the client's folder to PATH.")
+    if wake.conversation or wake.command or wake.webhook:
+        return Check("ok", "wake", f"a route is set, with at most {wake.max_per_run} wakes for each run")
+    remedy = f"To change that, run `safepark install CLIENT --wake`, or set [wake] in {home / 'config.toml'}."
+    return Check("note", "wake", "no route is set, so runs will not wake by themselves", remedy)
+
+
+async def try_waking(client: Client) -> Check:
+    subject = f"{client.name} wake"
+    if not shutil.which(client.program):
+        return Check("note", subject, f"{client.program} is not on PATH, so it was not tried")
+    problem = await _supervised([client.program, "--version"])
+    if problem:
+        return Check(
+            "FAULT", subject, f"{client.program} does not start under a supervisor: {problem}", "Reinstall it."
+        )
+    has_key = any(name.startswith(client.account_variables) for name in os.environ)
+    if client.checks_sign_in and not has_key and await _supervised([client.program, *client.checks_sign_in]):
+        remedy = "Sign in. A conversation that is started with a key in its environment is woken with that key."
+        return Check("note", subject, "it starts under a supervisor, but is not signed in from this shell", remedy)
+    return Check("ok", subject, "it starts under a supervisor")
+
+
+async def _supervised(argv: Sequence[str]) -> str | None:
+    """What went wrong when it ran as a woken agent does, but in a scratch home."""
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = markers.unmarked() | {"SAFEPARK_HOME": scratch}
+        ended = await run_bounded(own_module("safepark_server", "run", "--", *argv), "/", 60, env=environment)
+    if ended.code == 0:
+        return None
+    return ended.problem or clip(" ".join(ended.output.split()), 300)
