@@ -1,13 +1,27 @@
-"""No order of calls reaches `parked` past the recovery order, or gives a run two live attempts."""
+"""No order of calls and mishaps skips the recovery order, gives a run two live attempts, or ends one in silence."""
 
 import itertools
+import json
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
-from harness import SIGNAL, parking
+from harness import ASKING, DECISION, PERSON, SIGNAL, LocalAgent, ok, parking
+from safepark.checks.caller import Caller
+from safepark.conversations import write_note
+from safepark.core.model import Actor, Conversation, Owner
+from safepark.host.scene.identity import identify
 from safepark.operations.audit import verify_log
+from safepark.operations.operate import abort_run
+from web_service import Service
 
 ORDER = ["replan", "reauthorize", "reroute"]
 agents = st.integers(0, 2)
@@ -24,6 +38,18 @@ def step(path, outcome):
         "considered": ["c"],
         "request": "may I?" if outcome == "pending" else None,
     }
+
+
+def explore(machine, examples, steps):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=steps,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(machine, settings=chosen)
 
 
 def test_no_order_of_calls_breaks_the_rules(world):
@@ -96,14 +122,129 @@ def test_no_order_of_calls_breaks_the_rules(world):
                     assert cause != "authority" or closed["reauthorize"] == "pending" or answered
                     reached.add("parked")
 
-    chosen = settings(
-        max_examples=60,
-        stateful_step_count=25,
-        deadline=None,
-        derandomize=True,
-        database=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(Calls, settings=chosen)
+    explore(Calls, examples=60, steps=25)
     assert reached == {"parked", "resumed"}
     assert world.do(verify_log).problems == []
+
+
+class OpenConversation(LocalAgent):
+    """One whose client can die, and whose model API can fail."""
+
+    def __init__(self, world):
+        self.client = world.spawn(["sleep", "3600"])
+        known, process = f"talk-{self.client.pid}", identify(self.client.pid)
+        self._transcript = world.folder / known
+        write_note(str(world.home), "session", known, {"process": process})
+        conversation = Conversation(client="claude-code", id=known, process=process, transcript=str(self._transcript))
+        owner = Owner(kind="conversation", id=known, process=process)
+        super().__init__(world, Caller(Actor(kind="agent"), owner, conversation))
+        self.can_work = True
+
+    def call(self, tool, /, **arguments):
+        self._record(type="assistant")
+        self.can_work = True
+        return super().call(tool, **arguments)
+
+    def fail(self, error):
+        self._record(type="assistant", isApiErrorMessage=True, error=error, message={"content": [{"text": error}]})
+        self.can_work = False
+
+    def die(self):
+        self.client.kill(), self.client.wait()
+        self.can_work = False
+
+    def _record(self, **entry):
+        self._transcript.write_text(json.dumps(entry | {"timestamp": self.world.clock.now().isoformat()}))
+
+
+def test_no_run_ends_in_silence(world):
+    """A live run is worked on, or awaits news that is watched for, or needs a person who has been told."""
+    numbers, reached, service = itertools.count(), set(), Service(world.cleanup)
+    service.pages["*"] = (200, {})
+    world.configure(notify={"webhook": f"{service.url}/notice"})
+    calls = {
+        "work": ("record_progress", {"note": "n"}),
+        "wait": ("register_waiter", {"operation": "x", "condition": SIGNAL, "on_wake": "go"}),
+        "park": ("park_run", parking()),
+        "ask": ("park_run", parking(DECISION, **ASKING)),
+        "resume": ("resume_run", {}),
+    }
+
+    class Night(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.id, self.agent = f"r{next(numbers)}", OpenConversation(world)
+            ok(self.agent.call("start_run", run_id=self.id, objective="x"))
+            service.requests.clear()
+
+        @initialize(has_route=st.booleans())
+        def begin(self, has_route):
+            self.set_route(has_route)
+
+        @rule(has_route=st.booleans())
+        def set_route(self, has_route):
+            world.configure(wake={"max_per_run": 2} | ({"webhook": f"{service.url}/wake"} if has_route else {}))
+
+        @rule(call=st.sampled_from(list(calls)))
+        def act(self, call):
+            if self.agent.client.poll() is not None:
+                self.agent, call = OpenConversation(world), "resume"
+            tool, arguments = calls[call]
+            self.agent.call(tool, run_id=self.id, **arguments)
+
+        @rule()
+        def go_on_and_wait_again(self):
+            self.act("resume"), self.no_fourth_case(), self.act("wait"), self.bring_news()
+
+        @rule(error=st.sampled_from(["rate_limit", "overloaded", "billing_error"]))
+        def fail(self, error):
+            if self.agent.client.poll() is None:
+                self.agent.fail(error)
+
+        @rule()
+        def crash(self):
+            self.agent.die()
+
+        @rule()
+        def bring_news(self):
+            world.signal(self.id)
+            for request in world.run(self.id).requests_with("pending"):
+                world.decide(request.id)
+
+        @rule(minutes=st.sampled_from([1, 15, 2000]))
+        def let_time_pass(self, minutes):
+            world.later(minutes=minutes)
+
+        @invariant()
+        def no_fourth_case(self):
+            world.later(seconds=6), world.later(seconds=2)
+            run, needs = world.run(self.id), world.show(self.id)["needs"]
+            notices = [json.loads(each.body)["text"] for each in service.requests if each.path == "/notice"]
+            if needs:
+                assert notices and needs[0]["what"][:100] in notices[-1]
+                reached.add(f"told: {needs[0]['action']}")
+                return
+            service.requests.clear()  # whatever it needs next must be told anew
+            if run.state == "active" and self.agent.can_work and self.agent.caller.owns(run):
+                reached.add("worked on")
+            elif run.wake:
+                assert run.wake.route and run.wake.due_at
+                reached.add("being woken")
+            else:
+                assert run.waiters or run.live_park.contract.when
+                reached.add("outage" if run.standing_outage else "watched")
+
+        def teardown(self):
+            """With the agent gone, the news come and no wake answered, a person is all that is left."""
+            try:
+                self.crash(), world.later(seconds=3), self.bring_news()
+                for _ in range(8):  # the outage ends, then each wake goes unanswered
+                    world.later(hours=2)
+                assert world.show(self.id)["needs"]
+                self.no_fourth_case()
+            finally:
+                world.do(abort_run, self.id, PERSON, force=True)
+
+    explore(Night, examples=50, steps=15)
+    told = {f"told: {action}" for action in ("decide", "signal", "resume", "retry")}
+    assert reached == {"worked on", "being woken", "watched", "outage", *told}
