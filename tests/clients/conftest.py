@@ -1,4 +1,5 @@
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,13 @@ import pytest
 from harness import ISOLATED, ROOT, SAFEPARK
 
 INSTALLED = ROOT / ".tools" / "clients"
+
+
+@pytest.fixture
+def tmp_path():
+    """Codex's sandbox lets /tmp be written, and no real home is there."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture

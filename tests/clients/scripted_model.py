@@ -29,9 +29,27 @@ def failure(client, kind, resets_at):
     return status, {"error": error}, {"Content-Type": "application/json"}
 
 
+def _tool_call(step, shell, prefix):
+    kind, given = step
+    if kind == "job":
+        return shell, {"command": f"nohup setsid {given} >/dev/null 2>&1 & sleep 1"}
+    if kind in ("shell", "risky"):
+        return shell, {"command": given}
+    return kind if kind[0].isupper() else prefix + kind, given
+
+
+def _codex_call(kind, given):
+    """In its sandbox a job lasts only as a background terminal."""
+    more = {"shell": {}, "job": {"yield_time_ms": 500}, "risky": {"sandbox_permissions": "require_escalated"}}
+    if kind in more:
+        return "exec_command", {"cmd": given, **more[kind]}
+    return f"mcp__safepark__{kind}", given
+
+
 class Model:
     """Steps are `("shell", command)` and `(tool, arguments)`. With none left, the model ends its turn.
 
+    `("job", command)` leaves a command running, and `("risky", command)` needs a person's leave.
     `("fail", kind)` makes the API fail in that way from then on, until `failure` is cleared.
     """
 
@@ -40,6 +58,8 @@ class Model:
         self.service.pages["*"] = self._answer
         self.url, self.script, self.turns = self.service.url, [], []
         self.client, self.failure, self.resets_at = client, None, 0
+        self.prefix = "mcp__safepark__"
+        self.marker = b"safepark"
         self._dialect = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}[client]
 
     def _answer(self, request):
@@ -48,9 +68,10 @@ class Model:
         if not request.body:
             return 404, {}
         step = None
+        has_tools = b'"tools"' in request.body or b'"additional_tools"' in request.body
         if b"resume_run" in request.body or (
-            b"safepark" in request.body and b'"tools"' in request.body
-        ):  # not a side errand, such as a title
+            self.marker in request.body and has_tools
+        ):  # no side errand, as for a title
             self.turns.append(request.body.decode())
             step = self.script.pop(0) if self.script and not self.failure else None
             if step and step[0] == "fail":
@@ -62,9 +83,7 @@ class Model:
     def _anthropic(self, step, call_id):
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
         if step:
-            name, arguments = (
-                ("Bash", {"command": step[1]}) if step[0] == "shell" else (f"mcp__safepark__{step[0]}", step[1])
-            )
+            name, arguments = _tool_call(step, "Bash", self.prefix)
             block = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         usage = {"input_tokens": 1, "output_tokens": 1}
@@ -88,9 +107,7 @@ class Model:
     def _openai(self, step, call_id):
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
         if step:
-            name, arguments = (
-                ("exec_command", {"cmd": step[1]}) if step[0] == "shell" else (f"mcp__safepark__{step[0]}", step[1])
-            )
+            name, arguments = _codex_call(*step)
             code = f"text(JSON.stringify(await tools.{name}({json.dumps(arguments)})))"
             item = {"type": "custom_tool_call", "call_id": call_id, "name": "exec", "input": code}
         return events(
@@ -102,11 +119,7 @@ class Model:
     def _google(self, step, _):
         part = {"text": "Done."}
         if step:
-            name, arguments = (
-                ("run_shell_command", {"command": step[1]})
-                if step[0] == "shell"
-                else (f"mcp_safepark_{step[0]}", step[1])
-            )
+            name, arguments = _tool_call(step, "run_shell_command", "mcp_safepark_")
             part = {"functionCall": {"name": name, "args": arguments}}
         return events(
             {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}, named=False

@@ -1,85 +1,98 @@
-"""A supervised client whose model API fails is parked clean, and a retry does the work."""
+"""Headless clients whose model API fails, with a supervisor and without."""
 
-import json
 import shlex
-import subprocess
 import time
-from datetime import timedelta
 
 import pytest
-from scripted_model import Model
-from test_agents import CLIENTS, STRAY
+from night import HALF_THE_WORK, STRAY, Night, the_rest
+from test_agents import CLIENTS
 
-from harness import SAFEPARK, until
+from harness import until
 
 pytestmark = pytest.mark.clients
+each_client = pytest.mark.parametrize("client", CLIENTS)
 
 
-def impatient(world, client):
-    """The client's command, with its own retries switched off."""
-    model = Model(world.cleanup, client)
-    model.resets_at = int(time.time()) + 7200
-    command = CLIENTS[client](world, model)
-    (world.folder / "tmp").mkdir()
-    world.env["TMPDIR"] = str(world.folder / "tmp")
-    if client == "claude-code":
-        world.env |= {"CLAUDE_CODE_OAUTH_TOKEN": world.env.pop("ANTHROPIC_API_KEY"), "CLAUDE_CODE_MAX_RETRIES": "1"}
-    elif client == "codex":
-        with open(world.user_home / ".codex/config.toml", "a") as config:
-            config.write("request_max_retries = 0\nstream_max_retries = 0\n")
-    else:
-        file = world.user_home / ".gemini/settings.json"
-        settings = json.loads(file.read_text())
-        settings["general"]["maxAttempts"] = 1
-        file.write_text(json.dumps(settings))
-    world.commit({"a": "1"})
-    world.cli("install", client)
-    return model, command
-
-
-def supervised(world, command, status):
-    supervisor = world.spawn([SAFEPARK, "run", "--id", "r", "--", *command], stderr=subprocess.STDOUT)
-    said = supervisor.communicate(timeout=120)[0]
-    assert supervisor.returncode == status, said
-    return world.run()
+def assert_parked_clean(night):
+    run = night.reaches("parked")
+    assert (run.park.scene.verdict, run.park.by.kind, run.forced_restarts) == ("clean", "server", 0)
+    assert not night.world.processes(STRAY) and b"+half" in night.saved_patch(run.park.work)
+    return run
 
 
 @pytest.mark.parametrize("kind", ["limit", "outage", "sign_in"])
-@pytest.mark.parametrize("client", CLIENTS)
-def test_it_is_parked_until_it_can_go_on(world, client, kind):
-    model, command = impatient(world, client)
-    model.script = [("shell", f"echo half > a; {STRAY}"), ("fail", kind)]
-    run = supervised(world, ["sh", "-c", f"{shlex.join(command)} >/dev/null 2>&1; exit $?"], status=75)
-
-    park = run.park
-    assert (run.state, park.scene.verdict, park.by.kind, run.forced_restarts) == ("parked", "clean", "server", 0)
-    assert not world.processes("http.server")
-    assert b"+half" in world.do(lambda engine: engine.snapshots.get(park.work.patch))
+@each_client
+def test_under_a_supervisor_it_parks_and_a_retry_does_the_work(world, client, kind):
+    night = Night(world, client, wake=False)
+    world.configure(wake={"retry_seconds": 100})
+    night.command = ["sh", "-c", f"{shlex.join(night.command)} >/dev/null 2>&1; exit $?"]
+    assert night.ended(night.supervise(*HALF_THE_WORK, ("fail", kind))) == 75
+    run = assert_parked_clean(night)
     if kind == "sign_in":
-        assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
+        night.is_told("safepark retry r")
     elif kind == "limit" and client != "gemini":
-        assert park.contract.when[0].at.timestamp() == model.resets_at
+        assert run.park.contract.when[0].at.timestamp() == night.model.resets_at
     else:
-        assert park.contract.when[0].at - park.at == timedelta(minutes=30 if kind == "limit" else 5)
-
-    model.failure, model.script = None, [("shell", "echo whole > a")]
+        assert (run.park.contract.when[0].at - run.outage.at).seconds == {"limit": 1600, "outage": 100}[kind]
+    night.model.failure, night.model.script = None, [("shell", "echo whole > a")]
     world.cli("retry", "r")
-    until(lambda: world.run().outcome == "succeeded")
-    assert (world.workspace / "a").read_text() == "whole\n"
+    night.is_done()
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@each_client
+def test_a_conversation_that_never_called_safepark_gets_a_run_at_its_limit_and_goes_on(world, client):
+    night = Night(world, client)
+    night.model.resets_at = int(time.time()) + 30
+    night.ended(night.start(*HALF_THE_WORK, ("fail", "limit")))
+    run = assert_parked_clean(night)
+    assert run.objective == "migrate" and "usage limit" in run.park.recovery.blocker.summary
+    night.model.failure, night.model.script = None, the_rest(run.id)
+    asked = len(night.model.turns)
+    until(lambda: len(night.model.turns) > asked, 90)
+    assert time.time() >= run.outage.retry_at.timestamp() and "echo half" in night.model.turns[asked]
+    assert (night.is_done().wakes_sent, world.events(run.id).count("wake_sent")) == (0, 1)
+
+
+@each_client
+def test_an_outage_that_outlasts_the_wakes_backs_off_and_uses_none(world, client):
+    night = Night(world, client)
+    world.configure(wake={"conversation": True, "permissions": "same", "retry_seconds": 1, "max_per_run": 1})
+    night.ended(night.start(*HALF_THE_WORK, ("fail", "outage")))
+    run = assert_parked_clean(night)
+    outage = until(lambda: (seen := night.run().outage).count == 3 and seen, 120)
+    assert (outage.retry_at - outage.at).seconds == 4
+    night.model.failure, night.model.script = None, the_rest(run.id)
+    assert night.is_done().wakes_sent == 0
+
+
+@each_client
+def test_a_refused_sign_in_is_told_and_a_retry_continues_the_conversation(world, client):
+    night = Night(world, client)
+    night.ended(night.start(*HALF_THE_WORK, ("fail", "sign_in")))
+    run = assert_parked_clean(night)
+    night.is_told(f"safepark retry {run.id}")
+    assert night.is_quiet()
+    night.model.failure, night.model.script = None, the_rest(run.id)
+    key = {"claude-code": "CLAUDE_CODE_OAUTH_TOKEN", "codex": "DUMMY_KEY", "gemini": "GEMINI_API_KEY"}[client]
+    world.configure(wake={"conversation": True, "permissions": "same", "pass_env": ["DUMMY_KEY"]})
+    world.cli("retry", run.id, **{key: "renewed"})
+    assert night.is_done().conversation.id == run.conversation.id
+    assert "renewed" in str(night.model.service.requests[-1].headers)
+
+
+@each_client
 def test_a_limit_is_noticed_without_hooks(world, client):
-    model, command = impatient(world, client)
+    night = Night(world, client, wake=False)
     world.cli("uninstall", client)
-    model.failure = "limit"
-    assert "usage limit" in supervised(world, command, status=75).park.recovery.blocker.summary
+    night.model.failure = "limit"
+    assert night.ended(night.supervise()) == 75
+    assert "usage limit" in world.run().park.recovery.blocker.summary
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@each_client
 def test_printing_the_words_is_no_limit(world, client):
-    model, command = impatient(world, client)
-    words = "You've hit your usage limit. TerminalQuotaError: API Error: 529"
-    model.script = [("shell", shlex.join(["echo", words]))]
-    script = f"{shlex.join(command)}; {shlex.join(['echo', words])}; exit 1"
-    assert (supervised(world, ["sh", "-c", script], status=1).outcome, model.script) == ("failed", [])
+    night = Night(world, client)
+    words = shlex.join(["echo", "You've hit your usage limit. TerminalQuotaError: API Error: 529"])
+    night.command = ["sh", "-c", f"{shlex.join(night.command)}; {words}; exit 1"]
+    assert night.ended(night.supervise(("shell", words))) == 1
+    assert (world.run().outcome, night.model.script) == ("failed", [])

@@ -1,0 +1,65 @@
+"""`safepark run --until-done` around each real client."""
+
+import os
+import signal
+import time
+
+import pytest
+from night import HALF_THE_WORK, STRAY, Night
+from test_agents import CLIENTS
+
+from harness import parking, until
+from safepark.host.scene.identity import pid_of
+
+pytestmark = pytest.mark.clients
+each_client = pytest.mark.parametrize("client", CLIENTS)
+GATES = {"tests": {"command": ["sh", "-c", "grep -q whole a || { echo the file is not whole; exit 1; }"]}}
+GATED = ["--until-done", "--gate", "tests"]
+END_OF_TURN = None
+
+
+@each_client
+def test_one_conversation_goes_through_a_failed_gate_a_limit_a_park_and_a_restart(world, client):
+    night = Night(world, client, wake=False)
+    world.configure(gates=GATES)
+    model = night.model
+    model.resets_at = int(time.time()) + 35
+    supervisor = night.supervise(*HALF_THE_WORK, END_OF_TURN, ("fail", "limit"), options=GATED)
+    first = night.reaches("parked")
+    assert "the file is not whole" in model.turns[-1] and not world.processes(STRAY)
+    asked, model.failure, model.script = len(model.turns), None, [("park_run", parking())]
+    until(lambda: len(model.turns) > asked, 90)
+    assert time.time() >= first.outage.retry_at.timestamp()
+    until(lambda: world.run().loop.rounds == 2 and world.run().state == "parked")
+    assert supervisor.poll() is None and night.is_quiet()
+
+    world.end_processes()
+    model.script = [("resume_run", {}), ("shell", "echo whole > a")]
+    world.cli("signal", "r", "go")
+    run = night.is_done()
+    assert (run.verdict, run.conversation.id) == ("proven", first.conversation.id)
+    assert "echo half" in model.turns[-1] and "The restart contract is met" in model.turns[-1]
+
+
+@each_client
+def test_without_hooks_or_tools_it_continues_the_conversation_and_parks_for_lack_of_progress(world, client):
+    night = Night(world, client, wake=False)
+    world.cli("uninstall", client)
+    world.configure(gates=GATES)
+    night.model.marker = b"migrate"
+    assert night.ended(night.supervise(*HALF_THE_WORK, options=GATED)) == 75
+    night.is_told("3 rounds in a row changed nothing")
+    assert world.run().loop.rounds == 4 and not world.processes(STRAY)
+    assert "echo half" in night.model.turns[-1] and night.model.turns[-1].count("| the file is not whole") == 3
+
+
+@each_client
+def test_a_crash_is_followed_by_the_same_conversation(world, client):
+    night = Night(world, client, wake=False)
+    supervisor = night.supervise(*HALF_THE_WORK, ("shell", "touch busy; sleep 20"), options=["--until-done"])
+    until((world.workspace / "busy").exists)
+    night.model.script = [("shell", "echo whole > a")]
+    os.kill(pid_of(world.run().conversation.process), signal.SIGKILL)
+    assert night.ended(supervisor) == 0
+    night.is_done()
+    assert "echo half" in night.model.turns[-1] and not world.processes("sleep")
