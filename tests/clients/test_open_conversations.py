@@ -108,11 +108,14 @@ def test_claude_code_continues_by_itself_after_a_limit_and_is_not_woken_too(worl
 @each_client
 def test_a_refused_sign_in_parks_it_and_is_told(world, client):
     night = Night(world, client)
-    night.prompt(night.open(), START, *HALF_THE_WORK, ("fail", "sign_in"))
+    terminal = night.open()
+    night.prompt(terminal, START, *HALF_THE_WORK, ("fail", "sign_in"))
     night.is_told("sign-in or billing")
     assert night.reaches("parked") and not world.processes(STRAY)
     night.model.failure, night.model.script = None, the_rest()
-    assert "still open" in world.cli("retry", "r").stdout
+    assert "sign in there, and tell it to go on" in world.cli("retry", "r").stdout
+    if client == "claude-code":  # which then takes no wake until a person has typed
+        night.prompt(terminal, *the_rest(), text="go on")
     night.is_done()
 
 

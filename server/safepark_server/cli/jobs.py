@@ -122,6 +122,8 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
     line = f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log."
     if run.live_park and run.running_loop:
         line = f"{run.id} is released, and its supervisor goes on with it."
+    elif run.live_park and run.outage and run.outage.kind == "sign_in":  # a client may then ignore all but a person
+        line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
     report(engine, run, line, as_json)
