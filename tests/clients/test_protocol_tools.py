@@ -35,21 +35,23 @@ def test_the_inspector_script_parks_and_resumes(world):
 @pytest.mark.anyio
 async def test_the_conformance_scenarios_for_any_server(world):
     port, token = int(world.serve_http().rpartition(":")[2]), world.do(issue_token, "agent", "suite")
+    connections = []  # the loop keeps only a weak reference to a task
 
     async def add_token(reader, writer):
         """The suite cannot send a token, so this adds one to each request and changes nothing else."""
+        connections.append(asyncio.current_task())
         upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", port)
 
         async def pump(source, sink, header=b""):
-            while chunk := await source.read(65536):
-                sink.write(chunk.replace(b" HTTP/1.1\r\n", b" HTTP/1.1\r\n" + header, 1))
+            with suppress(ConnectionError):
+                while chunk := await source.read(65536):
+                    sink.write(chunk.replace(b" HTTP/1.1\r\n", b" HTTP/1.1\r\n" + header, 1))
             sink.close()
 
         with suppress(asyncio.CancelledError):  # a stream may still be open when the test ends
             await asyncio.gather(
                 pump(reader, upstream, f"Authorization: Bearer {token}\r\n".encode()),
                 pump(upstream_reader, writer),
-                return_exceptions=True,
             )
 
     proxy = await asyncio.start_server(add_token, "127.0.0.1", 0)
