@@ -146,3 +146,13 @@ def test_a_log_in_the_workspace_does_not_spoil_the_park(world, agent):
 def test_a_wrong_table_is_refused_before_anything_runs(world, limit, told):
     world.configure(limits=[limit])
     assert told in world.cli(*line("touch ran"), status=1).stderr and not (world.workspace / "ran").exists()
+
+
+def test_a_wake_command_gets_the_environment_of_its_own_supervised_run(world):
+    woken = ["sh", "-c", "echo $MY_KEY > ../part && mv ../part ../woken"]
+    world.configure(limits=[{"pattern": "quota", "wait": "1s"}], wake={"command": woken})
+    world.spawn([SAFEPARK, "run", "--id", "first", "--", "sleep", "300"], {"MY_KEY": "the first's"})
+    until(lambda: world.processes("safepark.watcher"))
+    world.cli("run", "--id", "r", "--", "sh", "-c", "echo quota; exit 1", status=75, MY_KEY="its own")
+    until((world.folder / "woken").exists)
+    assert (world.folder / "woken").read_text() == "its own\n"

@@ -81,6 +81,11 @@ class Launch:
         return next((each for each in CLIENTS.values() if each.split_command(self.argv)), None)
 
     @property
+    def origin(self) -> Origin:
+        """As this process would start it."""
+        return Origin.of_command(self.client or Client(), None, self.argv, os.environ)
+
+    @property
     def reproduction(self) -> str:
         return f"{command_line(['cd', self.folder])} && {command_line(self.argv)}"
 

@@ -13,6 +13,7 @@ from safepark.engine import Engine
 from safepark.host.job import shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify
+from safepark.operations.comeback import save_origin
 from safepark.operations.endings import save_work
 from safepark.operations.finish import leftovers
 from safepark.operations.launches import (
@@ -40,6 +41,7 @@ async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str 
         if run.state != "active" or run.running_loop or is_taken(engine, run):
             return run, exit_status(run)
         launch.save(engine, run_id)
+        save_origin(engine, run_id, launch.origin)
         if run.supervision:
             _after_crash(draft, launch, "its supervisor died")
         else:

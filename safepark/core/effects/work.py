@@ -18,6 +18,8 @@ def recovery_of(run: Run) -> Recovery:
 @take_effect.register
 def join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
     run.owner = event.owner or run.owner
+    if not run.is_supervised:  # a loop's grants are not for whoever takes the run from it
+        run.loop = None
     run.interruption, run.left_running = None, []
     if event.ticks is None:
         return
