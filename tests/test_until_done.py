@@ -89,6 +89,44 @@ def test_its_deadline_ends_an_agent_at_work(world):
     assert world.run().park.scene.verdict == "clean"
 
 
+def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
+    world.configure(gates={"slow": {"command": ["sh", "-c", "test -e ../quick || exec sleep 312"]}})
+    world.cli(*line("true", "--gate", "slow", "--deadline", "6s"), status=75)
+    assert "Its deadline has passed" in need(world) and not world.processes("sleep 312")
+    (world.folder / "quick").touch()
+    assert "it now has none" in world.cli("retry", "r").stdout
+    assert reaches(world, "finished").verdict == "proven"
+
+
+def test_its_last_line_names_the_deadline_that_passed_during_a_limit(world):
+    world.configure(limits=[{"pattern": "quota", "wait": "1h"}])
+    last = world.cli(*line("echo quota; exit 1", "--deadline", "6s"), status=75).stderr.splitlines()[-1]
+    assert "Its deadline has passed" in last and "awaits" not in last
+
+
+def test_a_piped_task_is_given_to_every_launch(world):
+    world.cli(*line("head -1 >> ../given; test -e half; code=$?; touch half; exit $code"), stdin="THE TASK\n")
+    assert (world.folder / "given").read_text() == "THE TASK\n" * 2
+
+
+def test_a_terminal_that_hangs_up_leaves_it_to_the_watcher(world):
+    script = f"{COUNTED}; test -e half && exec touch whole; touch half; exec sleep 313"
+    supervisor = world.spawn([SAFEPARK, *line(script, "--gate", "tests")])
+    until((world.workspace / "half").exists)
+    supervisor.send_signal(signal.SIGHUP)
+    assert (reaches(world, "finished").verdict, rounds(world), world.processes("sleep 313")) == ("proven", 2, [])
+
+
+def test_whoever_takes_the_run_from_a_loop_does_not_get_its_grants_back(world):
+    agent = StandIn(world, [("park_run", parking())], [("resume_run", {"run_id": "r"})], [])
+    world.cli(*line(CLAUDE, "--max-attempts", "1"), status=75)
+    world.signal()
+    world.spawn(["claude", "--dangerously-skip-permissions", "-p", "second"]).wait()
+    until(lambda: world.run().interruption)
+    world.cli("retry", "r")
+    assert until(lambda: agent.launches[2:])[0]["arguments"] == CLAUDE[1:]
+
+
 def test_after_its_deadline_no_route_wakes_it(world):
     world.configure(wake={"conversation": True, "command": ["touch", "woken"]})
     agent = StandIn(world, [("park_run", parking())])
@@ -132,13 +170,14 @@ def test_crashes_count_to_the_restart_limit(world):
     assert rounds(world) == 2 and "crashed 2 times" in need(world)
 
 
-def test_a_refused_sign_in_ends_the_loop_and_a_retry_has_the_new_key(world):
+@pytest.mark.parametrize("first", [{}, {"ANTHROPIC_API_KEY": "spent"}])
+def test_a_refused_sign_in_ends_the_loop_and_a_retry_has_the_new_key(world, first):
     agent = StandIn(world, [("fail", "authentication_failed")], [])
-    world.cli(*line(CLAUDE), status=75, ANTHROPIC_API_KEY="spent")
+    world.cli(*line(CLAUDE), status=75, **first)
     assert "sign-in or billing" in need(world)
     world.cli("retry", "r", ANTHROPIC_API_KEY="renewed")
     reaches(world, "finished")
-    assert [each["env"]["ANTHROPIC_API_KEY"] for each in agent.launches] == ["spent", "renewed"]
+    assert agent.launches[1]["env"]["ANTHROPIC_API_KEY"] == "renewed"
 
 
 @pytest.mark.parametrize("stop", ["signal", "abort"])

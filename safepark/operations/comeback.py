@@ -87,7 +87,7 @@ def wake_environment(engine: Engine, run: Run, by_person: bool = False) -> dict[
     if by_person:  # who may just have signed in anew
         renewed = [*origin.unkept]
         if run.outage and run.outage.kind == "sign_in":
-            renewed += [name for name in environment if _is_of_account(engine, name)]
+            renewed += [name for name in os.environ if _is_of_account(engine, name)]
         environment |= {name: os.environ[name] for name in renewed if name in os.environ}
     return environment | {"SAFEPARK_HOME": str(engine.home)}
 

@@ -111,5 +111,8 @@ async def _try_to_finish(engine: Engine, run: Run, loop: Loop) -> Shortfall | No
             summary, seals = f"The command exited with 0, and gate {loop.gate} passed.", [sealing.seal.id]
         await finish_run(await named(engine, caller, run.id), "succeeded", summary, seals)
     except Refusal as refusal:
-        return Shortfall(printable(refusal.message), refusal.details.get("output"))
+        why = printable(refusal.message)
+        if refusal.code == "artifact_changed":
+            why += " If the gate itself writes that, list it in .gitignore."
+        return Shortfall(why, refusal.details.get("output"))
     return None

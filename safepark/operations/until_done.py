@@ -10,14 +10,12 @@ import sys
 from collections.abc import Awaitable
 from contextlib import suppress
 
-from safepark.clients.adapter import Client
 from safepark.core import events
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Loop, LoopTerms, Run
 from safepark.core.states import WORKING
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify
 from safepark.host.scene.table import process_table
@@ -59,7 +57,7 @@ async def run_until_done(
         if run.state == "finished" or is_taken(engine, run) or not (run.running_loop or run.state == "active"):
             return run, exit_status(run)
         launch.save(engine, run_id)
-        Origin.of_command(launch.client or Client(), None, launch.argv, os.environ).save(engine.home, run_id)
+        launch.origin.save(engine.home, run_id)
         draft.emit(events.LoopStarted(terms=terms, owner=me))
     return await Night(engine, run, launch).see_through()
 
@@ -99,7 +97,7 @@ class Night:
             run = self._run
             if run.state == "finished" and is_mine(run):
                 await stop_processes_of(self._engine, run)
-            if run.state == "finished" or not run.running_loop:  # otherwise the machine is going down
+            if run.state == "finished" or not run.running_loop:  # otherwise the watcher goes on with it
                 run = await wind_up(self._engine, await self._engine.log.load(run.id))
         return run, exit_status(run)
 
@@ -118,8 +116,8 @@ class Night:
         loop = run.running_loop
         if run.state == "finished" or loop is None or not is_mine(run):
             return False
-        if self._stop_signal in (signal.SIGTERM, getattr(signal, "SIGHUP", 0)) and await is_shutting_down():
-            return False  # the watcher goes on with it after the restart
+        if await self._is_left_to_watcher():
+            return False
         why = self._reason_to_end(run, loop)
         if why:
             await end_loop(self._engine, run.id, why)
@@ -129,6 +127,12 @@ class Night:
             self._tell(run)
             await self._unless_stopped(self._await_change(run))
         return True
+
+    async def _is_left_to_watcher(self) -> bool:
+        """Neither a terminal that hangs up nor a machine that goes down is a person's wish to stop."""
+        if self._stop_signal == getattr(signal, "SIGHUP", 0):
+            return True
+        return self._stop_signal == signal.SIGTERM and await is_shutting_down()
 
     def _reason_to_end(self, run: Run, loop: Loop) -> str | None:
         park = run.live_park
@@ -163,9 +167,11 @@ class Night:
         self._tell(draft.run)
         watching = Watching(variables, ["parked", "finished"], loop.deadline, self._tell)
         ended = await launch_once(engine, run.id, launch, watching)
-        is_late = loop.deadline is not None and engine.clock.now() >= loop.deadline
-        if not (self._told_to_stop.is_set() or is_late):
-            await self._unless_stopped(judge_round(engine, self._launch, ended, loop, digest))
+        left = None
+        if loop.deadline:
+            left = (loop.deadline - engine.clock.now()).total_seconds()
+        if not self._told_to_stop.is_set() and (left is None or left > 0):
+            await self._unless_stopped(judge_round(engine, self._launch, ended, loop, digest), left)
         await self._after_round(ended)
 
     async def _after_round(self, ended: Exit) -> None:
@@ -199,9 +205,9 @@ class Night:
         with self._engine.log.feed.listen(run.id, poll_seconds=0.25) as listener:
             await listener.changes(1)
 
-    async def _unless_stopped(self, work: Awaitable[None]) -> None:
+    async def _unless_stopped(self, work: Awaitable[None], seconds: float | None = None) -> None:
         task, told = asyncio.ensure_future(work), asyncio.ensure_future(self._told_to_stop.wait())
-        await asyncio.wait([task, told], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([task, told], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         task.cancel()
         told.cancel()
         with suppress(asyncio.CancelledError):

@@ -15,5 +15,7 @@ def status_line(run: Run) -> str:
         awaited = [each.describe() for each in run.live_park.contract.when]
     elif run.loop and run.resume and run.resume.how == "next_round":
         line += within(" Before it: ", run.loop.shortfall)
+    if run.loop and run.loop.ended and awaited:
+        line, awaited = f"{line} {run.loop.ended}", []
     line += within(" It awaits ", clip("; ".join(awaited), 200), ".")
     return line + "".join(within(" It needs you: ", need.command or need.what) for need in needs_of(run)[:1])

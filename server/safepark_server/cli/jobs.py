@@ -1,6 +1,7 @@
 """Running commands that a run provably owns."""
 
 import os
+import select
 import stat
 import sys
 from dataclasses import replace
@@ -23,6 +24,8 @@ from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
 
 _MAX_ATTEMPTS = 50
+_PIPE_PATIENCE = 5
+_TASK_BYTES = 16 << 20
 
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
@@ -84,7 +87,7 @@ async def run_command(
         terms = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate)
         if deadline:
             terms.deadline = parse_deadline(deadline, engine.clock.now(), "--deadline")
-        run, status = await run_until_done(engine, run_id, replace(launch, stdin=_prompt_file()), terms, objective)
+        run, status = await run_until_done(engine, run_id, replace(launch, stdin=_task_on_stdin()), terms, objective)
     elif gate or max_attempts or deadline:
         raise invalid("--until-done", "--gate, --max-attempts and --deadline need it")
     else:
@@ -95,11 +98,19 @@ async def run_command(
     return status
 
 
-def _prompt_file() -> str | None:
-    """Standard input, where that is a file: a command that is launched again must get it again."""
-    if sys.stdin and stat.S_ISREG(os.fstat(0).st_mode):
-        return os.fsdecode(sys.stdin.buffer.read())
-    return None
+def _task_on_stdin() -> str | None:
+    """A command that is launched again must get it again."""
+    mode = os.fstat(0).st_mode if sys.stdin else 0
+    if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
+        return None
+    # A pipe may also be one that nobody writes to or closes, as under ssh.
+    if os.name == "posix" and not select.select([0], [], [], _PIPE_PATIENCE)[0]:
+        warn(f"safepark: standard input was silent for {_PIPE_PATIENCE} s, so only the first launch gets it.")
+        return None
+    task = sys.stdin.buffer.read(_TASK_BYTES + 1)
+    if len(task) > _TASK_BYTES:
+        raise Refusal("too_large", "Standard input has more than 16 MiB.", "Name a file in the prompt instead.")
+    return os.fsdecode(task) or None
 
 
 def _how_it_ended(run: Run) -> str:
@@ -118,7 +129,8 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")
-    run = await retry_run(engine, await engine.log.expand("run", run_id), person)
+    before = await engine.log.load(await engine.log.expand("run", run_id))
+    run = await retry_run(engine, before.id, person)
     line = f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log."
     if run.live_park and run.running_loop:
         line = f"{run.id} is released, and its supervisor goes on with it."
@@ -126,6 +138,8 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
         line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
+    if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
+        line += " Its deadline had passed, so it now has none."
     report(engine, run, line, as_json)
 
 
