@@ -5,37 +5,16 @@ import re
 import shlex
 from collections.abc import Sequence
 
-MASK = "***"
-_SECRET_WORD = r"(?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|private[_-]?key|credentials?|signature)"
-_VALUE = r"""(?:"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
-_SECRETS = re.compile(
-    "|".join(
-        [
-            r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)",
-            r"(https?://)[\w-]{20,500}(?=@)",
-            rf"({_SECRET_WORD}(?:_key)?=){_VALUE}",
-            rf"([?&](?:key|sig|auth)=){_VALUE}",
-            rf"(--[\w-]{{0,30}}{_SECRET_WORD} +)(?!-){_VALUE}",
-            rf"""({_SECRET_WORD}": *")[^"\n]+""",
-            r"""((?:authorization|x-api-key|private-token): *(?:bearer |basic |token )?)[^\s"']{8,}""",
-            r"(\bbearer )[\w.~+/=-]{16,}",
-            r"""((?:\s-u|--user) +['"]?[\w.@-]{1,100}:)(?!\d+\s)[^\s"']+""",
-            r"()\b(?-i:gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16})",
-            r"()\bsafepark_(?:agent|operator|waiter|login|session)_[\w-]{40,}",
-        ]
-    ),
-    re.IGNORECASE,
+from safepark.masking import MASK as MASK
+from safepark.masking import mask as mask
+
+# Control characters, and the invisible ones that reorder or hide what a person reads. The joiners and the first
+# variation selectors stay, since emoji and several scripts are written with them.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\u3164"
+    "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
-_MAY_HOLD_SECRET = re.compile(r"[:=_-]|[Bb][Ee][Aa][Rr]|AKIA")  # far quicker, and true of every form above
-# Control characters, and the invisible ones that reorder or hide what a person reads.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]")
 _MARKUP = re.compile(r"\\(?=[^\w\s])|<(?=[A-Za-z/!?])|(?<=\])[(\[:]|^[#>=]|^[-+*](?=[-* ])|^(?:`(?=``)|~(?=~~))")
-
-
-def mask(text: str) -> str:
-    if not _MAY_HOLD_SECRET.search(text):
-        return text
-    return _SECRETS.sub(lambda found: f"{found[found.lastindex or 0]}{MASK}", text)
 
 
 def command_line(argv: Sequence[str]) -> str:

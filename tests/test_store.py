@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import re
 import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +13,7 @@ import pytest
 from harness import ASKING, SAFEPARK, SIGNAL, ok, parking, refused
 from safepark import text
 from safepark.engine import open_engine
+from safepark.masking import forms
 from safepark.operations.audit import rebuild, verify_log
 from safepark.store import schema
 
@@ -129,8 +129,7 @@ def test_sqlite_is_durable_and_private(world):
 
 
 def test_a_new_secret_mask_leaves_an_untouched_store_verifiable(busy, monkeypatch):
-    monkeypatch.setattr(text, "_SECRETS", re.compile("()refused|()deploy|()psql"))
-    monkeypatch.setattr(text, "_MAY_HOLD_SECRET", re.compile(""))
+    monkeypatch.setattr(forms, "_FORMS", [forms._Form("", "(?P<value>refused|deploy|psql)")])
     assert text.mask("may not deploy") == "may not ***"
     assert busy.do(verify_log).problems == []
     assert busy.do(rebuild).problems == []

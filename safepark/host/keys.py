@@ -36,6 +36,11 @@ class Keys:
         key_id, key = self._private()
         return key_id, base64.b64encode(key.sign(message)).decode()
 
+    def tag(self, text: str) -> str:
+        """Tells texts apart. Without the private key, nobody can try a guess against it."""
+        _, signature = self.sign(f"tag:{text}".encode())
+        return hashlib.sha256(signature.encode()).hexdigest()[:6]
+
     def require_private(self) -> None:
         """Fail now, before slow work whose result could not be signed."""
         self._private()

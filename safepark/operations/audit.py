@@ -1,5 +1,6 @@
 """Checking the log, and rebuilding from it all that is derived."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,9 @@ from safepark.store.rows import (
     replace_derived,
     stored_run,
 )
-from safepark.text import MASK, mask
+from safepark.text import MASK
+
+_A_MASK_AND_ITS_WORD = re.compile(r"""\*\*\*[^\s"'&]*""")
 
 
 @dataclass
@@ -84,7 +87,7 @@ def _fully_masked(value: Any) -> Any:
     if isinstance(value, list):
         return [_fully_masked(each) for each in value]
     if isinstance(value, str) and MASK in value:
-        return mask(mask(value))
+        return _A_MASK_AND_ITS_WORD.sub(MASK, value)
     return value
 
 

@@ -13,6 +13,7 @@ from safepark.home import home_folder
 from safepark.host.scene import roles
 from safepark.host.scene.identity import start_of
 from safepark.host.scene.table import Process, ProcessTable
+from safepark.text import mask
 
 
 @dataclass
@@ -158,4 +159,7 @@ class Census:
 
 def _is_job(process: Process, job: KeptJob, owned: bool) -> bool:
     """Part of a command line could match anyone's process, so it names only the run's own."""
-    return job.pid == process.pid or (owned and job.command is not None and job.command in " ".join(process.argv))
+    if job.pid == process.pid:
+        return True
+    line = " ".join(process.argv)
+    return owned and job.command is not None and (job.command in line or job.command in mask(line))

@@ -1,0 +1,84 @@
+"""Credentials that are known by where they stand: after a name, in a URL, in a header."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+_NAME = (
+    r"(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|private|secret)[_-]?key|credentials?|signature"
+    r"|(?<=[_.-])(?:pass|pwd?))"
+)
+_VALUE = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
+_NO_SECRET = re.compile(r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*""")
+_PLAIN_WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*")
+_PROSE = re.compile(
+    r"(?i)[(<]?(?:an?|the|is|was|not|it|see|use|ask|from|in|must|needs?|permission|wrong|bad|ok|set|unset|empty|missing"
+    r"|unknown|invalid|incorrect|authentication|str|string|[a-z]{4,}ed)[)>,.;:]*"
+)
+
+
+def _is_set(value: str) -> bool:
+    """A switch or the name of a variable gives nothing away."""
+    return not _NO_SECRET.fullmatch(value)
+
+
+def _is_no_prose(value: str) -> bool:
+    return _is_set(value) and not _PROSE.fullmatch(value)
+
+
+def _looks_random(value: str) -> bool:
+    word = value.strip("\"',.;:()")
+    is_path = word.startswith(("/", "~/", "./", "http://", "https://"))
+    return len(word) >= 12 and _is_set(word) and not is_path and not _PLAIN_WORDS.fullmatch(word)
+
+
+def _is_no_branch(value: str) -> bool:
+    """A key has a long stretch with no hyphen, or else is no row of words."""
+    return _looks_random(value) or bool(re.search(r"[^-_]{20}", value))
+
+
+class _Form(NamedTuple):
+    hint: str  # far quicker to look for, and in every match
+    pattern: str
+    is_secret: Callable[[str], bool] = bool
+
+
+_FORMS = [
+    _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/@]{1,500})(?=@)", _is_set),
+    _Form("@", r"https?://(?P<value>[\w-]{20,500})(?=@)"),
+    _Form("=", rf"{_NAME}(?:_key)?={_VALUE}", _is_set),
+    _Form("=", rf"[?&](?:sig|auth)={_VALUE}", _is_set),
+    _Form("key=", rf"[?&_-]key={_VALUE}", _looks_random),
+    _Form(" = ", rf"""{_NAME} = (?=["']){_VALUE}""", _is_set),
+    _Form("--", rf"--[\w-]{{0,30}}{_NAME} +(?!-){_VALUE}", _is_set),
+    _Form(":", rf"""{_NAME}["']: *["'](?P<value>[^"'\n]+)""", _is_set),
+    _Form("pass", rf"(?:passw(?:or)?d|passphrase|_pass): +{_VALUE}", _is_no_prose),
+    _Form(": ", rf"{_NAME}: +{_VALUE}", _looks_random),
+    _Form(
+        ":",
+        r"""(?:authorization|x-api-key|private-token): *(?:bearer |basic |token )?(?P<value>[^\s"']{8,})""",
+        _is_set,
+    ),
+    _Form("bearer ", r"\bbearer (?P<value>[\w.~+/=-]{16,})"),
+    _Form("-u", r"""(?:\s-u|--user) +['"]?[\w.@-]{1,100}:(?!\d+\s)(?P<value>[^\s"']+)""", _is_set),
+    _Form("_", r"\b(?P<value>(?-i:gh[pousr]_|github_pat_)\w{20,})"),
+    _Form("sk-", r"\b(?P<value>(?-i:sk-)[\w-]{20,})", _is_no_branch),
+    _Form("safepark_", r"\b(?P<value>safepark_(?:agent|operator|waiter|login|session)_[\w-]{40,})"),
+    _Form("eyj", r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{10,}+\.[\w-]++(?:\.[\w-]++)+)"),
+    # To its end line or, where the text was cut, to the end of the text.
+    _Form(
+        "private key",
+        r"(?s)(?P<value>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]+-----|\Z))",
+    ),
+    _Form("private key", r"\A(?P<value>[\w+/=\s]+-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----)"),
+]
+
+
+def secrets_in(text: str) -> Iterator[tuple[int, int]]:
+    """Where each begins and ends."""
+    lowered = text.lower()
+    for form in _FORMS:
+        if form.hint in lowered:
+            for found in re.finditer(form.pattern, text, re.IGNORECASE):
+                if form.is_secret(found["value"]):
+                    yield found.span("value")

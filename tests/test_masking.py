@@ -1,0 +1,106 @@
+import json
+import random
+import re
+import string
+
+import pytest
+
+from harness import ROOT, ok, parking
+from safepark.text import mask
+
+
+def made_up(length, letters=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(letters, k=length))
+
+
+KEY_LINE = "PRIVATE KEY-----"
+MASKED = [
+    (
+        "curl -H 'Authorization: Bearer abcdef123456' https://h/x?token=abc&n=1",
+        "curl -H 'Authorization: Bearer ***' https://h/x?token=***&n=1",
+    ),
+    ("AWS_SECRET_ACCESS_KEY=abc run --api-key xyz -u me:pw", "AWS_SECRET_ACCESS_KEY=*** run --api-key *** -u me:***"),
+    ('{"password": "a b"} ghp_' + "a" * 30, '{"password": "***"} ***'),
+    ("{'api_key': 'abc'}, token=\"a\", next", "{'api_key': '***'}, token=***, next"),
+    ("user: me\npassword: hunter2\nport: 5", "user: me\npassword: ***\nport: 5"),
+    ("password: swordfish", "password: ***"),
+    ('password = "a b c"', "password = ***"),
+    ("DB_PASS=X MYSQL_PWD=y make", "DB_PASS=*** MYSQL_PWD=*** make"),
+    (f"STRIPE_KEY={made_up(24)} https://h/?key={made_up(32)}", "STRIPE_KEY=*** https://h/?key=***"),
+    (f"client_secret: {made_up(30)}", "client_secret: ***"),
+    (f"a -----BEGIN RSA {KEY_LINE}\n{made_up(64)}\n-----END RSA {KEY_LINE} b", "a *** b"),
+    (f"cut short: -----BEGIN OPENSSH {KEY_LINE}\n{made_up(64)}", "cut short: ***"),
+    (f"{made_up(64)}\n-----END {KEY_LINE}\nexit 1", "***\nexit 1"),
+    (f"got eyJ{made_up(30)}.eyJ{made_up(40)}.{made_up(43)}.", "got ***."),
+    (f"use glpat-{made_up(20)} here", "use *** here"),
+    (f"(npm_{made_up(36)}) hf_{made_up(34)}", "(***) ***"),
+    (f"AIza{made_up(35)} AKIA{made_up(16, string.ascii_uppercase)}", "*** ***"),
+    (f"sk_live_{made_up(24)} sk-proj-{made_up(48)} xoxb-{made_up(20)}", "*** *** ***"),
+    (f"https://hooks.slack.com/services/T0000000A/B0000000B/{made_up(24)}", "https://hooks.slack.com/services***"),
+]
+LEFT_ALONE = [
+    "the token: expired; see http://h:80/a@b, max_tokens=5",
+    "verify_signature=False is the bug",
+    "pushed sk-fix-login-redirect-on-safari and sk-1234-add-oauth-to-v2-api",
+    "http://localhost:8000/status?key=my-project",
+    'TOKEN=$GITHUB_TOKEN gh api --token "$TOKEN" postgres://me:${PASSWORD}@db',
+    "password: required. Password: authentication failed. tests pass: 12, bypass=all, PWD=/srv",
+    "cache_key=user-profile-v2 ssh_key=/home/ci/id_ed25519 token = next(tokens)",
+    f"commit {made_up(40, '0123456789abcdef')} in 123e4567-e89b-12d3-a456-426614174000 at assets.s3.amazonaws.com",
+]
+
+
+@pytest.mark.parametrize(("text", "masked"), MASKED)
+def test_a_credential_is_masked_and_masking_again_changes_nothing(text, masked):
+    assert mask(text) == masked
+    assert mask(masked) == masked
+
+
+@pytest.mark.parametrize("text", LEFT_ALONE)
+def test_what_only_resembles_a_credential_is_left_alone(text):
+    assert mask(text) == text
+
+
+def test_every_borrowed_pattern_says_where_its_secret_is():
+    rules = json.loads((ROOT / "safepark/masking/tokens.json").read_text())["rules"]
+    assert len(rules) > 80
+    assert all("value" in re.compile(rule["pattern"]).groupindex and rule["hints"] for rule in rules)
+
+
+def test_steps_that_differ_only_in_what_is_masked_stay_apart(world):
+    agent = world.started()
+    database, cache = "destroy 3 --secret db-prod", "destroy 3 --secret cache-prod"
+    ok(agent.call("record_progress", run_id="r", started=[database, cache]))
+    assert len(world.run().progress.started) == 2
+    ok(agent.call("record_progress", run_id="r", done=[database]))
+    [unconfirmed] = world.run().progress.started
+    assert unconfirmed.startswith("destroy 3 --secret *** #")
+    assert b"-prod" not in world.stored_bytes()
+
+    ok(agent.call("record_progress", run_id="r", done=[unconfirmed]))  # as the brief words it
+    assert world.run().progress.started == []
+
+
+def test_an_approval_does_not_pass_to_a_question_that_differs_only_in_what_is_masked(world):
+    agent = world.started()
+    first = ok(agent.call("request_approval", run_id="r", question="Run destroy --secret cache-prod?"))
+    world.decide(first["request_id"])
+    other = ok(agent.call("request_approval", run_id="r", question="Run destroy --secret db-prod?"))
+    again = ok(agent.call("request_approval", run_id="r", question="Run destroy --secret cache-prod?"))
+    assert (other["request_status"], again["request_status"]) == ("pending", "approved")
+
+
+def test_a_job_to_keep_is_found_by_a_command_with_a_credential(world):
+    agent = world.started()
+    job = world.python("# serve --token abc123 --watch", {"SAFEPARK_RUN": "r"})
+    ok(agent.call("park_run", **parking(keep_running=["serve --token abc123 --watch"])))
+    assert job.poll() is None
+
+
+def test_invisible_characters_are_spelled_out_for_a_person(world):
+    hidden = "".join(chr(0xE0000 + ord(letter)) for letter in "approve")
+    ok(world.agent().call("start_run", run_id="r", objective=f"tidy{hidden} up\u00ad"))
+    for command in (["list"], ["show", "r"], ["trace", "r"]):
+        printed = world.cli(*command).stdout
+        assert "tidy\\U000e0061" in printed
+        assert not set(printed) & {*hidden, "\u00ad"}
