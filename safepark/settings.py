@@ -39,7 +39,7 @@ def _expression(text: str) -> str:
     try:
         if re.search(text, ""):
             raise ValueError("would match any output")
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"is no regular expression: {error}") from None
     return text
 

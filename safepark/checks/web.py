@@ -46,9 +46,9 @@ class NoPage(Exception):
 async def check_url(context: Context, text: str, credential: str | None) -> None:
     try:
         url = httpx2.URL(text)
-    except httpx2.InvalidURL as error:
+    except (httpx2.InvalidURL, ValueError) as error:
         raise invalid("target", f"it is not a URL: {error}") from None
-    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+    if url.scheme not in ("http", "https") or not url.host or not 0 < (80 if url.port is None else url.port) < 65536:
         raise invalid("target", "it must be an http or https URL")
     if url.userinfo or mask(text) != text:
         raise invalid("target", "it holds a credential, which would be stored; name a variable in `token_env` instead")

@@ -3,16 +3,21 @@
 import json
 import re
 import shlex
+from collections.abc import Callable
 from functools import cache, partial
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, ValidationInfo, model_validator
+from pydantic.fields import FieldInfo
 
 from safepark.core.record import Record
 from safepark.text import mask
 
 MAX_ITEMS = 1000
+_NOTHING = (None, "", "null", "None", "undefined")
+
+Tagger = Callable[[str], str]
 
 
 def _sentence(text: str) -> str:
@@ -20,6 +25,15 @@ def _sentence(text: str) -> str:
     if not text:
         raise ValueError("must not be blank")
     return mask(text)
+
+
+def _label(text: str, info: ValidationInfo) -> str:
+    """Two labels that differ only in what is masked stay two, by a tag that gives nothing away."""
+    masked = _sentence(text)
+    tag: Tagger | None = info.context
+    if masked == text.strip() or tag is None:
+        return masked
+    return f"{masked} #{tag(' '.join(text.split()))}"
 
 
 def _no_nul(text: str) -> str:
@@ -30,6 +44,8 @@ def _no_nul(text: str) -> str:
 
 Text = Annotated[str, AfterValidator(_sentence)]
 Texts = Annotated[list[Text], Field(max_length=MAX_ITEMS)]
+Label = Annotated[str, AfterValidator(_label)]  # text that something is later known by
+Labels = Annotated[list[Label], Field(max_length=MAX_ITEMS)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=300), AfterValidator(_no_nul)]
 Exact = Annotated[str, StringConstraints(min_length=1, max_length=4096), AfterValidator(_no_nul)]
 Argv = Annotated[list[Annotated[str, AfterValidator(_no_nul)]], Field(min_length=1, max_length=MAX_ITEMS)]
@@ -49,7 +65,7 @@ class Input(Record):
         cleaners = _cleaners(cls)
         meant = {}
         for name, value in given.items():
-            if name in cls.model_fields and (value is None or value == ""):
+            if name in cls.model_fields and _stands_for_nothing(value, cls.model_fields[name]):
                 continue
             if name in cleaners:
                 value = cleaners[name](value)
@@ -66,13 +82,43 @@ class Input(Record):
         return given
 
 
+def _stands_for_nothing(value: Any, field: FieldInfo) -> bool:
+    """Some models must fill every field, and have their own ways to say that one does not apply."""
+    if field.is_required():
+        return value in (None, "")
+    if value in _NOTHING:
+        return True
+    if value in (0, "0"):
+        return any(getattr(limit, "ge", 0) > 0 or getattr(limit, "gt", -1) >= 0 for limit in field.metadata)
+    if value == []:
+        return Argv in get_args(field.annotation)
+    return value == {} and is_input(bare_type(field.annotation))
+
+
+def is_input(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Input)
+
+
 def _decoded(value: Any) -> Any:
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
+    if not (isinstance(value, str) and value.lstrip()[:1] in ("{", "[")):
+        return value
+    try:
+        decoded = json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+    try:
+        plain_json(decoded)
+    except ValueError as error:
+        raise ValueError(f"it is not plain JSON: {error}") from None
+    return decoded
+
+
+def plain_json(value: Any) -> bytes:
+    """Raises ValueError for what Python's JSON takes and the store does not: NaN, and half a surrogate pair."""
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except RecursionError:
+        raise ValueError("it nests too deep") from None
 
 
 def _as_list(value: Any) -> Any:
@@ -80,6 +126,10 @@ def _as_list(value: Any) -> Any:
     if isinstance(decoded, list):
         return decoded
     return [value]
+
+
+def _as_objects(value: Any) -> Any:
+    return [each for each in _as_list(value) if each not in _NOTHING and each != {}]
 
 
 def _as_argv(value: Any) -> Any:
@@ -116,6 +166,8 @@ def _cleaners(model: type[Input]) -> dict[str, Any]:
             cleaners[name] = partial(_as_choice, get_args(bare_type(field.annotation)))
         elif origin is dict:
             cleaners[name] = _decoded
+        elif origin is list and is_input(get_args(bare_type(field.annotation))[0]):
+            cleaners[name] = _as_objects
         elif origin is list:
             cleaners[name] = _as_argv if name in ("argv", "command") else _as_list
     return cleaners

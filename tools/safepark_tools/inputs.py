@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from safepark.core.conditions import Condition
 from safepark.core.kinds import KINDS
 from safepark.core.reports import Account, Blocker, KeptJob, RecoveryPath, Restart, Step, StepOutcome
-from safepark_tools.cleaning import Argv, Exact, Input, Name, Text, Texts
+from safepark_tools.cleaning import Argv, Exact, Input, Label, Labels, Name, Text, Texts
 
 if TYPE_CHECKING:
     KindName = str
@@ -61,7 +61,7 @@ Paths = Annotated[list[Exact], Field(max_length=100)]
 
 class BlockerInput(Blocker, Input):
     cause: Literal["plan", "authority", "capability", "evidence", "environment"]
-    summary: Text
+    summary: Label
     failing_command: Text | None = None
 
 
@@ -70,15 +70,15 @@ class StepInput(Step, Input):
     outcome: StepOutcome
     reason: Text
     considered: Texts = Field([], description="What you weighed. Required for exhausted.")
-    request: Text | None = Field(None, description="With reauthorize and pending: what to ask a person.")
+    request: Label | None = Field(None, description="With reauthorize and pending: what to ask a person.")
     avoids: Text | None = Field(None, description="After a denial: how a viable route avoids the denied action.")
 
 
 class AccountInput(Account, Input):
     observed: Texts = Field(min_length=1, description="Facts you saw.")
     conclusions: Texts = Field([], description="What you infer from them.")
-    completed: Texts = []
-    remaining: Texts = []
+    completed: Labels = []
+    remaining: Labels = []
     untouched: Texts = Field([], description="Things deliberately left alone.")
     removed: Texts = Field([], description="What a safety rollback removed, and where its earlier state is kept.")
     outside: Texts = Field([], description="Resources outside the workspace: branches, deployments, cloud jobs.")

@@ -5,16 +5,16 @@ from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.work import record_progress
 from safepark_tools.arguments import OnRun
-from safepark_tools.cleaning import Text, Texts
+from safepark_tools.cleaning import Labels, Text, Texts
 from safepark_tools.results import RunResult, about
 from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
     note: Text | None = None
-    started: Texts = Field([], description="Record a step with side effects here before you run it.")
-    done: Texts = Field([], description="Same wording as when started. A request id confirms its action.")
-    remaining: Texts | None = Field(None, description="Replaces the earlier list.")
+    started: Labels = Field([], description="Record a step with side effects here before you run it.")
+    done: Labels = Field([], description="Same wording as when started. A request id confirms its action.")
+    remaining: Labels | None = Field(None, description="Replaces the earlier list.")
     evidence: Texts = Field([], description="What shows that the done steps are done.")
 
 

@@ -5,13 +5,13 @@ from safepark.engine import Engine
 from safepark.operations.decide import Asked, request_approval
 from safepark_tools.advice import advise
 from safepark_tools.arguments import Action, OnRun
-from safepark_tools.cleaning import Exact, Text
+from safepark_tools.cleaning import Exact, Label
 from safepark_tools.results import ApprovalResult, about
 from safepark_tools.tool import Tool
 
 
 class Arguments(OnRun):
-    question: Text
+    question: Label
     action: Action | None = Field(None, description="The exact call to freeze. Leave out to ask for a wider mandate.")
     expires: Exact | None = Field(None, description="Instant or duration. Default: never.")
 

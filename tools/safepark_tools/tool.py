@@ -1,7 +1,5 @@
 """What a tool is, and how its arguments are read."""
 
-import difflib
-import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args
@@ -12,9 +10,10 @@ from pydantic_core import ErrorDetails
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.text import name_some
+from safepark.text import name_some, printable
 from safepark_tools.advice import advised
-from safepark_tools.cleaning import Input, bare_type
+from safepark_tools.cleaning import Input, Tagger, bare_type, plain_json
+from safepark_tools.strangers import meant, refuse_swallowed, set_strangers_aside
 
 MAX_CALL_BYTES = 1 << 20
 Result = dict[str, Any]
@@ -38,15 +37,26 @@ class Tool(Generic[ArgumentsT]):
     async def call(self, engine: Engine, caller: Caller, given: dict[str, Any]) -> Result:
         """A success or a refusal, as the contract shapes them."""
         try:
-            return dict(await self.run(engine, caller, read_arguments(self.arguments, given)))
+            _require_plain_and_small(given)
+            taken, ignored = set_strangers_aside(self.arguments, given)
+            result = dict(await self.run(engine, caller, _validated(self.arguments, taken, engine.keys.tag)))
         except (Refusal, OSError) as error:
             return advised(error).as_result()
+        if ignored:
+            names = name_some([printable(name[:60]) for name in ignored])
+            result["next"] += f" Ignored, since {self.name} has no such argument: {names}."
+        return result
 
 
-def read_arguments(model: type[ArgumentsT], given: dict[str, Any]) -> ArgumentsT:
+def read_arguments(model: type[ArgumentsT], given: dict[str, Any], tag: Tagger | None = None) -> ArgumentsT:
+    _require_plain_and_small(given)
+    return _validated(model, given, tag)
+
+
+def _require_plain_and_small(given: dict[str, Any]) -> None:
     try:
-        size = len(json.dumps(given, ensure_ascii=False, allow_nan=False).encode())
-    except (ValueError, RecursionError) as error:
+        size = len(plain_json(given))
+    except ValueError as error:
         raise invalid("arguments", f"they are not plain JSON: {error}") from None
     if size > MAX_CALL_BYTES:
         raise Refusal(
@@ -54,8 +64,12 @@ def read_arguments(model: type[ArgumentsT], given: dict[str, Any]) -> ArgumentsT
             f"The arguments take {size} bytes; a call may have {MAX_CALL_BYTES}. Nothing was stored.",
             "Call again with a summary, and name long output by its file (account.logs).",
         )
+
+
+def _validated(model: type[ArgumentsT], given: dict[str, Any], tag: Tagger | None) -> ArgumentsT:
+    refuse_swallowed(model, given)
     try:
-        return model.model_validate(given)
+        return model.model_validate(given, context=tag)
     except ValidationError as error:
         errors = error.errors(include_url=False, include_input=False)
     too_large = all(each["type"] in ("too_long", "string_too_long") for each in errors)
@@ -70,9 +84,9 @@ def _describe(model: type[Input], error: ErrorDetails) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in error["loc"])[1:]
     if error["type"] == "extra_forbidden":
         holder = _model_at(model, error["loc"][:-1])
-        close = difflib.get_close_matches(str(error["loc"][-1])[:60], holder.model_fields, 1, 0.75)
+        close = meant(holder, str(error["loc"][-1]))
         if close:
-            return f"{place}: unknown argument (did you mean {close[0]}?)"
+            return f"{place}: unknown argument (did you mean {close}?)"
         return f"{place}: unknown argument (it takes {_fields(holder)})"
     if error["type"] == "model_type":
         return f"{place}: must be an object with {_fields(_model_at(model, error['loc']))}"

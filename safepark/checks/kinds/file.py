@@ -32,7 +32,7 @@ class File(Kind):
             raise invalid("pattern", "an absent file has no text to match")
         try:
             re.compile(spec.pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             raise invalid("pattern", f"it is not a regular expression: {error}") from None
         baseline = ""
         if spec.until == "changed":

@@ -152,7 +152,7 @@ class Safepark:
     async def _call(self, name: str, arguments: Mapping[str, object], _: type[_Result]) -> _Result:
         tool = TOOLS[name]
         with _refusing():
-            given = read_arguments(tool.arguments, _as_json(arguments))
+            given = read_arguments(tool.arguments, _as_json(arguments), self._engine.keys.tag)
             return cast(_Result, await tool.run(self._engine, self._caller, given))
 
 
