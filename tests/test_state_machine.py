@@ -196,6 +196,10 @@ def test_no_run_ends_in_silence(world):
         def go_on_and_wait_again(self):
             self.act("resume"), self.no_fourth_case(), self.act("wait"), self.bring_news()
 
+        @rule()
+        def park_for_a_signal(self):
+            self.act("park")
+
         @rule(error=st.sampled_from(["rate_limit", "overloaded", "billing_error"]))
         def fail(self, error):
             if self.agent.client.poll() is None:
