@@ -166,3 +166,14 @@ def test_a_cancelled_follow_up_was_no_check(world):
     for _ in range(4):
         ok(agent.call("cancel_waiter", waiter_id=follow_up(agent)["waiter_id"]))
     assert ok(follow_up(agent)) and minutes_until_woken(world, agent) == 60
+
+
+def test_a_decision_must_be_named_when_two_requests_are_pending(world):
+    agent = world.started()
+    asked = [
+        ok(agent.call("request_approval", run_id="r", question=each))["request_id"] for each in ("Deploy?", "Pay?")
+    ]
+    call = {"run_id": "r", "operation": "answer", "condition": {"kind": "decision"}, "on_wake": "go on"}
+    refused(agent.call("register_waiter", **call), "invalid_input", *asked)
+    world.decide(asked[1])
+    assert ok(agent.call("register_waiter", **call))["observed"]["detail"].startswith(asked[0])

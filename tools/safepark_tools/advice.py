@@ -25,6 +25,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "release_it_instead": "`safepark release {run_id}` lets an agent resume it.",
     "rely_on_the_log": "The run's log is unaffected.",
     "repeat_shortly": "Repeat the call shortly. That is safe whether or not this one was stored.",
+    "resume_it_first": "Resume it first.",
     "restore_the_key": "A person must restore that file, or run `safepark key --new`; then repeat the call.",
     "restore_the_store": "A person must restore it from a backup, or move it aside to start afresh.",
     "revoke_only_an_approval": "Only an approval in force can be revoked.",
@@ -142,6 +143,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
         "path={path!r}) again with what happened."
     ),
     "use_a_run_with_a_workspace": "Use a run that has one: give `workspace` to start_run or seal_artifact.",
+    "wait_for_each_request": "Name the request in `target`. To wake for any of them, register a waiter for each.",
     "wait_for_the_answers": "Wait for their answers: call register_waiter with a decision condition.",
     "wait_or_resume": "Call wait_for_run, or resume_run to go on now.",
     "weigh_reauthorize": (

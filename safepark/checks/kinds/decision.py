@@ -4,6 +4,7 @@ from safepark.core.model import Run
 from safepark.core.requests import request_of
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
+from safepark.text import name_some
 
 
 class Decision(LogKind):
@@ -34,11 +35,12 @@ def _request_of_the_park(run: Run) -> str | None:
 
 
 def _latest_request(run: Run) -> str | None:
-    """One that is pending if there is any, though the answer may also have come just before this call."""
-    requests = run.requests_with("pending") or list(run.requests.values())
-    if not requests:
-        return None
-    return requests[-1].id
+    """The pending one if there is any, though the answer may also have come just before this call."""
+    pending = [request.id for request in run.requests_with("pending")]
+    if len(pending) > 1:
+        message = f"target: {len(pending)} requests are pending, so it must name one: {name_some(pending)}."
+        raise Refusal("invalid_input", message, Remedy("wait_for_each_request"))
+    return next(reversed(pending or run.requests), None)
 
 
 KIND = Decision()
