@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -18,6 +18,7 @@ from safepark.host.signals import hearing_signals, is_stop
 
 _KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
 KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
+ENDING = "SAFEPARK_ENDING"  # and this has it write how the job ended to that file
 
 
 class Job:
@@ -39,8 +40,11 @@ class Job:
         self.created_at = time.time()
         self.output = ""
 
-    async def run(self) -> int | None:
-        """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it."""
+    async def run(self, once_started: Callable[[str | None, str | None], None] | None = None) -> int | None:
+        """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it.
+
+        `once_started` is given the job's process and its keeper's.
+        """
         if os.name != "posix":
             return await asyncio.to_thread(subprocess.call, self._argv, env=self._environment, stdin=self._stdin)
         reading, writing = os.pipe()
@@ -56,6 +60,8 @@ class Job:
             transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reports), pipe)
             try:
                 self._process = identify(int(await reports.readline() or 0))
+                if once_started:
+                    once_started(self._process, identify(keeper.pid))
                 for number in self._early_signals:
                     self._pass_on(number)
                 status = await reports.readline()

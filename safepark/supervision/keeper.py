@@ -2,7 +2,8 @@
 
 Run as `keeper.py REPORT_FD TAG COMMAND...`, with the standard library alone. It writes the job's pid and later its
 exit status to REPORT_FD, then lives until its last descendant is gone. With SAFEPARK_KEEP_OUTPUT set, the job's
-output passes through it, and the end of that follows the status.
+output passes through it, and the end of that follows the status. With SAFEPARK_ENDING set, the status and the end of
+the output are also written to that file.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ import os
 import resource
 import select
 import signal
+import stat
 import sys
 import termios
 import threading
@@ -71,12 +73,40 @@ def _write_all(stream: int, chunk: bytes) -> None:
             chunk = chunk[os.write(stream, chunk) :]
 
 
-def _relays() -> list[_Relay]:
-    if not os.environ.pop("SAFEPARK_KEEP_OUTPUT", None):
-        return []
-    if os.path.sameopenfile(1, 2):  # one relay keeps the two in order
-        return [_Relay([1, 2])]
-    return [_Relay([1]), _Relay([2])]
+def _relays(streams: list[int]) -> list[_Relay]:
+    return [_Relay(alike) for alike in _grouped(streams)]
+
+
+def _grouped(streams: list[int]) -> list[list[int]]:
+    if len(streams) == 2 and os.path.sameopenfile(*streams):  # one relay keeps the two in order
+        return [streams]
+    return [[stream] for stream in streams]
+
+
+class _Ending:
+    """The file that tells how the job ended. Output to a file or a terminal is not passed through for it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._files: list[tuple[int, int]] = []  # each opened for reading, with where the job's part begins
+        self.to_relay: list[int] = []
+        for alike in _grouped([1, 2]):
+            status = os.fstat(alike[0])
+            if stat.S_ISREG(status.st_mode):
+                with suppress(OSError):
+                    self._files.append((os.open(f"/dev/fd/{alike[0]}", os.O_RDONLY), status.st_size))
+            elif not os.isatty(alike[0]):
+                self.to_relay += alike
+
+    def write(self, code: int, relayed: bytes) -> None:
+        with suppress(OSError):
+            tails = [
+                os.pread(file, _TAIL_BYTES, max(begins, os.fstat(file).st_size - _TAIL_BYTES))
+                for file, begins in self._files
+            ]
+            with open(os.open(f"{self._path}.partial", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as partial:
+                partial.write(b"\n".join([b"%d" % code, *tails, relayed]))
+            os.replace(f"{self._path}.partial", self._path)
 
 
 def _detach(descriptors: list[int]) -> None:
@@ -92,23 +122,34 @@ def keep(report: int, tag: int, argv: list[str]) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         with suppress(ValueError, OSError):
             resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
-    relays = _relays()
+    ending = _Ending(os.environ.pop("SAFEPARK_ENDING")) if "SAFEPARK_ENDING" in os.environ else None
+    relayed = ending.to_relay if ending else []
+    if os.environ.pop("SAFEPARK_KEEP_OUTPUT", None):
+        relayed = [1, 2]
+    relays = _relays(relayed)
     job = os.fork()
     if job == 0:
         _become(argv, relays)
     # The job stays in its caller's process group, terminal and pipes. The keeper leaves them, to outlive them.
     os.setsid()
     os.chdir("/")
-    _detach([0] if relays else [0, 1, 2])
+    _detach([stream for stream in (0, 1, 2) if stream not in relayed])
     for relay in relays:
         os.close(relay.writing)
         threading.Thread(target=relay.run, daemon=True).start()
     _tell(report, job)
+    _reap(job, report, relays, ending)
+
+
+def _reap(job: int, report: int, relays: list[_Relay], ending: _Ending | None) -> None:
     with suppress(ChildProcessError):
         while True:
             pid, status = os.wait()
             if pid == job:
-                _tell(report, os.waitstatus_to_exitcode(status), _drain(relays))
+                code, output = os.waitstatus_to_exitcode(status), _drain(relays)
+                if ending:
+                    ending.write(code, output)
+                _tell(report, code, output)
                 os.close(report)
                 job = 0
     _drain(relays)

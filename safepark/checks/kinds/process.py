@@ -7,11 +7,16 @@ from safepark.clients import client_named
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.core.model import Conversation
 from safepark.errors import invalid
+from safepark.host.exits import ExitNote, ended_job, note_of
 from safepark.host.scene.identity import HAS_PROCFS, identify, is_alive, read_proc
+from safepark.text import mask, within
 
 
 class Process(Kind):
-    reading = "Met when that very process has exited, whoever has its pid since. Its exit code is not known."
+    reading = (
+        "Met when that very process has exited, whoever has its pid since. Its exit code is known only if "
+        "`safepark exec` started it: any but 0 is then failed, with the end of its output."
+    )
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         target = target_of(spec, "a pid")
@@ -20,14 +25,29 @@ class Process(Kind):
         pid, conversation = int(target), context.run.conversation
         if HAS_PROCFS and conversation and client_named(conversation.client).sandbox_renumbers_pids:
             pid = await asyncio.to_thread(_outside_sandbox, pid, conversation)
-        return Pinned(spec=spec, baseline=identify(pid) or "")
+        return Pinned(spec=spec, baseline=identify(pid) or ended_job(context.engine.home, context.run.id, pid) or "")
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         if not pinned.baseline:
             return context.saw("met", f"no process had pid {pinned.target} at registration")
         if is_alive(pinned.baseline):
             return context.saw("pending", f"pid {pinned.target} is running")
+        note = note_of(context.engine.home, pinned.baseline)
+        if note:
+            return _read_job(note, f"pid {pinned.target}", context)
         return context.saw("met", f"pid {pinned.target} has exited")
+
+
+def _read_job(note: ExitNote, name: str, context: Context) -> Observation:
+    under_way = note.is_under_way  # asked first, since the ending is written before the keeper leaves
+    ending = note.ending(context.engine.home)
+    if ending is None and under_way:
+        return context.saw("pending", f"the job of {name} is running")
+    if ending is None:
+        return context.saw("ambiguous", f"{name} is gone with no exit code: it was killed, or the machine restarted")
+    how = f"exited with code {ending.code}" if ending.code >= 0 else f"was ended by signal {-ending.code}"
+    output = mask(ending.output).strip()[-450:] if note.run_id == context.run.id else ""
+    return context.saw("failed" if ending.code else "met", f"{name} {how}" + within(": ", output))
 
 
 def _outside_sandbox(inner_pid: int, conversation: Conversation) -> int:

@@ -13,10 +13,8 @@ from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
 from safepark.core.model import LoopTerms, Run
-from safepark.core.states import WORKING
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.host.job import Job, shell_status
 from safepark.operations.work import check_run_id, new_run_id
 from safepark.records.status import status_line
 from safepark.text import within
@@ -40,10 +38,9 @@ async def exec_command(
     command: Command,
 ) -> int:
     """Run a job that the run provably owns: a park stops it and all that it starts. Exits as the job does."""
-    run = await engine.log.load(await engine.log.expand("run", run_id))
-    if run.state not in WORKING:
-        raise Refusal("wrong_state", f"The job was not started: run {run.id} is {run.state}.", "Resume it first.")
-    return shell_status(await Job(engine.home, run.id, command).run())
+    from safepark.operations.execute import execute
+
+    return await execute(engine, run_id, command)
 
 
 @with_engine

@@ -1,0 +1,27 @@
+"""`safepark exec`: one job that a run provably owns, and whose ending can be awaited."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from safepark.core.states import WORKING
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.host.exits import Ending, ExitNote
+from safepark.host.job import ENDING, Job, shell_status
+from safepark.remedies import Remedy
+
+
+async def execute(engine: Engine, run_id: str, command: Sequence[str]) -> int:
+    """Returns the job's status, as a shell would give it."""
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    note = ExitNote.of_this_process(run.id)
+    note.keep(engine.home)
+    if run.state not in WORKING:
+        message = f"The job was not started: run {run.id} is {run.state}."
+        note.end(engine.home, Ending(1, message))
+        raise Refusal("wrong_state", message, Remedy("resume_it_first"))
+    job = Job(engine.home, run.id, command, {ENDING: str(note.ending_file(engine.home))})
+    code = await job.run(partial(note.keep, engine.home))
+    if code is not None:
+        note.end(engine.home, Ending(code, job.output))
+    return shell_status(code)
