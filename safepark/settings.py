@@ -123,6 +123,8 @@ class Settings(_Table):
     allow_hosts: list[Host] = []
     credentials: dict[str, list[Host]] = {}
     github_api: Url = "https://api.github.com"
+    github_cli: bool = False
+    containers: bool = True
     gate_timeout_seconds: Seconds = 3600
     gate_reply_seconds: Seconds = 25
     linger_seconds: Seconds = 60

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 import httpx2
@@ -36,6 +38,15 @@ class Page(NamedTuple):
             raise NoPage(context.saw("ambiguous", f"HTTP {self.status}, but the body is not JSON")) from None
 
 
+class Credential(NamedTuple):
+    name: str  # of the variable, by which the settings say where it may go
+    token: str
+
+    @staticmethod
+    def from_variable(name: str | None) -> "Credential | None":
+        return Credential(name, os.environ.get(name, "").strip()) if name else None
+
+
 class NoPage(Exception):
     """The request ended in something that is already the probe's result."""
 
@@ -57,15 +68,15 @@ async def check_url(context: Context, text: str, credential: str | None) -> None
     await permit_host(context.engine, context.run, url.host, url.port, credential)
 
 
-async def get(context: Context, address: str, credential: str | None, headers: Mapping[str, str]) -> Page:
-    token = os.environ.get(credential or "", "").strip()
-    if credential and not (token and token.isascii() and token.isprintable()):
-        raise NoPage(context.saw("ambiguous", f"${credential} holds no token in the environment of the prober"))
+async def get(context: Context, address: str, credential: Credential | None, headers: Mapping[str, str]) -> Page:
+    name, token = credential or (None, "")
+    if name and not (token and token.isascii() and token.isprintable()):
+        raise NoPage(context.saw("ambiguous", f"${name} holds no token in the environment of the prober"))
     first = url = httpx2.URL(address)
     try:
         for _ in range(_MAX_REDIRECTS + 1):
             at_origin = (url.scheme, url.netloc) == (first.scheme, first.netloc)
-            await permit_host(context.engine, context.run, url.host, url.port, credential if at_origin else None)
+            await permit_host(context.engine, context.run, url.host, url.port, name if at_origin else None)
             sent = {"User-Agent": f"safepark/{__version__}", **headers}
             if token and at_origin:
                 sent["Authorization"] = f"Bearer {token}"
@@ -80,7 +91,7 @@ async def get(context: Context, address: str, credential: str | None, headers: M
 
 async def _get_once(context: Context, url: httpx2.URL, headers: Mapping[str, str]) -> Page:
     async with (
-        httpx2.AsyncClient(timeout=10, trust_env=not is_loopback(url.host)) as client,
+        httpx2.AsyncClient(timeout=10, verify=_trusted_authorities(), trust_env=not is_loopback(url.host)) as client,
         client.stream("GET", url, headers=headers) as response,
     ):
         body = bytearray()
@@ -89,6 +100,16 @@ async def _get_once(context: Context, url: httpx2.URL, headers: Mapping[str, str
             if len(body) > _MAX_BODY:
                 raise NoPage(context.saw("ambiguous", f"the response is larger than {_MAX_BODY >> 20} MiB"))
         return Page(response.status_code, response.headers, bytes(body), response.links.get("next", {}).get("url"))
+
+
+def _trusted_authorities() -> ssl.SSLContext:
+    return _load_authorities(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _load_authorities(*_named_by: str | None) -> ssl.SSLContext:
+    """Once, since it costs many times what a request does."""
+    return httpx2.create_ssl_context()
 
 
 def retry_after(page: Page, now: datetime) -> datetime | None:

@@ -28,8 +28,9 @@ class Http(Kind):
         return Pinned(spec=spec.model_copy(update={"target": url}))
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
+        credential = web.Credential.from_variable(pinned.spec.token_env)
         try:
-            page = await web.get(context, pinned.target, pinned.spec.token_env, {"Accept": "application/json, */*"})
+            page = await web.get(context, pinned.target, credential, {"Accept": "application/json, */*"})
             seen = _read(pinned.spec, page, context)
         except web.NoPage as failure:
             return failure.observed
