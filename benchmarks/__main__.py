@@ -6,7 +6,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from benchmarks import calls, files, scale, waiting
+from benchmarks import calls, files, probes, scale, waiting
 from harness import World
 
 SUITES = {
@@ -20,6 +20,9 @@ SUITES = {
     "wake": waiting.wake_on_sqlite,
     "wake-postgres": waiting.wake_on_postgres,
     "idle": waiting.idle,
+    "http": probes.http,
+    "https": probes.https,
+    "hanging": probes.hanging,
     "tokens": waiting.tokens,
 }
 

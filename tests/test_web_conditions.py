@@ -1,8 +1,11 @@
 import os
+import threading
+from datetime import timedelta
 
 import pytest
 
-from harness import ok, parking, refused
+from harness import ok, parking, refused, until
+from safepark.watcher.watcher import Watcher
 from web_service import Service
 
 SHA = "a" * 40
@@ -158,3 +161,20 @@ def test_a_contract_whose_errors_last_resumes_for_recovery_only(world, service):
     for _ in range(8):
         world.later(minutes=2)
     assert ok(agent.call("resume_run"))["recovery_only"]
+
+
+def test_probes_that_hang_stand_before_no_other_watch(world, service):
+    release = threading.Event()
+    world.cleanup.callback(release.set)
+    for number in range(300):
+        call = {"operation": "op", "condition": {"kind": "http", "target": service.url}, "on_wake": "go on"}
+        ok(world.started(f"h{number}", workspace=False).call("register_waiter", run_id=f"h{number}", **call))
+    service.pages["/"] = lambda _: release.wait() and (404, {})
+    ok(watch(world, "file", "done"))
+    world.write({"done": ""})
+    world.clock.shift += timedelta(seconds=5)
+    watcher = Watcher(world.engine)
+    world.portal.call(watcher.start_due)  # one turn must do
+    until(lambda: world.run().wake)
+    release.set()
+    world.portal.call(watcher.serve_due)

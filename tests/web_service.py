@@ -6,10 +6,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 2048
+
+
 class Service:
     """`pages` maps a path to (status, body, headers), or to a function of the request that gives one."""
 
-    def __init__(self, cleanup):
+    def __init__(self, cleanup, tls=None):
         self.pages, self.requests = {}, []
         service = self
 
@@ -35,7 +39,9 @@ class Service:
             def log_message(self, *_):
                 pass
 
-        server = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server = cleanup.enter_context(Server(("127.0.0.1", 0), Handler))
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         cleanup.callback(server.shutdown)
-        self.url = f"http://127.0.0.1:{server.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from safepark.core.addresses import host_and_port, is_local_url, is_loopback
 from safepark.core.conditions import Observation, Pinned
@@ -14,6 +15,10 @@ Pace = tuple[tuple[float, int], ...]
 QUICK: Pace = ((600, 2), (3600, 10), (float("inf"), 30))
 GENTLE: Pace = ((600, 3), (3600, 20), (float("inf"), 60))
 REMOTE: Pace = ((600, 15), (3600, 60), (float("inf"), 300))
+
+
+# What a probe waits on, if that can hang. The watcher serves each in a lane of its own.
+Lane = Literal["", "network", "program"]
 
 
 def _always(pinned: Pinned) -> bool:
@@ -36,6 +41,7 @@ class Traits:
     is_local: Callable[[Pinned], bool] = _always  # whether only the workspace's own host can probe it
     pace: Callable[[Pinned], Pace] | None = None  # by default QUICK if it is local, and REMOTE if not
     read: Callable[[Pinned, Run, datetime], Observation] | None = None  # for a kind that is never polled
+    lane: Lane = ""
 
 
 _MOMENT = "an instant with zone, or a duration like 90m"
@@ -46,11 +52,11 @@ KINDS: dict[str, Traits] = {
     "time": Traits(_MOMENT, _never, read=read_time),
     "file": Traits("a path"),
     "process": Traits("a pid"),
-    "port": Traits("host:port", lambda pinned: is_loopback(host_and_port(pinned.target)[0])),
-    "http": Traits("a URL", lambda pinned: is_local_url(pinned.target)),
-    "git_ref": Traits("a ref", pace=_git_pace),
-    "github": Traits("owner/repo@sha or owner/repo#pr", lambda pinned: is_local_url(pinned.baseline)),
-    "command": Traits(pace=lambda _: GENTLE),
+    "port": Traits("host:port", lambda pinned: is_loopback(host_and_port(pinned.target)[0]), lane="network"),
+    "http": Traits("a URL", lambda pinned: is_local_url(pinned.target), lane="network"),
+    "git_ref": Traits("a ref", pace=_git_pace, lane="program"),
+    "github": Traits("owner/repo@sha or owner/repo#pr", lambda pinned: is_local_url(pinned.baseline), lane="network"),
+    "command": Traits(pace=lambda _: GENTLE, lane="program"),
     "seal": Traits("a path"),
     "run": Traits("a run id", _never, pace=lambda _: QUICK),
     "follow_up": Traits(_MOMENT, _never, read=read_time),

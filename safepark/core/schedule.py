@@ -60,7 +60,8 @@ def _watch(kind: str, host: str, due_at: datetime | None, revision: object = "")
 def _waiter_watch(run: Run, waiter: Waiter) -> Watch | None:
     conditions = [waiter.condition]
     due_at = next_check(conditions, waiter.registered_at, waiter.observed.at, waiter.deadline)
-    return _watch("waiter", _host(run, conditions), postponed(due_at, waiter.observed.not_before, waiter.deadline))
+    due_at = postponed(due_at, waiter.observed.not_before, waiter.deadline)
+    return _watch(_in_its_lane("waiter", conditions), _host(run, conditions), due_at)
 
 
 def _wake_watch(run: Run, wake: Wake) -> Watch | None:
@@ -73,7 +74,18 @@ def _contract_watch(run: Run, park: Park) -> Watch | None:
     # A polled contract is looked at again as soon as the log gains something that it may be waiting for.
     news = (len(run.signals), len(run.seals), len(run.requests_with("pending")))
     due_at = next_check(open_conditions(park), park.at, park.at, park.contract.deadline)
-    return _watch("contract", _host(run, park.contract.when), due_at, news)
+    return _watch(_in_its_lane("contract", park.contract.when), _host(run, park.contract.when), due_at, news)
+
+
+def _in_its_lane(kind: str, conditions: Sequence[Pinned]) -> str:
+    """Such as `network waiter`."""
+    lane = max((traits_of(each).lane for each in conditions), default="")
+    return f"{lane} {kind}".strip()
+
+
+def lane_and_duty(kind: str) -> tuple[str, str]:
+    lane, _, duty = kind.rpartition(" ")
+    return lane, duty
 
 
 def open_conditions(park: Park) -> list[Pinned]:

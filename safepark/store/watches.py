@@ -1,5 +1,6 @@
 """The watcher's queue: which watch is due, who has it, and what it last saw."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -37,18 +38,24 @@ class Watches:
         (row,) = await self._database.fetch(f"SELECT {earliest}, {earliest}", self._host, ANY_HOST)
         return min((due for due in row if due is not None), default=None)
 
-    async def lease_due(self, now: datetime, limit: int) -> list[LeasedWatch]:
-        """Take watches for a while. If this host dies, they fall due again for the others."""
+    async def kinds_due(self, now: datetime) -> list[str]:
+        sql = "SELECT DISTINCT kind FROM watches WHERE host IN (?, ?) AND due_at <= ?"
+        return [kind for (kind,) in await self._database.fetch(sql, self._host, ANY_HOST, now.timestamp())]
+
+    async def lease_due(self, now: datetime, limit: int, kinds: Sequence[str] = ()) -> list[LeasedWatch]:
+        """Take watches for a while, those that have not been failing first. If this host dies, they fall due again."""
+        of_kinds = f" AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         rows = await self._database.write(
             "UPDATE watches SET was_due_at = due_at, due_at = ?, claimed_by = ? "
-            "WHERE watch_id IN (SELECT watch_id FROM watches "
-            f"WHERE host IN (?, ?) AND due_at <= ? ORDER BY due_at LIMIT ?{self._database.skip_locked}) "
+            f"WHERE watch_id IN (SELECT watch_id FROM watches WHERE host IN (?, ?) AND due_at <= ?{of_kinds} "
+            f"ORDER BY errors > 0, due_at LIMIT ?{self._database.skip_locked}) "
             "RETURNING watch_id, run_id, kind, revision, checks, errors, was_due_at",
             (now + _LEASE).timestamp(),
             self._host,
             self._host,
             ANY_HOST,
             now.timestamp(),
+            *kinds,
             limit,
         )
         return [LeasedWatch(*row) for row in rows]

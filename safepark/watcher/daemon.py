@@ -14,6 +14,7 @@ from safepark.errors import Refusal
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
 from safepark.locks import try_lock
 from safepark.store.hosts import HEARTBEAT, report_alive
+from safepark.watcher.lanes import make_room_for_lanes
 from safepark.watcher.watcher import Watcher
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ _LONGEST_SLEEP = 2
 async def run_daemon(stay: bool = False) -> None:
     """With `stay`, as under a service manager, it waits its turn and never leaves for being idle."""
     logging.basicConfig(format="%(asctime)s %(message)s")
+    make_room_for_lanes()
     async with open_engine(watcher=False) as engine:
         while True:
             lock = await _take_turn(engine, stay)

@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 
-from safepark.core.schedule import CLOCK_SKEW
+from safepark.core.schedule import CLOCK_SKEW, lane_and_duty
 from safepark.engine import Engine
 from safepark.store.watches import LeasedWatch
 from safepark.watcher import handlers
+from safepark.watcher.lanes import Lane, new_lanes
 from safepark.watcher.notify import send_notice
 from safepark.watcher.wake import deliver_wake
 
 logger = logging.getLogger(__name__)
-_AT_ONCE = 256
+_WHILE_FULL = 0.05
 _AFTER_FAILURE = timedelta(seconds=10)
 _HANDLERS: dict[str, Callable[[Engine, LeasedWatch], Awaitable[handlers.NextTurn | None]]] = {
     "waiter": handlers.check_waiter,
@@ -30,6 +33,7 @@ class Watcher:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._serving: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._lanes = new_lanes()
         self._last_seen: datetime | None = None
 
     @property
@@ -48,13 +52,23 @@ class Watcher:
         next_due = await watches.next_due()
         if next_due is None or next_due > now.timestamp():
             return next_due
-        if len(self._serving) >= _AT_ONCE:
-            return now.timestamp() + 1
-        for watch in await watches.lease_due(now, _AT_ONCE - len(self._serving)):
+        kinds_by_lane = defaultdict(list)
+        for kind in await watches.kinds_due(now):
+            kinds_by_lane[lane_and_duty(kind)[0]].append(kind)
+        for name, kinds in sorted(kinds_by_lane.items()):
+            await self._fill(self._lanes.get(name, self._lanes[""]), kinds, now, when_done)
+        next_due = await watches.next_due()
+        return next_due and max(next_due, now.timestamp() + _WHILE_FULL)
+
+    async def _fill(self, lane: Lane, kinds: list[str], now: datetime, when_done: Callable[[], None]) -> None:
+        room = lane.room
+        if room <= 0:
+            return
+        for watch in await self._engine.watches.lease_due(now, room, kinds):
             key = (watch.watch_id, watch.revision)
             if key not in self._serving:
-                self._serving[key] = asyncio.create_task(self._serve(watch, when_done))
-        return await watches.next_due()
+                lane.began[key] = time.monotonic()
+                self._serving[key] = asyncio.create_task(self._serve(watch, lane, when_done))
 
     async def serve_due(self) -> None:
         """Serve all that is due at the clock's present time, and wait for it."""
@@ -63,20 +77,22 @@ class Watcher:
             await asyncio.gather(*self._serving.values())
             await self.start_due()
 
-    async def _serve(self, watch: LeasedWatch, when_done: Callable[[], None]) -> None:
+    async def _serve(self, watch: LeasedWatch, lane: Lane, when_done: Callable[[], None]) -> None:
         engine = self._engine
         try:
             try:
-                turn = await _HANDLERS[watch.kind](engine, watch)
+                turn = await _HANDLERS[lane_and_duty(watch.kind)[1]](engine, watch)
             except Exception as error:  # one bad watch must not end the others
                 logger.warning("%s: %r", watch.watch_id, error)
                 turn = None
             # A handler that did its job has removed or revised its watch, and this then changes nothing.
             turn = turn or handlers.NextTurn(engine.clock.now() + _AFTER_FAILURE)
-            await engine.watches.put_off(watch, turn.at, turn.errors, turn.observed)
+            async with lane.turn_to_write:
+                await engine.watches.put_off(watch, turn.at, turn.errors, turn.observed)
         except Exception as error:
             logger.warning("%s: %r", watch.watch_id, error)
             self._last_seen = None  # the store is away; take back this lease once it returns
         finally:
             del self._serving[watch.watch_id, watch.revision]
+            del lane.began[watch.watch_id, watch.revision]
             when_done()
