@@ -16,6 +16,8 @@ SUITES = {
     "long-run": scale.long_run,
     "many-runs": scale.many_runs,
     "park": files.park,
+    "plain-park": files.plain_park,
+    "diff": files.diff,
     "seal": files.seal,
     "wake": waiting.wake_on_sqlite,
     "wake-postgres": waiting.wake_on_postgres,

@@ -2,10 +2,12 @@
 
 import itertools
 import os
+import resource
 import time
 
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer, timed
 from harness import ok, parking
+from safepark.host.snapshots.diffstat import Diffstat
 
 QUIET_SECONDS = 2
 
@@ -49,6 +51,38 @@ def park(world):
             f"a park of {files:,} files, beyond its quiet window", took["park"], "one `lstat` walk", took["walk"], 6
         )
     yield Figure("memory for that park", peak_mib(server.process.pid), "the limit", 300, 1, "MiB")
+
+
+def plain_park(world):
+    grow(world, 0, 20_000, 200)
+    time.sleep(2)  # a file that was written just now is read again in any case
+    server, numbers = world.server(), itertools.count()
+
+    def whole_park():
+        ok(server.call("start_run", run_id=(run_id := f"r{next(numbers)}"), objective="x"))
+        took = timed(lambda: ok(server.call("park_run", **parking(run_id=run_id))))
+        assert world.run(run_id).park.work.files_copied == 20_000
+        return took
+
+    took = interleaved(7, park=whole_park, walk=lambda: timed(lstat_walk, world.workspace))
+    yield Figure("a second park of a plain folder of 20,000 files", took["park"], "one `lstat` walk", took["walk"], 6)
+
+
+def diff(world):
+    def cpu_for(lines):
+        old, new = (b"".join(b"%d\n" % (n + mark * (n % 2)) for n in range(lines)) for mark in (0, 100_000))
+        before = cpu_seconds()
+        stat = Diffstat()
+        stat.add("file", "modified", old, new)
+        assert stat.changes[0].insertions == lines // 2
+        return (cpu_seconds() - before) * 1000
+
+    took = interleaved(9, few=lambda: cpu_for(4000), many=lambda: cpu_for(40_000))
+    yield Figure("CPU for a diff of 20,000 changed lines", took["many"], "2,000 lines", took["few"], 12)
+
+
+def cpu_seconds():
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def seal(world):

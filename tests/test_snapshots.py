@@ -79,6 +79,13 @@ def split_index(world):
     world.git("update-index", "--split-index")
 
 
+def sparse_index(world):
+    world.commit({"near/a": "1", "far/away/b": "1"})
+    world.git("sparse-checkout", "set", "--cone", "--sparse-index", "near")
+    world.write({"near/a": "2", "near/new": "1"})
+    world.git("add", "near/new")
+
+
 def converted(world):
     world.git("init")
     world.git("config", "filter.rot.clean", "tr a-z n-za-m")
@@ -89,7 +96,7 @@ def converted(world):
 
 
 @pytest.mark.parametrize(
-    "arrange", [everyday, plain, unborn, mid_merge, linked_worktree, submodule, split_index, converted]
+    "arrange", [everyday, plain, unborn, mid_merge, linked_worktree, submodule, split_index, sparse_index, converted]
 )
 def test_the_work_is_saved_untouched_and_restored_whole(world, arrange):
     arrange(world)
@@ -127,6 +134,7 @@ def test_none_of_the_repositorys_programs_run(world):
 def test_only_what_git_lacks_is_copied_and_large_files_are_named(world):
     world.configure(snapshot_file_mb=0.1)
     world.commit({"committed": os.urandom(90_000), "edited": "a\nb\n", ".gitignore": "*.log\n"})
+    world.git("update-ref", "refs/remotes/origin/main", "HEAD")
     world.write({"edited": "a\nc\nd\n", "huge": (huge := b"x" * 200_000), "build.log": "it failed"})
     ok(world.started().call("park_run", **parking(account={"observed": ["x"], "logs": ["build.log", "absent.log"]})))
     assert sum(each.stat().st_size for each in (world.home / "snapshots").rglob("*") if each.is_file()) < 5000
@@ -166,6 +174,7 @@ def test_committed_files_come_from_a_clone_when_the_workspace_is_gone(world):
     world.commit({"committed": "1"})
     world.write({"loose": "2"})
     world.git("clone", ".", clone := world.folder / "clone")
+    world.git("update-ref", "refs/remotes/origin/main", "HEAD")
     ok(world.started().call("park_run", **parking()))
     expected = contents(world.workspace)
     shutil.rmtree(world.workspace)

@@ -63,6 +63,7 @@ class RunStarted(Event, stored_as="run_started"):
     owner: Owner | None = None
     only_for_seal: bool | None = None
     forked_from: str | None = None
+    began_at: datetime | None = None
     progress: Progress | None = None
 
 

@@ -282,6 +282,7 @@ class Run(Record):
     forked_from: str | None = None
     only_for_seal: bool = False
     created_at: datetime
+    began_at: datetime | None = None  # for a run that nobody declared, when its agent started
 
     state: State = "active"
     attempt: int = 1

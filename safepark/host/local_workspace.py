@@ -20,6 +20,7 @@ from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import ProcessTable, process_table
 from safepark.host.snapshots.capture import Capture, Limits
 from safepark.host.snapshots.drift import Drift, measure_drift
+from safepark.host.snapshots.earlier import EarlierSave, remember
 from safepark.host.snapshots.manifest import Manifest
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
@@ -176,11 +177,16 @@ class LocalWorkspace(Workspace):
             file_bytes=int(settings.snapshot_file_mb * 2**20),
             total_bytes=int(settings.snapshot_total_mb * 2**20),
             copy_committed=self._snapshots.is_shared,  # other hosts cannot reach this repository
+            new_since=(self._run.began_at or self._run.created_at).timestamp(),
         )
 
         def capture() -> tuple[SavedWork, set[str]]:
+            began, earlier = time.time_ns(), EarlierSave.of(self._snapshots, folder or "")
             with self._snapshots.batch() as batch:
-                return Capture(folder, stamps, batch, limits).save(logs, str(self._home)), batch.used
+                work = Capture(folder, stamps, batch, limits, earlier).save(logs, str(self._home))
+            if folder:
+                remember(self._snapshots, folder, work.manifest, began)
+            return work, batch.used
 
         work, digests = await asyncio.to_thread(capture)
         await self._snapshots.share(digests)

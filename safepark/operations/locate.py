@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import TypedDict
 
 from safepark.canonical import derived_id
@@ -16,7 +17,7 @@ from safepark.core.requests import raise_request, unanswered
 from safepark.core.states import LIVE, WORKING, header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.scene.identity import start_of
+from safepark.host.scene.identity import moment_of, start_of
 from safepark.operations.comeback import keep_origin
 from safepark.remedies import Remedy
 from safepark.text import clip
@@ -69,7 +70,9 @@ class Target:
     def _enter(self, draft: Draft) -> None:
         caller = self.caller
         if not draft.exists and self.opening:
-            draft.emit(events.RunStarted(**self.opening, host=self.engine.host, owner=caller.owner))
+            draft.emit(
+                events.RunStarted(**self.opening, host=self.engine.host, owner=caller.owner, began_at=_began(caller))
+            )
             caller.attempts[self.run_id] = 1
             if caller.conversation:
                 # Nobody declared a start, so the run has been going on since its client started.
@@ -110,6 +113,12 @@ class Target:
             if present and run.owner and run.owner.kind == "supervisor":
                 joining["owner"] = None  # the supervisor stays the owner of its agent's run
             draft.observe(events.ConversationBound(**joining))
+
+
+def _began(caller: Caller) -> datetime | None:
+    if caller.owner is None or caller.owner.process is None or caller.roots is not None:
+        return None
+    return datetime.fromtimestamp(moment_of(start_of(caller.owner.process)), UTC)
 
 
 async def named(engine: Engine, caller: Caller, run_id: str, attempt: int | None = None) -> Target:

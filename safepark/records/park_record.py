@@ -16,7 +16,7 @@ from safepark.records.sections import labelled
 from safepark.records.uris import run_uri, seal_uri
 from safepark.records.views import details
 from safepark.remedies import Remedy
-from safepark.text import counted, within
+from safepark.text import counted, name_some, within
 
 
 def latest_park(run: Run) -> Park:
@@ -190,9 +190,13 @@ def describe_work(work: SavedWork | None) -> list[str]:
     if work.head or work.branch:
         place = f" on {work.branch or 'a detached HEAD'} at {(work.head or 'no commit')[:12]}"
     lines = [f"{counted(work.files, 'file')}{place}: {work.changed} changed, {work.files_copied} copied."]
+    if work.commits:
+        lines.append(f"{counted(work.commits, 'commit')} that no remote has: saved.")
     for each in work.diffstat:
         line = f"{each.change} {each.path}"
         if each.insertions is not None:
             line += f" (+{each.insertions} -{each.deletions})"
         lines.append(line)
-    return lines + labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)
+    lines += labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)
+    lines += labelled("Left out", [name_some(work.left_out, 20)])
+    return lines + labelled("Not copied or left out, and not listed", [within("", work.unlisted)])

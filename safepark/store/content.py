@@ -29,12 +29,29 @@ class Batch:
 
     def add(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        if not self.reuse(digest):
+        if not self.has_whole(digest):
             with open(os.path.join(self._staging, digest), "wb", opener=private_opener) as file:
                 file.write(content)
             self.new.add(digest)
             self.used.add(digest)
         return digest
+
+    def has_whole(self, digest: str) -> bool:
+        return digest in self.used or (self._store.is_whole(digest) and self.reuse(digest))
+
+    def has_untouched(self, digest: str, size: int, since_ns: int) -> bool:
+        """As `has_whole`, but content that nothing has written to since it was last found whole is not read.
+
+        Nor is its time renewed: the caller has renewed that of a manifest which names it.
+        """
+        try:
+            status = os.stat(self._store.path(digest))
+        except FileNotFoundError:
+            return digest in self.used
+        if status.st_size == size and status.st_ctime_ns <= since_ns:
+            self.used.add(digest)
+            return True
+        return self.has_whole(digest)
 
     def reuse(self, digest: str) -> bool:
         """Whether the content is there already. Its time is renewed, which keeps a concurrent `gc` off it."""
@@ -73,10 +90,11 @@ class ContentStore:
         self._database = database
         self._name = name
         self.folder = home / name
+        self._prefix = os.path.join(self.folder, "")
         self.is_shared = database.shared
 
     def path(self, digest: str) -> str:
-        return f"{self.folder}{os.sep}{digest[:2]}{os.sep}{digest[2:]}"
+        return f"{self._prefix}{digest[:2]}{os.sep}{digest[2:]}"
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
@@ -97,6 +115,19 @@ class ContentStore:
         if hashlib.sha256(content).hexdigest() != digest:
             raise _lost(digest, "is damaged")
         return content
+
+    def was_used_since(self, digest: str, moment: float) -> bool:
+        try:
+            return os.stat(self.path(digest)).st_mtime > moment
+        except FileNotFoundError:
+            return False
+
+    def is_whole(self, digest: str) -> bool:
+        try:
+            self.read(digest)
+        except Refusal:
+            return False
+        return True
 
     async def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -139,7 +170,7 @@ class ContentStore:
         if not self.is_shared:
             return
         for digest in digests:
-            if not os.path.exists(self.path(digest)):
+            if not await asyncio.to_thread(self.is_whole, digest):
                 sql = "SELECT content FROM blobs WHERE shelf = ? AND digest = ?"
                 for (content,) in await self._database.fetch(sql, self._name, digest):
                     await asyncio.to_thread(write_whole, self.path(digest), content, durable=False)

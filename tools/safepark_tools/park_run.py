@@ -5,7 +5,7 @@ from pydantic import Field
 from safepark.canonical import plain
 from safepark.checks.caller import Caller
 from safepark.core.model import Park, Run
-from safepark.core.scene import Scene
+from safepark.core.scene import SavedWork, Scene
 from safepark.core.states import WORKING, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -14,7 +14,7 @@ from safepark.records.uris import run_uri
 from safepark.text import name_some
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.inputs import AccountInput, BlockerInput, KeptJobInput, RestartInput, StepInput
-from safepark_tools.results import ParkResult, SceneView, about
+from safepark_tools.results import ParkResult, SceneView, WorkView, about
 from safepark_tools.schema import ASK_FOR_IT
 from safepark_tools.tool import Tool
 from safepark_tools.waking import describe_wake
@@ -62,6 +62,8 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
         "scene": _scene_view(run, park),
         "wake": describe_wake(engine, run),
     }
+    if park.work:
+        result["work"] = _work_view(park.work)
     if park.recovery.request_id:
         result["request_id"] = park.recovery.request_id
     if run.state == "stopping":
@@ -71,7 +73,21 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
         result["wake"] = {"autonomous": False, "route": "none"}
         result["outcome"] = run.outcome
         result["verdict"] = run.verdict
+    if park.work and park.work.not_copied:
+        result["next"] += " Say that not all of the work could be saved: see work.not_copied."
     return result
+
+
+def _work_view(work: SavedWork) -> WorkView:
+    told = {
+        "commits": work.commits,
+        "not_copied": work.not_copied[:_SHOWN],
+        "left_out": work.left_out[:_SHOWN],
+        "unlisted": work.unlisted + len(work.not_copied[_SHOWN:]) + len(work.left_out[_SHOWN:]),
+    }
+    return cast(
+        WorkView, {"files": work.files, "changed": work.changed} | {name: each for name, each in told.items() if each}
+    )
 
 
 def _scene_view(run: Run, park: Park) -> SceneView:

@@ -45,11 +45,23 @@ class SceneView(TypedDict):
     files_watched: NotRequired[int]
 
 
+class WorkView(TypedDict):
+    """What was saved. `not_copied` could not be, and `left_out` never is; `unlisted` counts the rest of those."""
+
+    files: int
+    changed: int
+    commits: NotRequired[int]
+    not_copied: NotRequired[list[str]]
+    left_out: NotRequired[list[str]]
+    unlisted: NotRequired[int]
+
+
 class ParkResult(RunResult):
     """`outcome` and `verdict` come with a final Safe Stop."""
 
     park_uri: str
     scene: SceneView
+    work: NotRequired[WorkView]
     wake: WakeView
     request_id: NotRequired[str]
     outcome: NotRequired[str | None]

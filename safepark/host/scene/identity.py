@@ -49,6 +49,11 @@ def ticks_now() -> int:
     return int(time.time() * 100)
 
 
+def moment_of(ticks: int) -> float:
+    """A start time as seconds since the epoch."""
+    return time.time() - (ticks_now() - ticks) / (os.sysconf("SC_CLK_TCK") if HAS_PROCFS else 100)
+
+
 def status(pid: int) -> tuple[str, int, int] | None:
     """A live process's name, parent and start time."""
     if not HAS_PROCFS:

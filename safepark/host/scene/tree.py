@@ -3,7 +3,7 @@
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 # ctime is in it because a writer can restore mtime, but not that. Packed, since there may be millions.
@@ -19,7 +19,9 @@ class Stamp(NamedTuple):
 
 
 def pack(status: os.stat_result) -> bytes:
-    mtime = max(-(2**63), min(status.st_mtime_ns, 2**63 - 1))
+    mtime = status.st_mtime_ns
+    if not -(2**63) <= mtime < 2**63:
+        mtime = max(-(2**63), min(mtime, 2**63 - 1))
     return _STAMP.pack(status.st_mode, status.st_size, mtime, status.st_ctime_ns, status.st_ino & 2**64 - 1)
 
 
@@ -27,8 +29,26 @@ def unpack(packed: bytes) -> Stamp:
     return Stamp._make(_STAMP.unpack(packed))
 
 
+def mode_of(packed: bytes) -> int:
+    return int.from_bytes(packed[:4], "little")
+
+
+def size_of(packed: bytes) -> int:
+    return int.from_bytes(packed[4:12], "little")
+
+
 def is_content(mode: int) -> bool:
     return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
+def content_stamp(stamps: Mapping[str, bytes], path: str) -> Stamp | None:
+    """None unless it is a file or a link."""
+    if path not in stamps:
+        return None
+    stamp = unpack(stamps[path])
+    if not is_content(stamp.mode):
+        return None
+    return stamp
 
 
 def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str, bytes]]:

@@ -1,176 +1,137 @@
 """Saving a workspace to the content store. Only what git does not already have is copied, and nothing is touched."""
 
-import itertools
 import os
 import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
 from safepark.core.scene import SavedWork
 from safepark.host.scene import tree
-from safepark.host.snapshots.content import digest_content, git_mode, git_object_id, read_content
+from safepark.host.snapshots.content import read_content
+from safepark.host.snapshots.copier import Copier, work_and_fetched
+from safepark.host.snapshots.copier import Limits as Limits
 from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
+from safepark.host.snapshots.earlier import EarlierSave
 from safepark.host.snapshots.git import Git, GitError
-from safepark.host.snapshots.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
-from safepark.host.snapshots.listing import GITLINK, Part, survey
-from safepark.host.snapshots.manifest import Header, ManifestWriter, Repository
+from safepark.host.snapshots.layout import ignored_in, read_layout
+from safepark.host.snapshots.listing import Part, survey_work
+from safepark.host.snapshots.manifest import Header
+from safepark.host.snapshots.repository import SavedRepository
 from safepark.store.content import Batch
 from safepark.text import shown
 
-_OPERATION_FILES = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-
-
-class Limits(NamedTuple):
-    file_bytes: int
-    total_bytes: int
-    copy_committed: bool
-
 
 class Capture:
-    def __init__(self, workspace: str | None, stamps: Mapping[str, bytes], batch: Batch, limits: Limits) -> None:
+    def __init__(
+        self,
+        workspace: str | None,
+        stamps: Mapping[str, bytes],
+        batch: Batch,
+        limits: Limits,
+        earlier: EarlierSave | None = None,
+    ) -> None:
         self._root = os.path.join(workspace, "") if workspace else ""
         self._stamps = stamps
         self._batch = batch
         self._limits = limits
-        self._room = limits.total_bytes
+        self._earlier = earlier or EarlierSave()
+        self._copier = Copier(self._root, stamps, batch, limits, self._earlier)
         self._diffed_bytes = min(DIFFED_BYTES, limits.file_bytes)
-        self._manifest = ManifestWriter()
         self._header = Header()
         self._diffstat = Diffstat()
-        self._not_copied: list[str] = []
-        self._copied = 0
+        self._repositories: list[SavedRepository] = []
+        self._uncommitted: list[str] = []
+        self._committed: list[str] = []  # where those are copied too
+        self._not_copied: list[str] = []  # other than files
+        self._left_out: list[str] = []
 
     def save(self, logs: Sequence[str], home: str) -> SavedWork:
         if self._root:
-            for part in survey(self._root, cached_stats=True, skip=home):
-                self._save_part(part)
+            self._save_workspace(home)
         for log in logs:
             self._save_log(log, home)
+        not_copied = self._not_copied + self._copier.not_copied
         work = SavedWork(
-            manifest=self._batch.add(self._manifest.finish(self._header)),
-            files=self._manifest.count,
-            files_copied=self._copied,
+            manifest=self._batch.add(self._copier.manifest.finish(self._header)),
+            files=self._copier.manifest.count,
+            files_copied=self._copier.copied,
             changed=self._diffstat.count,
             diffstat=self._diffstat.changes,
-            not_copied=self._not_copied[:LISTED_FILES],
+            not_copied=not_copied[:LISTED_FILES],
+            left_out=self._left_out[:LISTED_FILES],
+            unlisted=len(not_copied[LISTED_FILES:]) + len(self._left_out[LISTED_FILES:]),
+            commits=sum({each.record.git_dir: each.commits for each in self._repositories}.values()),
             logs=list(self._header.logs),
         )
         for repository in self._header.repositories:
             if not repository.prefix:
                 work.head, work.branch = repository.head, repository.branch
-        if self._diffstat.patch:
-            work.patch = self._batch.add(self._diffstat.patch.encode())
+        if patch := self._diffstat.patch:
+            work.patch = self._batch.add(patch.encode())
         return work
 
-    def _save_part(self, part: Part) -> None:
+    def _save_workspace(self, home: str) -> None:
+        ignored, prefixes = [], []
+        for part in survey_work(self._root, home, for_saving=True):
+            self._take_stock(part)
+            ignored += ignored_in(part)
+            prefixes.append(part.prefix)
+        work, fetched = work_and_fetched(self._uncommitted)
+        self._copier.copy(work)
+        self._save_histories()
+        self._copier.copy(self._committed)
+        self._copier.copy(fetched)
+        layout = read_layout(self._stamps, ignored, prefixes, stat.S_IMODE(os.stat(self._root).st_mode))
+        self._header.folders = layout.folders
+        self._left_out += layout.left_out
+
+    def _take_stock(self, part: Part) -> None:
         changed: dict[str, str | None] = {}  # path: its object in HEAD
         try:
             if part.git:
-                changed = self._save_tracked(part, part.git)
+                changed = self._take_tracked(
+                    part, SavedRepository(part, part.git, self._batch, self._limits.file_bytes)
+                )
         except GitError as error:  # a repository that git cannot read must not keep a run from parking
-            self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({error})")
-            part = Part(part.prefix, None, [path.removeprefix(part.prefix) for path in part.paths()])
-        changed |= dict.fromkeys(part.untracked)
-        for path in part.untracked:
-            self._copy(part.prefix + path)
-        self._compare(part, changed)
+            files = [path.removeprefix(part.prefix) for path in part.paths()]
+            part = Part(part.prefix, None, files, trouble=str(error))
+        if part.trouble:
+            self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({shown(part.trouble)})")
+        untracked = [
+            path for path in part.untracked if tree.is_content(tree.mode_of(self._stamps.get(part.prefix + path, b"")))
+        ]
+        self._uncommitted += [part.prefix + path for path in untracked]
+        self._compare(part, changed | dict.fromkeys(untracked))
 
     def _content_stamp(self, path: str) -> tree.Stamp | None:
-        """None unless it is a file or a link."""
-        if path not in self._stamps:
-            return None
-        stamp = tree.unpack(self._stamps[path])
-        if not tree.is_content(stamp.mode):
-            return None
-        return stamp
+        return tree.content_stamp(self._stamps, path)
 
-    def _save_tracked(self, part: Part, git: Git) -> dict[str, str | None]:
-        head, number = git.resolve("HEAD"), len(self._header.repositories)
-        facts = read_index(part, git, head)
-        self._header.repositories.append(self._describe(part, git, head, facts))
-        changed, earlier_path = dict(facts.at_head), None
-        for entry in part.entries():
-            mode, object_id, _, path = entry[:4]
-            if mode == GITLINK:
-                changed.pop(path, None)
-            if mode == GITLINK or path == earlier_path:
-                continue
-            earlier_path, stamp = path, self._content_stamp(part.prefix + path)
-            if stamp is None:
-                if not is_sparse(entry):
-                    changed.setdefault(path, object_id)
-                continue
-            vouched = cache_vouches(entry, stamp, facts)
-            committed = path not in facts.at_head and (
-                vouched or self._hashes_to(part.prefix + path, stamp, git, object_id)
-            )
-            if committed and not self._limits.copy_committed:
-                self._manifest.add("git", object_id, number, self._stamps[part.prefix + path], part.prefix + path)
+    def _take_tracked(self, part: Part, repository: SavedRepository) -> dict[str, str | None]:
+        number = len(self._repositories)
+        self._repositories.append(repository)
+        self._header.repositories.append(repository.record)
+        for path, object_id in repository.tracked_files(self._root, self._stamps):
+            if object_id is None:
+                self._uncommitted.append(path)
+            elif self._limits.copy_committed:
+                self._committed.append(path)
             else:
-                self._copy(part.prefix + path)
-            only_converted = path in facts.converted and cache_vouches(
-                entry, stamp, IndexFacts(written_at=facts.written_at)
-            )
-            if not (committed or only_converted) or (mode != git_mode(stamp.mode) and os.name == "posix"):
-                changed.setdefault(path, object_id)
-        return changed
+                self._copier.manifest.add("git", object_id, number, self._stamps[path], path)
+        return repository.changed
 
-    def _describe(self, part: Part, git: Git, head: str | None, facts: IndexFacts) -> Repository:
-        # Git has staged content only until its next reset and gc, so that is copied.
-        blobs = [each for each in facts.staged if each.mode not in ("0", GITLINK)]
-        sizes = git.sizes([each.object_id for each in blobs])
-        fitting = [0 <= size <= self._limits.file_bytes for size in sizes]
-        self._not_copied += [
-            f"the staged {each.path} (git object {each.object_id})"
-            for each, fits in zip(blobs, fitting, strict=True)
-            if not fits
-        ]
-        blobs = list(itertools.compress(blobs, fitting))
-        for staged, content in zip(blobs, git.blobs([each.object_id for each in blobs]), strict=True):
-            staged.copied = None if content is None else self._batch.add(content)
-        files = [Path(git.git_dir, name) for name in _OPERATION_FILES]
-        return Repository(
-            prefix=quoted(part.prefix),
-            git_dir=quoted(git.common_dir),
-            algorithm=git.algorithm,
-            is_top=not git.prefix,
-            head=head,
-            branch=shown(git.branch() or "") or None,
-            staged=facts.staged,
-            state={file.name: self._batch.add(file.read_bytes()) for file in files if file.is_file()},
-        )
-
-    def _hashes_to(self, path: str, stamp: tree.Stamp, git: Git, object_id: str) -> bool:
-        with suppress(OSError):
-            return git_object_id(self._root + path, stamp.mode, stamp.size, git.algorithm) == object_id
-        return False
-
-    def _copy(self, path: str) -> None:
-        stamp = self._content_stamp(path)
-        if stamp is None:
-            return
-        content, digest = None, "unread"
-        try:
-            if stamp.size <= min(self._limits.file_bytes, self._room):
-                content = read_content(self._root + path, stamp.mode)
-            else:
-                digest = digest_content(self._root + path, stamp.mode)
-                self._not_copied.append(f"{shown(path)} ({stamp.size} bytes, sha256 {digest})")
-        except OSError as error:
-            self._not_copied.append(f"{shown(path)} ({error.strerror})")
-        if content is None:
-            self._manifest.add("uncopied", digest, -1, self._stamps[path], path)
-            return
-        self._room -= stamp.size
-        self._copied += 1
-        self._manifest.add("copied", self._batch.add(content), -1, self._stamps[path], path)
+    def _save_histories(self) -> None:
+        histories = dict(self._earlier.histories)
+        for repository in self._repositories:
+            record = repository.record
+            self._copier.room -= repository.save_history(histories.get(record.git_dir), self._copier.room)
+            histories[record.git_dir] = record.history  # a worktree of the same repository adds to it
+            self._not_copied += repository.not_copied
+            self._left_out += repository.left_out()
 
     def _compare(self, part: Part, changed: Mapping[str, str | None]) -> None:
-        paths = sorted(path for path, old_id in changed.items() if old_id or self._content_stamp(part.prefix + path))
+        paths = sorted(path for path, old_id in changed.items() if old_id or part.prefix + path in self._stamps)
         self._diffstat.count += len(paths)
-        paths = paths[: LISTED_FILES - len(self._diffstat.changes)]
+        paths = paths[: self._diffstat.room]
         olds = self._small_blobs(part.git, list(filter(None, (changed[path] for path in paths))))
         for path in paths:
             old_id, path = changed[path], part.prefix + path

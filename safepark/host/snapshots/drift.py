@@ -7,7 +7,7 @@ from safepark.core.record import Record
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import digest_content, git_mode, git_object_id
 from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.listing import survey
+from safepark.host.snapshots.listing import survey_work
 from safepark.host.snapshots.manifest import Entry, Manifest, Repository
 from safepark.text import shown
 
@@ -39,7 +39,7 @@ class Drift(Record):
 
 def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:
     root = os.path.join(workspace, "")
-    now = {path for part in survey(workspace, skip=home) for path in part.paths()}
+    now = {path for part in survey_work(workspace, home) for path in part.paths()}
     drift = Drift()
     for entry in manifest.entries():
         now.discard(entry.path)

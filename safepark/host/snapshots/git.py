@@ -1,6 +1,7 @@
 """Reading a repository without disturbing it: plumbing only, and none of its hooks, filters or fsmonitor."""
 
 import io
+import math
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from safepark import markers
 
@@ -32,6 +34,11 @@ def git_environment() -> dict[str, str]:
     return environment | quiet
 
 
+def top_of(folder: str) -> Path | None:
+    """The nearest folder with a `.git`, whether or not git can read that."""
+    return next((each for each in (Path(folder), *Path(folder).parents) if (each / ".git").exists()), None)
+
+
 def _contents(batch_output: bytes) -> Iterator[bytes | None]:
     """Each object is its size on a line, its bytes and a newline; or one line that says it is missing."""
     stream = io.BytesIO(batch_output)
@@ -49,33 +56,78 @@ class Git:
         self._environment = git_environment() | dict(environment or {})
         self.git_dir = self.common_dir = self.prefix = ""
         self.algorithm = "sha1"
+        self.has_sparse_index = False
+        self._settings = list(_INERT)
 
     @classmethod
     def containing(cls, folder: str) -> "Git | None":
         """The repository whose work tree holds the folder."""
-        if not any((each / ".git").exists() for each in (Path(folder), *Path(folder).parents)):
+        try:
+            return cls.opened(folder)
+        except OSError:
+            return None
+
+    @classmethod
+    def opened(cls, folder: str) -> "Git | None":
+        """As `containing`, but where there is a repository that git cannot open, it raises with git's reason."""
+        if top_of(folder) is None:
             return None
         git = cls(folder)
-        questions = ("--is-inside-work-tree", "--show-object-format", "--git-dir", "--git-common-dir", "--show-prefix")
-        inside, *answers = (git.text("rev-parse", "--path-format=absolute", *questions) or "").split("\n")
+        questions = ("--show-object-format", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+        inside, *answers = os.fsdecode(git.run("rev-parse", "--is-inside-work-tree", *questions)).split("\n")
         if inside != "true":
             return None
-        git.algorithm, git.git_dir, git.common_dir, git.prefix = [*answers, ""][:4]
+        git.algorithm, git.git_dir, common_dir, git.prefix = answers[:4]
+        git.common_dir = os.path.realpath(os.path.join(folder, common_dir))
         return git
 
-    def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        argv = ["git", *(word for setting in _INERT for word in ("-c", setting)), *arguments]
+    def run(self, *arguments: str, stdin: bytes = b"", good_codes: Sequence[int] = (0,)) -> bytes:
         try:
             done = subprocess.run(
-                argv, cwd=self.folder, env=self._environment, input=stdin, capture_output=True, timeout=_TIME_LIMIT
+                self._argv(arguments),
+                cwd=self.folder,
+                env=self._environment,
+                input=stdin,
+                capture_output=True,
+                timeout=_TIME_LIMIT,
             )
         except subprocess.TimeoutExpired:
             raise GitError(f"git {arguments[0]} took more than {_TIME_LIMIT} s in {self.folder}") from None
-        if done.returncode:
-            raise GitError(
-                f"git {arguments[0]} failed in {self.folder}: {done.stderr.decode(errors='replace').strip()[-300:]}"
-            )
+        if done.returncode not in good_codes:
+            raise self._failure(arguments, done.stderr)
         return done.stdout
+
+    def stream(self, *arguments: str, source: IO[bytes], into: IO[bytes], most: float = math.inf) -> bool:
+        """For packs, which need not fit in memory. False if git was stopped for writing more than `most`."""
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(
+                self._argv(arguments),
+                cwd=self.folder,
+                env=self._environment,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            ) as process,
+        ):
+            assert process.stdout is not None
+            while chunk := process.stdout.read(1 << 20):
+                most -= into.write(chunk)
+                if most < 0:
+                    process.kill()
+                    return False
+            if process.wait():
+                errors.seek(0)
+                raise self._failure(arguments, errors.read())
+        return True
+
+    def _argv(self, arguments: Sequence[str]) -> list[str]:
+        return ["git", *(word for setting in self._settings for word in ("-c", setting)), *arguments]
+
+    def _failure(self, arguments: Sequence[str], said: bytes) -> GitError:
+        return GitError(
+            f"git {arguments[0]} failed in {self.folder}: {' '.join(said.decode(errors='replace').split())[:300]}"
+        )
 
     def text(self, *arguments: str) -> str | None:
         """The answer to a question, or None where git has none."""
@@ -92,6 +144,35 @@ class Git:
 
     def branch(self) -> str | None:
         return (self.text("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+
+    def present(self, revisions: Sequence[str]) -> list[str]:
+        """The full ids of those that name an object."""
+        if not revisions:
+            return []
+        lines = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", stdin="\n".join(revisions).encode())
+        return [line for line in lines.decode().splitlines() if " " not in line]
+
+    def worktrees(self) -> dict[str, str]:
+        """The folder of each linked worktree, by its own git folder."""
+        pointers = Path(self.common_dir).glob("worktrees/*/gitdir")
+        return {
+            str(each.parent): os.path.dirname(
+                os.path.realpath(each.parent / os.fsdecode(each.read_bytes()).rstrip("\n"))
+            )
+            for each in pointers
+        }
+
+    def keep_index_sparse(self) -> None:
+        """Expanding a sparse index renews the times of git's objects. Its folders then stand for their files."""
+        if self.text("config", "--type=bool", "index.sparse") == "true":
+            self.has_sparse_index = True
+            self._settings.append("sparse.expectFilesOutsideOfPatterns=true")
+
+    def list_files(self, *arguments: str) -> bytes:
+        return self.run("ls-files", "-z", *(["--sparse"] if self.has_sparse_index else []), *arguments)
+
+    def file_names(self, *arguments: str) -> list[str]:
+        return os.fsdecode(self.list_files(*arguments)).split("\0")[:-1]
 
     def sizes(self, object_ids: Sequence[str]) -> list[int]:
         """-1 for an object that is missing."""

@@ -1,19 +1,27 @@
 """What a repository's index says: what is staged, and which files git already has byte for byte."""
 
+import itertools
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 from safepark.host.scene import tree
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.listing import GITLINK, Part
-from safepark.host.snapshots.manifest import Staged
+from safepark.host.snapshots.manifest import IndexFlag, Staged
 
 _NO_FILTER = "!filter !ident !working-tree-encoding"
+_WITHOUT_EXPANDING = ("diff", "--no-abbrev", "--no-ext-diff", "--ignore-submodules=none", "--ita-visible-in-index")
+_LOAD = 20_000
 _NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_./-]*").fullmatch
 _SKIP_WORKTREE = 0x40000000
+_FLAGS: dict[IndexFlag, int] = {
+    "skip_worktree": _SKIP_WORKTREE,
+    "intent_to_add": 0x20000000,
+    "assume_unchanged": 0x8000,
+}
 
 
 @dataclass
@@ -22,6 +30,8 @@ class IndexFacts:
     at_head: dict[str, str | None] = field(default_factory=dict)  # for staged paths: their object in HEAD, if any
     converted: set[str] = field(default_factory=set)  # their bytes on disk may not be the bytes in git
     written_at: int = 0
+    flagged: dict[IndexFlag, list[str]] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)  # git has lost their objects
 
 
 def quoted(path: str) -> str:
@@ -30,18 +40,26 @@ def quoted(path: str) -> str:
     return quote(os.fsencode(path))
 
 
+def unquoted(text: str) -> str:
+    return os.fsdecode(unquote_to_bytes(text))
+
+
 def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:
     facts = IndexFacts()
     with suppress(FileNotFoundError):
         facts.written_at = os.stat(os.path.join(git.git_dir, "index")).st_mtime_ns
     base = head or git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
     with git.reading_index() as reader:
-        words = reader.names("diff-index", "--cached", "--raw", "-z", "--no-renames", "--relative", base)
-        facts.converted = _converted(part, reader)
+        comparison = _WITHOUT_EXPANDING if reader.has_sparse_index else ("diff-index",)
+        words = reader.names(*comparison, "--cached", "--raw", "-z", "--no-renames", "--relative", base)
+        _read_entries(part, reader, facts)
+    intended = set(facts.flagged.get("intent_to_add", ()))
     for summary, path in zip(words[::2], words[1::2], strict=True):
         _, mode, old, new, status = summary.split()
         facts.at_head[path] = old if old.strip("0") else None
-        facts.staged.append(Staged(path=quoted(path), mode=mode if status not in "DU" else "0", object_id=new))
+        if status in "DU" or quoted(path) in intended:
+            mode = "0"
+        facts.staged.append(Staged(path=quoted(path), mode=mode, object_id=new))
     if any(summary.endswith("U") for summary in words[::2]):
         facts.staged += [
             Staged(path=quoted(path), mode=mode, object_id=object_id, stage=int(stage))
@@ -51,20 +69,20 @@ def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:
     return facts
 
 
-def _converted(part: Part, git: Git) -> set[str]:
-    """Filters can change anything. Line-ending conversion always changes the size, which is cheap to ask."""
-    every_file = git.text("config", "--get", "core.autocrlf") not in (None, "false")
-    suspects = set(git.names("ls-files", "-z", "--", f":(exclude,attr:{_NO_FILTER} !text !eol !crlf)"))
-    if not (suspects or every_file):
-        return set()
-    sized = [
-        (entry[3], entry[1], int(entry[8]))
-        for entry in part.entries()
-        if (every_file or entry[3] in suspects) and not is_sparse(entry) and entry[0] != GITLINK
-    ]
-    sizes = git.sizes([object_id for _, object_id, _ in sized])
-    resized = {path for (path, _, size), stored in zip(sized, sizes, strict=True) if size != stored}
-    return resized | set(git.names("ls-files", "-z", "--", f":(exclude,attr:{_NO_FILTER})"))
+def _read_entries(part: Part, git: Git, facts: IndexFacts) -> None:
+    """Filters can change anything. One that is gone since, or a line-ending conversion, shows in the size."""
+    facts.converted = set(git.file_names("--", f":(exclude,attr:{_NO_FILTER})"))
+    entries = part.entries()
+    while load := list(itertools.islice(entries, _LOAD)):
+        for entry in (each for each in load if int(each[9], 16) >= min(_FLAGS.values())):
+            for flag in (flag for flag, bit in _FLAGS.items() if int(entry[9], 16) & bit):
+                facts.flagged.setdefault(flag, []).append(quoted(entry[3]))
+        on_disk = [entry for entry in load if entry[0] != GITLINK and not is_sparse(entry)]
+        for entry, size in zip(on_disk, git.sizes([entry[1] for entry in on_disk]), strict=True):
+            if size != int(entry[8]):
+                facts.converted.add(entry[3])
+            if size < 0:
+                facts.absent.add(entry[3])
 
 
 def cache_vouches(entry: tuple[str, ...], stamp: tree.Stamp, facts: IndexFacts) -> bool:

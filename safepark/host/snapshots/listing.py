@@ -3,11 +3,12 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from safepark.host.snapshots.git import Git, GitError
+from safepark.host.snapshots.git import Git, top_of
 
 GITLINK = "160000"
 _ENTRY = re.compile(
@@ -15,6 +16,7 @@ _ENTRY = re.compile(
     r"(?:  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\tflags: (\w+)\n)?"
 )
 _GITLINK_ENTRY = re.compile(rf"{GITLINK} \w+ \d\t([^\0]*)\0")
+_SPARSE_FOLDER = re.compile(r"040000 \w+ 0\t([^\0]*)\0")
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Part:
     git: Git | None
     untracked: list[str]
     index: str = ""
+    ignored: list[str] = field(default_factory=list)  # a folder that is ignored as a whole ends in a slash
+    trouble: str | None = None  # why git was of no help
 
     def entries(self) -> Iterator[tuple[str, ...]]:
         """Mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
@@ -37,11 +41,48 @@ class Part:
 
 def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = False, skip: str = "") -> Iterator[Part]:
     """`honour_ignores` applies .gitignore files outside a repository too. `skip` is a folder to leave out."""
-    pending = [""]
+
+    def part_at(folder: str, prefix: str) -> Part:
+        with suppress(OSError):  # a damaged index must not keep a run from parking
+            part = _in_repository(folder, prefix, cached_stats)
+            if part:
+                return part
+        return _outside_repository(folder, prefix, honour_ignores)
+
+    return _parts(root, skip, part_at)
+
+
+def survey_work(root: str, skip: str, *, for_saving: bool = False) -> Iterator[Part]:
+    """What is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
+
+    def part_at(folder: str, prefix: str) -> Part:
+        try:
+            part = _in_repository(folder, prefix, for_saving, keep_sparse=True)
+        except OSError as error:
+            return _in_unreadable_repository(folder, prefix, str(error))
+        if part is None or part.git is None:
+            return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
+        worktrees = [f"{each[len(folder) :]}/" for each in part.git.worktrees().values() if each.startswith(folder)]
+        part.untracked += worktrees
+        if for_saving:
+            with part.git.reading_index() as reader:
+                outside = _outside_the_cone(folder, part.index)
+                ignored = _ignored(reader, "--exclude-standard", *_excluding(outside, part.git))
+                part.ignored = [path for path in ignored if path not in outside]
+        return part
+
+    return _parts(root, skip, part_at)
+
+
+def _parts(root: str, skip: str, part_at: Callable[[str, str], Part]) -> Iterator[Part]:
+    pending, seen = [""], set()
     while pending:
         prefix = pending.pop()
+        if prefix in seen:
+            continue
+        seen.add(prefix)
         folder = os.path.join(root, prefix)
-        part = _in_repository(folder, prefix, cached_stats) or _outside_repository(folder, prefix, honour_ignores)
+        part = part_at(folder, prefix)
         if skip:
             left_out = os.path.relpath(skip, folder).replace(os.sep, "/") + "/"
         else:
@@ -57,16 +98,62 @@ def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = Fals
         yield part
 
 
-def _in_repository(folder: str, prefix: str, cached_stats: bool) -> Part | None:
-    git = Git.containing(folder)
+def _in_repository(folder: str, prefix: str, cached_stats: bool, keep_sparse: bool = False) -> Part | None:
+    git = Git.opened(folder)
     if git is None or (prefix and git.prefix):
         return None
-    # A damaged index must not keep a run from parking: its files are then taken as a plain folder.
-    with suppress(GitError), git.reading_index() as reader:
-        index = os.fsdecode(reader.run("ls-files", "-z", "--stage", *(["--debug"] if cached_stats else [])))
-        if not (git.prefix and reader.text("check-ignore", "--no-index", ".")):  # such as dist/, ignored as a whole
-            return Part(prefix, git, reader.names("ls-files", "-z", "--others", "--exclude-standard"), index)
-    return None
+    if keep_sparse:
+        git.keep_index_sparse()
+    with git.reading_index() as reader:
+        index = os.fsdecode(reader.list_files("--stage", *(["--debug"] if cached_stats else [])))
+        if git.prefix and reader.text("check-ignore", "--no-index", "."):  # such as dist/, ignored as a whole
+            return None
+        outside = _outside_the_cone(folder, index)
+        others = reader.file_names("--others", "--exclude-standard", *_excluding(outside, git))
+        return Part(prefix, git, others + outside, index)
+
+
+def _outside_the_cone(folder: str, index: str) -> list[str]:
+    """Folders of a sparse index that are on disk all the same. Git would expand it to look into them."""
+    return [path for path in _SPARSE_FOLDER.findall(index) if os.path.isdir(folder + path)]
+
+
+def _excluding(folders: list[str], git: Git) -> list[str]:
+    return ["--exclude=/" + re.sub(r"[*?[\\]", r"\\\g<0>", git.prefix + each) for each in folders]
+
+
+def _in_unreadable_repository(folder: str, prefix: str, trouble: str) -> Part:
+    top = top_of(folder) or Path(folder)
+    own_rules = top / ".git" / "info" / "exclude"
+    part = _in_plain_folder(folder, prefix, top, *([f"--exclude-from={own_rules}"] if own_rules.is_file() else []))
+    if not part.untracked:  # the whole folder is ignored there
+        part = _in_plain_folder(folder, prefix)
+    part.trouble = trouble
+    return part
+
+
+def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_rules: str) -> Part:
+    try:
+        with _stand_in_repository(folder, str(top or folder)) as git:
+            rules = ("--exclude-standard", *more_rules)
+            return Part(prefix, None, git.file_names("--others", *rules), ignored=_ignored(git, *rules))
+    except OSError as error:
+        part = _outside_repository(folder, prefix, honour_ignores=False)
+        if any(path.endswith(".gitignore") for path in part.untracked):
+            part.trouble = f"ignore rules need git: {error}"
+        return part
+
+
+def _ignored(git: Git, *rules: str) -> list[str]:
+    return git.file_names("--others", "--ignored", "--directory", *rules)
+
+
+@contextmanager
+def _stand_in_repository(folder: str, top: str) -> Iterator[Git]:
+    """An empty one, through which git reads the ignore rules of a folder that has none that it can open."""
+    with tempfile.TemporaryDirectory() as empty:
+        Git(empty).run("init", "--quiet", "--bare", "--template=")
+        yield Git(folder, {"GIT_DIR": empty, "GIT_WORK_TREE": top})
 
 
 def _outside_repository(folder: str, prefix: str, honour_ignores: bool) -> Part:
@@ -83,8 +170,6 @@ def _outside_repository(folder: str, prefix: str, honour_ignores: bool) -> Part:
         paths += [here + name for name in files + links if name != ".git"]
         folders[:] = [name for name in folders if name != ".git"]
     if honour_ignores and any(path.endswith(".gitignore") for path in paths):
-        with suppress(OSError), tempfile.TemporaryDirectory() as empty:
-            Git(empty).run("init", "--quiet", "--bare", "--template=")
-            git = Git(folder, {"GIT_DIR": empty, "GIT_WORK_TREE": folder})
+        with suppress(OSError), _stand_in_repository(folder, folder) as git:
             paths = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
     return Part(prefix, None, paths)

@@ -5,10 +5,13 @@ import zlib
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, cast
 
+from pydantic import Field
+
 from safepark.core.record import Record
 
 # Where a file's content is: in a repository (with its number), in the content store, or nowhere.
 Place = Literal["git", "copied", "uncopied"]
+IndexFlag = Literal["skip_worktree", "intent_to_add", "assume_unchanged"]
 
 
 class Entry(NamedTuple):
@@ -29,6 +32,19 @@ class Staged(Record):
     copied: str | None = None
 
 
+class History(Record):
+    """The commits that no remote was known to have, as git packs. Each pack is the digests of its pieces."""
+
+    packs: list[list[str]] = []
+    tips: list[str] = []  # all that the packs lead to
+    remotes: str = ""  # a fingerprint of what the packs rest on
+
+
+class Stash(Record):
+    commit: str
+    message: str
+
+
 class Repository(Record):
     prefix: str  # quoted too
     git_dir: str
@@ -38,12 +54,22 @@ class Repository(Record):
     branch: str | None = None
     staged: list[Staged] = []
     state: dict[str, str] = {}  # MERGE_HEAD and its kin, by content digest
+    flagged: dict[IndexFlag, list[str]] = {}
+    refs: dict[str, str] = {}  # by their quoted names
+    stashes: list[Stash] = []  # the oldest first
+    settings: list[tuple[str, str]] = []
+    history: History = Field(default_factory=History)
 
 
 class Header(Record):
     format: Literal[1] = 1
     repositories: list[Repository] = []
     logs: dict[str, str] = {}
+    folders: dict[str, int] = {}  # those that are empty or have a mode of their own, quoted, with that mode
+
+
+def version_of(path: str, stamp: bytes) -> str:
+    return f"{stamp.hex()} {path}"
 
 
 class ManifestWriter:
@@ -82,8 +108,14 @@ class Manifest:
             yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
             start = end + 1
 
+    def digests_by_version(self) -> dict[str, str]:
+        """Of the files that were read, each by its `version_of`. Far quicker than `entries`."""
+        halves = (line.partition(" -1 ") for line in self._text.split("\0") if not line.startswith("git"))
+        return {version: head[-64:] for head, _, version in halves if len(head) > 64}
+
     def content_digests(self) -> set[str]:
         digests = {entry.digest for entry in self.entries() if entry.place == "copied"} | set(self.header.logs.values())
         for repository in self.header.repositories:
             digests.update(repository.state.values(), (each.copied for each in repository.staged if each.copied))
+            digests.update(*repository.history.packs)
         return digests

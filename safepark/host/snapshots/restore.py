@@ -1,20 +1,21 @@
 """Rebuilding a parked tree in a new folder."""
 
 import os
-import re
-import shutil
 import stat
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 from safepark.errors import Refusal
 from safepark.host.scene import tree
 from safepark.host.snapshots.git import Git
+from safepark.host.snapshots.index import unquoted
 from safepark.host.snapshots.manifest import Entry, Manifest, Repository
+from safepark.host.snapshots.rebuild import Rebuilder
 from safepark.store.content import ContentStore
-from safepark.text import shown
+from safepark.text import shown, within
 
 LOGS_FOLDER = ".safepark-logs"
 
@@ -29,10 +30,6 @@ class Restored:
     notes: list[str] = field(default_factory=list)
 
 
-def _unquoted(text: str) -> str:
-    return os.fsdecode(unquote_to_bytes(text))
-
-
 class Restorer:
     def __init__(self, store: ContentStore, manifest: Manifest, into: Path, clone: Path | None) -> None:
         self._store = store
@@ -42,8 +39,35 @@ class Restorer:
         self._result = Restored(str(into))
 
     def run(self) -> Restored:
-        repositories = self._manifest.header.repositories
-        from_git: list[list[Entry]] = [[] for _ in repositories]
+        with tempfile.TemporaryDirectory() as scratch:
+            rebuilders = self._gather(Path(scratch))
+            self._write_files(rebuilders)
+            for number, (name, digest) in enumerate(self._manifest.header.logs.items(), 1):
+                self._restore_log(number, name, digest)
+            self._finish_repositories(rebuilders)
+        self._restore_folders()
+        return self._result
+
+    def _gather(self, scratch: Path) -> list[Rebuilder | None]:
+        rebuilders: list[Rebuilder | None] = []
+        mains: dict[str, Git] = {}
+        for repository in self._manifest.header.repositories:
+            folder = self._into / unquoted(repository.prefix) if repository.is_top else scratch
+            rebuilder = Rebuilder(repository, folder, self._stored)
+            try:
+                rebuilder.gather(self._sources(repository), mains.get(repository.git_dir))
+            except OSError as error:
+                self._note_no_repository(repository, str(error))
+                rebuilder.discard()
+                rebuilders.append(None)
+                continue
+            if repository.is_top:
+                mains.setdefault(repository.git_dir, rebuilder.git)
+            rebuilders.append(rebuilder)
+        return rebuilders
+
+    def _write_files(self, rebuilders: list[Rebuilder | None]) -> None:
+        from_git: list[list[Entry]] = [[] for _ in rebuilders]
         for entry in self._manifest.entries():
             if entry.place == "git":
                 from_git[entry.repository].append(entry)
@@ -51,17 +75,20 @@ class Restorer:
                 self._write(entry, self._stored(entry.digest))
             else:
                 self._result.not_copied.append(shown(entry.path))
-        for repository, entries in zip(repositories, from_git, strict=True):
-            source = self._source(repository)
+        for rebuilder, entries in zip(rebuilders, from_git, strict=True):
             contents: Iterable[bytes | None] = [None] * len(entries)
-            if source:
-                contents = source.blobs([entry.digest for entry in entries])
+            if rebuilder:
+                contents = rebuilder.git.blobs([entry.digest for entry in entries])
             for entry, content in zip(entries, contents, strict=True):
                 self._write(entry, content)
-            self._rebuild_repository(repository, source)
-        for number, (name, digest) in enumerate(self._manifest.header.logs.items(), 1):
-            self._restore_log(number, name, digest)
-        return self._result
+
+    def _restore_folders(self) -> None:
+        """The deepest first, since a mode may forbid writing."""
+        for path, mode in sorted(self._manifest.header.folders.items(), reverse=True):
+            folder = self._into / unquoted(path)
+            if folder.resolve() == folder and folder.is_relative_to(self._into):
+                folder.mkdir(parents=True, exist_ok=True)
+                folder.chmod(mode & 0o777)
 
     def _stored(self, digest: str) -> bytes | None:
         try:
@@ -69,13 +96,18 @@ class Restorer:
         except Refusal:
             return None
 
-    def _source(self, repository: Repository) -> Git | None:
-        places = [self._clone / _unquoted(repository.prefix)] if self._clone else []
-        for place in [*places, Path(_unquoted(repository.git_dir))]:
-            git = Git(str(place.resolve()))
-            if git.resolve(f"{repository.head}^{{commit}}"):
-                return git
-        return None
+    def _sources(self, repository: Repository) -> list[Git]:
+        """The clone that was named, and the parked repository if it is still there."""
+        places = [self._clone / unquoted(repository.prefix), self._clone] if self._clone else []
+        sources = {}
+        for place in [*places, Path(unquoted(repository.git_dir))]:
+            git = Git(str(place))
+            with suppress(OSError):
+                answers = os.fsdecode(git.run("rev-parse", "--show-object-format", "--git-common-dir")).split("\n")
+                git.common_dir = os.path.realpath(place / answers[1])
+                if answers[0] == repository.algorithm and not Path(git.common_dir).is_relative_to(self._into):
+                    sources[git.common_dir] = git
+        return list(sources.values())
 
     def _place(self, path: str) -> Path | None:
         """A free place inside the new folder, reached through no link."""
@@ -111,41 +143,42 @@ class Restorer:
             place.write_bytes(content)
             self._result.logs.append(path)
 
-    def _rebuild_repository(self, repository: Repository, source: Git | None) -> None:
-        folder = self._into / _unquoted(repository.prefix)
-        where = shown(_unquoted(repository.prefix)) or "the workspace"
-        not_restored = f"{where} is not restored as a git repository"
-        if not repository.is_top:
-            self._result.notes.append(f"{not_restored}: it was only part of one")
-            return
-        if repository.head and source is None:
-            self._result.notes.append(f"{not_restored}: commit {repository.head} is not at hand; --repo names a clone")
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._rebuild_git(Git(str(folder), {"GIT_ALLOW_PROTOCOL": "file"}), repository, source)
-        except OSError as error:
-            shutil.rmtree(folder / ".git", ignore_errors=True)
-            self._result.notes.append(f"{not_restored}: {error}")
+    def _finish_repositories(self, rebuilders: list[Rebuilder | None]) -> None:
+        pairs = zip(self._manifest.header.repositories, rebuilders, strict=True)
+        begun = {rebuilder: repository for repository, rebuilder in pairs if rebuilder}
+        whole = [each for each in begun if self._can_stand_alone(begun[each], each)]
+        for rebuilder in begun:
+            rebuilder.return_borrowed()
+        for rebuilder, repository in reversed(begun.items()):  # an index may name a repository within
+            if rebuilder in whole and self._succeeds(rebuilder.finish, repository):
+                self._result.missing += rebuilder.missing
+            else:
+                rebuilder.discard()
 
-    def _rebuild_git(self, git: Git, repository: Repository, source: Git | None) -> None:
-        git.run("init", "--quiet", "--template=", f"--object-format={repository.algorithm}")
-        state = {name: self._stored(digest) or b"" for name, digest in repository.state.items()}
-        if repository.branch:
-            git.run("symbolic-ref", "HEAD", f"refs/heads/{repository.branch}")
-        if repository.head and source:
-            others = re.findall(r"(?m)^[0-9a-f]{40,64}$", b"".join(state.values()).decode(errors="replace"))
-            wanted = ("--quiet", "--no-tags", "--update-shallow", source.folder, repository.head, *others)
-            if git.text("fetch", *wanted) is None:  # a partial clone lacks its history's files
-                git.run("fetch", "--depth=1", *wanted)
-            git.run("update-ref", *([] if repository.branch else ["--no-deref"]), "HEAD", repository.head)
-            git.run("read-tree", "HEAD")
-        lines = []
-        for staged in repository.staged:
-            content = self._stored(staged.copied) if staged.copied else None
-            if content is not None:
-                git.run("hash-object", "-w", "--stdin", stdin=content)
-            lines.append(f"{staged.mode} {staged.object_id} {staged.stage}\t{_unquoted(staged.path)}\0")
-        git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
-        for name, content in state.items():
-            Path(git.folder, ".git", os.path.basename(name)).write_bytes(content)
+    def _can_stand_alone(self, repository: Repository, rebuilder: Rebuilder) -> bool:
+        if not repository.is_top:
+            self._note_no_repository(repository, "it was only part of one")
+            return False
+        if repository.head and not rebuilder.has_history([repository.head]):
+            why = f"commit {repository.head} or its history is not at hand; --repo names a clone"
+            remotes = [
+                value for key, value in repository.settings if key.startswith("remote.") and key.endswith(".url")
+            ]
+            self._note_no_repository(repository, why + within(" of ", " or ".join(remotes)))
+            if repository.history.packs:
+                self._result.missing.append("the unpushed commits")
+            return False
+        return self._succeeds(rebuilder.stand_alone, repository)
+
+    def _succeeds(self, step: Callable[[], None], repository: Repository) -> bool:
+        try:
+            step()
+        except OSError as error:
+            self._note_no_repository(repository, str(error))
+            self._result.missing.append(f"the git state of {shown(unquoted(repository.prefix)) or 'the workspace'}")
+            return False
+        return True
+
+    def _note_no_repository(self, repository: Repository, why: str) -> None:
+        where = shown(unquoted(repository.prefix)) or "the workspace"
+        self._result.notes.append(f"{where} is not restored as a git repository: {why}")
