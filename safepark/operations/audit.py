@@ -57,8 +57,10 @@ async def rebuild(engine: Engine) -> Audit:
     for run_id in await all_run_ids(engine.database):
         try:
             async with engine.database.transaction(run_id) as transaction:
-                await _refuse_newer(transaction, run_id)
-                await replace_derived(transaction, await _fold_checked(engine, transaction, run_id, audit, None))
+                stored = await _readable_state(transaction, run_id)
+                folded = await _fold_checked(engine, transaction, run_id, audit, None)
+                _require_whole_log(folded, stored)
+                await replace_derived(transaction, folded)
             audit.runs += 1
         except (_Broken, NewerFormat) as problem:
             audit.problems.append(f"{run_id}: {problem}")
@@ -69,8 +71,17 @@ async def _verify_run(engine: Engine, run_id: str, audit: Audit) -> None:
     stored = await engine.log.find(run_id)
     # Up to the stored head only, since the run may be moving.
     folded = await _fold_checked(engine, engine.database, run_id, audit, stored.seq if stored else None)
+    _require_whole_log(folded, stored)
     if stored is None or not await _same_state(engine, folded, stored) or await log_runs_ahead(engine.database, run_id):
         raise _Broken("its stored state differs from its log; if the log is whole, `safepark rebuild` mends it")
+
+
+def _require_whole_log(folded: Run, stored: Run | None) -> None:
+    if stored and stored.seq > folded.seq:
+        raise _Broken(
+            f"its stored state differs from its log: it is at event {stored.seq}, and the log ends at {folded.seq}, so "
+            "events were lost, and only a backup has them"
+        )
 
 
 async def _same_state(engine: Engine, folded: Run, stored: Run) -> bool:
@@ -91,13 +102,13 @@ def _fully_masked(value: Any) -> Any:
     return value
 
 
-async def _refuse_newer(transaction: Transaction, run_id: str) -> None:
+async def _readable_state(transaction: Transaction, run_id: str) -> Run | None:
     try:
-        await stored_run(transaction, run_id)
+        return await stored_run(transaction, run_id)
     except NewerFormat:
         raise
     except Refusal:
-        return  # a damaged projection is what a rebuild is for
+        return None  # a damaged projection is what a rebuild is for
 
 
 async def _fold_checked(
