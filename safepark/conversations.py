@@ -11,9 +11,12 @@ from safepark.home import write_whole
 WAKE_PREFIX = "[safepark wake]"
 
 
+def note_name(key: str) -> str:
+    return "".join(character if character.isalnum() else "-" for character in key[:120])
+
+
 def _path(home: str, kind: str, key: str) -> str:
-    name = "".join(character if character.isalnum() else "-" for character in key[:120])
-    return os.path.join(home, "conversations", f"{name}.{kind}")
+    return os.path.join(home, "conversations", f"{note_name(key)}.{kind}")
 
 
 def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:

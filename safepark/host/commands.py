@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safepark import markers
-from safepark.home import private_folder, private_opener
+from safepark.home import private_folder, private_opener, write_whole
 from safepark.host.scene.identity import identify
 from safepark.text import mask
 
@@ -105,9 +105,20 @@ def detach(
 
 
 def cap_log(log: Path) -> None:
+    """Its end moves to `NAME.1`. The file itself stays, since its writers have it open and append to it."""
     with suppress(FileNotFoundError):
         if log.stat().st_size > _LOG_LIMIT:
-            os.truncate(log, 0)
+            with open(log, "r+b") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_LIMIT))
+                end = file.read(2 * _LOG_LIMIT)
+                file.truncate(0)
+            write_whole(f"{log}.1", end[-_LOG_LIMIT:], durable=False)
+
+
+def cap_logs(home: Path) -> None:
+    for log in home.glob("logs/*.log"):
+        with suppress(OSError):  # a full disk must not end the watcher
+            cap_log(log)
 
 
 class PausedLaunch:

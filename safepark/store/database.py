@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, Protocol
 
 Row = Sequence[Any]
@@ -38,5 +39,8 @@ class Database(Protocol):
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         """Until cancelled, announce commits from every process, beginning with None once nothing can be missed."""
+
+    async def copy_into(self, folder: Path) -> Path:
+        """A file that holds it as it was at one moment."""
 
     async def close(self) -> None: ...

@@ -3,11 +3,15 @@
 import asyncio
 import hashlib
 import itertools
+import os
 import re
+import subprocess
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import anyio
 import asyncpg
@@ -142,6 +146,21 @@ class Postgres:
                     await asyncio.wait_for(lost.wait(), 15)
         finally:
             connection.terminate()
+
+    async def copy_into(self, folder: Path) -> Path:
+        url, dump = urlsplit(self._url), folder / "safepark.pgdump"
+        environment, address = dict(os.environ), self._url
+        if url.password:  # a command line can be read by everyone
+            environment["PGPASSWORD"] = unquote(url.password)
+            address = address.replace(f":{url.password}@", "@", 1)
+        argv = ["pg_dump", "--format=custom", "--no-owner", "--no-password", f"--file={dump}", f"--dbname={address}"]
+        try:
+            await asyncio.to_thread(subprocess.run, argv, env=environment, capture_output=True, text=True, check=True)
+        except FileNotFoundError:
+            raise OSError("a backup of PostgreSQL needs its program pg_dump, which is not on the PATH") from None
+        except subprocess.CalledProcessError as error:
+            raise OSError(f"pg_dump failed: {mask(error.stderr.strip())}") from None
+        return dump
 
     async def close(self) -> None:
         self._pool.terminate()

@@ -189,6 +189,15 @@ class Sqlite:
         finally:
             stop.set()
 
+    async def copy_into(self, folder: Path) -> Path:
+        def copy() -> None:
+            with closing(sqlite3.connect(self.path)) as source, closing(sqlite3.connect(folder / self.path.name)) as to:
+                source.backup(to)
+
+        with self._explained():
+            await asyncio.to_thread(copy)
+        return folder / self.path.name
+
     async def close(self) -> None:
         await self._aside(self._connections.close)
         self._thread.shutdown()

@@ -11,6 +11,7 @@ from filelock import BaseFileLock
 
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
+from safepark.host.commands import cap_logs
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
 from safepark.locks import try_lock
 from safepark.store.hosts import HEARTBEAT, report_alive
@@ -20,6 +21,7 @@ from safepark.watcher.watcher import Watcher
 logger = logging.getLogger(__name__)
 IDLE_SECONDS = 5
 _LOCK_WAIT_SECONDS = 5
+_CAP_LOGS_SECONDS = 5
 # The wall clock is read at least this often, since sleeps do not count time spent in suspend.
 _LONGEST_SLEEP = 2
 
@@ -33,6 +35,7 @@ async def run_daemon(stay: bool = False) -> None:
             lock = await _take_turn(engine, stay)
             if lock is None:
                 return
+            capping = asyncio.create_task(_keep_logs_capped(engine.home))
             try:
                 await _serve(engine, stay, Path(lock.lock_file))
                 return
@@ -40,7 +43,14 @@ async def run_daemon(stay: bool = False) -> None:
                 if not await _comes_back(engine.home):
                     return
             finally:
+                capping.cancel()
                 lock.release()
+
+
+async def _keep_logs_capped(home: Path) -> None:
+    while True:
+        await asyncio.to_thread(cap_logs, home)
+        await asyncio.sleep(_CAP_LOGS_SECONDS)
 
 
 class _HomeReplaced(Exception):

@@ -15,7 +15,7 @@ GROUPS = (
     ("operating", "Operate", ("signal", "park", "abort", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
-    ("upkeep", "Saved work", ("restore", "gc", "rebuild")),
+    ("upkeep", "Saved work", ("restore", "backup", "gc", "rebuild")),
     ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),
 )
 _TAKE_A_COMMAND = ("exec", "run")

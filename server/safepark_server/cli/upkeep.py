@@ -9,6 +9,7 @@ import typer
 from safepark.clock import parse_span
 from safepark.engine import Engine
 from safepark.operations.audit import rebuild
+from safepark.operations.backup import back_up
 from safepark.operations.gc import collect_garbage
 from safepark.operations.restore import restore_work
 from safepark.text import counted, name_some
@@ -21,7 +22,7 @@ async def restore_command(
     engine: Engine,
     run_id: RunId,
     into: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    repo: Annotated[Path | None, typer.Option(help="Another clone to take committed files from.")] = None,
+    repo: Annotated[Path | None, typer.Option(help="A clone of the remote, if the checkout is gone.")] = None,
     as_json: AsJson = False,
 ) -> int:
     """Rebuild the work of the latest park in a new folder. Exits 1 if content that was saved could not be found."""
@@ -42,13 +43,31 @@ async def restore_command(
 
 
 @with_engine
+async def backup_command(
+    engine: Engine,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file. A name that ends in gz compresses it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the store, saved work, seals, keys and settings into a tar file. Runs can go on meanwhile."""
+    with progress("Backing up"):
+        backup = await back_up(engine, file)
+    if as_json:
+        print_json(backup._asdict())
+    else:
+        say(
+            f"Wrote {counted(backup.files, 'file')} to {backup.file} ({backup.bytes / 2**20:.1f} MiB).",
+            "It holds the signing key, so keep it private.",
+        )
+
+
+@with_engine
 async def gc_command(
     engine: Engine,
     older_than: Annotated[str, typer.Option(help="How long ago a run must have finished.")] = "30d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Drop the snapshots of long-finished runs. The log and seals stay."""
+    """Drop the snapshots of long-finished runs, and old locks, notes and output. The log and seals stay."""
     with progress("Collecting"):
         collected = await collect_garbage(engine, parse_span(older_than, "--older-than"), dry_run)
     if as_json:
@@ -56,7 +75,8 @@ async def gc_command(
     else:
         verb = "Would drop" if dry_run else "Dropped"
         say(
-            f"{verb} the snapshots of {counted(len(collected.runs), 'run')} ({collected.bytes / 2**20:.1f} MiB).",
+            f"{verb} the snapshots of {counted(len(collected.runs), 'run')} and {counted(collected.files, 'old file')} "
+            f"({collected.bytes / 2**20:.1f} MiB).",
             *(f"  {run_id}" for run_id in collected.runs),
         )
 
