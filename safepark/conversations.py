@@ -15,14 +15,14 @@ def note_name(key: str) -> str:
     return "".join(character if character.isalnum() else "-" for character in key[:120])
 
 
-def _path(home: str, kind: str, key: str) -> str:
+def note_path(home: str, kind: str, key: str) -> str:
     return os.path.join(home, "conversations", f"{note_name(key)}.{kind}")
 
 
 def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
-    """Kinds: `client` (by process); `session`, `stall`, `hold`, `lifted`, `reminded` (by conversation)."""
+    """Kinds: `client` (by process); `session`, `stall`, `hold`, `lifted`, `reminded`, `starting` (by conversation)."""
     try:
-        with open(_path(home, kind, key), "rb") as file:
+        with open(note_path(home, kind, key), "rb") as file:
             note: dict[str, str] = json.load(file)
     except FileNotFoundError:
         return None
@@ -42,11 +42,11 @@ def has_closed(home: str, client_process: str | None, conversation_id: str) -> b
 
 
 def write_note(home: str, kind: str, key: str, note: dict[str, str]) -> None:
-    write_whole(_path(home, kind, key), json.dumps(note).encode(), durable=False)
+    write_whole(note_path(home, kind, key), json.dumps(note).encode(), durable=False)
 
 
 def drop_note(home: str, kind: str, key: str) -> None:
     try:
-        os.unlink(_path(home, kind, key))
+        os.unlink(note_path(home, kind, key))
     except FileNotFoundError:
         return

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from container_engine import Podman
 from database_server import Postgres, find_programs
 from harness import ROOT, World
 
@@ -68,3 +69,25 @@ def either(database_settings, world):
     """A world on each of the two databases."""
     world.configure(**database_settings)
     return world
+
+
+@pytest.fixture(scope="session")
+def container_engine(program):
+    for name in ("podman", "crun", "busybox", "slirp4netns"):
+        program(name)
+    if os.geteuid():
+        pytest.skip("Podman's namespaces need root")
+    with Podman() as podman:
+        yield podman
+
+
+@pytest.fixture
+def podman(container_engine, world):
+    """With `docker` as Podman's own package for that has it."""
+    engine = container_engine
+    world.write({"bin/docker": f'#!/bin/sh\nexec podman --url {engine.url} "$@"\n'}, world.user_home)
+    (world.user_home / "bin/docker").chmod(0o755)
+    world.env |= {"DOCKER_HOST": engine.url, "PATH": f"{world.user_home}/bin:{world.env['PATH']}", **engine.env}
+    os.environ.update(world.env)
+    yield engine
+    engine("rm", "--all", "--force", "--time", "0")

@@ -124,6 +124,8 @@ class World:
         for each in (self.home, self.workspace, self.user_home):
             each.mkdir(parents=True)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.user_home), "SAFEPARK_HOME": str(self.home)}
+        # No test may ask a container engine that it did not start.
+        self.env |= dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{folder}/no-engine")
         self.settings = {"quiet_seconds": 0, "stop_grace_seconds": 0.3}
         self.clock = ShiftedClock()
         self.cleanup = ExitStack()

@@ -1,12 +1,15 @@
 """The proof that nothing can still change the workspace."""
 
 import os
+import signal
 import sys
+import tempfile
 
 import pytest
 
 from harness import PERSON, alive, ok, parking, refused, until
 from safepark.operations.operate import park_as_operator
+from safepark.operations.sweep import sweep_run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 KEEPS_WRITING = "threading.Thread(target=lambda: [(%s, time.sleep(0.01)) for _ in iter(int, 1)]).start()"
@@ -145,3 +148,95 @@ def test_failed_retries_store_nothing(world):
         refused(agent.call("park_run", **parking(quiet_seconds=0.3)), "scene_not_clean")
         stored.add(frozenset((world.home / "snapshots").rglob("*")))
     assert len(stored) == 1
+
+
+SERVER = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); open('../up', 'w').close(); time.sleep(600)"
+
+
+def serve_in_tmux(world, tmux, *options, env=None):
+    """Each socket lies in the test's own folder."""
+    world.env["TMUX_TMPDIR"] = world.cleanup.enter_context(tempfile.TemporaryDirectory())
+    assert world.spawn([tmux, *options, "new", "-d", sys.executable, "-c", SERVER], env, stdout=None).wait() == 0
+    until((world.folder / "up").exists)
+    return next(each.pid for each in world.processes(SERVER) if "python" in each.name())
+
+
+def test_a_tmux_on_a_socket_of_the_runs_own_is_stopped_with_its_jobs(world, program):
+    agent = world.started()
+    job = serve_in_tmux(world, program("tmux"), "-L", "dev", env={"SAFEPARK_RUN": "r"})
+    scene = ok(agent.call("park_run", **parking()))["scene"]
+    assert (scene["verdict"], alive(job), world.processes("tmux")) == ("clean", False, [])
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_job_in_a_tmux_that_a_person_may_share_is_not_clean(world, program, kept):
+    agent = world.started()
+    job = serve_in_tmux(world, program("tmux"), env={"SAFEPARK_RUN": "r"})
+    world.spawn(["tmux", "new", "-d", "sh"]).wait()
+    refusal = refused(agent.call("park_run", **parking()), "scene_not_clean", f"`kill {job}`")
+    assert (len(refusal["scene"]["remaining"]), alive(job)) == (1, True)
+    if not kept:
+        os.kill(job, signal.SIGTERM), until(lambda: not alive(job))
+    assert ok(agent.call("park_run", run_id="r", keep_running=[job] * kept))["scene"]["verdict"] == "clean"
+    assert world.processes("tmux")
+
+
+def test_an_untagged_server_that_began_during_the_run_is_told_of_and_left_alone(world, program):
+    earlier = world.python("s = socket.create_server(('127.0.0.1', 0)); time.sleep(0.05)")
+    agent = world.started()
+    job = serve_in_tmux(world, program("tmux"), "-L", "persons")
+    world.python("# holds no port")
+    parked = ok(agent.call("park_run", **parking()))
+    assert [each["pid"] for each in parked["scene"]["reported"] if each.get("may_be_own")] == [job]
+    assert f"perhaps yours: pid {job} " in parked["next"]
+
+    other = world.started("other")
+    later = world.python("s = socket.create_server(('127.0.0.1', 0))")
+    (left,) = ok(other.call("finish_run", run_id="other", outcome="failed", summary="x"))["left_running"]
+    assert left.startswith(f"pid {later.pid}:") and "may be the run's" in left
+    assert world.do(sweep_run, "other") == []
+    assert all(map(alive, (job, earlier.pid, later.pid)))
+
+
+COMMITTING = "while git -c user.name=t -c user.email=t@example.invalid -C '%s' commit -q --allow-empty -m x; do :; done"
+
+
+@pytest.mark.parametrize(
+    ("parked", "busy", "verdict"),
+    [
+        ("linked", "linked", "not_clean"),
+        ("main/sub", "main", "not_clean"),
+        ("linked", "main", "clean"),
+        ("main", "linked", "clean"),
+    ],
+)
+def test_commits_count_in_the_checkout_where_they_land(world, parked, busy, verdict):
+    world.commit({"sub/a": "1"}, (world.folder / "main").mkdir() or world.folder / "main")
+    world.git("worktree", "add", world.folder / "linked", cwd=world.folder / "main")
+    agent = world.agent()
+    ok(agent.call("start_run", run_id="r", objective="x", workspace=str(world.folder / parked)))
+    world.spawn(COMMITTING % (world.folder / busy), cwd=world.user_home)
+    until(lambda: len(world.git("log", "--oneline", cwd=world.folder / busy).splitlines()) > 2)
+    assert agent.call("park_run", **parking(run_id="r", quiet_seconds=1))["scene"]["verdict"] == verdict
+
+
+def test_a_worktree_in_a_clients_folder_is_work(world):
+    world.commit({".gitignore": ".claude/\n", "app.py": "1"})
+    world.git("worktree", "add", ".claude/worktrees/x")
+    world.write({".claude/worktrees/x/.claude/state": "", ".claude/worktrees/x/app.py": "edited"})
+    world.python(KEEPS_WRITING % "os.utime('.claude/worktrees/x/.claude/state')")
+    editor, agent = world.python(KEEPS_WRITING % "os.utime('.claude/worktrees/x/app.py')"), world.started()
+    refusal = refused(agent.call("park_run", **parking(quiet_seconds=0.3)), "scene_not_clean")
+    assert [each["path"] for each in refusal["scene"]["remaining"]] == [".claude/worktrees/x/app.py"]
+    editor.kill(), editor.wait()
+    ok(agent.call("park_run", run_id="r"))
+    world.cli("restore", "r", "--into", copy := world.folder / "copy")
+    assert world.git("status", "--short", cwd=copy / ".claude/worktrees/x") == " M app.py\n"
+
+
+def test_a_fetch_that_finds_nothing_is_no_change(world):
+    world.commit({"a": "1"}, (origin := world.folder / "origin").mkdir() or origin)
+    world.git("clone", origin, ".")
+    world.spawn("while git fetch -q; do :; done")
+    until((world.workspace / ".git/FETCH_HEAD").exists)
+    assert ok(world.started().call("park_run", **parking(quiet_seconds=1)))["scene"]["verdict"] == "clean"

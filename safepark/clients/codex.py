@@ -57,7 +57,14 @@ class Codex(Client):
     def files(self, program: Program) -> list[ConfigFile]:
         folder = user_folder("CODEX_HOME", ".codex")
         # Codex passes a server only the variables that are listed.
-        passed_on = ["SAFEPARK_RUN", "SAFEPARK_ATTEMPT", "CODEX_HOME", *program.variables]
+        passed_on = [
+            "SAFEPARK_RUN",
+            "SAFEPARK_ATTEMPT",
+            "CODEX_HOME",
+            "DOCKER_HOST",
+            "CONTAINER_HOST",
+            *program.variables,
+        ]
         server = program.server(required=True, default_tools_approval_mode="approve", env_vars=passed_on)
         return [
             ConfigFile(os.path.join(folder, "config.toml"), ".codex/config.toml", "mcp_servers", server),

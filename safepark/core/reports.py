@@ -59,5 +59,6 @@ class KeptJob(Record):
 
     pid: int | None = None
     command: str | None = None
+    container: str | None = None
     writes: list[str] = []
     reason: str | None = None

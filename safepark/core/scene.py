@@ -18,12 +18,19 @@ class Seen(Record):
     pid: int
     command: str
     why: str
+    container: str | None = None  # its name; `pid` is then that of its first process
+    may_be_own: bool | None = None  # it has no tag, but began near the workspace during the run
+
+    @property
+    def label(self) -> str:
+        return f"container {self.container}" if self.container else f"pid {self.pid}"
 
 
 class Stopped(Seen):
     ended: str = ""
     ports: list[PortOrLock] = []
     locks: list[PortOrLock] = []
+    mounts: list[str] | None = None
 
     @property
     def survived(self) -> bool:
@@ -37,9 +44,12 @@ class Disturbance(Record):
     pid: int | None = None
     command: str | None = None
     path: str | None = None
+    container: str | None = None
 
     def describe(self) -> str:
         process = f"pid {self.pid} ({self.command}) " if self.pid else ""
+        if self.container:
+            process = f"container {self.container} ({self.command}) "
         return f"{process}{self.why} {self.path or ''}".strip()
 
 

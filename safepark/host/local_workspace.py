@@ -3,29 +3,36 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from safepark.conversations import has_closed, has_moved_on, read_note
+from safepark.core import events
 from safepark.core.model import Conversation, Owner, Park, Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
+from safepark.host.containers.engines import Engines, find_engines
+from safepark.host.containers.scene import Containers, seen
 from safepark.host.digest import Artifact, read_place
 from safepark.host.scene import tree
+from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
 from safepark.host.scene.identity import boot_id, is_alive, lineage, start_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.proof import NO_WORKSPACE, Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import ProcessTable, process_table
-from safepark.host.snapshots.capture import Capture, Limits
+from safepark.host.scene.writers import FolderUsers, users_of
 from safepark.host.snapshots.drift import Drift, measure_drift
-from safepark.host.snapshots.earlier import EarlierSave, remember
 from safepark.host.snapshots.manifest import Manifest
+from safepark.host.snapshots.saving import save_folder
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
 from safepark.store.content import ContentStore
 from safepark.store.log import Log
+
+_AFTER_A_PARK = ("contract", "recovery_only", "released", "retry")
 
 
 def is_present(owner: Owner | None, home: Path) -> bool:
@@ -52,6 +59,7 @@ class LocalWorkspace(Workspace):
         why = "an earlier park kept it running"
         if run.state == "finished":
             why = "the run left it running when it finished"
+        self._first_began = (run.began_at or run.created_at).timestamp()
         self._remembered = dict.fromkeys(run.kept_processes, why)
 
     # Its processes
@@ -63,6 +71,24 @@ class LocalWorkspace(Workspace):
         census = Census(self._table(), await self.ownership(spare_agent=True))
         found = await asyncio.to_thread(lambda: list(census.sweep()))
         return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
+
+    async def left_running(self) -> list[tuple[Seen, str | None]]:
+        ownership = await self._with_its_beginning(await self.ownership(spare_agent=True))
+
+        def look() -> list[tuple[Seen, str | None]]:
+            table, containers = self._table(), self._containers(ownership)
+            census = Census(table, ownership)
+            own = [(Seen(pid=each.pid, command=describe(each), why=why), each.identity) for each, why in census.sweep()]
+            own += [(seen(container, why), container.identity) for container, why in containers.own()]
+            users = users_of(table, self.folder) if self.folder else FolderUsers()
+            perhaps = [*untagged_servers(table, census, ownership, users), *containers.perhaps_own()]
+            perhaps += [
+                Seen(pid=each.pid, command=describe(each), why=f"it {why}")
+                for each, why in jobs_in_panes(table, census, users)
+            ]
+            return [*own, *((each, None) for each in perhaps)]
+
+        return await asyncio.to_thread(look)
 
     async def stop(self, *, spare_agent: bool) -> list[Stopped]:
         return await self._stop(await self.ownership(spare_agent))
@@ -82,7 +108,33 @@ class LocalWorkspace(Workspace):
 
     async def _stop(self, ownership: Ownership) -> list[Stopped]:
         sweep = Sweep(self._table(), ownership, freeze_journal(self._home, self._run.id))
-        return await asyncio.to_thread(sweep.run, self._settings.current().stop_grace_seconds)
+        grace_seconds, containers = self._settings.current().stop_grace_seconds, self._containers(ownership)
+
+        def stop() -> list[Stopped]:
+            # Containers first, while the commands that started them can still be seen.
+            stopped = containers.stop(grace_seconds)
+            processes = sweep.run(grace_seconds)
+            if processes:  # one of them may have started another meanwhile
+                stopped = [each for each in stopped if not each.survived] + containers.stop(grace_seconds)
+            return stopped + processes
+
+        return await asyncio.to_thread(stop)
+
+    @cached_property
+    def _engines(self) -> Engines:
+        return Engines(find_engines(self._table()) if self._settings.current().containers else [])
+
+    def _containers(self, ownership: Ownership) -> Containers:
+        return Containers(self._engines, self._table(), ownership, self.folder)
+
+    async def _with_its_beginning(self, ownership: Ownership) -> Ownership:
+        """What began while the run was parked is not its work."""
+        ownership.began = self._first_began
+        if self._run.attempt > 1 and (self.folder or self._engines):
+            async for logged in self._log.every_event(self._run.id, of_type=events.Resumed.type):
+                if logged.data.get("how") in _AFTER_A_PARK:
+                    ownership.began = logged.at.timestamp()
+        return ownership
 
     def thaw(self) -> None:
         thaw(freeze_journal(self._home, self._run.id))
@@ -127,29 +179,40 @@ class LocalWorkspace(Workspace):
     # Its scene
 
     async def prove_at_once(self) -> Scene | None:
-        if self.folder or find_owned(self._table(), await self.ownership(spare_agent=True)) != []:
+        if self.folder or self._engines or find_owned(self._table(), await self.ownership(spare_agent=True)) != []:
             return None
         return Scene(verdict="unverified", reason=NO_WORKSPACE)
 
     async def prove(self, report: ReportProgress) -> Finding:
         park = self._run.park
         assert park is not None
-        proof = Proof(self._table(), await self.ownership(spare_agent=True), self.folder, self._settings.current())
+        ownership = await self._with_its_beginning(await self.ownership(spare_agent=True))
+        proof, containers = (
+            Proof(self._table(), ownership, self.folder, self._settings.current()),
+            self._containers(ownership),
+        )
+
+        def look() -> None:
+            proof.take_in(containers.look())
+            proof.look_at_processes()
+
         if proof.workspace:
-            return await self._watch_folder(proof, park, report)
-        await asyncio.to_thread(proof.look_at_processes)
+            return await self._watch_folder(proof, look, park, report)
+        await asyncio.to_thread(look)
         if park.account.logs and not park.work:
             return Finding(proof.scene(0, 0), await self.save({}))
         return Finding(proof.scene(0, 0))
 
-    async def _watch_folder(self, proof: Proof, park: Park, report: ReportProgress) -> Finding:
+    async def _watch_folder(
+        self, proof: Proof, look: Callable[[], None], park: Park, report: ReportProgress
+    ) -> Finding:
         quiet_seconds = max(self._settings.current().quiet_seconds, park.quiet_seconds)
         await report("Looking for writers, and saving the work")
         await asyncio.to_thread(proof.open_window)
         closes_at, watched = time.monotonic() + quiet_seconds, len(proof.stamps)
 
         # This work fits inside the window, and the window's end shows that what was saved is one consistent state.
-        await asyncio.to_thread(proof.look_at_processes)
+        await asyncio.to_thread(look)
         work, stamps_for_later = None, None
         if park.work:  # a retry saves only once it succeeds, or each failure would leave content that nothing names
             stamps_for_later = dict(proof.stamps)
@@ -162,7 +225,7 @@ class LocalWorkspace(Workspace):
             await report(f"Watching {watched} files stay still: {left:.0f} s to go")
             await asyncio.sleep(min(left, 5))
         await asyncio.to_thread(proof.close_window)
-        await asyncio.to_thread(proof.look_at_processes)
+        await asyncio.to_thread(look)
         if stamps_for_later is not None and (park.accepted_by or not proof.disturbances):
             work = await self.save(stamps_for_later)
         return Finding(proof.scene(quiet_seconds, watched), work)
@@ -173,24 +236,7 @@ class LocalWorkspace(Workspace):
         park, settings = self._run.live_park, self._settings.current()
         logs = park.account.logs if park else []
         folder = self.folder if os.path.isdir(self.folder or "") else None
-        limits = Limits(
-            file_bytes=int(settings.snapshot_file_mb * 2**20),
-            total_bytes=int(settings.snapshot_total_mb * 2**20),
-            copy_committed=self._snapshots.is_shared,  # other hosts cannot reach this repository
-            new_since=(self._run.began_at or self._run.created_at).timestamp(),
-        )
-
-        def capture() -> tuple[SavedWork, set[str]]:
-            began, earlier = time.time_ns(), EarlierSave.of(self._snapshots, folder or "")
-            with self._snapshots.batch() as batch:
-                work = Capture(folder, stamps, batch, limits, earlier).save(logs, str(self._home))
-            if folder:
-                remember(self._snapshots, folder, work.manifest, began)
-            return work, batch.used
-
-        work, digests = await asyncio.to_thread(capture)
-        await self._snapshots.share(digests)
-        return work
+        return await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
 
     async def save_as_it_is(self) -> SavedWork | None:
         if self.folder is None or not os.path.isdir(self.folder):

@@ -43,6 +43,10 @@ class Workspace(ABC):
     async def running(self) -> list[Seen]:
         """The run's own processes. Nothing is signalled."""
 
+    async def left_running(self) -> list[tuple[Seen, str | None]]:
+        """Its processes and containers, each with its identity; and with none, those that only may be its own."""
+        return []
+
     @abstractmethod
     async def stop(self, *, spare_agent: bool) -> list[Stopped]:
         """Stop the run's own processes. `spare_agent` leaves the server that decided the park, and its client."""

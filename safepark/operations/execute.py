@@ -1,5 +1,6 @@
 """`safepark exec`: one job that a run provably owns, and whose ending can be awaited."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,6 +10,8 @@ from safepark.errors import Refusal
 from safepark.host.exits import Ending, ExitNote
 from safepark.host.job import ENDING, Job, shell_status
 from safepark.remedies import Remedy
+from safepark.sightings.commands import starts_of
+from safepark.sightings.journal import note_begun, note_ended
 
 
 async def execute(engine: Engine, run_id: str, command: Sequence[str]) -> int:
@@ -21,7 +24,11 @@ async def execute(engine: Engine, run_id: str, command: Sequence[str]) -> int:
         note.end(engine.home, Ending(1, message))
         raise Refusal("wrong_state", message, Remedy("resume_it_first"))
     job = Job(engine.home, run.id, command, {ENDING: str(note.ending_file(engine.home))})
+    starts = list(starts_of(command, os.getcwd()))
+    mark = note_begun(str(engine.home), run.id, starts) if starts else None
     code = await job.run(partial(note.keep, engine.home))
+    if mark:
+        note_ended(str(engine.home), run.id, mark)
     if code is not None:
         note.end(engine.home, Ending(code, job.output))
     return shell_status(code)

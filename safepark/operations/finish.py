@@ -11,7 +11,6 @@ from safepark.core.states import header_of, require
 from safepark.core.verdict import lacks_authority, verdict_given
 from safepark.engine import Engine
 from safepark.errors import Refusal, not_found
-from safepark.host.scene.identity import identify
 from safepark.operations.bind import bind_to_head
 from safepark.operations.locate import Target, named
 from safepark.operations.seal import SealCall, Sealing, seal_artifact
@@ -72,9 +71,12 @@ class Leftovers(TypedDict):
 
 async def leftovers(engine: Engine, run: Run) -> Leftovers:
     """The fields of a finish that say what is still running."""
-    running = await engine.workspace_of(run).running()
-    identities = list(filter(None, (identify(each.pid) for each in running)))
-    listed = [f"pid {each.pid}: {each.command}" for each in running[:_LISTED_PROCESSES]]
+    running = await engine.workspace_of(run).left_running()
+    identities = [identity for _, identity in running if identity]
+    listed = [
+        f"{each.label}: {each.command}" + ("" if identity else f" ({each.why})")
+        for each, identity in running[:_LISTED_PROCESSES]
+    ]
     return {"left_running": listed, "left_processes": identities or None}
 
 

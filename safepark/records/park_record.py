@@ -169,7 +169,7 @@ def _scene(park: Park) -> list[str]:
     return [
         *lines,
         *labelled("Remaining", (each.describe() for each in scene.remaining)),
-        *(f"Left alone: pid {each.pid} ({each.command}): {each.why}" for each in scene.reported),
+        *(f"Left alone: {each.label} ({each.command}): {each.why}" for each in scene.reported),
         *labelled("Exception", scene.exceptions),
         *scene.notes,
         *labelled("Waiter dropped", park.dropped_waiters),
@@ -177,10 +177,10 @@ def _scene(park: Park) -> list[str]:
 
 
 def _stopped(process: Stopped) -> str:
-    line = f"Stopped pid {process.pid} ({process.command}), since {process.why}: {process.ended}"
+    line = f"Stopped {process.label} ({process.command}), since {process.why}: {process.ended}"
     for each in process.ports + process.locks:
         line += f"; {each.name} is {'free' if each.free else 'STILL HELD'}"
-    return line + "."
+    return line + within("; it mounted ", "; ".join(process.mounts or [])) + "."
 
 
 def describe_work(work: SavedWork | None) -> list[str]:

@@ -98,9 +98,13 @@ class RestartInput(Restart, Input):
 class KeptJobInput(KeptJob, Input):
     pid: int | None = Field(None, gt=0, lt=2**31)
     command: Text | None = Field(None, description="Part of its command line, if the pid is not known.")
+    container: Name | None = Field(None, description="A container's name, or its Compose service.")
     writes: Paths = Field([], description="Workspace paths or globs that it writes.")
     reason: Text | None = None
 
     @classmethod
     def from_scalar(cls, given: Any) -> Any:
-        return {"pid" if str(given).isdecimal() else "command": given}
+        if str(given).isdecimal():
+            return {"pid": given}
+        # A bare word is tried as a container's name too. A very short one, such as `db`, can be nothing else.
+        return {"command" if len(str(given)) >= 3 else "container": given}

@@ -73,6 +73,14 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
         result["wake"] = {"autonomous": False, "route": "none"}
         result["outcome"] = run.outcome
         result["verdict"] = run.verdict
+    perhaps = [
+        f"{each.label} ({each.command})" for each in (park.scene.reported if park.scene else []) if each.may_be_own
+    ]
+    if perhaps:
+        result["next"] += (
+            f" Still running, and perhaps yours: {name_some(perhaps, 3)}. If you started it, stop it first; if not, "
+            "leave it and mention it."
+        )
     if park.work and park.work.not_copied:
         result["next"] += " Say that not all of the work could be saved: see work.not_copied."
     return result
@@ -109,7 +117,7 @@ def _not_clean(park: Park, result: ParkResult) -> Refusal:
     return Refusal(
         "scene_not_clean",
         f"The decision and account are saved, but the scene is not shown clean: {found}.",
-        "Take no more work. Stop that process if you may; if it must survive, name it in "
+        "Take no more work. Stop that if you started it; if it must survive, name it in "
         "`keep_running`; otherwise tell the user. Then repeat park_run. The watcher also keeps trying.",
         **{name: value for name, value in result.items() if name not in ("ok", "next", "wake")},
     )

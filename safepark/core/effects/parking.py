@@ -57,7 +57,7 @@ def _note_stopped(event: events.ProcessesStopped, run: Run, logged: LoggedEvent)
     if park:
         park.stopped = [*park.stopped, *event.processes][:_KEPT_PROCESSES]
         park.stopped_count += event.count
-    gone = tuple(f"pid {each.pid}:" for each in event.processes if not each.survived)
+    gone = tuple(f"{each.label}:" for each in event.processes if not each.survived)
     run.left_running = [line for line in run.left_running if not line.startswith(gone)]
 
 

@@ -1,6 +1,7 @@
 """Paths that may change without spoiling a park. Each one that matters is listed in the record."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -8,12 +9,16 @@ from safepark.clients import CLIENTS
 from safepark.core.reports import KeptJob
 from safepark.errors import invalid
 
+OWN_FILE = "a client's or editor's own file"
 # What clients, editors and file browsers write just by being open.
 EVERYDAY = (
     *(folder for client in CLIENTS.values() for folder in client.own_folders),
     *(".idea", ".vs", ".zed", ".cache/clangd"),
     *(".*.sw?", ".#*", "#*#", ".DS_Store", ".git/FETCH_HEAD", ".git/fsmonitor--daemon*"),
+    *("FETCH_HEAD", "maintenance.lock"),  # a fetch that finds nothing, also in a submodule or a worktree
 )
+# Some clients keep worktrees in their own folder, and those are work.
+_WORKTREE = re.compile(r"(?:^|.*/)\.(?!git/)[^/]+/worktrees(?:/[^/]+)?(?:/|$)")
 
 
 class Exemptions:
@@ -31,13 +36,18 @@ class Exemptions:
 
     def cover(self, path: str) -> bool:
         """A pattern covers a path and all below it. Without a slash, it matches a name at any depth."""
-        parts = path.split("/")
-        leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
+        within_worktree = _WORKTREE.sub("", path)
         for pattern, reason in self._reasons.items():
-            if pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts)):
+            if _covers(pattern, within_worktree if reason == OWN_FILE else path):
                 self.used.setdefault(pattern, reason)
                 return True
         return False
+
+
+def _covers(pattern: str, path: str) -> bool:
+    parts = path.split("/")
+    leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
+    return pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts))
 
 
 def relative_pattern(pattern: str, workspace: str) -> str:
@@ -48,8 +58,10 @@ def relative_pattern(pattern: str, workspace: str) -> str:
 
 def check_kept_jobs(jobs: Sequence[KeptJob], workspace: str | None) -> None:
     for job in jobs:
-        if job.pid is None and len(job.command or "") < 3:
-            raise invalid("keep_running", "each job needs its `pid`, or at least three characters of its `command`")
+        if job.pid is None and not job.container and len(job.command or "") < 3:
+            raise invalid(
+                "keep_running", "each job needs its `pid` or `container`, or at least three characters of its `command`"
+            )
         for pattern in job.writes:
             if not relative_pattern(pattern, workspace or os.sep).strip("*?./"):
                 raise invalid(

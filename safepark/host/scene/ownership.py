@@ -1,5 +1,6 @@
 """Whose process is it? Only a tag set at launch, or descent from one, makes it the run's."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ class Ownership:
     spared: frozenset[str] = frozenset()  # servers and clients at work on the run
     keep_running: Sequence[KeptJob] = ()
     remembered: dict[str, str] = field(default_factory=dict)  # owned earlier, perhaps by a parent that has died since
+    began: float = math.inf  # when this stretch of its work began
 
 
 class Judgement(NamedTuple):
@@ -33,6 +35,7 @@ class Judgement(NamedTuple):
     shielded: str | None = None  # why it and its descendants are left alone despite a tag
     passes_on: str | None = None  # why its children are owned
     kept: KeptJob | None = None
+    daemon: str | None = None  # the name of the shared daemon, started by the run, that it is or runs under
 
 
 _FOREIGN = Judgement()
@@ -103,7 +106,7 @@ class Census:
         if process.identity in self._ownership.spared:
             return Judgement(passes_on=parent.passes_on)
         if parent.shielded:
-            return parent
+            return self._under_a_shield(process, parent)
         environment = self._table.markers(process.pid)
         # A woken conversation keeps the marker of its wake when it goes on to another run.
         marker = environment.get(markers.RUN, self._ownership.run_id)
@@ -117,6 +120,13 @@ class Census:
         why = tag or parent.passes_on or self._ownership.remembered.get(process.identity)
         return self._weigh_job(process, environment, why)
 
+    def _under_a_shield(self, process: Process, parent: Judgement) -> Judgement:
+        if parent.daemon:
+            for job in self._ownership.keep_running:
+                if _is_job(process, job, owned=True):
+                    return Judgement(shielded="named in keep_running", kept=job)
+        return parent
+
     def _weigh_job(self, process: Process, environment: Mapping[str, str], why: str | None) -> Judgement:
         """`why` is what makes it the run's, if anything does."""
         for job in self._ownership.keep_running:
@@ -127,7 +137,8 @@ class Census:
         if process.uid != self._uid:
             return Judgement(shielded="it has the run's tag but is another user's")
         if roles.is_shared_daemon(process):
-            return Judgement(shielded="it is, or runs under, a shared daemon that may also hold the user's own jobs")
+            shielded = "it is, or runs under, a shared daemon that may also hold the user's own jobs"
+            return Judgement(shielded=shielded, daemon=process.name)
         if self._is_other_server(process, environment):
             return Judgement(shielded="it is, or runs under, another MCP server of the client")
         return Judgement(owned=why, passes_on=f"it descends from pid {process.pid}, which the run owns")

@@ -3,12 +3,16 @@
 import os
 import stat
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 from safepark.core.reports import KeptJob
 from safepark.core.scene import Disturbance, Scene, Seen
+from safepark.host.containers.scene import ContainerFindings
 from safepark.host.scene import tree
-from safepark.host.scene.exemptions import EVERYDAY, Exemptions
+from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
+from safepark.host.scene.exemptions import EVERYDAY, OWN_FILE, Exemptions
+from safepark.host.scene.git_folders import GitFolders
 from safepark.host.scene.identity import pid_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.roles import own_role
@@ -37,21 +41,43 @@ class Proof:
             self.workspace, self._doubts = workspace, [table.blind_spot]
         self._exempt = Exemptions(workspace or os.sep)
         self._exempt.add(settings.volatile, "volatile by the settings", always_listed=True)
-        self._exempt.add(EVERYDAY, "a client's or editor's own file")
+        self._exempt.add(EVERYDAY, OWN_FILE)
         self._kept: dict[int, str] = {}
         self._kept_own: set[str] = set()
         self._reported: dict[int, Seen] = {}
         self._notes: dict[str, str] = {}
         self.disturbances: dict[tuple[int | None, str | None], Disturbance] = {}
         self.stamps: dict[str, bytes] = {}
+        self._stamps_outside: dict[str, bytes] = {}
+        self._containers = ContainerFindings()
+
+    @cached_property
+    def _git_folders(self) -> GitFolders:
+        assert self.workspace is not None
+        return GitFolders(self.workspace)
+
+    def take_in(self, containers: ContainerFindings) -> None:
+        """Before `look_at_processes`, since a container that is kept may excuse paths."""
+        self._containers = containers
+        for job in containers.kept:
+            self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
+        for disturbance in containers.remaining:
+            self.disturbances[None, f"container {disturbance.container}"] = disturbance
 
     def look_at_processes(self) -> None:
         census = Census(self._table, self._ownership)
         for process, why in census.sweep():
             self._disturb(f"is still running, though {why}", process)
         self._note_spared(census)
+        users = users_of(self._table, self.workspace) if self.workspace else FolderUsers()
         if self.workspace:
-            self._look_for_writers(self.workspace)
+            self._look_for_writers(users, self.workspace)
+        for seen in untagged_servers(self._table, census, self._ownership, users):
+            if seen.pid in self._reported:
+                self._reported[seen.pid] = seen
+        for process, why in jobs_in_panes(self._table, census, users):
+            self._reported.pop(process.pid, None)
+            self._disturb(why, process)
 
     def _note_spared(self, census: Census) -> None:
         """Processes with the run's tag that were left alone, and the jobs that it keeps."""
@@ -64,39 +90,53 @@ class Proof:
                 self._keep(process, judgement.kept, is_own=judgement.passes_on is not None)
             elif judgement.shielded:
                 self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=judgement.shielded)
-        matched = [judgement.kept for _, judgement in census.judged.values()]
+        matched = [judgement.kept for _, judgement in census.judged.values()] + self._containers.kept
         for job in jobs:
             if job not in matched:
-                self._notes[repr(job)] = f"keep_running named {job.pid or job.command}, which is not running"
+                self._notes[repr(job)] = (
+                    f"keep_running named {job.pid or job.container or job.command}, which is not running"
+                )
 
     def open_window(self) -> None:
         assert self.workspace is not None
         unreadable: list[str] = []
         self.stamps = dict(tree.walk(self.workspace, unreadable, self._ownership.home))
+        self._stamps_outside = self._git_folders.stamps_outside()
         if unreadable:
             self._doubts.append(f"these folders could not be read: {name_some([shown(each) for each in unreadable])}")
 
     def close_window(self) -> None:
         assert self.workspace is not None
         changed = list(self._changes(self.workspace))
+        before, after = self._stamps_outside, self._git_folders.stamps_outside()
+        changed += [(path, False) for path in {**before, **after} if before.get(path) != after.get(path)]
+        of_others = self._git_folders.of_other_worktrees([path for path, _ in changed]) if changed else ()
+        self._exempt.add(of_others, "written from another worktree")
         exempt = {path for path, _ in changed if self._exempt.cover(path)}
         # A folder's time also moves when an exempt file in it comes or goes, so it counts only with no such excuse.
+        # In a git folder, that is lock files all the time.
         excused = {os.path.dirname(path) for path, _ in changed} | {os.path.dirname(each) for each in self._exempt.used}
         for path, is_folder in changed:
-            if path not in exempt and not (is_folder and (path in excused or os.path.basename(path) == ".git")):
+            if path not in exempt and not (is_folder and (path in excused or ".git" in path.split("/"))):
                 self._disturb("changed during the quiet window:", path=path)
 
     def scene(self, quiet_seconds: float, files_watched: int) -> Scene:
-        doubts = "; ".join(filter(None, self._doubts)) or None
-        exceptions = [*self._kept.values(), *(f"{shown(path)}: {why}" for path, why in self._exempt.used.items())]
+        containers = self._containers
+        doubts = "; ".join(filter(None, [*self._doubts, *containers.doubts])) or None
+        reported = sorted([*containers.reported, *self._reported.values()], key=lambda each: not each.may_be_own)
+        exceptions = [
+            *containers.exceptions,
+            *self._kept.values(),
+            *(f"{shown(path)}: {why}" for path, why in self._exempt.used.items()),
+        ]
         return Scene(
             verdict=self._verdict(),
             reason=doubts,
             remaining=list(self.disturbances.values())[:_LISTED],
-            reported=list(self._reported.values())[:_LISTED],
+            reported=reported[:_LISTED],
             exceptions=exceptions[: 2 * _LISTED],
-            kept_processes=sorted(self._kept_own)[:_LISTED],
-            notes=list(self._notes.values()),
+            kept_processes=[*containers.kept_own, *sorted(self._kept_own)][:_LISTED],
+            notes=[*self._notes.values(), *containers.notes],
             quiet_seconds=quiet_seconds,
             files_watched=files_watched,
         )
@@ -104,7 +144,7 @@ class Proof:
     def _verdict(self) -> Literal["clean", "not_clean", "unverified"]:
         if self.disturbances:
             return "not_clean"
-        if any(self._doubts):
+        if any(self._doubts) or self._containers.doubts:
             return "unverified"
         return "clean"
 
@@ -126,8 +166,7 @@ class Proof:
         )
         self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
 
-    def _look_for_writers(self, workspace: str) -> None:
-        users = users_of(self._table, workspace)
+    def _look_for_writers(self, users: FolderUsers, workspace: str) -> None:
         writing = []
         for process, uses in users.holders:
             of_client = self._is_of_client(process)
@@ -187,10 +226,11 @@ class Proof:
 
     def _look_at_git_lock(self, workspace: str, gits: list[Process]) -> None:
         # `git commit` holds this lock with no descriptor open, so having no holder does not make it stale.
-        if os.path.lexists(os.path.join(workspace, ".git", "index.lock")):
-            self._notes["index.lock"] = ".git/index.lock exists; it was left alone"
+        lock = self._git_folders.index_lock
+        if os.path.lexists(os.path.join(workspace, lock)):
+            self._notes["index.lock"] = f"{shown(lock)} exists; it was left alone"
             for process in gits:
-                self._disturb("is a git command in progress that may hold", process, ".git/index.lock")
+                self._disturb("is a git command in progress that may hold", process, lock)
 
     def _disturb(self, why: str, process: Process | None = None, path: str | None = None) -> None:
         disturbance = Disturbance(why=why, path=path and shown(path))

@@ -11,12 +11,15 @@ _OWN_COMMANDS = ("serve", "watcher", "wait", "hook", "run", "exec", "inbox")
 # Each hands its environment on to jobs that the user starts through it later.
 _SHARED_NAME = re.compile(
     r"tmux.*|screen|zellij|sshd.*|ssh-agent|gpg-agent|dbus-daemon|watchman|sccache|adb|bazel.*|buck2?d?"
-    r"|code(-server|-insiders)?|codium|cursor|zed.*|sublime_text|idea|pycharm|gnome-terminal.*",
+    r"|code(-server|-insiders)?|codium|cursor|zed.*|sublime_text|idea|pycharm|gnome-terminal.*"
+    # Containers are stopped through their engine, and some of its helpers serve them all.
+    r"|conmon|slirp4netns|pasta.*|rootlessport.*|aardvark-dns|fuse-overlayfs|podman pause",
     re.IGNORECASE,
 )
 _SHARED_COMMAND = re.compile(
-    r"^ssh: .*\[mux\]|^\S*emacs\S* .*--(bg-|fg-)?daemon|^\S*java .*(Gradle|KotlinCompile)Daemon"
+    r"^ssh: .*\[mux\]|^\S*emacs\S* .*--(bg-|fg-)?daemon|^\S*java .*(Gradle|KotlinCompile)Daemon|catatonit -P$"
 )
+_PRIVATE_TMUX = re.compile(r"\S*tmux\S*(?: -[2CDlNuv]+| -[cfT] \S+)* -[2CDlNuv]*[LS] ?(?!(?:\S*/)?default(?: |$))\S")
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
 
 
@@ -38,16 +41,21 @@ def is_wait_shell(process: Process) -> bool:
     return process.name in _SHELLS and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
 
 
+def is_idle_shell(process: Process) -> bool:
+    return process.name in _SHELLS and all(word.startswith("-") for word in process.argv[1:])
+
+
 def is_shared_daemon(process: Process) -> bool:
+    if _PRIVATE_TMUX.match(" ".join(process.argv)):  # the user's own `tmux` does not lead to its socket
+        return False
     return bool(_SHARED_NAME.fullmatch(process.name) or _SHARED_COMMAND.search(" ".join(process.argv)))
 
 
 def speaks_stdio(table: ProcessTable, process: Process) -> bool:
     """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
     if process.name in _SHELLS:
-        is_prompt = all(word.startswith("-") for word in process.argv[1:])
         is_clients_job = not table.markers(process.pid).keys().isdisjoint(markers.CLIENT_PID)
-        if is_prompt or is_clients_job:
+        if is_idle_shell(process) or is_clients_job:
             return False
     source, sink = table.stream(process.pid, 0), table.stream(process.pid, 1)
     if not source:  # where descriptors cannot be seen, only a shell is taken for a job

@@ -7,8 +7,9 @@ from safepark import markers
 from safepark.host.scene.identity import HAS_PROCFS
 from safepark.settings import Settings
 
+IN_A_PANE = ("TMUX_PANE", "STY", "ZELLIJ_PANE_ID")
 # The only variables that are ever read out of another process's environment.
-READ_VARIABLES = (*markers.AGENT, "SAFEPARK_HOME", "HOME")
+READ_VARIABLES = (*markers.AGENT, *IN_A_PANE, "SAFEPARK_HOME", "HOME")
 
 
 class Process(NamedTuple):

@@ -161,7 +161,7 @@ async def sweep_command(
     if as_json:
         print_json({"stopped": [{"run_id": run_id, **plain(process)} for run_id, process in stopped]})
     elif stopped:
-        say(*(f"{run_id}: pid {each.pid} {each.ended}: {each.command}" for run_id, each in stopped))
+        say(*(f"{run_id}: {each.label} {each.ended}: {each.command}" for run_id, each in stopped))
     else:
         say("Nothing was left running.")
     return int(any(process.survived for _, process in stopped))

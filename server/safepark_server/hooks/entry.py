@@ -8,6 +8,7 @@ import sys
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.home import home_folder
+from safepark_server.hooks.containers import note_command, note_last_command_ended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,9 +25,7 @@ def run_hook(arguments: list[str]) -> int:
         client = next((each for each in CLIENTS.values() if each.ran_as(client, event)), client)
         event.setdefault("session_id", event.get("conversation_id"))
         if moment == "before_tool":
-            from safepark_server.hooks.hold import before_tool
-
-            answer = before_tool(home, client, event)
+            answer = _before_tool(home, client, event)
         elif "--rewake" in arguments:
             from safepark_server.hooks.rewake import rewake
 
@@ -34,12 +33,24 @@ def run_hook(arguments: list[str]) -> int:
         else:
             from safepark_server.hooks.session import answer_event
 
+            if moment in ("stop", "prompt", "end"):
+                note_last_command_ended(home, event)
             answer = answer_event(home, client, moment, event)
         if answer:
             print(json.dumps(answer))
     except Exception as error:
         print(f"safepark hook: {error!r}", file=sys.stderr)
     return 0
+
+
+def _before_tool(home: str, client: Client, event: dict[str, Any]) -> dict[str, Any] | None:
+    from safepark_server.hooks.hold import before_tool
+
+    denial = before_tool(home, client, event)
+    if denial is None:
+        note_last_command_ended(home, event)
+        note_command(home, event)
+    return denial
 
 
 def _client(arguments: list[str], event: dict[str, Any]) -> Client:

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _ONLY_LOOKS = r"([\w./-]*/)?safepark (wait|show|list|trace)( [\w.=-]+)*"
+# What the result of a park may ask for. The client's own permissions still decide.
+_ONLY_STOPS = (
+    r"kill( -\w+)?( [1-9]\d*)+|tmux( -[LS] [\w./-]+)? kill-(session|window|pane)( -t [\w:.%@-]+)?"
+    r"|(docker|podman)( (-H|--url) [\w:./@-]+)? stop( [\w.-]+)+"
+)
 
 
 def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str, Any] | None":
@@ -25,7 +30,7 @@ def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str
     if hold is None:
         return None
     state = _state_if_held(home, hold)
-    if state is None or _only_looks(event) or not _hold_is_on(home):
+    if state is None or _only_looks_or_stops(event) or not _hold_is_on(home):
         return None
     run_id = hold["run_id"]
     or_complete = ", or repeat park_run to complete it" if state == "stopping" else ""
@@ -40,9 +45,9 @@ def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str
     )
 
 
-def _only_looks(event: "dict[str, Any]") -> bool:
+def _only_looks_or_stops(event: "dict[str, Any]") -> bool:
     command = (event.get("tool_input") or {}).get("command")
-    return isinstance(command, str) and bool(re.fullmatch(_ONLY_LOOKS, command.strip()))
+    return isinstance(command, str) and bool(re.fullmatch(f"{_ONLY_LOOKS}|{_ONLY_STOPS}", command.strip()))
 
 
 def _state_if_held(home: str, hold: dict[str, str]) -> str | None:

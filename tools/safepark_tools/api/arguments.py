@@ -92,6 +92,7 @@ class KeptJob(TypedDict):
 
     pid: NotRequired[int | None]
     command: NotRequired[str | None]
+    container: NotRequired[str | None]
     writes: NotRequired[Sequence[str] | None]
     reason: NotRequired[str | None]
 

@@ -1,0 +1,1 @@
+"""Containers as part of the scene, for Docker and Podman."""
