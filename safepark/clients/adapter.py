@@ -49,6 +49,7 @@ class Client:
     agent_variables: Sequence[str] = ()  # any others that show a process to be an agent's
     session_variables: Sequence[str] = ()  # that must not leak from one conversation into a later one
     sandbox_renumbers_pids = False  # nor can safepark's commands work in it
+    distrusts_advised_flags = False  # it denies a command whose flags it has seen in a tool's result
 
     def may_tag(self, argv: Sequence[str]) -> bool:
         """Whether the process with that command line should be tagged, for its shell jobs to inherit."""

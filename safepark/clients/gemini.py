@@ -40,6 +40,7 @@ class Gemini(Client):
     own_folders = (".gemini",)
 
     shell_variable = SHELL_VARIABLE
+    distrusts_advised_flags = True
     agent_variables = ("GEMINI_CLI",)
     # It starts itself a second time, and talks to that process over a channel.
     session_variables = (

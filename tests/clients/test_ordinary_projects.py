@@ -8,7 +8,7 @@ from test_agents import CLIENTS
 
 from harness import SAFEPARK, parking, until
 
-pytestmark = [pytest.mark.clients, pytest.mark.parametrize("client", CLIENTS)]
+pytestmark = pytest.mark.clients
 DATABASE = "docker run -d -v $PWD:/work box sh -c 'trap exit TERM; while :; do date >/work/out; sleep 8 & wait; done'"
 COMMIT = "echo half > a && git -c user.name=t -c user.email=t@example.invalid commit -qam half"
 
@@ -21,6 +21,7 @@ def unsandboxed(world, client):
     return night
 
 
+@pytest.mark.parametrize("client", CLIENTS)
 def test_its_container_is_stopped_and_its_commit_outlives_the_checkout(world, client, podman):
     night = unsandboxed(world, client)
     night.ended(night.start(START, ("shell", DATABASE), ("shell", COMMIT), ("park_run", parking())))
@@ -37,6 +38,7 @@ def test_its_container_is_stopped_and_its_commit_outlives_the_checkout(world, cl
     assert [line.partition(":")[0] for line in night.is_done().left_running] == [f"container {name}"]
 
 
+@pytest.mark.parametrize("client", CLIENTS)
 def test_it_is_woken_with_the_last_words_of_a_job_that_failed(world, client):
     night = unsandboxed(world, client)
     failing = "echo $$ >../pid; until [ -e ../go ]; do sleep 0.1; done; echo 3 tests failed; exit 3"

@@ -3,6 +3,7 @@ from datetime import datetime
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.clients import client_named
 from safepark.core.model import RUN_ID
 from safepark.engine import Engine
 from safepark.operations.work import Started, start_run
@@ -44,7 +45,8 @@ def start_result(started: Started, now: datetime) -> StartResult:
         next_call = "That id is taken, and nothing was changed. Resume it or choose another."
         return about(StartResult, run, next_call) | {"accepted": False}
     next_call = "Work on it, and call record_progress as you go."
-    if can_run_commands(run):
+    client = client_named(run.conversation.client if run.conversation else "")
+    if can_run_commands(run) and not client.distrusts_advised_flags:
         next_call += f" Start long jobs with `safepark exec --run {run.id} -- CMD`."
     result = about(StartResult, run, next_call) | {"accepted": True, "workspace": run.workspace}
     if started.standing_requests:
