@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -99,6 +100,16 @@ def test_a_container_is_the_runs_if_its_own_command_was_seen_to_start_it(world, 
     assert not any(b"very-secret" in each.read_bytes() for each in world.home.glob("conversations/*"))
 
 
+def test_one_command_accounts_for_one_container(world, podman):
+    server = conversation(world)
+    line = "# it's needed\nIMAGE=box; ID=$(docker run -d $IMAGE sleep 600)"
+    line += f"; docker run -d -v $(pwd):/w:ro {IDLE_LINE} & wait"
+    shell(world, line), world.spawn(["sleep", "0.6"]).wait()
+    podman("run", "-d", "--name", "same", *IDLES), podman("run", "-d", "--name", "alike", "box", "sleep", "999")
+    assert len(ok(server.call("park_run", **parking()))["scene"]["stopped"]) == 2
+    assert [name for name, state in sorted(podman.states().items()) if state == "Up"] == ["alike", "same"]
+
+
 def test_containers_of_the_runs_jobs_are_stopped_without_hooks(world, podman):
     agent = world.started()
     world.cli("exec", "--run", "r", "--", "docker", "run", "-d", "--name", "detached", *IDLES)
@@ -167,9 +178,13 @@ def test_an_engine_that_cannot_be_asked_is_said_so_and_asked_once(world, monkeyp
             if answer:
                 asked[-1].recv(9999), asked[-1].send(answer), asked[-1].close()
 
+    def serve_until_closed():
+        with suppress(OSError):
+            serve()
+
     if answer != "closed":
         listener.listen()
-        threading.Thread(target=serve, daemon=True).start()
+        threading.Thread(target=serve_until_closed, daemon=True).start()
     scene = ok(world.started().call("park_run", **parking()))["scene"]
     assert (scene["verdict"], len(asked)) == (verdict, verdict == "unverified")
     assert verdict == "clean" or "engine.sock could not be asked" in scene["reason"]
@@ -183,6 +198,7 @@ def test_an_engine_that_cannot_be_asked_is_said_so_and_asked_once(world, monkeyp
         ("bash -lc 'cd sub && podman start a b'", [Start("start", words=["a", "b"])]),
         ("cd sub\ndocker-compose -f ops/c.yml \\\n up -d >log 2>&1", [Start("compose", folder="/p/sub/ops")]),
         ("docker compose -p shop run -p 80:80 web", [Start("compose", "shop", folder="/p")]),
+        ("cat >README <<'EOF'\nBuild & test:\ndocker start pg\nEOF\ndocker start own", [Start("start", words=["own"])]),
         ("docker run pg; cat <<E\nit's\nE", [Start("run", words=["pg"])]),
     ],
 )

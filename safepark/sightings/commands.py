@@ -12,6 +12,8 @@ from safepark.text import mask
 _PROGRAMS = ("docker", "podman", "docker-compose", "podman-compose")
 _SEPARATORS = "();<>|&\n"
 _TAKE_A_VALUE = ("-H", "--host", "-c", "--context", "--config", "-l", "--log-level", "--url", "--connection")
+_HERE_DOCUMENT = re.compile(r"""(?s)<<-?[ \t]*["'\\]?(\w+)["']?([^\n]*)\n.*?(?:(?<=\n)[ \t]*\1(?=\n|$)|$)""")
+_QUOTE_COMMENT_OR_SUBSTITUTION = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|((?<!\S)#.*)|\$\(([^()]*)\)""")
 
 
 class Start(NamedTuple):
@@ -42,10 +44,24 @@ def goes_to_the_background(line: str) -> bool:
     return any(word.strip("()\n") == "&" for word in _words(line))
 
 
+def _only_commands(line: str) -> str:
+    """Without here-documents and comments. What is substituted moves to the end, and leaves a variable."""
+    substituted = []
+
+    def replace(found: re.Match[str]) -> str:
+        if found[2] is not None:
+            substituted.append(found[2])
+            return "$_"
+        return "" if found[1] else found[0]
+
+    line = _HERE_DOCUMENT.sub(r"\2", line.replace("\\\n", " "))
+    return "\n".join([_QUOTE_COMMENT_OR_SUBSTITUTION.sub(replace, line), *substituted])
+
+
 def _words(line: str) -> Iterator[str]:
-    lexer = shlex.shlex(line.replace("\\\n", " "), posix=True, punctuation_chars=_SEPARATORS)
+    lexer = shlex.shlex(_only_commands(line), posix=True, punctuation_chars=_SEPARATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    with suppress(ValueError):  # a quote that is left open, as in a here-document
+    with suppress(ValueError):  # a quote that is left open
         yield from lexer
 
 

@@ -1,6 +1,7 @@
 """When each such command ran. There is a file of JSON lines for each conversation, and for each run's `exec` jobs."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ class Sighting(NamedTuple):
     start: Start
     since: float
     until: float
+    key: str = ""  # of its file
+    mark: str = ""
 
 
 def note_begun(home: str, key: str, starts: Sequence[Start]) -> str:
@@ -27,8 +30,8 @@ def note_begun(home: str, key: str, starts: Sequence[Start]) -> str:
     return mark
 
 
-def note_ended(home: str, key: str, mark: str) -> None:
-    _append(home, key, [mark, time.time(), []])
+def note_ended(home: str, key: str, mark: str, at: float | None = None) -> None:
+    _append(home, key, [mark, at or time.time(), []])
 
 
 def sightings_of(home: str, key: str) -> list[Sighting]:
@@ -37,12 +40,17 @@ def sightings_of(home: str, key: str) -> list[Sighting]:
         for line in file:
             with suppress(ValueError):  # one that a crash has cut short
                 lines.append(json.loads(line))
-    ends = {mark: at for mark, at, starts in lines if not starts}
-    return [
-        Sighting(Start(*start), at, min(ends.get(mark, at + _LONGEST), at + _LONGEST))
-        for mark, at, starts in lines
-        for start in starts
-    ]
+    ends: dict[str, float] = {}
+    for mark, at, starts in lines:
+        if not starts:
+            ends[mark] = min(at, ends.get(mark, at))
+    sightings = []
+    for mark, at, starts in lines:
+        for number, start in enumerate(starts):
+            own_mark = f"{mark}/{number}"
+            until = min(at + _LONGEST, *(ends.get(each, math.inf) for each in (mark, own_mark)))
+            sightings.append(Sighting(Start(*start), at, until, key, own_mark))
+    return sightings
 
 
 def _append(home: str, key: str, line: Sequence[object]) -> None:

@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from safepark.host.paths import is_inside
 from safepark.sightings.commands import Start
-from safepark.text import clip, command_line
+from safepark.text import clip, command_line, mask
 
 _PROJECT = "com.docker.compose.project"
 
@@ -96,8 +97,15 @@ class Container:
             return any(map(self.is_called, start.words))
         if start.name and "$" not in start.name:
             return self.name == start.name
-        places = [index for index, word in enumerate(start.words) if _short(word) == _short(self.image)]
-        return any(list(start.words[index + 1 : index + 2]) in ([], self.command[:1]) for index in places)
+        return any(self._is_run_by(word, start.words[index + 1 :]) for index, word in enumerate(start.words))
+
+    def _is_run_by(self, image: str, command: Sequence[str]) -> bool:
+        """A word with a variable may have been anything."""
+        if not command:
+            return _short(image) == _short(self.image)
+        pairs = zip(command, self.command, strict=False)
+        is_same = len(command) == len(self.command) and all("$" in typed or typed == mask(ran) for typed, ran in pairs)
+        return is_same and (image.startswith("$") or _short(image) == _short(self.image))
 
 
 def _short(image: str) -> str:

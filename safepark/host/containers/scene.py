@@ -13,7 +13,7 @@ from safepark.host.scene.identity import moment_of, start_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.table import Process, ProcessTable
 from safepark.sightings.commands import starts_of
-from safepark.sightings.journal import Sighting, sightings_of
+from safepark.sightings.journal import Sighting, note_ended, sightings_of
 from safepark.text import name_some, within
 
 LABEL = "safepark.run"
@@ -136,22 +136,33 @@ class Containers:
         tagged = [process for process, judgement in census.judged.values() if judgement.owned or judgement.daemon]
         monitors = [process for process in tagged if process.name.startswith(_MONITORS)]
         sightings = [*self._noted(), *(each for process in owned for each in self._under_way(process))]
+        running.sort(key=lambda container: container.started)
         judged = [(container, self._why_own(container, monitors, sightings)) for container in running]
         self._ownership.remembered.update({container.identity: why for container, why in judged if why})
         return judged
 
     def _why_own(self, container: Container, monitors: list[Process], sightings: list[Sighting]) -> str | None:
         run_id = self._ownership.run_id
+        was_seen = self._take_sighting(container, sightings)
         if LABEL in container.labels:
             return f"it has the label {LABEL}={run_id}" if container.labels[LABEL] == run_id else None
         if container.identity in self._ownership.remembered:
             return self._ownership.remembered[container.identity]
         if any(container.id in process.argv for process in monitors):
             return "a process of the run started it"
-        for start, since, until in sightings:
-            if since - _SLACK_SECONDS <= container.started <= until + _SLACK_SECONDS and container.fits(start):
-                return "the run's own command started it"
-        return None
+        return "the run's own command started it" if was_seen else None
+
+    def _take_sighting(self, container: Container, sightings: list[Sighting]) -> bool:
+        """One `run` starts one container, so it is then used up, also for later looks."""
+        for each in sightings:
+            in_time = each.since - _SLACK_SECONDS <= container.started <= each.until + _SLACK_SECONDS
+            if in_time and container.fits(each.start):
+                if each.start.verb == "run":
+                    sightings.remove(each)
+                    if each.key and each.until > container.started:
+                        note_ended(self._ownership.home, each.key, each.mark, container.started - _SLACK_SECONDS / 2)
+                return True
+        return False
 
     def _noted(self) -> Iterator[Sighting]:
         home = self._ownership.home
