@@ -224,6 +224,23 @@ def test_only_new_commits_are_stored_and_pushed_ones_are_not(world):
         assert number * 90_000 < stored() < number * 90_000 + 20_000
 
 
+def test_work_comes_back_after_the_remote_has_dropped_its_branch(world):
+    remote = cloned(world)
+    world.git("checkout", "-b", "feature"), world.commit({"pushed": "1"}), world.git("push", "origin", "feature")
+    world.commit({"own": "1"})
+    assert park(world)["work"]["commits"] == 1
+    world.git("branch", "-D", "feature", cwd=remote)
+    assert world.git("rev-list", "--count", "feature", cwd=lose_and_restore(world, remote)) == "3\n"
+
+
+def test_a_submodule_that_is_not_checked_out_is_named(world):
+    world.commit({"x": "1"}, (library := world.folder / "library").mkdir() or library)
+    world.commit({"a": "1"}), world.git("submodule", "add", library, "lib"), world.commit({})
+    assert "left_out" not in park(world, "earlier")["work"]
+    world.git("submodule", "deinit", "-f", "lib")
+    assert park(world)["work"]["left_out"] == ["the commits of submodules that are not checked out: lib"]
+
+
 def test_commits_that_do_not_fit_are_named(world):
     world.configure(snapshot_total_mb=0.05)
     world.commit({"large": os.urandom(90_000)})

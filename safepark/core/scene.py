@@ -82,7 +82,7 @@ class SavedWork(Record):
     diffstat: list[FileChange] = []
     patch: str | None = None
     not_copied: list[str] = []  # what should have been saved, and could not be
-    left_out: list[str] = []  # what is never saved, such as ignored files
-    unlisted: int = 0  # how many more those two lists would have
-    commits: int = 0  # that no remote had
+    left_out: list[str] | None = None  # what is never saved, such as ignored files
+    unlisted: int | None = None  # how many more those two lists would have
+    commits: int | None = None  # that no remote had
     logs: list[str] = []

@@ -13,8 +13,8 @@ from safepark.home import SETTINGS_FILE, private_opener, sync_path
 from safepark.locks import locked
 from safepark.operations import gc
 
-# Without `origins`, a woken agent would lose its restrictions.
-_KEPT = (SETTINGS_FILE, "keys", "seals", "manifests", "snapshots", "instruments", "launches", "origins")
+# Without `origins`, a woken agent would lose its restrictions. Without `exits`, a failed job would be met.
+_KEPT = (SETTINGS_FILE, "keys", "seals", "manifests", "snapshots", "instruments", "launches", "origins", "exits")
 
 
 class Backup(NamedTuple):

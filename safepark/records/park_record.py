@@ -198,5 +198,5 @@ def describe_work(work: SavedWork | None) -> list[str]:
             line += f" (+{each.insertions} -{each.deletions})"
         lines.append(line)
     lines += labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)
-    lines += labelled("Left out", [name_some(work.left_out, 20)])
+    lines += labelled("Left out", [name_some(work.left_out or [], 20)])
     return lines + labelled("Not copied or left out, and not listed", [within("", work.unlisted)])

@@ -87,11 +87,12 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
 
 
 def _work_view(work: SavedWork) -> WorkView:
+    left_out = work.left_out or []
     told = {
         "commits": work.commits,
         "not_copied": work.not_copied[:_SHOWN],
-        "left_out": work.left_out[:_SHOWN],
-        "unlisted": work.unlisted + len(work.not_copied[_SHOWN:]) + len(work.left_out[_SHOWN:]),
+        "left_out": left_out[:_SHOWN],
+        "unlisted": (work.unlisted or 0) + len(work.not_copied[_SHOWN:]) + len(left_out[_SHOWN:]),
     }
     return cast(
         WorkView, {"files": work.files, "changed": work.changed} | {name: each for name, each in told.items() if each}

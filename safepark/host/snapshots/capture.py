@@ -58,9 +58,9 @@ class Capture:
             changed=self._diffstat.count,
             diffstat=self._diffstat.changes,
             not_copied=not_copied[:LISTED_FILES],
-            left_out=self._left_out[:LISTED_FILES],
-            unlisted=len(not_copied[LISTED_FILES:]) + len(self._left_out[LISTED_FILES:]),
-            commits=sum({each.record.git_dir: each.commits for each in self._repositories}.values()),
+            left_out=self._left_out[:LISTED_FILES] or None,
+            unlisted=len(not_copied[LISTED_FILES:]) + len(self._left_out[LISTED_FILES:]) or None,
+            commits=sum({each.record.git_dir: each.commits for each in self._repositories}.values()) or None,
             logs=list(self._header.logs),
         )
         for repository in self._header.repositories:

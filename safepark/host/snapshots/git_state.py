@@ -79,11 +79,19 @@ def settings_of(git: Git) -> tuple[list[tuple[str, str]], list[str]]:
     return saved, others
 
 
-def left_out(git: Git, other_settings: list[str], has_own_commits: bool) -> Iterator[str]:
+def left_out(git: Git, other_settings: list[str], has_own_versions: bool) -> Iterator[str]:
     if other_settings:
         yield f"the git settings {name_some(list(dict.fromkeys(other_settings)), 10)}"
     hooks = sorted(shown(each.name) for each in Path(git.common_dir).glob("hooks/*") if each.suffix != ".sample")
     if hooks:
         yield f"the git hooks {name_some(hooks)}"
-    if has_own_commits and os.path.isdir(os.path.join(git.common_dir, "lfs", "objects")):
-        yield "the LFS content of unpushed commits, other than the files on disk"
+    unused = [each.name for each in Path(git.git_dir).glob("modules/*") if _is_not_checked_out(each)]
+    if unused:
+        yield f"the commits of submodules that are not checked out: {name_some(list(map(shown, unused)))}"
+    if has_own_versions and os.path.isdir(os.path.join(git.common_dir, "lfs", "objects")):
+        yield "the LFS content of what is staged or unpushed, other than the files on disk"
+
+
+def _is_not_checked_out(module: Path) -> bool:
+    folder = Git(str(module)).text("config", "--file", "config", "core.worktree")
+    return (module / "config").exists() and not (folder and (module / folder / ".git").exists())

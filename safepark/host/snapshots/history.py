@@ -23,16 +23,23 @@ class Packer:
         if earlier and usable and all(batch.has_whole(piece) for pack in earlier.packs for piece in pack):
             self.history = earlier.model_copy(deep=True)
 
-    def add(self, tips: Sequence[str], room: int) -> int:
-        """Returns the bytes that it took. Raises GitError if they cannot be saved."""
-        new = sorted({*tips} - {*self.history.tips, *self._pushed})
+    def add(self, tips: Sequence[str], room: int, base: Sequence[str]) -> int:
+        """`base` is what a clone will have. Returns the bytes that it took. Raises GitError if they cannot be saved."""
+        new = sorted({*tips} - {*self.history.tips, *base})
         if not new:
             return 0
-        known = [*self._pushed, *self._git.present(self.history.tips)]
+        known = [*base, *self._git.present(self.history.tips)]
         with tempfile.TemporaryFile() as wanted, tempfile.TemporaryFile() as pack:
             wanted.write("".join(f"{line}\n" for line in (*new, "--not", *known)).encode())
             wanted.seek(0)
-            packing = ("pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset")
+            packing = (
+                "pack-objects",
+                "--revs",
+                "--stdout",
+                "--quiet",
+                "--delta-base-offset",
+                "--missing=allow-promisor",
+            )
             if not self._git.stream(*packing, source=wanted, into=pack, most=room):
                 raise GitError("they are past snapshot_total_mb")
             size = pack.tell()

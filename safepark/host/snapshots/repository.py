@@ -20,6 +20,7 @@ from safepark.text import shown
 # The index cannot tell of a filter that kept a file's size and is gone since. So this much is read all the same.
 _CHECKED_FILES = 2000
 _CHECKED_BYTES = 32 << 20
+_DEFAULT_BRANCHES = [f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")]
 
 
 class TrackedFile(NamedTuple):
@@ -109,17 +110,21 @@ class SavedRepository:
         """What HEAD needs comes before other branches. Returns the bytes that it took."""
         record, taken = self.record, 0
         pushed = [commit for name, commit in record.refs.items() if name.startswith("refs/remotes/")]
-        wanted = {"HEAD": self._needed}
+        # A pushed branch is deleted once it is merged, so branches rest only on what a remote is sure to keep.
+        lasting = self._git.present(_DEFAULT_BRANCHES) or pushed
+        wanted = [("HEAD", self._needed, lasting)]
         if record.is_top:
-            wanted["other branches, tags and stashes"] = [
-                *record.refs.values(),
-                *(each.commit for each in record.stashes),
-            ]
+            branches = [commit for name, commit in record.refs.items() if name.startswith("refs/heads/")]
+            wanted.append(("other branches and stashes", branches + [each.commit for each in record.stashes], lasting))
+            wanted.append(("tags", list(record.refs.values()), pushed))
         packer = Packer(self._git, pushed, self._batch, earlier)
         saved: list[str] = []
-        for what, tips in wanted.items():
+        for what, tips, base in wanted:
             try:
-                taken += packer.add(tips, room - taken)
+                try:
+                    taken += packer.add(tips, room - taken, base)
+                except GitError:
+                    taken += packer.add(tips, room - taken, pushed)
                 saved += tips
                 self.commits = packer.count(saved)
             except GitError as error:
@@ -132,4 +137,5 @@ class SavedRepository:
         if not self.record.is_top:
             return [f"the git state of {self.where}, which is only part of a repository"]
         suffix = f", in {self.where}" if self._part.prefix else ""
-        return [each + suffix for each in git_state.left_out(self._git, self._other_settings, self.commits > 0)]
+        has_own_versions = bool(self.commits or self.record.staged or self.record.stashes)
+        return [each + suffix for each in git_state.left_out(self._git, self._other_settings, has_own_versions)]
