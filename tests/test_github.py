@@ -69,6 +69,10 @@ def test_a_workflow_counts_before_it_has_any_job(world, github, result, reading)
         ([], [workflow("ci", "failure"), workflow("ci", "success", 2, "pull_request")], "failed"),
         ([job("scan", "failure", 1, "other"), job("scan", "success", 2, "other")], [], "met"),
         ([job("t", "failure"), job("t", "success", 2)], [], "failed"),
+        ([], [workflow("ci", "failure", started=LATER), workflow("ci", "success", 2)], "failed"),
+        ([job("t", "skipped")], [workflow("ci", "skipped")], "ambiguous"),
+        ([job("t", "success"), job("nightly", "failure")], [workflow("ci", "success")], "met"),
+        ([job("t", "cancelled")], [workflow("ci", "cancelled"), workflow("ci", "success", 2, "pull_request")], "met"),
     ],
     ids=[
         "a newer run passed",
@@ -81,6 +85,10 @@ def test_a_workflow_counts_before_it_has_any_job(world, github, result, reading)
         "another event",
         "another app's newer suite",
         "the workflows are not known",
+        "an older run was run again",
+        "nothing ran",
+        "a job that may fail",
+        "cancelled in favour of another event",
     ],
 )
 def test_only_the_newest_of_each_counts(world, github, jobs, workflows, reading):

@@ -74,12 +74,10 @@ async def _workflow_runs(repository: Repository, full_sha: str | None) -> list[A
 
 
 def _newest_checks(jobs: list[Any], runs: list[Any]) -> list[_Check]:
-    # A run that was skipped tested nothing, so it takes no other's place.
-    in_order = sorted(runs, key=lambda run: (run["conclusion"] != "skipped", run["run_number"]))
-    newest = {(run["workflow_id"], run["event"]): run for run in in_order}.values()
+    newest = _newest_runs(runs)
     current = {run.get("check_suite_id"): run for run in newest}
     of_workflows = {run.get("check_suite_id") for run in runs}
-    kept = [job for job in jobs if _suite(job) in current and not _is_being_run_again(job, current[_suite(job)])]
+    kept = [job for job in jobs if _suite(job) in current and _counts(job, current[_suite(job)])]
     kept += _from_newest_suites([job for job in jobs if _suite(job) not in of_workflows])
     checks = [_Check(job["name"], _result(job), job.get("html_url"), _suite(job)) for job in kept]
     told = {(check.suite, check.status) for check in checks}
@@ -90,10 +88,23 @@ def _newest_checks(jobs: list[Any], runs: list[Any]) -> list[_Check]:
     return checks + [each for each in workflows if (each.suite, each.status) not in told]
 
 
-def _is_being_run_again(job: Any, run: Any) -> bool:
-    """Until a new attempt has queued its jobs, those of the last one are still listed."""
-    ended = job.get("completed_at")
-    return bool(run["status"] != "completed" and ended and ended < run.get("run_started_at", ""))
+def _newest_runs(runs: list[Any]) -> list[Any]:
+    # A run that was skipped tested nothing, so it takes no other's place. One that is run again starts anew.
+    in_order = sorted(
+        runs, key=lambda run: (run["conclusion"] != "skipped", run.get("run_started_at", ""), run["run_number"])
+    )
+    newest = {(run["workflow_id"], run["event"]): run for run in in_order}.values()
+    # A concurrency group cancels the run of a push in favour of that of its pull request.
+    carried_out = {run["workflow_id"] for run in newest if run["conclusion"] not in ("cancelled", "skipped")}
+    return [run for run in newest if run["conclusion"] != "cancelled" or run["workflow_id"] not in carried_out]
+
+
+def _counts(job: Any, run: Any) -> bool:
+    if run["status"] != "completed":  # until a new attempt has queued its jobs, those of the last are still listed
+        return not (job.get("completed_at") and job["completed_at"] < run.get("run_started_at", ""))
+    # A workflow passes despite a job with `continue-on-error`. A check that one of its steps reports is no job.
+    is_job = "/job/" in (job.get("html_url") or "")
+    return not (is_job and run["conclusion"] == "success" and job["conclusion"] == "failure")
 
 
 def _from_newest_suites(jobs: list[Any]) -> list[Any]:
@@ -116,6 +127,8 @@ def _result(job_or_run: Any) -> Any:
 
 
 def _summed_up(checks: list[_Check]) -> Finding:
+    if checks and all(each.result == "skipped" for each in checks):
+        return Finding("ambiguous", f"nothing has tested it: {_as_many_as_fit([each.describe() for each in checks])}")
     for status in _WORST_FIRST:
         # A job that was cancelled is seldom the cause.
         found = sorted((each for each in checks if each.status == status), key=lambda each: each.result == "cancelled")
