@@ -100,3 +100,14 @@ def test_a_job_that_is_kept_through_a_park_can_still_write_and_end_it(world, nam
     until(lambda: not alive(job) and not world.processes("keeper.py"))
     world.later(seconds=5)
     assert "exited with code 3" in world.run().park.checks[0].detail
+
+
+@pytest.mark.parametrize(
+    "line", ["%s sh -c 'echo hi' >/dev/full", "%s sh -c 'sleep 0.5; echo hi' | true", "%s true >&-", "%s yes | head -1"]
+)
+def test_a_job_ends_as_it_would_by_itself_wherever_its_output_goes(world, line):
+    world.started()
+    direct, kept = (
+        world.spawn(["bash", "-o", "pipefail", "-c", line % via]).wait() for via in ("", f"{SAFEPARK} exec --run r --")
+    )
+    assert kept == direct

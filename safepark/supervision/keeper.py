@@ -34,8 +34,13 @@ class _Relay:
         os.set_blocking(self.reading, False)
 
     def run(self) -> None:
+        waiting = select.poll()
+        waiting.register(self.reading, select.POLLIN)
+        if stat.S_ISFIFO(os.fstat(self.streams[0]).st_mode):
+            waiting.register(self.streams[0], 0)
         while self.pass_on():
-            select.select([self.reading], [], [])
+            if any(stream == self.streams[0] for stream, _ in waiting.poll()):
+                break  # its reader has gone, and the job must find that out at its next write
         with self._turn:
             _detach([self.reading, *self.streams])
 
@@ -83,19 +88,26 @@ def _grouped(streams: list[int]) -> list[list[int]]:
     return [[stream] for stream in streams]
 
 
+def _is_open(stream: int) -> bool:
+    try:
+        return os.get_inheritable(stream)
+    except OSError:
+        return False
+
+
 class _Ending:
-    """The file that tells how the job ended. Output to a file or a terminal is not passed through for it."""
+    """The file that tells how the job ended. Output to a file or a device is not passed through for it."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._files: list[tuple[int, int]] = []  # each opened for reading, with where the job's part begins
         self.to_relay: list[int] = []
-        for alike in _grouped([1, 2]):
+        for alike in _grouped([stream for stream in (1, 2) if _is_open(stream)]):
             status = os.fstat(alike[0])
             if stat.S_ISREG(status.st_mode):
                 with suppress(OSError):
                     self._files.append((os.open(f"/dev/fd/{alike[0]}", os.O_RDONLY), status.st_size))
-            elif not os.isatty(alike[0]):
+            elif not stat.S_ISCHR(status.st_mode) or os.path.samestat(status, os.stat(os.devnull)):
                 self.to_relay += alike
 
     def write(self, code: int, relayed: bytes) -> None:
