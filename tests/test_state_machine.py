@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -196,10 +197,6 @@ def test_no_run_ends_in_silence(world):
         def go_on_and_wait_again(self):
             self.act("resume"), self.no_fourth_case(), self.act("wait"), self.bring_news()
 
-        @rule()
-        def park_for_a_signal(self):
-            self.act("park")
-
         @rule(error=st.sampled_from(["rate_limit", "overloaded", "billing_error"]))
         def fail(self, error):
             if self.agent.client.poll() is None:
@@ -249,6 +246,11 @@ def test_no_run_ends_in_silence(world):
             finally:
                 world.do(abort_run, self.id, PERSON, force=True)
 
-    explore(Night, examples=50, steps=15)
+    explore(Night, examples=40, steps=15)
+    for has_route, call in itertools.product((False, True), ("wait", "park", "ask")):  # which chance may miss
+        night = Night()
+        for step in (partial(night.begin, has_route), partial(night.act, call), night.bring_news):
+            step(), night.no_fourth_case()
+        night.teardown()
     told = {f"told: {action}" for action in ("decide", "signal", "resume", "retry")}
     assert reached == {"worked on", "being woken", "watched", "outage", *told}
