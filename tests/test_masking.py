@@ -23,6 +23,13 @@ MASKED = [
     ('{"password": "a b"} ghp_' + "a" * 30, '{"password": "***"} ***'),
     ("{'api_key': 'abc'}, token=\"a\", next", "{'api_key': '***'}, token=***, next"),
     ("user: me\npassword: hunter2\nport: 5", "user: me\npassword: ***\nport: 5"),
+    (f"aws_secret_access_key = {made_up(40)}\npassword = hunter2x9", "aws_secret_access_key = ***\npassword = ***"),
+    (
+        "PASS=a DB_PASSWORD_PROD=b SECRET_KEY_BASE=c DB_PASS=ab&cd9 && x",
+        "PASS=*** DB_PASSWORD_PROD=*** SECRET_KEY_BASE=*** DB_PASS=*** && x",
+    ),
+    ("mysql -u root -pS3cret postgres://u:p@ss9@db", "mysql -u root -p*** postgres://u:***@db"),
+    ("curl -H 'Cookie: session=abc; x=1' AccountKey=abc", "curl -H 'Cookie: ***' AccountKey=***"),
     ("password: swordfish", "password: ***"),
     ('password = "a b c"', "password = ***"),
     ("DB_PASS=X MYSQL_PWD=y make", "DB_PASS=*** MYSQL_PWD=*** make"),
@@ -41,6 +48,8 @@ MASKED = [
 LEFT_ALONE = [
     "the token: expired; see http://h:80/a@b, max_tokens=5",
     "verify_signature=False is the bug",
+    "n_pass=41 max_token=4096 SECRET_NAME=db; add a --token flag to docker run -u 1000:1000",
+    f"Fix signature: parse_args(argv). -----BEGIN {KEY_LINE} header is missing, so step 3 failed",
     "pushed sk-fix-login-redirect-on-safari and sk-1234-add-oauth-to-v2-api",
     "http://localhost:8000/status?key=my-project",
     'TOKEN=$GITHUB_TOKEN gh api --token "$TOKEN" postgres://me:${PASSWORD}@db',

@@ -31,15 +31,17 @@ LEFT_OUT = {
 }
 
 
-def without_left_edge(pattern):
-    """Each rule spells out what may come before a token. The loader has one edge for all."""
-    return pattern[pattern.index("(?P<value>") :] if pattern.startswith("(?:^|") else pattern
+def adapted(pattern):
+    """Each rule spells out what may come before a token, and the loader has one edge for all."""
+    if pattern.startswith("(?:^|"):
+        pattern = pattern[pattern.index("(?P<value>") :]
+    return pattern.replace(",8000}", ",8000}+")  # so long a stretch is never tried again, shorter
 
 
 wheel = zipfile.ZipFile(sys.argv[1])
 version = Path(sys.argv[1]).name.split("-")[1]
 rules = [
-    {"name": rule["name"], "hints": rule["required_substrings"], "pattern": without_left_edge(rule["values"][0])}
+    {"name": rule["name"], "hints": rule["required_substrings"], "pattern": adapted(rule["values"][0])}
     for rule in yaml.safe_load(wheel.read("credsweeper/rules/config.yaml"))
     if rule["type"] == "pattern" and not rule.get("use_ml") and rule["confidence"] != "weak"
     if rule["name"] not in LEFT_OUT

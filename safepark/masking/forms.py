@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 _NAME = (
     r"(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|private|secret)[_-]?key|credentials?|signature"
-    r"|(?<=[_.-])(?:pass|pwd?))"
+    r"|(?<=[_.-])(?:pass|pwd?)|\b(?-i:PASS)|accountkey)"
 )
 _VALUE = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
+_IN_A_SHELL = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|(?:[^\s"'&]|&(?![&\s]|$))+)"""
+_COUNT = r"(?-i:(?<=[a-z]=))(?<!word=)\d{1,6}(?!\w)"  # as in `max_token=4096`
 _NO_SECRET = re.compile(r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*""")
 _PLAIN_WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*")
 _PROSE = re.compile(
     r"(?i)[(<]?(?:an?|the|is|was|not|it|see|use|ask|from|in|must|needs?|permission|wrong|bad|ok|set|unset|empty|missing"
-    r"|unknown|invalid|incorrect|authentication|str|string|[a-z]{4,}ed)[)>,.;:]*"
+    r"|unknown|invalid|incorrect|authentication|flag|option|argument|parameter|and|or|to|str|string|[a-z]{4,}ed)[)>,.;:]*"
 )
 
 
@@ -29,7 +31,7 @@ def _is_no_prose(value: str) -> bool:
 def _looks_random(value: str) -> bool:
     word = value.strip("\"',.;:()")
     is_path = word.startswith(("/", "~/", "./", "http://", "https://"))
-    return len(word) >= 12 and _is_set(word) and not is_path and not _PLAIN_WORDS.fullmatch(word)
+    return len(word) >= 12 and _is_set(word) and not is_path and "(" not in word and not _PLAIN_WORDS.fullmatch(word)
 
 
 def _is_no_branch(value: str) -> bool:
@@ -44,13 +46,23 @@ class _Form(NamedTuple):
 
 
 _FORMS = [
-    _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/@]{1,500})(?=@)", _is_set),
+    _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,500})(?=@)", _is_set),
     _Form("@", r"https?://(?P<value>[\w-]{20,500})(?=@)"),
-    _Form("=", rf"{_NAME}(?:_key)?={_VALUE}", _is_set),
+    _Form("=", rf"{_NAME}(?:_key)?=(?!{_COUNT}){_VALUE}", _is_set),
+    _Form("=", rf"(?<![\w?&])(?-i:[A-Z_]{{0,40}}(?:PASS|SECRET|TOKEN))(?:WORD)?={_IN_A_SHELL}", _is_set),
+    _Form(
+        "=",
+        rf"(?-i:(?:PASSWORD|SECRET)_(?![A-Z_]*(?:FILE|PATH|NAME|DIR|ID|ARN|LENGTH)=)[A-Z_]{{1,30}})={_VALUE}",
+        _is_set,
+    ),
+    _Form(" = ", rf"{_NAME} = (?P<value>[^\s(]+)(?!\S)", _looks_random),
+    _Form("password = ", r"password = (?P<value>[^\s(.\[]*\d[^\s(]*)(?!\S)", _is_set),
+    _Form("mysql", r"\bmysql\w* [^\n]{0,200}?(?<= )-(?-i:p)(?P<value>\S+)", _is_set),
+    _Form("cookie: ", r"""cookie: (?P<value>[\w.-]+=[^\n"']+)"""),
     _Form("=", rf"[?&](?:sig|auth)={_VALUE}", _is_set),
     _Form("key=", rf"[?&_-]key={_VALUE}", _looks_random),
     _Form(" = ", rf"""{_NAME} = (?=["']){_VALUE}""", _is_set),
-    _Form("--", rf"--[\w-]{{0,30}}{_NAME} +(?!-){_VALUE}", _is_set),
+    _Form("--", rf"--[\w-]{{0,30}}{_NAME} +(?!-){_VALUE}", _is_no_prose),
     _Form(":", rf"""{_NAME}["']: *["'](?P<value>[^"'\n]+)""", _is_set),
     _Form("pass", rf"(?:passw(?:or)?d|passphrase|_pass): +{_VALUE}", _is_no_prose),
     _Form(": ", rf"{_NAME}: +{_VALUE}", _looks_random),
@@ -60,7 +72,7 @@ _FORMS = [
         _is_set,
     ),
     _Form("bearer ", r"\bbearer (?P<value>[\w.~+/=-]{16,})"),
-    _Form("-u", r"""(?:\s-u|--user) +['"]?[\w.@-]{1,100}:(?!\d+\s)(?P<value>[^\s"']+)""", _is_set),
+    _Form("-u", r"""(?:\s-u|--user) +['"]?[\w.@-]{1,100}:(?!\d+(?!\S))(?P<value>[^\s"']+)""", _is_set),
     _Form("_", r"\b(?P<value>(?-i:gh[pousr]_|github_pat_)\w{20,})"),
     _Form("sk-", r"\b(?P<value>(?-i:sk-)[\w-]{20,})", _is_no_branch),
     _Form("safepark_", r"\b(?P<value>safepark_(?:agent|operator|waiter|login|session)_[\w-]{40,})"),
@@ -68,7 +80,8 @@ _FORMS = [
     # To its end line or, where the text was cut, to the end of the text.
     _Form(
         "private key",
-        r"(?s)(?P<value>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]+-----|\Z))",
+        r"(?s)(?P<value>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+        r"(?=(?:\s|\\n)*(?:[\w+/]{16}|\w[\w-]+: )).*?(?:-----END [A-Z ]+-----|\Z))",
     ),
     _Form("private key", r"\A(?P<value>[\w+/=\s]+-----END [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----)"),
 ]

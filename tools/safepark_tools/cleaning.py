@@ -15,7 +15,7 @@ from safepark.core.record import Record
 from safepark.text import mask
 
 MAX_ITEMS = 1000
-_NOTHING = (None, "", "null", "None", "undefined")
+_NOTHING = (None, "", "null")
 
 Tagger = Callable[[str], str]
 
