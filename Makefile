@@ -22,12 +22,16 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests of release 0.1.0, as they were, against today's code and manual.
+# The tests of release 0.1.0, as they were, against today's code and manual. Those in CORRECTED held a wrong result:
+# that commits which no remote has are not saved.
+CORRECTED := \
+	tests/test_snapshots.py::test_only_what_git_lacks_is_copied_and_large_files_are_named \
+	tests/test_snapshots.py::test_committed_files_come_from_a_clone_when_the_workspace_is_gone
 test-released: $(READY)
 	rm -rf .tools/released && mkdir -p .tools/released
 	git ls-files | grep -v ^tests/ | tar -c -T - | tar -x -C .tools/released
 	git archive 18f8434 tests | tar -x -C .tools/released
-	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(ARGS)
+	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(ARGS)
 
 soak: $(READY)
 	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py $(ARGS)
