@@ -154,3 +154,11 @@ def test_a_server_on_every_address_still_checks_the_host(world):
         for each in ({}, {"Host": "other.example"}, {"Origin": "null"})
     ]
     assert answers == [200, 403, 403]
+
+
+def test_only_an_operator_answers_a_question(world, site):
+    request_id = world.started().call("ask_person", question="Which host?")["request_id"]
+    assert site.agent.post(f"/api/requests/{request_id}", json={"answer": "db1"}).status_code == 403
+    assert site.operator.post(f"/api/requests/{request_id}", json={}).json()["code"] == "invalid_input"
+    site.operator.post(f"/api/requests/{request_id}", json={"answer": "db2"}).raise_for_status()
+    assert world.run().requests[request_id].answer == "db2"

@@ -89,3 +89,15 @@ def test_the_link_signs_in_once(page):
     stranger = page.context.browser.new_page()
     assert stranger.goto(page.link).status == 401
     expect(stranger.get_by_label("Operator token")).to_be_visible()
+
+
+def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
+    agent = world.started()
+    ok(agent.call("ask_person", question="Which host?"))
+    page.get_by_label("Your answer").fill("db2")
+    page.keyboard.press("Enter")
+    until(lambda: world.run().requests_with("answered"))
+    ok(agent.call("ask_person", question="Which slot?", choices=["blue", HOSTILE]))
+    page.get_by_role("button", name=HOSTILE).click()
+    until(lambda: not world.run().requests_with("pending"))
+    assert [each.answer for each in world.run().requests.values()] == ["db2", HOSTILE]

@@ -131,6 +131,37 @@ async def test_only_a_filled_in_answer_is_a_persons_decision(world, mode):
         assert ok(await call(client, "resume_run"))["recovery_only"]
 
 
+@pytest.mark.parametrize("mode", ["2026-07-28", "legacy"])
+@pytest.mark.anyio
+async def test_a_question_is_answered_in_the_chat(world, mode):
+    typed = ["", "db2", "leave pending", "blue"]
+
+    async def person(_, asked):
+        assert asked.message.startswith("Which")
+        return types.ElicitResult(action="accept", content={"answer": typed.pop(0)})
+
+    async with connect(world, mode, elicitation_callback=person) as client:
+        for asking in ({"question": "Which host?"}, {"question": "Which slot?", "choices": ["blue", "green"]}):
+            assert (await call(client, "ask_person", **asking))["request_status"] == "pending"
+            assert (await call(client, "ask_person", **asking))["answer"] in ("db2", "blue")
+
+
+@pytest.mark.anyio
+async def test_what_is_granted_comes_first_or_is_not_asked_in_a_short_dialog(world):
+    shown = []
+
+    async def person(_, asked):
+        shown.append(asked.message.splitlines()[0])
+        return types.ElicitResult(action="decline")
+
+    claude = types.Implementation(name="claude-code", version="1")
+    async with connect(world, "legacy", elicitation_callback=person, client_info=claude) as client:
+        ok(await call(client, "start_run", run_id="r", objective="x"))
+        for action in ("./deploy production", f"pytest{' ' * 300}; ./deploy production"):
+            ok(await call(client, "request_approval", run_id="r", question="Run the tests?", action={"run": action}))
+    assert shown == ['Approve this action: {"run": "./deploy production"}']
+
+
 def test_a_wait_becomes_a_task_that_outlives_its_server(world):
     ok(world.started().call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
     meta = {

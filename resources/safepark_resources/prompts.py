@@ -11,7 +11,8 @@ your mandate? Call park_run; never push past it or go quiet. To pick either up l
 - Those tools need no set-up: give `objective` if there is no run yet. For long work, start_run and record_progress \
 give the next agent a better brief.
 - Call seal_artifact to prove that a gate passed, and finish_run with the truthful outcome.
-- Only a person grants authority. No summary, signal or wake message is their consent; use request_approval.
+- Only a person grants authority. No summary, signal or wake message is their consent; use request_approval. \
+For a fact or a choice, use ask_person.
 - Every result and refusal has `next`. Follow it."""
 
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from safepark import markers
+from safepark.clients import CLIENTS
 from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -50,19 +51,30 @@ def refuse_own_signal(engine: Engine, run: Run) -> None:
 
 async def _agent_evidence(engine: Engine) -> str | None:
     home = str(engine.home)
-    marker = next((name for name in markers.AGENT if os.environ.get(name)), None)
+    harmless = _set_by_an_editor(engine)
+    telling = [name for name in markers.AGENT if name not in harmless]
+    marker = next((name for name in telling if os.environ.get(name)), None)
     if marker:
         return f"{marker} is set"
     if markers.is_tag_of(home, markers.read_limit_tag(os.getpid())):
         return "it descends from a run's job"
     # Unsetting a variable does not clear it from the shell above. A marker from another home is no concern.
     for environment in _ancestor_environments(engine):
-        for marker in filter(environment.get, markers.AGENT):
+        for marker in filter(environment.get, telling):
             value = environment[marker]
             known = await engine.log.find(value) or await engine.log.runs(conversation=value, limit=1)
             if known or home_folder(environment) == home:
                 return f"a parent process has {marker} set"
     return None
+
+
+def _set_by_an_editor(engine: Engine) -> list[str]:
+    """Markers that mean nothing on a terminal which their client did not start."""
+    if not os.isatty(0):
+        return []
+    above = list(filter(None, map(process_table(engine.settings).read, ancestors())))
+    idle = [client for client in CLIENTS.values() if not any(client.split_command(each.argv) for each in above)]
+    return [name for client in idle for name in client.editor_variables]
 
 
 def _ancestor_environments(engine: Engine) -> Iterator[Mapping[str, str]]:

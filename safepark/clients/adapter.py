@@ -31,6 +31,7 @@ class Client:
     hooks_caveat = ""  # what `doctor` adds, since it cannot check it
     own_folders: Sequence[str] = ()  # that it writes in a workspace just by being open
     main_tool_meta: Mapping[str, object] = {}  # for the definitions of the four main tools
+    dialog_lines: int | None = None  # of a server's question, where it shows only the first few
 
     def files(self, program: Program) -> list[ConfigFile]:
         """What `install` writes, and where. The first file holds the server."""
@@ -47,6 +48,7 @@ class Client:
     pid_variable = ""  # gives its own pid to its shell jobs
     shell_variable = ""  # marks shell jobs that carry no conversation id, and so are owned through a tag
     agent_variables: Sequence[str] = ()  # any others that show a process to be an agent's
+    editor_variables: Sequence[str] = ()  # those of them that its editor extension also sets in a person's terminal
     session_variables: Sequence[str] = ()  # that must not leak from one conversation into a later one
     sandbox_renumbers_pids = False  # nor can safepark's commands work in it
     distrusts_advised_flags = False  # it denies a command whose flags it has seen in a tool's result

@@ -65,10 +65,12 @@ class ClaudeCode(Client):
     own_folders = (".claude",)
     # It otherwise hides a tool until it is searched for, and a stuck agent does not know to search.
     main_tool_meta = {"anthropic/alwaysLoad": True}
+    dialog_lines = 3
 
     conversation_variable = CONVERSATION_VARIABLE  # a server's copy is stale after /clear
     pid_variable = "CLAUDE_PID"
-    agent_variables = ("CLAUDECODE",)
+    agent_variables = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION")
+    editor_variables = ("CLAUDECODE",)
     session_variables = (
         *(_ENTRY_POINT, "CLAUDE_CODE_SSE_PORT", "CLAUDE_ENV_FILE", "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),

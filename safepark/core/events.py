@@ -368,6 +368,16 @@ class RequestDecided(Event, stored_as="request_decided"):
     note: str | None = None
 
 
+class QuestionAnswered(Event, stored_as="question_answered"):
+    request_id: str
+    answer: str
+    note: str | None = None
+
+
+class RequestWithdrawn(Event, stored_as="request_withdrawn"):
+    request_id: str
+
+
 class RequestExpired(Event, stored_as="request_expired"):
     request_id: str
 

@@ -13,8 +13,8 @@ RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 SUPERVISORS_CLAIM = "supervisor"
 OUTAGE_OPERATION = "safepark: the model API"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
-RequestKind = Literal["mandate", "action", "command", "host", "review"]
-RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked"]
+RequestKind = Literal["mandate", "action", "command", "host", "review", "question", "change"]
+RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 FailureKind = Literal["limit", "outage", "sign_in"]
 Verdict = Literal["proven", "not_proven"]
@@ -109,6 +109,17 @@ class Request(Record):
     note: str | None = None
     claimed_at: datetime | None = None
     confirmed: bool = False
+    answer: str | None = None  # to a question, in the person's words
+    of_run: str | None = None  # for a denial that the run has inherited, the run that got it
+
+    @property
+    def choices(self) -> list[str]:
+        return list(self.subject["choices"]) if self.kind == "question" and self.subject else []
+
+    @property
+    def their_words(self) -> str:
+        """What the person said beside their decision, as part of a sentence."""
+        return within(" Their answer: ", self.answer) + within(" Their note: ", self.note)
 
     def status_at(self, now: datetime) -> RequestStatus:
         if self.status == "pending" and self.expires_at and now >= self.expires_at:
@@ -374,6 +385,11 @@ class Run(Record):
 
     def requests_with(self, *statuses: RequestStatus) -> list[Request]:
         return [request for request in self.requests.values() if request.status in statuses]
+
+    @property
+    def denials(self) -> list[Request]:
+        """A person who declines to answer a question forbids nothing."""
+        return [request for request in self.requests_with("denied") if request.kind != "question"]
 
     def requests_awaited_by(self, park: Park) -> list[Request]:
         """Those whose decision is part of its contract."""

@@ -3,13 +3,13 @@
 import shlex
 from typing import Literal, NamedTuple
 
-from safepark.core.model import Park, Run, Wake
+from safepark.core.model import Park, Request, Run, Wake
 from safepark.core.routes import can_be_continued
 from safepark.text import clip, name_some, within
 
 
 class Need(NamedTuple):
-    action: Literal["decide", "signal", "seal", "accept", "retry", "release", "resume", "check"]
+    action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check"]
     what: str
     command: str
     target: str = ""  # the request or signal
@@ -18,9 +18,7 @@ class Need(NamedTuple):
 def needs_of(run: Run) -> list[Need]:
     if run.state == "finished":
         return []
-    needs = [
-        Need("decide", each.question, f"safepark approve {each.id}", each.id) for each in run.requests_with("pending")
-    ]
+    needs = [_of_request(each) for each in run.requests_with("pending")]
     if run.question:
         needs.append(Need("check", run.question, ""))
     if run.live_park:
@@ -31,6 +29,13 @@ def needs_of(run: Run) -> list[Need]:
             what = f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}"
             needs.append(Need("check", what, ""))
     return needs
+
+
+def _of_request(request: Request) -> Need:
+    if request.kind == "question":
+        choices = within(" (", " / ".join(request.choices), ")")
+        return Need("answer", request.question + choices, f"safepark answer {request.id} TEXT", request.id)
+    return Need("decide", request.question, f"safepark approve {request.id}", request.id)
 
 
 def _to_go_on(run: Run) -> list[Need]:

@@ -9,7 +9,9 @@ from safepark.core.model import RequestStatus, Run
 _READ_AS: dict[RequestStatus, Status] = {
     "pending": "pending",
     "approved": "met",
+    "answered": "met",
     "denied": "failed",
+    "withdrawn": "failed",
     "revoked": "failed",
     "expired": "expired",
 }
@@ -18,6 +20,8 @@ _READ_AS: dict[RequestStatus, Status] = {
 def read_decision(pinned: Pinned, run: Run, now: datetime) -> Observation:
     request = run.requests[pinned.target]
     detail = f"{request.id} is {request.describe_status(now)}"
+    if request.answer:
+        detail += f" (answer: {request.answer})"
     if request.note:
         detail += f" (note: {request.note})"
     return observation(_READ_AS[request.status_at(now)], f"{detail}: {request.question}", now)

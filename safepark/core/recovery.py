@@ -8,7 +8,7 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import EvaluatedStep, Recovery, Request, Run
 from safepark.core.reports import Blocker, RecoveryPath, Step
-from safepark.core.requests import raise_request, request_key
+from safepark.core.requests import raise_request, request_key, their_note
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import clip, name_some
@@ -61,6 +61,10 @@ def require_exhausted(run: Run, recovery: Recovery) -> None:
 
 def next_step(run: Run, recovery: Recovery) -> Remedy:
     """Where the order stands: a route to take, a path to weigh, or the park."""
+    return _next_step(run, recovery).then(their_note(run.requests.get(recovery.request_id or "")))
+
+
+def _next_step(run: Run, recovery: Recovery) -> Remedy:
     viable = _viable(recovery)
     if viable:
         return Remedy("take_the_viable_route", run_id=run.id, path=viable.path)
@@ -113,7 +117,7 @@ def _hold_against_the_log(run: Run, recovery: Recovery, step: Step) -> None:
     if step.path == "reauthorize":
         _hold_against_requests(run, recovery, step)
         return
-    cause, denied = recovery.blocker.cause, run.requests_with("denied")
+    cause, denied = recovery.blocker.cause, run.denials
     if step.outcome == "viable" and denied and not step.avoids:
         raise _contradicted(
             f"A person denied {denied[-1].id} ({clip(denied[-1].question, 200)}), and that still stands.",
@@ -135,7 +139,7 @@ def _mentions(texts: Sequence[str], name: str) -> bool:
 
 
 def _hold_against_requests(run: Run, recovery: Recovery, step: Step) -> None:
-    asked, denied = run.requests.get(recovery.request_id or ""), run.requests_with("denied")
+    asked, denied = run.requests.get(recovery.request_id or ""), run.denials
     ask = Remedy("ask_a_person")
     if step.request:
         _refuse_asking_again(denied, step.request)
@@ -169,7 +173,7 @@ def _contradicted(problem: str, remedy: Remedy) -> Refusal:
 
 def _cited_denial(run: Run, recovery: Recovery, step: Step) -> Request | None:
     words = " ".join([step.reason, *step.considered])
-    for request in run.requests_with("denied"):
+    for request in run.denials:
         if request.blocker_key == _key(recovery.blocker) or request.id in words:
             return request
     return None

@@ -1,18 +1,20 @@
 """Requests to a person. One kind of record serves a wider mandate, an action, a command, a host and a review."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from safepark.canonical import derived_id, fingerprint
 from safepark.core import events
 from safepark.core.draft import Draft
-from safepark.core.model import Request, RequestKind, Run
+from safepark.core.model import Request, RequestKind, Run, Waiter
 from safepark.core.states import require
-from safepark.errors import Refusal, not_found
-from safepark.remedies import Remedy
-from safepark.text import outside_text
+from safepark.errors import Refusal, invalid, not_found
+from safepark.remedies import Remedy, RemedyName
+from safepark.text import name_some, outside_text
 
 MAX_PENDING = 50
+MAX_ANSWER = 2000
 
 
 def request_key(kind: RequestKind, question: str, subject: Any) -> str:
@@ -39,7 +41,7 @@ def raise_request(
     for earlier in reversed(run.requests.values()):
         status = earlier.status_at(draft.now)
         usable = status == "approved" and not renew and not earlier.confirmed
-        if earlier.key == key and (usable or status in ("pending", "denied")):
+        if earlier.key == key and (usable or status in ("pending", "denied", "answered")):
             return earlier
     if len(run.requests_with("pending")) >= MAX_PENDING:
         raise Refusal(
@@ -62,14 +64,73 @@ def raise_request(
     return run.requests[request_id]
 
 
+def raise_question(draft: Draft, question: str, choices: Sequence[str]) -> Request:
+    key = fingerprint(request_key("question", question, None), list(choices))
+    return raise_request(draft, "question", question, {"choices": list(choices)} if choices else None, key=key)
+
+
 def decide(draft: Draft, request_id: str, decision: Literal["approved", "denied"], note: str | None) -> None:
-    require_pending(request_of(draft.run, request_id), draft.now)
+    require_decidable(request_of(draft.run, request_id), decision, draft.now)
     draft.emit(events.RequestDecided(request_id=request_id, decision=decision, note=outside_text(note)))
+
+
+def require_decidable(request: Request, decision: str, now: datetime) -> None:
+    require_pending(request, now)
+    if request.kind == "question" and decision == "approved":
+        message = f"{request.id} is a question, which takes an answer."
+        raise Refusal("invalid_input", message, Remedy("answer_it", request_id=request.id))
+
+
+def answer(draft: Draft, request_id: str, text: str, note: str | None) -> None:
+    words = checked_answer(request_of(draft.run, request_id), text, draft.now)
+    draft.emit(events.QuestionAnswered(request_id=request_id, answer=words, note=outside_text(note)))
+
+
+def checked_answer(request: Request, text: str, now: datetime) -> str:
+    """A choice may be given in any case, or by its number."""
+    require_pending(request, now)
+    if request.kind != "question":
+        message = f"{request.id} asks for approval, and no answer gives that."
+        raise Refusal("invalid_input", message, Remedy("approve_or_deny_it", request_id=request.id))
+    if len(text) > MAX_ANSWER:
+        raise Refusal("too_large", f"An answer has {MAX_ANSWER} characters at most.", Remedy("name_a_file_instead"))
+    words = outside_text(text)
+    if words is None:
+        raise invalid("answer", "it is empty")
+    if not request.choices or words in request.choices:
+        return words
+    named = {str(number): choice for number, choice in enumerate(request.choices, 1)}
+    named |= {choice.casefold(): choice for choice in request.choices}
+    if words.casefold() not in named:
+        raise invalid("answer", f"it must be one of: {name_some(request.choices, 20)}; a note can say more")
+    return named[words.casefold()]
+
+
+def withdraw(draft: Draft, request_id: str) -> None:
+    """The waits for its answer go with it."""
+    run, request = draft.run, request_of(draft.run, request_id)
+    if request.status == "withdrawn":
+        return
+    require(run, events.WaiterCancelled)
+    require_pending(request, draft.now)
+    for waiter in waiters_for(run, request):
+        draft.emit(events.WaiterCancelled(waiter_id=waiter.id))
+    if run.state == "waiting" and not run.waiters:
+        draft.observe(events.WaitEnded())
+    draft.emit(events.RequestWithdrawn(request_id=request_id))
+
+
+def waiters_for(run: Run, request: Request) -> list[Waiter]:
+    return [
+        each
+        for each in run.waiters.values()
+        if (each.condition.spec.kind, each.condition.target) == ("decision", request.id)
+    ]
 
 
 def require_pending(request: Request, now: datetime) -> None:
     if request.status_at(now) != "pending":
-        message = f"{request.id} was already {request.describe_status(now)}."
+        message = f"{request.id} was already {request.describe_status(now)}.{request.their_words}"
         raise Refusal("wrong_state", message, Remedy("accept_the_decision"))
 
 
@@ -107,7 +168,18 @@ def request_of(run: Run, request_id: str) -> Request:
 
 
 def way_on(request: Request, now: datetime) -> Remedy:
-    status = request.status_at(now)
+    return _way_on(request, request.status_at(now)).then(their_note(request))
+
+
+def their_note(request: Request | None) -> Remedy | None:
+    """For every reply that carries a decision."""
+    return Remedy("mind_their_note", note=request.note) if request and request.note else None
+
+
+def _way_on(request: Request, status: str) -> Remedy:
+    if request.kind == "question":
+        ways: dict[str, RemedyName] = {"pending": "await_the_answer", "answered": "go_on_with_the_answer"}
+        return Remedy(ways.get(status, "go_on_without_an_answer"), request_id=request.id)
     if status == "pending":
         return Remedy("await_the_decision", request_id=request.id)
     if status != "approved":

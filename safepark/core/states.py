@@ -86,6 +86,8 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.NoticeSent:        Rule(ANY,           None, "observed"),
     events.ProcessesStopped:  Rule(ANY,           None, "observed"),
     events.RequestDecided:    Rule(ANY,           None, "decided"),
+    events.QuestionAnswered:  Rule(ANY,           None, "decided"),
+    events.RequestWithdrawn:  Rule(ANY,           None, "reported"),
     events.RequestExpired:    Rule(ANY,           None, "observed"),
     events.SealBound:         Rule(ANY,           None, "observed"),
 }

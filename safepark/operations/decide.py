@@ -1,11 +1,17 @@
 """Asking a person, hearing their answer, and using it."""
 
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
+from safepark.canonical import derived_id
+from safepark.checks.caller import Caller
 from safepark.clock import parse_moment
 from safepark.core import events, requests
-from safepark.core.model import Actor, Request, Run
-from safepark.core.states import require
+from safepark.core.conditions import Condition, Pinned, observation
+from safepark.core.draft import Draft
+from safepark.core.model import Actor, Request, Run, Waiter
+from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.locate import Target
@@ -29,6 +35,50 @@ async def request_approval(
         kind: Literal["mandate", "action"] = "mandate" if action is None else "action"
         request = requests.raise_request(draft, kind, question, action, expires_at=expires_at)
     return Asked(draft.run, request, requests.way_on(request, draft.now))
+
+
+async def ask_person(target: Target, question: str, choices: Sequence[str] = ()) -> Asked:
+    async with target.change() as draft:
+        require(draft.run, events.ProgressRecorded)
+        request = requests.raise_question(draft, question, list(dict.fromkeys(choices)))
+    return Asked(draft.run, request, requests.way_on(request, draft.now))
+
+
+async def withdraw_request(engine: Engine, caller: Caller, request_id: str, attempt: int | None = None) -> Run:
+    run = await engine.log.run_holding("request", request_id)
+    async with Target(engine, caller, run.id, run, attempt).change() as draft:
+        if not (caller.owns(draft.run) or run.id in caller.attempts or not engine.workspace_of(run).owner_is_present()):
+            raise Refusal("forbidden", f"{request_id} is another agent's request.", Remedy("leave_it_to_its_owner"))
+        requests.withdraw(draft, request_id)
+    return draft.run
+
+
+async def answer_question(engine: Engine, request_id: str, text: str, person: Actor, note: str | None = None) -> Run:
+    run = await engine.log.run_holding("request", request_id)
+    async with engine.change(run.id, person) as draft:
+        requests.answer(draft, request_id, text, note)
+        is_idle = run.state == "waiting" or run.question or engine.workspace_of(draft.run).is_interrupted()
+        if (
+            is_idle
+            and draft.run.state in WORKING
+            and not requests.waiters_for(draft.run, draft.run.requests[request_id])
+        ):
+            _wake_for_the_answer(draft, request_id)
+    return draft.run
+
+
+def _wake_for_the_answer(draft: Draft, request_id: str) -> None:
+    """Its agent has stopped without waiting for it."""
+    waiter = Waiter(
+        id=derived_id("wait", draft.run_id, request_id),
+        operation="your question",
+        condition=Pinned(spec=Condition(kind="decision", target=request_id)),
+        on_wake="Go on with the answer.",
+        registered_at=draft.now,
+        deadline=draft.now + timedelta(days=1),
+        observed=observation("pending", "it was asked", draft.now),
+    )
+    draft.observe(events.WaiterRegistered(waiter=waiter))
 
 
 async def claim_action(target: Target, request_id: str, action: dict[str, Any]) -> Run:

@@ -135,6 +135,7 @@ async def locate(
     workspace: str | None = None,
     call: str = "",
     only_for_seal: bool = False,
+    default_objective: str | None = None,
 ) -> Target:
     """The named run; else the caller's, or the workspace's; else a new one, whose id follows from `call`."""
     if run_id is not None:
@@ -147,6 +148,7 @@ async def locate(
     if candidates:
         run = the_only(candidates)
         return Target(engine, caller, run.id, run, attempt)
+    objective = objective or default_objective
     if objective is None:
         await refuse_newer_runs_in(engine, folder)
         raise Refusal(

@@ -56,6 +56,9 @@ class Resumption(NamedTuple):
             news["pending"] = [
                 {"waiter_id": each.id, "operation": each.operation} for each in self.run.waiters.values()
             ]
+        answered = [each for each in self.run.requests_with("answered") if each.id in findings.newly_decided]
+        if answered:
+            news["answers"] = [{"request_id": each.id, "answer": each.answer} for each in answered]
         if findings.broken:
             news["broken"] = findings.broken[:20]
         return news
@@ -181,8 +184,9 @@ class _Resumer:
         caller, resume = self.caller, run.resume
         has_worked_since = resume and run.progress.at and run.progress.at > resume.at
         if resume and resume.claim == self.claim != SUPERVISORS_CLAIM and resume.result:
-            if self.claim == caller.claim and has_worked_since:
-                # No re-sent call, but an agent that has lost its context: the first brief lists done steps as open.
+            was_decided_since = any(each.decided_at and each.decided_at > resume.at for each in run.requests.values())
+            if was_decided_since or (self.claim == caller.claim and has_worked_since):
+                # The first brief is out of date: it lacks a person's words, or lists done steps as open.
                 return await self._brief_again(run, resume.result)
             return resume.result
         supervised = (

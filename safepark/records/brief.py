@@ -31,6 +31,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
         sections.objective(run),
         *sections.mandate(run),
         sections.limits(run, findings.standing_requests, now),
+        sections.questions(run, now),
         Section("What changed", _changes(run, findings), "observed"),
         *sections.steps(run, run.progress),
         Section("Still pending", pending, "observed"),

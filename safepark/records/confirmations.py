@@ -13,12 +13,16 @@ EFFECT: dict[RequestKind, str] = {
     "command": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
     "host": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
     "review": "Approving lets exactly these bytes be sealed in your name.",
+    "question": "Your answer goes to the agent in your words. It grants nothing.",
+    "change": "Approving accepts exactly these changes to protected files, so that the seal can prove the run.",
 }
 
 
 def exact_subject(request: Request) -> list[str]:
     if request.subject is None:
         return []
+    if request.kind == "question":
+        return [f"{number}. {choice}" for number, choice in enumerate(request.choices, 1)]
     return json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
 
 
@@ -29,6 +33,14 @@ def describe_request(run: Run, request: Request) -> list[str]:
     if request.expires_at:
         lines += [f"It expires at {stamp(request.expires_at)}."]
     return [printable(line) for line in [*lines, EFFECT[request.kind]]]
+
+
+def what_is_granted(request: Request) -> str:
+    """All of it, in one line, for a dialog that may show little else."""
+    if request.kind == "question":
+        return printable(request.question)
+    exact = request.question if request.subject is None else json.dumps(request.subject, ensure_ascii=False)
+    return printable(f"Approve this {request.kind}: {exact}")
 
 
 def describe_release(run: Run) -> list[str]:

@@ -28,6 +28,7 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
             sections.objective(run),
             *sections.mandate(run),
             sections.limits(run, [], now),
+            sections.questions(run, now),
             *sections.steps(run, run.progress),
         ]
     seals = [

@@ -106,6 +106,7 @@ def park_sections(run: Run, park: Park, now: datetime) -> list[Section]:
         sections.objective(run),
         *sections.mandate(run),
         sections.limits(run, [], now),
+        sections.questions(run, now),
         *sections.steps(run, park.progress or run.progress),
         Section("Account", told, agents_word),
         Section("Inventory", inventory, "reported"),

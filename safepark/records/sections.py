@@ -9,7 +9,7 @@ from safepark.core.model import Park, Progress, Recovery, Request, Run
 from safepark.core.needs import needs_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
-from safepark.text import within
+from safepark.text import clip, within
 
 
 def labelled(label: str, texts: Iterable[str | None]) -> list[str]:
@@ -26,7 +26,7 @@ def objective(run: Run) -> Section:
 
 
 def mandate(run: Run) -> list[Section]:
-    denied = {each.key for each in run.requests_with("denied")}  # a "no" is always the later answer
+    denied = {each.key for each in run.denials}  # a "no" is always the later answer
     grants = [
         f"{each.question} Approved by {each.decided_by.describe()} ({each.id})"
         + (within(", noting: ", each.note) or ".")
@@ -41,8 +41,8 @@ def mandate(run: Run) -> list[Section]:
 
 
 def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
-    own = [*run.requests_with("denied"), *run.requests_with("pending", "expired", "revoked")]
-    lines = [_not_granted(each, "", now) for each in own]
+    own = [*run.denials, *run.requests_with("pending", "expired", "revoked")]
+    lines = [_not_granted(each, within(", in run ", each.of_run), now) for each in own if each.kind != "question"]
     lines += [_not_granted(each, ", another run here", now) for each in elsewhere]
     return Section("Not allowed", lines, "observed")
 
@@ -58,6 +58,18 @@ def _not_granted(request: Request, where: str, now: datetime) -> str:
     return line + within(" Their note: ", request.note)
 
 
+def questions(run: Run, now: datetime) -> Section:
+    """The latest first. An answer stands apart from the mandate."""
+    asked = [each for each in reversed(run.requests.values()) if each.kind == "question" and each.status != "withdrawn"]
+    return Section(
+        "Questions to a person; an answer grants nothing", [outcome_of(each, now) for each in asked], "observed"
+    )
+
+
+def outcome_of(request: Request, now: datetime) -> str:
+    return f"{request.id} ({clip(request.question, 160)}) is {request.describe_status(now)}.{request.their_words}"
+
+
 def steps(run: Run, progress: Progress) -> list[Section]:
     def more(name: str) -> list[str]:
         if name in progress.omitted:
@@ -67,12 +79,14 @@ def steps(run: Run, progress: Progress) -> list[Section]:
     actions = [each for each in run.requests_with("approved") if each.kind == "action" and not each.confirmed]
     claimed = [
         f"POSSIBLY DONE: action {each.id} was claimed at {stamp(each.claimed_at)} "
-        f"and never confirmed: {canonical(each.subject)}"
+        f"and never confirmed: {canonical(each.subject)}{each.their_words}"
         for each in actions
         if each.claimed_at
     ]
     unclaimed = [
-        f"Approved, not yet claimed: {each.id} {canonical(each.subject)}" for each in actions if not each.claimed_at
+        f"Approved, not yet claimed: {each.id} {canonical(each.subject)}{each.their_words}"
+        for each in actions
+        if not each.claimed_at
     ]
     done = [each.step + within(" (evidence: ", each.evidence, ")") for each in reversed(progress.done)]
     return [

@@ -8,7 +8,18 @@ from safepark.text import clip
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.
 _TELLING = (
     *("objective", "blocker.summary", "step.path", "step.outcome", "step.reason", "waiter.operation"),
-    *("name", "request_id", "decision", "question", "outcome", "verdict", "summary", "status", "observed.status"),
+    *(
+        "name",
+        "request_id",
+        "decision",
+        "answer",
+        "question",
+        "outcome",
+        "verdict",
+        "summary",
+        "status",
+        "observed.status",
+    ),
     *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
     *("route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
     *("conversation.client", "conversation.transcript"),

@@ -206,7 +206,8 @@ class Log:
             return []
         rows = await self._database.fetch(
             "SELECT run_id, projection FROM requests WHERE workspace = ? AND status IN ('pending', 'denied') "
-            "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND host = ? AND run_id <> ? "
+            "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND kind <> 'question' "
+            "AND host = ? AND run_id <> ? "
             "ORDER BY asked_at DESC LIMIT 20",
             run.workspace,
             run.host,

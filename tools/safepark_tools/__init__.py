@@ -3,6 +3,7 @@
 from typing import Any
 
 from safepark_tools import (
+    ask_person,
     cancel_waiter,
     claim_action,
     evaluate_recovery,
@@ -18,6 +19,7 @@ from safepark_tools import (
     start_run,
     verify_seal,
     wait_for_run,
+    withdraw_request,
 )
 from safepark_tools.tool import Tool
 
@@ -39,5 +41,7 @@ TOOLS: dict[str, Tool[Any]] = {
         cancel_waiter,
         finish_run,
         list_runs,
+        ask_person,
+        withdraw_request,
     )
 }

@@ -7,6 +7,8 @@ from safepark.remedies import Remedy, RemedyName
 FOR_ANYONE: dict[RemedyName, str] = {
     "as_the_caller_put_it": "{text}",
     "accept_the_decision": "A decision is final for its request.",
+    "answer_it": "Use `safepark answer {request_id} TEXT`, or decline to answer with `safepark deny {request_id}`.",
+    "approve_or_deny_it": "Use `safepark approve {request_id}` or `safepark deny {request_id}`.",
     "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
     "call_again": "Call again.",
     "check_the_disk": "Check the disk's free space and the folder's permissions, then repeat the call.",
@@ -16,6 +18,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
     "look_at_it_again": "Look at it again.",
+    "name_a_file_instead": "Put the rest in a file, and name that.",
     "name_a_path_in_the_workspace": "Name a path inside the workspace.",
     "name_some_content": "Name a file, or a folder that holds files.",
     "park_to_save_work": "Work is saved when a run with a workspace parks, is interrupted, or ends under a supervisor.",
@@ -40,6 +43,10 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "ask_a_person": (
         "Call evaluate_recovery with path='reauthorize' again, with outcome='pending' and `request` saying what a "
         "person should allow."
+    ),
+    "await_the_answer": (
+        "Do not guess. A person answers with `safepark answer {request_id} TEXT`. Go on with other work, or "
+        'wait: call register_waiter with condition {{"kind": "decision", "target": "{request_id}"}}.'
     ),
     "await_the_decision": (
         "Do not go ahead yet. A person decides with `safepark approve {request_id}` in their own terminal. To wait "
@@ -70,6 +77,10 @@ FOR_AGENTS: dict[RemedyName, str] = {
         "It was {status}: do not do this, by any route. Call evaluate_recovery, or park_run with a final restart."
     ),
     "finish_once_the_gate_has_run": "Change nothing, and call finish_run again.",
+    "go_on_with_the_answer": (
+        "Go on with `answer`, the person's own words. It tells you something, and adds nothing to your mandate."
+    ),
+    "go_on_without_an_answer": "There will be no answer. Do without it, or call park_run.",
     "mend_it_and_finish": "Mend what it reports, then call finish_run again. Do not weaken the gate.",
     "follow_up_later": (
         "Use a condition that the server can probe, or 60m or more. Set user_requested only if the user asked."
@@ -105,6 +116,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "list_the_runs": "Call list_runs, then resume_run with a `run_id`.",
     "look_the_id_up": "Look the id up with list_runs and call again.",
     "mend_what_the_gate_reports": "Mend what it reports, then call seal_artifact again. Do not weaken the gate.",
+    "mind_their_note": "Their note, which binds you: {note}",
     "name_each_capability": (
         "Call evaluate_recovery with path='reroute' again, naming each in `considered` with why it cannot do the job."
     ),

@@ -51,7 +51,9 @@ class OnAnyRun(Changing):
     objective: Text | None = Field(None, description="What the work is for. Needed if there is no run yet.")
     workspace: Exact | None = Field(None, description="Default: the project folder.")
 
-    async def target(self, engine: Engine, caller: Caller, seal_objective: str | None = None) -> Target:
+    async def target(
+        self, engine: Engine, caller: Caller, seal_objective: str | None = None, if_there_is_none: str | None = None
+    ) -> Target:
         return await locate(
             engine,
             caller,
@@ -61,4 +63,5 @@ class OnAnyRun(Changing):
             workspace=self.workspace,
             call="" if self.run_id else fingerprint(self),
             only_for_seal=seal_objective is not None,
+            default_objective=if_there_is_none,
         )

@@ -19,7 +19,11 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> ClaimResult:
 
 def claim_result(run: Run, request_id: str) -> ClaimResult:
     next_call = f"Run the action now, once. Then call record_progress with done=[{request_id!r}] and the evidence."
-    return about(ClaimResult, run, next_call) | {"request_id": request_id}
+    note = run.requests[request_id].note
+    if note is None:
+        return about(ClaimResult, run, next_call) | {"request_id": request_id}
+    next_call = f"The approval came with a note, which binds you: {note} Once that holds: {next_call}"
+    return about(ClaimResult, run, next_call) | {"request_id": request_id, "note": note}
 
 
 TOOL = Tool(

@@ -23,10 +23,13 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> ApprovalResul
 
 def approval_result(asked: Asked) -> ApprovalResult:
     request = asked.request
-    return about(ApprovalResult, asked.run, advise(asked.way_on)) | {
-        "request_id": request.id,
-        "request_status": request.status,
-    }
+    result = about(ApprovalResult, asked.run, advise(asked.way_on))
+    result["request_id"], result["request_status"] = request.id, request.status
+    if request.answer:
+        result["answer"] = request.answer
+    if request.note:
+        result["note"] = request.note
+    return result
 
 
 TOOL = Tool(

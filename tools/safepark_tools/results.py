@@ -116,6 +116,11 @@ class PendingWaiter(TypedDict):
     operation: str
 
 
+class Answer(TypedDict):
+    request_id: str
+    answer: str
+
+
 class ResumeResult(RunResult):
     """A brief for a cold start, and what has changed since the stop."""
 
@@ -125,6 +130,7 @@ class ResumeResult(RunResult):
     fired: NotRequired[list[FiredWaiter]]
     pending: NotRequired[list[PendingWaiter]]
     broken: NotRequired[list[str]]
+    answers: NotRequired[list[Answer]]
 
 
 class StartResult(RunResult):
@@ -142,16 +148,19 @@ class RecoveryResult(RunResult):
 
 
 class ClaimResult(RunResult):
-    """The action may be run now, once."""
+    """The action may be run now, once. `note` is that of the person who approved it."""
 
     request_id: str
+    note: NotRequired[str]
 
 
 class ApprovalResult(RunResult):
-    """The request, and where it stands."""
+    """The request, and where it stands. `answer` and `note` are the person's words."""
 
     request_id: str
     request_status: RequestStatus
+    answer: NotRequired[str]
+    note: NotRequired[str]
 
 
 class InstrumentResult(RunResult):

@@ -8,7 +8,7 @@ from safepark.text import name_some
 
 
 class Decision(LogKind):
-    reading = "Met when a person approves the request; failed when they deny it; expired when it lapses."
+    reading = "Met when a person approves or answers the request; failed when they deny it; expired if it lapses."
 
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         run = context.run

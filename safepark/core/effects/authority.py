@@ -21,6 +21,21 @@ def _expire_request(event: events.RequestExpired, run: Run, logged: LoggedEvent)
     _close_request(run, run.requests[event.request_id], "expired", None, logged)
 
 
+@take_effect.register
+def _answer(event: events.QuestionAnswered, run: Run, logged: LoggedEvent) -> None:
+    _close_request(run, run.requests[event.request_id], "answered", event.note, logged)
+    run.requests[event.request_id].answer = event.answer
+
+
+@take_effect.register
+def _withdraw(event: events.RequestWithdrawn, run: Run, logged: LoggedEvent) -> None:
+    if run.recovery and run.recovery.request_id == event.request_id:
+        # Nobody has answered, so re-authorizing is open again, and so is all that comes after it.
+        run.recovery.steps = run.recovery.steps[:1]
+        run.recovery.request_id = None
+    _close_request(run, run.requests[event.request_id], "withdrawn", None, logged)
+
+
 def _close_request(run: Run, request: Request, status: RequestStatus, note: str | None, logged: LoggedEvent) -> None:
     request.status = status
     request.note = note

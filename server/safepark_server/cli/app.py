@@ -11,7 +11,7 @@ from safepark import __version__
 GROUPS = (
     ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
     ("looking", "Look", ("list", "show", "trace", "wait")),
-    ("deciding", "Decide", ("approve", "deny", "release", "approvals")),
+    ("deciding", "Decide", ("approve", "deny", "answer", "release", "approvals")),
     ("operating", "Operate", ("signal", "park", "abort", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),

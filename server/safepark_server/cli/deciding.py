@@ -8,12 +8,13 @@ from safepark.canonical import canonical, plain
 from safepark.checks.guard import require_person
 from safepark.core import events
 from safepark.core.model import Actor, Run
-from safepark.core.requests import require_pending
+from safepark.core.requests import checked_answer, require_decidable
 from safepark.core.states import require
 from safepark.engine import Engine
-from safepark.operations.decide import decide_request, revoke_approval
+from safepark.operations.decide import answer_question, decide_request, revoke_approval
 from safepark.operations.operate import park_as_operator, release_run
 from safepark.records.confirmations import describe_release, describe_request
+from safepark.text import printable
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
 from safepark_server.cli.output import print_json, print_table, say
 
@@ -39,12 +40,29 @@ async def deny_command(
         say(f"{run.id} is {run.state}.")
 
 
+@with_engine
+async def answer_command(
+    engine: Engine,
+    request_id: RequestId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Your answer, or a choice or its number.")],
+    note: Note = None,
+) -> None:
+    """Show a question, and answer it if you say yes. An answer grants nothing."""
+    person = await require_person(engine, "answer")
+    request_id = await engine.log.expand("request", request_id)
+    run = await engine.log.run_holding("request", request_id)
+    words = checked_answer(run.requests[request_id], text, engine.clock.now())
+    confirm(describe_request(run, run.requests[request_id]), printable(f"Answer: {words}?"))
+    await answer_question(engine, request_id, text, person, note)
+    say(f"{request_id} is answered.")
+
+
 async def _decide(
     engine: Engine, person: Actor, typed: str, decision: Literal["approved", "denied"], note: str | None, also: str = ""
 ) -> Run:
     request_id = await engine.log.expand("request", typed)
     run = await engine.log.run_holding("request", request_id)
-    require_pending(run.requests[request_id], engine.clock.now())
+    require_decidable(run.requests[request_id], decision, engine.clock.now())
     confirm(
         describe_request(run, run.requests[request_id]),
         f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?",
@@ -71,7 +89,7 @@ async def approvals_command(
     revoke: Annotated[str | None, typer.Option(metavar="REQUEST", help="Take this approval back.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the commands and hosts that a person has approved for a workspace."""
+    """List the commands and hosts that a person has approved for a repository or folder."""
     if revoke:
         person = await require_person(engine, "approvals --revoke")
         request_id = await engine.log.expand("request", revoke)

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
+from rich.cells import cell_len
 
 from safepark.checks.caller import Caller
+from safepark.clients.adapter import Client
 from safepark.conversations import read_note
 from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.decide import decide_request
+from safepark.operations.decide import answer_question, decide_request
 from safepark.operations.operate import release_run
-from safepark.records.confirmations import describe_release, describe_request
+from safepark.records.confirmations import describe_release, describe_request, what_is_granted
 
+_DIALOG_WIDTH = 76  # of the narrowest terminal in common use
 _KEY = "decision"
 _PATIENCE_SECONDS = 50
 _PRESENT_SECONDS = 120
@@ -30,12 +33,19 @@ class Question(NamedTuple):
     attempt: int
     request_id: str | None
     choices: list[str]
+    wants_answer: bool = False  # to a question; with no choices, in free text
     message: str = ""
 
     @property
     def schema(self) -> dict[str, Any]:
-        field = {"type": "string", "title": "Your decision", "enum": [_LEAVE, *self.choices]}
-        return {"type": "object", "properties": {_KEY: field}, "required": [_KEY]}
+        field: dict[str, Any] = {"type": "string", "title": "Your answer" if self.wants_answer else "Your decision"}
+        if self.choices:
+            field["enum"] = [_LEAVE, *self.choices]
+        return {"type": "object", "properties": {self.key: field}, "required": [self.key]}
+
+    @property
+    def key(self) -> str:
+        return "answer" if self.wants_answer else _KEY
 
 
 def can_ask(context: ServerRequestContext[Any, Any]) -> bool:
@@ -44,20 +54,24 @@ def can_ask(context: ServerRequestContext[Any, Any]) -> bool:
     return offered is not None and (offered.form is not None or offered.url is None)
 
 
-async def question_for(engine: Engine, result: dict[str, Any]) -> Question | None:
+async def question_for(engine: Engine, result: dict[str, Any], client: Client) -> Question | None:
     unmet = result.get("code") == "condition_not_met"
     if not (unmet or result.get("request_status") == "pending"):
         return None
     run = await engine.log.load(result["run_id"])
     request = run.requests.get(result.get("request_id", ""))
     choices, lines = [], []
-    if request:
-        choices, lines = ["approve", "deny"], describe_request(run, request)
+    if request and request.status == "pending":
+        choices, lines = ["approve", "deny"], [what_is_granted(request), *describe_request(run, request)]
+        if client.dialog_lines and cell_len(lines[0]) > client.dialog_lines * _DIALOG_WIDTH:
+            return None  # nobody may approve what they cannot see
+        if request.kind == "question":
+            return Question(run.id, run.attempt, request.id, request.choices, True, "\n".join(lines))
     if unmet and run.live_park:
         choices, lines = [*choices, "release"], lines + describe_release(run)
     if not choices:
         return None
-    return Question(run.id, run.attempt, request.id if request else None, choices, "\n".join(lines))
+    return Question(run.id, run.attempt, request.id if request else None, choices, False, "\n".join(lines))
 
 
 async def would_block(engine: Engine, caller: Caller, question: Question) -> bool:
@@ -75,7 +89,7 @@ def ask_by_result(question: Question) -> types.InputRequiredResult:
     """From 2026-07-28: the client asks, then repeats the call with the answer and this state, which the SDK seals."""
     form = types.ElicitRequestFormParams(message=question.message, requested_schema=question.schema)
     return types.InputRequiredResult(
-        input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=json.dumps(question[:4])
+        input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=json.dumps(question[:5])
     )
 
 
@@ -96,12 +110,15 @@ async def act_on(engine: Engine, question: Question, answer: object, client_name
     """Only a filled-in choice counts. Clients accept empty forms, and decline, with no person there."""
     if not isinstance(answer, types.ElicitResult) or answer.action != "accept":
         return False
-    choice = (answer.content or {}).get(_KEY)
-    if choice not in question.choices:
+    choice = (answer.content or {}).get(question.key)
+    is_free_text = question.wants_answer and not question.choices
+    if not isinstance(choice, str) or not (choice.strip() if is_free_text else choice in question.choices):
         return False
     person = Actor(kind="person", name=f"the user of {client_name or 'the client'}", channel="elicitation")
     with suppress(Refusal):  # someone decided first; the repeated call shows what stands
-        if choice == "release":
+        if question.wants_answer:
+            await answer_question(engine, question.request_id or "", choice, person)
+        elif choice == "release":
             await release_run(engine, question.run_id, person, attempt=question.attempt)
         else:
             await decide_request(

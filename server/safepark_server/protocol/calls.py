@@ -12,6 +12,7 @@ from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from safepark.checks.caller import Caller
+from safepark.clients import client_named
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.workspace import ReportProgress
@@ -64,7 +65,9 @@ class Calls:
             await asking.act_on(engine, *answered, client_name)
             return tool_result(await self._to_the_end(tool, caller, given))
         result = await self._to_the_end(tool, caller, given)
-        question = await asking.question_for(engine, result)
+        question = await asking.question_for(
+            engine, result, client_named(caller.conversation.client if caller.conversation else client_name)
+        )
         if question and context.protocol_version in MODERN_PROTOCOL_VERSIONS:
             if await asking.would_block(engine, caller, question):
                 return tool_result(result | {"next": f"{result['next']} {_ASK_IN_CHAT}"})

@@ -5,7 +5,7 @@ from typing import Literal
 from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
-from safepark.operations.decide import decide_request
+from safepark.operations.decide import answer_question, decide_request
 from safepark.operations.operate import abort_run, park_as_operator, release_run
 from safepark.operations.retry import retry_run
 from safepark.operations.signals import send_signal
@@ -13,7 +13,8 @@ from safepark_tools.cleaning import Input, Name, Text
 
 
 class Decision(Input):
-    decision: Literal["approve", "deny"]
+    decision: Literal["approve", "deny"] | None = None
+    answer: Text | None = None
     note: Text | None = None
 
 
@@ -27,6 +28,10 @@ class Order(Input):
 
 
 async def decide(engine: Engine, person: Actor, request_id: str, given: Decision) -> Run:
+    if given.decision is None:
+        if given.answer is None:
+            raise invalid("decision", "give `decision`, or for a question `answer`")
+        return await answer_question(engine, request_id, given.answer, person, given.note)
     return await decide_request(
         engine, request_id, "approved" if given.decision == "approve" else "denied", person, given.note
     )

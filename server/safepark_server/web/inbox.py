@@ -183,6 +183,9 @@ def _asks(run: Run) -> list[dict[str, Any]]:
         if need.action == "decide":
             request = run.requests[need.target]
             ask |= {"exact": exact_subject(request), "effect": EFFECT[request.kind].replace("`", "")}
+        elif need.action == "answer":
+            request = run.requests[need.target]
+            ask |= {"what": request.question, "choices": request.choices, "effect": EFFECT[request.kind]}
         asks.append(ask)
     return asks
 

@@ -258,3 +258,21 @@ class ListRunsArguments(TypedDict):
     state: NotRequired[Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"] | None]
     workspace: NotRequired[str | None]
     cursor: NotRequired[str | None]
+
+
+class AskPersonArguments(TypedDict):
+    """What `ask_person` takes."""
+
+    attempt: NotRequired[int | None]
+    run_id: NotRequired[str | None]
+    objective: NotRequired[str | None]
+    workspace: NotRequired[str | None]
+    question: str
+    choices: NotRequired[Sequence[str] | None]
+
+
+class WithdrawRequestArguments(TypedDict):
+    """What `withdraw_request` takes."""
+
+    attempt: NotRequired[int | None]
+    request_id: str

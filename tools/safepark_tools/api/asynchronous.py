@@ -114,6 +114,14 @@ class Safepark:
         """One page of runs, the latest first."""
         return await self._call("list_runs", arguments, results.ListResult)
 
+    async def ask_person(self, **arguments: Unpack[takes.AskPersonArguments]) -> results.ApprovalResult:
+        """Ask for a fact or a choice. The same call gives the answer once there is one."""
+        return await self._call("ask_person", arguments, results.ApprovalResult)
+
+    async def withdraw_request(self, **arguments: Unpack[takes.WithdrawRequestArguments]) -> results.ApprovalResult:
+        """Take back a request or question that is still pending."""
+        return await self._call("withdraw_request", arguments, results.ApprovalResult)
+
     # What the command line has beside them
 
     async def runs(

@@ -59,6 +59,8 @@ class BlockingSafepark:
     cancel_waiter = _blocking(Safepark.cancel_waiter)
     finish_run = _blocking(Safepark.finish_run)
     list_runs = _blocking(Safepark.list_runs)
+    ask_person = _blocking(Safepark.ask_person)
+    withdraw_request = _blocking(Safepark.withdraw_request)
     runs = _blocking(Safepark.runs)
     show = _blocking(Safepark.show)
     signal = _blocking(Safepark.signal)
