@@ -44,6 +44,7 @@ class Engine:
         self.watches = Watches(database, self.host)
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")
+        self.beginnings = ContentStore(database, home, "beginnings")
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
         self._introduced = not database.shared
@@ -51,6 +52,9 @@ class Engine:
     @property
     def settings(self) -> Settings:
         return self._settings.current()
+
+    def settings_for(self, run: Run) -> Settings:
+        return self.settings.for_folders(run.workspace, run.project)
 
     @property
     def workspace_environment(self) -> dict[str, str]:

@@ -29,6 +29,12 @@ def _absolute(text: str) -> str:
     return str(path.resolve())
 
 
+def _relative(pattern: str) -> str:
+    if not pattern.strip() or pattern.startswith(("/", "~", "!")) or ".." in pattern.split("/"):
+        raise ValueError("must be a path or glob within the project, such as tests/**")
+    return pattern
+
+
 def _host(text: str) -> str:
     if "/" in text:
         raise ValueError("must be a host name such as api.github.com, with no scheme or path")
@@ -54,6 +60,7 @@ def _duration(value: object) -> timedelta:
 
 Argv = Annotated[list[str], Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
+Sentence = Annotated[str, Field(pattern=r"\S")]
 Host = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
@@ -69,6 +76,7 @@ class GateSettings(_Table):
     command: Argv | None = None
     person: bool = False
     timeout_seconds: Seconds | None = None
+    protect: list[Annotated[str, AfterValidator(_relative)]] = []
 
     @model_validator(mode="after")
     def _one_authority(self) -> Self:
@@ -103,6 +111,7 @@ class HookSettings(_Table):
     hold: bool = True
     remind: bool = True
     presence: bool = True
+    journal: bool = True
     idle_seconds: Seconds = 600
 
 
@@ -112,15 +121,23 @@ class HttpSettings(_Table):
     public_url: Url | None = None
 
 
-class Settings(_Table):
+class ProjectSettings(_Table):
+    """The keys that a project can have of its own."""
+
+    mandate: list[Sentence] = []
+    done_when: list[Sentence] = []
+    gates: dict[str, GateSettings] = {}
+    allow_commands: list[Annotated[str, AfterValidator(_pattern)]] = []
+    allow_hosts: list[Host] = []
+    volatile: list[str] = []
+
+
+class Settings(ProjectSettings):
     quiet_seconds: Annotated[float, Field(ge=0, le=600)] = 2
     stop_grace_seconds: Annotated[float, Field(ge=0, le=600)] = 3
-    volatile: list[str] = []
     process_backend: Literal["auto", "psutil"] = "auto"
     snapshot_file_mb: Annotated[float, Field(ge=0)] = 32
     snapshot_total_mb: Annotated[float, Field(ge=0)] = 2048
-    allow_commands: list[Annotated[str, AfterValidator(_pattern)]] = []
-    allow_hosts: list[Host] = []
     credentials: dict[str, list[Host]] = {}
     github_api: Url = "https://api.github.com"
     github_cli: bool = False
@@ -132,12 +149,25 @@ class Settings(_Table):
     elicitation: bool = True
     database_url: Annotated[str, Field(pattern=r"^postgres(ql)?://")] | None = None
     host: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] | None = None
-    gates: dict[str, GateSettings] = {}
     limits: list[LimitSettings] = []
     wake: WakeSettings = _EMPTY_TABLE
     notify: NotifySettings = _EMPTY_TABLE
     hooks: HookSettings = _EMPTY_TABLE
     http: HttpSettings = _EMPTY_TABLE
+    projects: dict[Annotated[str, AfterValidator(_absolute)], ProjectSettings] = {}
+
+    def for_folders(self, *folders: str | None) -> "Settings":
+        """With what the projects that hold those folders add. Of two gates with one name, the inner one's stands."""
+        settings = self
+        for root in sorted(self.projects, key=len):
+            if any(folder and Path(folder).is_relative_to(root) for folder in folders):
+                added = {name: _joined(getattr(settings, name), value) for name, value in self.projects[root]}
+                settings = settings.model_copy(update=added)
+        return settings
+
+
+def _joined(outer: Any, inner: Any) -> Any:
+    return outer | inner if isinstance(outer, dict) else [*outer, *inner]
 
 
 class SettingsFile:
@@ -176,6 +206,7 @@ def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
         return f"{key}: {message.removeprefix('Value error, ')}"
     if len(location) > 1 and location[-1] in Settings.model_fields:
         return f"{key}: unknown key; `{location[-1]}` belongs above the first [table]"
-    known = [name for table in _Table.__subclasses__() for name in table.model_fields if name != location[-1]]
+    tables: list[type[BaseModel]] = [*_Table.__subclasses__(), Settings]
+    known = [name for table in tables for name in table.model_fields if name != location[-1]]
     close = difflib.get_close_matches(str(location[-1]), known, 1)
     return f"{key}: unknown key" + (f"; did you mean `{close[0]}`?" if close else "")

@@ -82,7 +82,7 @@ def test_withdrawing_a_request_is_no_way_past_reauthorize(world):
 
 def test_every_reply_that_carries_a_decision_carries_its_note(world):
     agent = world.started()
-    waiting(agent), world.signal(), ok(agent.call("resume_run"))
+    waiting(agent, SIGNAL), world.signal(), ok(agent.call("resume_run"))
     asking = {"run_id": "r", "question": "Deploy?", "action": {"run": "./deploy"}}
     request_id = ok(agent.call("request_approval", **asking))["request_id"]
     world.do(decide_request, request_id, "approved", PERSON, "only after 18h")

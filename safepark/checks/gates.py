@@ -17,10 +17,11 @@ class Gate(NamedTuple):
     authority: GateAuthority
     argv: Sequence[str] | None = None  # None for a person's review
     timeout: float = 0
+    protect: Sequence[str] = ()
 
 
 async def choose_gate(engine: Engine, run: Run, name: str, command: Sequence[str] | None) -> Gate:
-    settings = engine.settings
+    settings = engine.settings_for(run)
     named = settings.gates.get(name)
     if named and named.command:
         if command and list(command) != named.command:
@@ -28,9 +29,11 @@ async def choose_gate(engine: Engine, run: Run, name: str, command: Sequence[str
                 "gate.command",
                 f"gate {name} runs `{command_line(named.command)}`, which cannot be replaced; leave it out",
             )
-        return Gate(name, "settings", named.command, named.timeout_seconds or settings.gate_timeout_seconds)
+        return Gate(
+            name, "settings", named.command, named.timeout_seconds or settings.gate_timeout_seconds, named.protect
+        )
     if named or not command:
-        return Gate(name, "person")
+        return Gate(name, "person", protect=named.protect if named else ())
     return Gate(name, await permit_command(engine, run, command, "gate"), command, settings.gate_timeout_seconds)
 
 
@@ -42,7 +45,7 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
         if request.key == key and request.decided_by:
             return request.decided_by
     question = f"Does {path} (sha256 {digest[:16]}) pass your review for the gate {gate.name!r}?"
-    hint = None
-    if gate.name not in engine.settings.gates:
-        hint = Remedy("or_give_a_gate_command", gate=gate.name, gates=name_some(list(engine.settings.gates)) or "none")
+    hint, gates = None, engine.settings_for(run).gates
+    if gate.name not in gates:
+        hint = Remedy("or_give_a_gate_command", gate=gate.name, gates=name_some(list(gates)) or "none")
     raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))

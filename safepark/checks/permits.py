@@ -1,7 +1,7 @@
 """Whether the server may run a command or contact a host. It is never a way around the client's sandbox."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
@@ -36,23 +36,25 @@ class Unpermitted(Exception):
 async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Literal["gate", "probe"]) -> GateAuthority:
     line = command_line(argv)
     question = (
-        f"May safepark run `{line}` as a {use} in {run.workspace or 'this run'}, outside the agent's sandbox, now and "
+        f"May safepark run `{line}` as a {use} in {_place(run)}, outside the agent's sandbox, now and "
         "later? That also allows any workspace code it runs, which the agent can edit."
     )
     if use == "gate":
         question += " Passing it will count as proof of the work."
     subject = {"argv": [mask(argument) for argument in argv] if line == shlex.join(argv) else line}
-    permit = Permit("command", f"running {line}", question, subject, fingerprint(use, run.workspace, list(argv)))
-    if await _approved(engine, run, permit):
+    permit = Permit(
+        "command", f"running {line}", question, subject, fingerprint(use, run.project or run.workspace, list(argv))
+    )
+    if await _approved(engine, run, lambda place: fingerprint(use, place, list(argv))):
         return "approved_command"
-    if any(_matches(shlex.split(pattern), argv) for pattern in engine.settings.allow_commands):
+    if any(_matches(shlex.split(pattern), argv) for pattern in engine.settings_for(run).allow_commands):
         return "allowed_pattern"
     raise Unpermitted(permit)
 
 
 async def permit_host(engine: Engine, run: Run, host: str, port: int | None, credential: str | None = None) -> None:
     """A credential is tied to its hosts, or an agent could have any variable sent to a server of its own."""
-    settings, host = engine.settings, host.lower()
+    settings, host = engine.settings_for(run), host.lower()
     allowed = is_loopback(host) or _listed(host, port, settings.allow_hosts)
     if credential:
         api = urlsplit(settings.github_api)
@@ -68,11 +70,11 @@ async def permit_host(engine: Engine, run: Run, host: str, port: int | None, cre
     permit = Permit(
         "host",
         what,
-        f"Do you allow {what}, for probes in this workspace?",
+        f"Do you allow {what}, for probes in {_place(run)}?",
         subject,
-        fingerprint(run.workspace, subject),
+        fingerprint(run.project or run.workspace, subject),
     )
-    if not await _approved(engine, run, permit):
+    if not await _approved(engine, run, lambda place: fingerprint(place, subject)):
         raise Unpermitted(permit)
 
 
@@ -87,7 +89,15 @@ def _matches(pattern: Sequence[str], argv: Sequence[str]) -> bool:
     return len(pattern) == len(argv) and all(map(fnmatchcase, argv, pattern))
 
 
-async def _approved(engine: Engine, run: Run, permit: Permit) -> bool:
-    if any(request.key == permit.key for request in run.requests_with("approved")):
-        return True
-    return bool(run.workspace and await engine.log.approval_in(run.host, run.workspace, permit.key))
+def _place(run: Run) -> str:
+    return f"{run.project or run.workspace} and its worktrees" if run.workspace else "this run"
+
+
+async def _approved(engine: Engine, run: Run, key_in: Callable[[str | None], str]) -> bool:
+    """For the repository or, as release 0.1.0 kept it, for this very worktree."""
+    for place in dict.fromkeys([run.project or run.workspace, run.workspace]):
+        if any(request.key == key_in(place) for request in run.requests_with("approved")):
+            return True
+        if place and await engine.log.approval_in(run.host, place, key_in(place)):
+            return True
+    return False

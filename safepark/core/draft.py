@@ -65,6 +65,10 @@ class Draft:
         """Add an event in the server's own name, whoever asked for the change."""
         self._append(event, SERVER)
 
+    def decide(self, event: Event, person: Actor) -> None:
+        """Add an event in the name of a person who has said so beforehand, as in the settings."""
+        self._append(event, person)
+
     def _append(self, event: Event, actor: Actor) -> None:
         seq, attempt, previous = 1, 1, ""
         if self.exists or not isinstance(event, RunStarted):

@@ -11,16 +11,20 @@ from pydantic import ConfigDict
 
 from safepark.core.conditions import Observation, Status
 from safepark.core.model import (
+    Beginning,
     Contract,
     Conversation,
     EvaluatedStep,
     FollowUp,
     GateAuthority,
     LoopTerms,
+    MandateBy,
     Outage,
     Owner,
     Progress,
+    Protection,
     Recovery,
+    Request,
     RequestKind,
     ResumeWay,
     Supervision,
@@ -58,13 +62,37 @@ class RunStarted(Event, stored_as="run_started"):
     workspace: str | None = None
     done_when: list[str] | None = None
     mandate: list[str] | None = None
-    mandate_by: Literal["agent", "person"] | None = None
+    mandate_by: MandateBy | None = None
+    added_limits: list[str] | None = None
+    set_done_when: list[str] | None = None
+    project: str | None = None
+    beginning: Beginning | None = None
+    parent: str | None = None
+    automatic: bool | None = None
     capabilities: list[str] | None = None
     owner: Owner | None = None
     only_for_seal: bool | None = None
     forked_from: str | None = None
     began_at: datetime | None = None
     progress: Progress | None = None
+
+
+class TermsSet(Event, stored_as="terms_set"):
+    """A person's terms. What the agent has declared becomes limits within them."""
+
+    mandate: list[str]
+    done_when: list[str]
+
+
+class TermsInherited(Event, stored_as="terms_inherited"):
+    run_id: str
+    mandate: list[str]
+    mandate_by: MandateBy
+    limits: list[str]
+
+
+class DenialInherited(Event, stored_as="denial_inherited"):
+    request: Request
 
 
 class Joining(Event):
@@ -123,6 +151,13 @@ class Ending(Event):
 class Finished(Ending, stored_as="finished"):
     seals: list[str] | None = None
     left_processes: list[str] | None = None  # those of `left_running`, named so that a reused pid cannot match
+
+
+class VerdictRenewed(Event, stored_as="verdict_renewed"):
+    """After the finish, by a new seal or by a person's acceptance of a change."""
+
+    verdict: Verdict
+    verdict_reason: str | None = None
 
 
 class Aborted(Ending, stored_as="aborted"):
@@ -403,6 +438,7 @@ class SealSubject(Record):
     digest: str
     gate: str
     authority: GateAuthority
+    protection: Protection | None = None
 
 
 class Sealed(Event, stored_as="sealed"):

@@ -7,7 +7,7 @@ from safepark.core.conditions import Observation, Pinned, Status
 from safepark.core.record import Record
 from safepark.core.reports import Account, Blocker, KeptJob, Step
 from safepark.core.scene import SavedWork, Scene, Stopped
-from safepark.text import within
+from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 SUPERVISORS_CLAIM = "supervisor"
@@ -17,6 +17,7 @@ RequestKind = Literal["mandate", "action", "command", "host", "review", "questio
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 FailureKind = Literal["limit", "outage", "sign_in"]
+MandateBy = Literal["agent", "person", "parent"]
 Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
 
@@ -56,6 +57,7 @@ class Conversation(Record):
     until: int | None = None
     cwd: str | None = None
     transcript: str | None = None
+    within: str | None = None  # for a sub-agent, the conversation that started it, whose marker its jobs carry
 
 
 class DoneStep(Record):
@@ -221,6 +223,34 @@ class Wake(Record):
     abandoned: str | None = None
 
 
+class Beginning(Record):
+    """What the workspace held when the run began."""
+
+    at: datetime
+    commit: str | None = None
+    files: str | None = None  # the digest of their list; None where only the commit was noted
+
+
+class Protection(Record):
+    """How the files that a gate protects differ from those that the run began with."""
+
+    patterns: list[str]
+    start_known: bool
+    changed: list[str] = []
+    removed: list[str] = []
+    added: list[str] = []
+    unlisted: int = 0
+    key: str | None = None  # of the request that accepts exactly this; None if nothing was changed or removed
+
+    def describe(self) -> str:
+        if not self.start_known:
+            return "The run's start is not known, so changes to protected files cannot be told."
+        lists = {"changed": self.changed, "removed": self.removed, "added": self.added}
+        found = "; ".join(f"{how} {name_some(paths)}" for how, paths in lists.items() if paths)
+        rest = within(", and ", self.unlisted, " not listed")
+        return f"Protected files since the run began: {found or 'unchanged'}{rest}."
+
+
 class Seal(Record):
     id: str
     path: str
@@ -230,6 +260,7 @@ class Seal(Record):
     at: datetime
     seq: int = 0
     commit: str | None = None
+    protection: Protection | None = None
 
 
 class Instrument(Record):
@@ -288,7 +319,13 @@ class Run(Record):
     host: str
     done_when: list[str] = []
     mandate: list[str] = []
-    mandate_by: Literal["agent", "person"] = "agent"
+    mandate_by: MandateBy = "agent"
+    added_limits: list[str] = []  # by agents, to a mandate that is not theirs
+    set_done_when: list[str] = []  # those of `done_when` that a person set
+    project: str | None = None  # for a workspace in a linked worktree, the same place in the main checkout
+    beginning: Beginning | None = None
+    parent: str | None = None
+    automatic: bool = False  # a hook opened it for a sub-agent
     capabilities: list[str] = []
     forked_from: str | None = None
     only_for_seal: bool = False
@@ -340,6 +377,10 @@ class Run(Record):
         if self.state in ("stopping", "parked"):
             return self.park
         return None
+
+    @property
+    def can_still_be_proven(self) -> bool:
+        return self.outcome == "succeeded" and self.verdict != "proven"
 
     @property
     def awaits_proof(self) -> bool:

@@ -17,7 +17,8 @@ class Need(NamedTuple):
 
 def needs_of(run: Run) -> list[Need]:
     if run.state == "finished":
-        return []
+        unproven = run.requests_with("pending") if run.can_still_be_proven else []
+        return [_of_request(each) for each in unproven if each.kind == "change"]
     needs = [_of_request(each) for each in run.requests_with("pending")]
     if run.question:
         needs.append(Need("check", run.question, ""))

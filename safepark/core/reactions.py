@@ -19,11 +19,10 @@ _WAKES_WITHOUT_BACKOFF = 3
 
 def react(draft: Draft, settings: Settings) -> None:
     run = draft.run
-    if run.state == "finished":
-        return
-    expire_overdue(draft)
-    settle_from_log(draft)
-    record_wake(draft, settings)
+    if run.state != "finished":
+        expire_overdue(draft)
+        settle_from_log(draft)
+        record_wake(draft, settings)
     _keep_notice_current(draft, settings)
 
 

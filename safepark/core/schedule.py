@@ -23,7 +23,7 @@ class Watch(NamedTuple):
 
 
 def watches_of(run: Run) -> dict[str, Watch]:
-    if run.state == "finished":
+    if run.state == "finished" and not (run.notice and run.notice.due_at):
         return {}
     watches = {waiter.id: _waiter_watch(run, waiter) for waiter in run.waiters.values() if not waiter.fired}
     park = run.live_park
@@ -31,7 +31,8 @@ def watches_of(run: Run) -> dict[str, Watch]:
         watches[f"{run.id} contract"] = _contract_watch(run, park)
     if park and run.awaits_proof:
         watches[f"{run.id} scene"] = _watch("scene", run.host, park.at + _STALLED_PARK_AFTER)
-    expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
+    pending = run.requests_with("pending") if run.state != "finished" else []
+    expiries = [request.expires_at for request in pending if request.expires_at]
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
     if run.wake:
         watches[f"{run.id} wake"] = _wake_watch(run, run.wake)
@@ -45,7 +46,7 @@ def watches_of(run: Run) -> dict[str, Watch]:
 def _needs_looking_after(run: Run) -> bool:
     """Whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
     if run.running_loop:
-        return True
+        return run.state != "finished"
     if run.owner is None or run.owner.kind == "session" or run.interruption:
         return False
     return run.state == "active" or run.outage_waiter is not None

@@ -188,7 +188,12 @@ class LocalWorkspace(Workspace):
         assert park is not None
         ownership = await self._with_its_beginning(await self.ownership(spare_agent=True))
         proof, containers = (
-            Proof(self._table(), ownership, self.folder, self._settings.current()),
+            Proof(
+                self._table(),
+                ownership,
+                self.folder,
+                self._settings.current().for_folders(self.folder, self._run.project),
+            ),
             self._containers(ownership),
         )
 

@@ -14,7 +14,18 @@ from safepark.locks import locked
 from safepark.operations import gc
 
 # Without `origins`, a woken agent would lose its restrictions. Without `exits`, a failed job would be met.
-_KEPT = (SETTINGS_FILE, "keys", "seals", "manifests", "snapshots", "instruments", "launches", "origins", "exits")
+_KEPT = (
+    SETTINGS_FILE,
+    "keys",
+    "seals",
+    "manifests",
+    "beginnings",
+    "snapshots",
+    "instruments",
+    "launches",
+    "origins",
+    "exits",
+)
 
 
 class Backup(NamedTuple):

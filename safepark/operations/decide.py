@@ -15,6 +15,7 @@ from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.locate import Target
+from safepark.operations.verdict import renew_verdict
 from safepark.remedies import Remedy
 
 
@@ -93,6 +94,8 @@ async def decide_request(
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.decide(draft, request_id, decision, note)
+    if draft.run.requests[request_id].kind == "change":
+        return await renew_verdict(engine, draft.run)
     return draft.run
 
 
@@ -100,7 +103,8 @@ async def revoke_approval(engine: Engine, request_id: str, person: Actor) -> Non
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         request = draft.run.requests[request_id]
-        if request.status != "approved" or request.claimed_at:
-            state = "claimed" if request.claimed_at else request.status
+        is_used = request.claimed_at or (request.kind == "change" and draft.run.verdict == "proven")
+        if request.status != "approved" or is_used:
+            state = "claimed" if is_used else request.status
             raise Refusal("wrong_state", f"{request_id} is {state}.", Remedy("revoke_only_an_approval"))
         draft.emit(events.RequestDecided(request_id=request_id, decision="revoked"))

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from safepark.checks.caller import Caller
-from safepark.checks.seals import check_seal
 from safepark.core import events
 from safepark.core.model import Run, Seal
 from safepark.core.states import header_of, require
-from safepark.core.verdict import lacks_authority, verdict_given
+from safepark.core.verdict import verdict_given
 from safepark.engine import Engine
 from safepark.errors import Refusal, not_found
 from safepark.operations.bind import bind_to_head
 from safepark.operations.locate import Target, named
 from safepark.operations.seal import SealCall, Sealing, seal_artifact
+from safepark.operations.verdict import doubt_about
 from safepark.remedies import Remedy
 
 Outcome = Literal["succeeded", "failed", "timed_out", "aborted"]
@@ -30,7 +30,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
         run, seal_id = await _pass_gate(target, run.running_loop.gate)
         seals = sorted({*(seals or []), seal_id})
     cited = _cited(run, seals)
-    doubt = await _doubt(engine, run, outcome, cited)
+    doubt = await doubt_about(engine, run, outcome, cited)
     await bind_to_head(engine, run, cited)
     finished = events.Finished(
         outcome=outcome,
@@ -91,15 +91,3 @@ def _cited(run: Run, seal_ids: Sequence[str] | None) -> list[Seal]:
 
 def _repeats(run: Run, outcome: str, summary: str) -> bool:
     return run.state == "finished" and (run.outcome, run.summary) == (outcome, summary)
-
-
-async def _doubt(engine: Engine, run: Run, outcome: Outcome, cited: Sequence[Seal]) -> str | None:
-    if outcome != "succeeded":
-        return f"the outcome is {outcome}"
-    if not cited:
-        return "success is claimed, but no seal backs it"
-    for seal in cited:
-        check = await check_seal(engine, run, seal.id)
-        if check.problems:
-            return f"{seal.id} does not verify now: {check.problems[0]}"
-    return lacks_authority(cited)

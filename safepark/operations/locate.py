@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypedDict
 
@@ -15,9 +15,11 @@ from safepark.core.freshness import demand_marks
 from safepark.core.model import Run
 from safepark.core.requests import raise_request, unanswered
 from safepark.core.states import LIVE, WORKING, header_of
+from safepark.core.terms import inherit
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.scene.identity import moment_of, start_of
+from safepark.operations.begin import Ground, find_ground
 from safepark.operations.comeback import keep_origin
 from safepark.remedies import Remedy
 from safepark.text import clip
@@ -41,6 +43,7 @@ class Target:
     found: Run | None
     attempt: int | None = None
     opening: Opening | None = None  # how to open the run; it is stored only with the first change
+    ground: Ground = field(default_factory=Ground)  # of a run that exists, only its elders
 
     @asynccontextmanager
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
@@ -70,9 +73,10 @@ class Target:
     def _enter(self, draft: Draft) -> None:
         caller = self.caller
         if not draft.exists and self.opening:
-            draft.emit(
-                events.RunStarted(**self.opening, host=self.engine.host, owner=caller.owner, began_at=_began(caller))
+            started = events.RunStarted(
+                **self.opening, host=self.engine.host, owner=caller.owner, began_at=_began(caller)
             )
+            self.ground.open(draft, started)
             caller.attempts[self.run_id] = 1
             if caller.conversation:
                 # Nobody declared a start, so the run has been going on since its client started.
@@ -84,6 +88,8 @@ class Target:
         caller.fence(draft.run, self.attempt)
         self._keep_to_one_owner(draft.run)
         self._adopt(draft)
+        if draft.run.state != "finished":
+            inherit(draft, self.ground.elders)
 
     def _keep_to_one_owner(self, run: Run) -> None:
         """A wait ends within its attempt, so the attempt's number cannot tell who has the run since."""
@@ -122,7 +128,17 @@ def _began(caller: Caller) -> datetime | None:
 
 
 async def named(engine: Engine, caller: Caller, run_id: str, attempt: int | None = None) -> Target:
-    return Target(engine, caller, run_id, await engine.log.load(run_id), attempt)
+    return await target_of(engine, caller, await engine.log.load(run_id), attempt)
+
+
+async def target_of(engine: Engine, caller: Caller, run: Run, attempt: int | None = None) -> Target:
+    return Target(engine, caller, run.id, run, attempt, ground=Ground(elders=await engine.log.ancestors_of(run)))
+
+
+async def implicit(engine: Engine, caller: Caller, run_id: str, opening: Opening, attempt: int | None = None) -> Target:
+    """A run that the call opens, unless it is there from an earlier try."""
+    ground = await find_ground(engine, caller, opening["workspace"], declared=False)
+    return Target(engine, caller, run_id, await engine.log.find(run_id), attempt, opening, ground)
 
 
 async def locate(
@@ -146,8 +162,7 @@ async def locate(
     candidates = [run for run in candidates if not run.only_for_seal] or candidates
     candidates = [run for run in candidates if _could_be_meant(run, caller, objective, only_for_seal)]
     if candidates:
-        run = the_only(candidates)
-        return Target(engine, caller, run.id, run, attempt)
+        return await target_of(engine, caller, the_only(candidates), attempt)
     objective = objective or default_objective
     if objective is None:
         await refuse_newer_runs_in(engine, folder)
@@ -156,9 +171,9 @@ async def locate(
             "objective: there is no live run here to use, and a new one needs an objective.",
             Remedy("give_an_objective"),
         )
-    new_id, found = await _implicit_id(engine, caller, folder, call)
+    new_id = await _implicit_id(engine, caller, folder, call)
     opening = Opening(objective=objective, workspace=folder, only_for_seal=only_for_seal or None)
-    return Target(engine, caller, new_id, found, attempt, opening)
+    return await implicit(engine, caller, new_id, opening, attempt)
 
 
 def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_seal: bool) -> bool:
@@ -210,7 +225,7 @@ def _is_free(engine: Engine, run: Run) -> bool:
     return workspace.is_here and not (run.state in WORKING and workspace.owner_is_present())
 
 
-async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> tuple[str, Run | None]:
+async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> str:
     """A re-sent call finds the run that it opened, even a finished one and even through a new server."""
     window = int(engine.clock.now().timestamp() // _REPEAT_WINDOW_SECONDS)
     conversation = caller.conversation.id if caller.conversation else None
@@ -218,7 +233,7 @@ async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call:
         earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
         run = await engine.log.find(current) or await engine.log.find(earlier)
         if run is None:
-            return current, None
+            return current
         if caller.owns(run) or not engine.workspace_of(run).owner_is_present():
-            return run.id, run
-    return derived_id("run", current, engine.clock.now()), None
+            return run.id
+    return derived_id("run", current, engine.clock.now())

@@ -17,6 +17,7 @@ from safepark.core.model import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, 
 from safepark.core.needs import needs_of
 from safepark.core.settle import contract_status, recheck_waiter
 from safepark.core.states import header_of, refuse_if_made_final, wrong_state
+from safepark.core.terms import inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.host.scene.identity import lineage
@@ -260,6 +261,8 @@ class _Resumer:
     def _brief(self, draft: Draft, findings: Findings) -> Mapping[str, Any]:
         run = draft.run
         assert run.resume is not None
+        set_terms(draft, terms_in(self.engine.settings_for(run)))
+        inherit(draft, findings.elders)
         keep_origin(self.engine, self.caller, run)
         result = self.reply(Resumption(run, run.resume.how, render_brief(run, findings, draft.now), findings))
         draft.observe(events.Briefed(result=dict(result)))

@@ -14,14 +14,17 @@ from safepark.canonical import derived_id, fingerprint
 from safepark.checks.gates import Gate, choose_gate, reviewer_of
 from safepark.checks.instruments import require_frozen
 from safepark.checks.permits import Unpermitted
+from safepark.checks.protection import protection_of
 from safepark.checks.seal_files import export_seal
 from safepark.checks.seals import check_seal
 from safepark.core import events
+from safepark.core.draft import Draft
 from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
 from safepark.core.model import Actor, Run, Seal
-from safepark.core.states import WORKING, require
-from safepark.core.verdict import lacks_authority, verdict_given
+from safepark.core.requests import raise_request
+from safepark.core.states import WORKING, wrong_state
+from safepark.core.verdict import lacks_authority, unaccepted_change, verdict_given
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.host.commands import Ended
 from safepark.host.digest import Artifact, place_in_workspace
@@ -31,7 +34,8 @@ from safepark.host.scene.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere
 from safepark.locks import locked
-from safepark.operations.locate import Opening, Target
+from safepark.operations.locate import Opening, Target, implicit
+from safepark.operations.verdict import renew_verdict
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, shown
 
@@ -56,6 +60,13 @@ class Sealing(NamedTuple):
     envelope_path: Path | None = None
     handle: str = ""
 
+    @property
+    def remarks(self) -> list[str]:
+        protection = self.seal.protection if self.seal else None
+        if protection is None or (protection.start_known and not (protection.key or protection.added)):
+            return []
+        return [protection.describe()]
+
 
 async def seal_artifact(target: Target, call: SealCall) -> Sealing:
     try:
@@ -71,8 +82,8 @@ class _Sealer:
         self._call = call
         self._engine = target.engine
         self._run = run = target.rehearse().run
-        if not run.only_for_seal:
-            require(run, events.Sealed)
+        if run.state == "finished" and not (run.only_for_seal or run.can_still_be_proven):
+            raise wrong_state(run)
         self._workspace = self._engine.workspace_of(run)
         if not self._workspace.is_here:  # before anyone is asked to approve a gate that cannot run here
             raise Elsewhere(run.host)
@@ -85,17 +96,20 @@ class _Sealer:
         engine.keys.require_private()
         instruments = await require_frozen(engine, run, call.instruments)
         cited = [await self._cite(seal_id) for seal_id in call.cites]
-        key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run))[:24]
+        protection = await protection_of(engine, run, gate.protect)
+        key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection)[:24]
         artifact = await self._read()
         seal_id = derived_id("seal", key, artifact.digest)
         if await self._is_sealed_already(seal_id, artifact):
-            return await self._sealed(run, seal_id)
-        if run.state == "finished":
+            return await self._sealed(await renew_verdict(engine, run), seal_id)
+        if run.state == "finished" and run.only_for_seal:
             return await self._seal_in_a_fresh_run(artifact)
 
         job = GateJob(engine.home / "gates" / key)
         try:
             passed = await self._pass_gate(gate, artifact, job)
+            if passed and await protection_of(engine, run, gate.protect) != protection:
+                raise _changed("Files that the gate protects were written while it ran.")
         except Refusal:
             job.mark_reported()
             raise
@@ -111,9 +125,19 @@ class _Sealer:
             "sealed_at": engine.clock.now(),
             "sealer": f"safepark {__version__}",
         }
-        run = await self._record(seal_id, gate, artifact, predicate)
+        if protection:
+            predicate["protected"] = {**protection.model_dump(exclude={"key"}), "since": run.beginning}
+        seal = SealSubject(
+            id=seal_id,
+            path=self._path,
+            digest=artifact.digest,
+            gate=gate.name,
+            authority=gate.authority,
+            protection=protection,
+        )
+        run = await self._record(seal, artifact, predicate)
         job.mark_reported()
-        return await self._sealed(run, seal_id)
+        return await self._sealed(await renew_verdict(engine, run), seal_id)
 
     async def _cite(self, seal_id: str) -> dict[str, str]:
         try:
@@ -156,9 +180,9 @@ class _Sealer:
     async def _seal_in_a_fresh_run(self, artifact: Artifact) -> Sealing:
         """The run that was opened for this call is over, and the bytes have changed since."""
         run, target = self._run, self._target
-        target.run_id = derived_id("run", run.id, artifact.digest)
-        target.found = await self._engine.log.find(target.run_id)
-        target.opening = Opening(objective=run.objective, workspace=run.workspace, only_for_seal=True)
+        opening = Opening(objective=run.objective, workspace=run.workspace, only_for_seal=True)
+        fresh = await implicit(self._engine, target.caller, derived_id("run", run.id, artifact.digest), opening)
+        target.run_id, target.found, target.opening, target.ground = fresh.run_id, fresh.found, opening, fresh.ground
         return await _Sealer(target, self._call).seal()
 
     async def _pass_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
@@ -250,21 +274,19 @@ class _Sealer:
                         reason="open_for_writing",
                     )
 
-    async def _record(self, seal_id: str, gate: Gate, artifact: Artifact, predicate: dict[str, Any]) -> Run:
-        engine = self._engine
+    async def _record(self, seal: SealSubject, artifact: Artifact, predicate: dict[str, Any]) -> Run:
+        engine, seal_id = self._engine, seal.id
         if artifact.is_tree:
             await engine.manifests.put(artifact.manifest)
         envelope = sign_statement(engine.keys, self._path, {"sha256": artifact.digest}, SEAL_PREDICATE, predicate)
-        seal = SealSubject(
-            id=seal_id, path=self._path, digest=artifact.digest, gate=gate.name, authority=gate.authority
-        )
         async with self._target.change() as draft:
             run = draft.run
             twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
             if not twin_was_first:
                 draft.emit(events.Sealed(seal=seal, envelope=envelope))
+                _ask_for_acceptance(draft, seal)
                 if run.only_for_seal and run.state in WORKING:
-                    draft.observe(_finished_by(run.seals[seal_id]))
+                    draft.observe(_finished_by(run, run.seals[seal_id]))
         await export_seal(engine, run, seal_id, overwrite=True)
         return run
 
@@ -280,8 +302,21 @@ def _describe(artifact: Artifact) -> dict[str, Any]:
     return described
 
 
-def _finished_by(seal: Seal) -> events.Finished:
-    doubt = lacks_authority([seal])
+def _ask_for_acceptance(draft: Draft, seal: SealSubject) -> None:
+    """A request about an earlier state of the same gate's files has nothing left to accept."""
+    protection = seal.protection
+    key = protection.key if protection else None
+    for request in draft.run.requests_with("pending"):
+        if request.kind == "change" and request.key != key and (request.subject or {}).get("gate") == seal.gate:
+            draft.observe(events.RequestWithdrawn(request_id=request.id))
+    if protection and key:
+        question = f"Gate {seal.gate} passed, but not on the same terms. {protection.describe()} Do you accept that?"
+        listed = protection.model_dump(include={"changed", "removed", "added", "unlisted"}, exclude_defaults=True)
+        raise_request(draft, "change", question, {"gate": seal.gate, **listed}, key=key)
+
+
+def _finished_by(run: Run, seal: Seal) -> events.Finished:
+    doubt = lacks_authority([seal]) or unaccepted_change(run)
     return events.Finished(
         outcome="succeeded", summary=f"Sealed {seal.path}.", verdict=verdict_given(doubt), verdict_reason=doubt
     )

@@ -3,16 +3,19 @@
 import os
 
 from safepark import markers
+from safepark.checks.caller import Caller
 from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Run
 from safepark.core.outages import park_for, record_outage
 from safepark.core.states import WORKING
+from safepark.core.terms import PersonsTerms, set_terms
 from safepark.engine import Engine
 from safepark.host.job import shell_status
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import identify
+from safepark.operations.begin import Ground, find_ground
 from safepark.operations.comeback import save_origin
 from safepark.operations.endings import save_work
 from safepark.operations.finish import leftovers
@@ -33,11 +36,14 @@ STOPPED_FOR_NOW = 75  # EX_TEMPFAIL: the run is parked, waiting or someone else'
 TOLD_TO_STOP = "Its supervisor was told to stop."
 
 
-async def supervise(engine: Engine, run_id: str, launch: Launch, objective: str | None = None) -> tuple[Run, int]:
+async def supervise(
+    engine: Engine, run_id: str, launch: Launch, objective: str | None = None, terms: PersonsTerms | None = None
+) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
     await stop_orphans(engine, run_id)
+    ground = await ground_of(engine, run_id, launch, terms)
     async with engine.change(run_id, SUPERVISOR) as draft:
-        run = open_run(engine, draft, launch, objective)
+        run = open_run(engine, draft, launch, objective, ground)
         if run.state != "active" or run.running_loop or is_taken(engine, run):
             return run, exit_status(run)
         launch.save(engine, run_id)
@@ -56,10 +62,23 @@ async def stop_orphans(engine: Engine, run_id: str) -> None:
         await stop_processes_of(engine, earlier)
 
 
-def open_run(engine: Engine, draft: Draft, launch: Launch, objective: str | None) -> Run:
+async def ground_of(engine: Engine, run_id: str, launch: Launch, terms: PersonsTerms | None) -> Ground:
+    is_new = await engine.log.find(run_id) is None
+    starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
+    ground = await find_ground(engine, starter, usable_workspace(launch.folder), declared=is_new)
+    ground.terms += filter(None, [terms])
+    return ground
+
+
+def open_run(engine: Engine, draft: Draft, launch: Launch, objective: str | None, ground: Ground) -> Run:
     if not draft.exists:
         objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
-        draft.emit(events.RunStarted(objective=objective, workspace=usable_workspace(launch.folder), host=engine.host))
+        ground.open(
+            draft, events.RunStarted(objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
+        )
+    elif draft.run.state != "finished" and draft.run.workspace == usable_workspace(launch.folder):
+        for terms in ground.terms:
+            set_terms(draft, terms)
     return draft.run
 
 

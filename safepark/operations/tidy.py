@@ -63,6 +63,8 @@ def _of_other_runs(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
             if found and found[1] not in kept:
                 yield file
     yield from home.glob(f"{earlier.FOLDER}/*")
+    begun_with = {run.beginning.files for run in runs_kept if run.beginning}
+    yield from (file for file in home.glob("beginnings/*/*") if file.parent.name + file.name not in begun_with)
 
 
 def _unused_notes(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:

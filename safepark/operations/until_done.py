@@ -14,6 +14,7 @@ from safepark.core import events
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Loop, LoopTerms, Run
 from safepark.core.states import WORKING
+from safepark.core.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.paths import usable_workspace
@@ -36,7 +37,15 @@ from safepark.operations.launches import (
 from safepark.operations.park import complete_park, stop_processes_of
 from safepark.operations.resume import resume_run
 from safepark.operations.rounds import as_supervisor, continues_conversation, judge_round, plan_round, work_digest
-from safepark.operations.supervise import TOLD_TO_STOP, exit_status, is_taken, open_run, stop_orphans, wind_up
+from safepark.operations.supervise import (
+    TOLD_TO_STOP,
+    exit_status,
+    ground_of,
+    is_taken,
+    open_run,
+    stop_orphans,
+    wind_up,
+)
 from safepark.records.status import status_line
 from safepark.text import counted, name_some, printable
 
@@ -44,16 +53,22 @@ _MOST_IDLE_ROUNDS = 3
 
 
 async def run_until_done(
-    engine: Engine, run_id: str, launch: Launch, terms: LoopTerms, objective: str | None = None
+    engine: Engine,
+    run_id: str,
+    launch: Launch,
+    terms: LoopTerms,
+    objective: str | None = None,
+    persons_terms: PersonsTerms | None = None,
 ) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
-    _check_terms(engine, launch, terms)
+    ground = await ground_of(engine, run_id, launch, persons_terms)
+    _check_terms(engine, launch, terms, ground.project)
     await stop_orphans(engine, run_id)
     me, workspace = supervisor_of(run_id, identify(os.getpid())), usable_workspace(launch.folder)
     if workspace:
         terms.logs = own_output_in(process_table(engine.settings), workspace)
     async with engine.change(run_id, SUPERVISOR) as draft:
-        run = open_run(engine, draft, launch, objective)
+        run = open_run(engine, draft, launch, objective, ground)
         if run.state == "finished" or is_taken(engine, run) or not (run.running_loop or run.state == "active"):
             return run, exit_status(run)
         launch.save(engine, run_id)
@@ -62,9 +77,10 @@ async def run_until_done(
     return await Night(engine, run, launch).see_through()
 
 
-def _check_terms(engine: Engine, launch: Launch, terms: LoopTerms) -> None:
+def _check_terms(engine: Engine, launch: Launch, terms: LoopTerms, project: str | None) -> None:
     """Now, while the person is still there."""
-    gates = [name for name, gate in engine.settings.gates.items() if gate.command]
+    settings = engine.settings.for_folders(usable_workspace(launch.folder), project)
+    gates = [name for name, gate in settings.gates.items() if gate.command]
     if terms.gate and terms.gate not in gates:
         raise invalid(
             "--gate",

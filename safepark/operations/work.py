@@ -13,10 +13,12 @@ from safepark.core.reports import Blocker, Step
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
 from safepark.errors import invalid
+from safepark.operations.begin import find_ground
 from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import Target
 
 _DECLARED = {"objective", "workspace", "done_when", "mandate", "capabilities"}
+_OPENING_EVENTS = 50
 
 
 def new_run_id() -> str:
@@ -44,6 +46,7 @@ async def start_run(
     done_when: Sequence[str] = (),
     mandate: Sequence[str] = (),
     capabilities: Sequence[str] = (),
+    parent: str | None = None,
 ) -> Started:
     opening = events.RunStarted(
         objective=objective,
@@ -57,17 +60,29 @@ async def start_run(
     )
     if run_id is None and caller.owner:
         for run in await engine.log.runs(states=WORKING, owner=caller.owner.id, limit=1):
-            if run.seq <= 2 and run.model_dump(include=_DECLARED) == opening.model_dump(include=_DECLARED):
+            if await _was_just_opened_so(engine, run, opening) and parent in (None, run.parent):
                 return Started(run, "repeated")
+    taken = await engine.log.find(run_id or "")
+    if taken:
+        return Started(taken, "id_taken")
+    ground = await find_ground(engine, caller, opening.workspace, declared=True, parent_id=parent)
     async with engine.change(run_id or new_run_id(), caller.actor) as draft:
         if draft.exists:
             return Started(draft.run, "id_taken")
-        draft.emit(opening)
+        ground.open(draft, opening)
         if caller.conversation:
             draft.observe(events.ConversationBound(**caller.joining()))
         keep_origin(engine, caller, draft.run)
     caller.attempts[draft.run_id] = 1
     return Started(draft.run, "opened", await engine.log.standing_requests(draft.run))
+
+
+async def _was_just_opened_so(engine: Engine, run: Run, opening: events.RunStarted) -> bool:
+    if run.objective != opening.objective:
+        return False
+    first, *later = await engine.log.events(run.id, limit=_OPENING_EVENTS)
+    is_untouched = run.seq < _OPENING_EVENTS and all(each.at == first.at for each in later)
+    return is_untouched and first.event.model_dump(include=_DECLARED) == opening.model_dump(include=_DECLARED)
 
 
 async def record_progress(

@@ -39,7 +39,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     if park:
         parts += [sections.blocker(park), Section("The last agent's account", _account(park), "reported")]
     pages = ["park.md", "trace"] if run.park else ["trace"]
-    parts += [Section("Seals", findings.sound, "observed"), sections.links(run, *pages)]
+    parts += [Section("Seals", findings.sound + sections.protection(run), "observed"), sections.links(run, *pages)]
     return to_markdown(f"Brief: run {run.id}, attempt {run.attempt}", parts, BRIEF_CHARACTERS)
 
 

@@ -10,8 +10,8 @@ from safepark.text import clip, printable
 EFFECT: dict[RequestKind, str] = {
     "mandate": "Approving makes this part of the run's mandate.",
     "action": "Approving lets the agent claim exactly this action, once.",
-    "command": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
-    "host": "Approving is remembered for this workspace; `safepark approvals` lists and revokes it.",
+    "command": "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it.",
+    "host": "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it.",
     "review": "Approving lets exactly these bytes be sealed in your name.",
     "question": "Your answer goes to the agent in your words. It grants nothing.",
     "change": "Approving accepts exactly these changes to protected files, so that the seal can prove the run.",

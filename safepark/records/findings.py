@@ -21,11 +21,13 @@ class Findings:
     standing_requests: list[Request] = field(default_factory=list)
     fired: list[Waiter] = field(default_factory=list)
     newly_decided: list[str] = field(default_factory=list)  # requests, since the agent last had a brief
+    elders: list[Run] = field(default_factory=list)
     waiters_now: dict[str, Observation] = field(default_factory=dict)
 
 
 async def gather_findings(engine: Engine, run: Run) -> Findings:
     findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
+    findings.elders = await engine.log.ancestors_of(run)
     since = run.resume.at if run.resume else run.created_at
     findings.newly_decided = [each.id for each in run.requests.values() if each.decided_at and each.decided_at > since]
     workspace = engine.workspace_of(run)

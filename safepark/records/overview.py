@@ -39,7 +39,7 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
         origin += [f"Command: {run.supervision.command}", f"Launches: {run.supervision.launches}"]
     if run.loop:
         origin += [f"Rounds used up: {run.loop.rounds} of {run.loop.max_attempts}", *labelled("Gate", [run.loop.gate])]
-    parts += [Section("Seals", seals, "observed"), Section("Agent", origin, "observed")]
+    parts += [Section("Seals", seals + sections.protection(run), "observed"), Section("Agent", origin, "observed")]
     return [section for section in parts if section.lines]
 
 

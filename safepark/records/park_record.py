@@ -41,7 +41,9 @@ def park_json(run: Run) -> dict[str, Any]:
             "parked_at": park.parked_at,
             "restart": {**plain(contract), "when": [each.spec for each in contract.when]},
             "reported": {
-                **run.model_dump(include={"objective", "done_when", "mandate", "mandate_by", "capabilities"}),
+                **run.model_dump(
+                    include={"objective", "done_when", "mandate", "mandate_by", "added_limits", "capabilities"}
+                ),
                 "blocker": park.recovery.blocker,
                 "recovery": park.recovery.steps,
                 "unfinished_recovery": park.unfinished_recovery,
@@ -80,7 +82,7 @@ def park_markdown(run: Run, now: datetime) -> str:
         f"{each.path} passed gate {each.gate} ({each.authority}): {seal_uri(each.id)}" for each in run.latest_seals()
     ]
     parts = [Section("Needed from you", _needed(run)), *park_sections(run, park, now)]
-    parts += [Section("Seals", seals, "observed"), sections.links(run, "trace")]
+    parts += [Section("Seals", seals + sections.protection(run), "observed"), sections.links(run, "trace")]
     return to_markdown(f"Park record: run {run.id}, attempt {park.attempt}", parts)
 
 

@@ -7,9 +7,12 @@ from safepark.canonical import canonical
 from safepark.clock import stamp
 from safepark.core.model import Park, Progress, Recovery, Request, Run
 from safepark.core.needs import needs_of
+from safepark.core.verdict import acceptance_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
 from safepark.text import clip, within
+
+_MANDATE = {"agent": "Mandate", "person": "Mandate", "parent": "Mandate, from its parent"}
 
 
 def labelled(label: str, texts: Iterable[str | None]) -> list[str]:
@@ -21,7 +24,9 @@ def needs(run: Run) -> list[str]:
 
 
 def objective(run: Run) -> Section:
-    lines = [run.objective, *labelled("Done when", run.done_when), *labelled("Workspace", [run.workspace])]
+    declared = [each for each in run.done_when if each not in run.set_done_when]
+    lines = [run.objective, *labelled("Done when", declared), *labelled("Workspace", [run.workspace])]
+    lines += labelled("Part of run", [run.parent])
     return Section("Objective", lines + labelled("Forked from", [run.forked_from]), "reported")
 
 
@@ -35,7 +40,9 @@ def mandate(run: Run) -> list[Section]:
     ]
     declared = [*(run.mandate or ["None was declared."]), *labelled("Capabilities", [", ".join(run.capabilities)])]
     return [
-        Section("Mandate", declared, "reported" if run.mandate_by == "agent" else "observed"),
+        Section(_MANDATE[run.mandate_by], declared, "observed" if run.mandate_by == "person" else "reported"),
+        Section("Done when, as a person set it", run.set_done_when, "observed"),
+        Section("Limits that agents added; they cannot loosen the mandate", run.added_limits, "reported"),
         Section("Added to the mandate by a person", grants, "observed"),
     ]
 
@@ -120,6 +127,16 @@ def first_steps(park: Park) -> list[str]:
 def conditions(park: Park) -> list[str]:
     pairs = zip(park.contract.when, park.checks, strict=True)
     return [f"{each.describe()} is {seen.status}: {seen.detail}" for each, seen in pairs]
+
+
+def protection(run: Run) -> list[str]:
+    lines = []
+    for seal in run.latest_seals():
+        acceptance = acceptance_of(run, seal)
+        status = acceptance.describe_status(acceptance.asked_at) if acceptance else None
+        if seal.protection:
+            lines.append(f"Gate {seal.gate}: {seal.protection.describe()}" + within(" Its acceptance is ", status, "."))
+    return lines
 
 
 def links(run: Run, *pages: str) -> Section:

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from safepark.core.conditions import Status
-from safepark.core.model import Verdict
+from safepark.core.model import MandateBy, Verdict
 from safepark.core.states import RunHeader, Source
 
 ListedState = Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"]
@@ -72,7 +72,9 @@ class StoredFields(TypedDict):
 
     done_when: list[str]
     mandate: list[str]
-    mandate_by: Literal["agent", "person"]
+    mandate_by: MandateBy
+    added_limits: list[str]
+    beginning: dict[str, Any] | None
     capabilities: list[str]
     created_at: str
     forked_from: str | None

@@ -24,7 +24,7 @@ _TELLING = (
     *("route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
     *("conversation.client", "conversation.transcript"),
 )
-_LABELLED = ("started", "done", "count", "work.changed", "forced_restarts")
+_LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
 
 
 def event_line(event: LoggedEvent) -> str:

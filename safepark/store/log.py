@@ -18,6 +18,7 @@ from safepark.store.format import FORMAT, NewerFormat, read_request, read_run
 from safepark.store.rows import stored_run
 from safepark.text import name_some
 
+MAX_CHILDREN = 1000
 _is_id = re.compile(RUN_ID).fullmatch
 
 
@@ -144,7 +145,7 @@ class Log:
         needs_person: bool = False,
         **equal: str | None,
     ) -> Listing:
-        """Runs, the latest change first. `equal` takes `workspace`, `owner` and `conversation`."""
+        """Runs, the latest change first. `equal` takes `workspace`, `owner`, `conversation` and `parent`."""
         wanted = {column: value for column, value in equal.items() if value is not None}
         clauses = [f"{column} = ?" for column in wanted]
         arguments: list[Any] = [*wanted.values(), *states]
@@ -173,6 +174,22 @@ class Log:
 
     async def live_in(self, workspace: str) -> list[Run]:
         return (await self.listing(states=LIVE, workspace=workspace)).runs
+
+    async def children_of(self, run_id: str) -> list[Run]:
+        """The eldest first."""
+        return sorted(await self.runs(parent=run_id, limit=MAX_CHILDREN), key=lambda run: run.created_at)
+
+    async def descendants_of(self, run_id: str) -> list[Run]:
+        return [
+            each for child in await self.children_of(run_id) for each in (child, *await self.descendants_of(child.id))
+        ]
+
+    async def ancestors_of(self, run: Run) -> list[Run]:
+        """The nearest first."""
+        if run.parent is None:
+            return []
+        parent = await self.load(run.parent)
+        return [parent, *await self.ancestors_of(parent)]
 
     async def every_run(self, *states: str) -> AsyncIterator[Run]:
         before = None
@@ -205,15 +222,16 @@ class Log:
         if run.workspace is None:
             return []
         rows = await self._database.fetch(
-            "SELECT run_id, projection FROM requests WHERE workspace = ? AND status IN ('pending', 'denied') "
+            "SELECT run_id, projection FROM requests WHERE workspace IN (?, ?) AND status IN ('pending', 'denied') "
             "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND kind <> 'question' "
             "AND host = ? AND run_id <> ? "
             "ORDER BY asked_at DESC LIMIT 20",
             run.workspace,
+            run.project or run.workspace,
             run.host,
             run.id,
         )
-        return [read_request(*row) for row in rows]
+        return [request for row in rows if (request := read_request(*row)).id not in run.requests]
 
     async def approval_in(self, host: str, workspace: str, key: str) -> Request | None:
         rows = await self._database.fetch(

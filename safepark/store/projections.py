@@ -15,6 +15,7 @@ _RUN_COLUMNS = (
     "workspace",
     "owner",
     "conversation",
+    "parent",
     "needs_person",
     "updated_at",
     "projection",
@@ -50,6 +51,7 @@ def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
         run.workspace,
         run.owner.id if live and run.owner else None,
         run.conversation.id if live and run.conversation else None,
+        run.parent,
         int(bool(needs_of(run))),
         run.updated_at.timestamp(),
         run.model_dump_json(exclude_none=True),
@@ -58,14 +60,14 @@ def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
     for ref_id in after.refs - before.refs:
         transaction.queue("INSERT INTO refs VALUES (?, ?) ON CONFLICT DO NOTHING", ref_id, run.id)
     for request in run.requests.values():
-        if after.requests[request.id] != before.requests.get(request.id):
+        if after.requests[request.id] != before.requests.get(request.id) and not request.of_run:
             transaction.queue(
                 "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (request_id) "
                 "DO UPDATE SET status = excluded.status, projection = excluded.projection",
                 request.id,
                 run.id,
                 run.host,
-                run.workspace or "",
+                run.project or run.workspace or "",
                 request.kind,
                 request.key,
                 request.status,

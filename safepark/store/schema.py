@@ -49,6 +49,10 @@ MIGRATIONS: list[list[str]] = [
         # Release 0.1.0 looks at no format, so the database itself must keep it from adding to a newer run.
         "{format_guard}",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN parent TEXT",
+        "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
+    ],
 ]
 
 NEWER_RUN = "a newer safepark has taken over this run, so restart this client or server: "

@@ -2,6 +2,7 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.core.model import Run
+from safepark.core.needs import needs_of
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
 from safepark_tools.arguments import OnRun
@@ -23,6 +24,10 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> FinishResult:
 
 def finish_result(run: Run) -> FinishResult:
     next_call = f"Report the outcome and, apart from it, the verdict: {run.verdict}."
+    if run.can_still_be_proven and any(need.action == "decide" for need in needs_of(run)):
+        next_call += " It becomes proven once a person accepts the change."
+    elif run.can_still_be_proven and run.workspace:
+        next_call += f" A new seal can still prove it: call seal_artifact with run_id={run.id!r}."
     if run.left_running:
         next_call += " Say what is still running; nothing was stopped."
     result = about(FinishResult, run, next_call) | {

@@ -92,6 +92,10 @@ class SealResult(RunResult):
     authority: NotRequired[GateAuthority]
     envelope_path: NotRequired[str]
     seal_uri: NotRequired[str]
+    protected: NotRequired[dict[str, Any]]
+    request_id: NotRequired[str]
+    request_status: NotRequired[RequestStatus]
+    verdict: NotRequired[Verdict]
 
 
 class DriftView(TypedDict):
@@ -134,10 +138,13 @@ class ResumeResult(RunResult):
 
 
 class StartResult(RunResult):
-    """`accepted` is false for an id that was already used."""
+    """`accepted` is false for an id that was already used. `mandate` and `done_when` come if others set them."""
 
     accepted: bool
     workspace: NotRequired[str | None]
+    parent: NotRequired[str]
+    mandate: NotRequired[list[str]]
+    done_when: NotRequired[list[str]]
     standing_requests: NotRequired[list[str]]
 
 

@@ -3,7 +3,7 @@ from typing import Any
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.verdict import lacks_authority
+from safepark.core.verdict import acceptance_of, lacks_authority, unaccepted_change
 from safepark.engine import Engine
 from safepark.operations.seal import SealCall, Sealing, seal_artifact
 from safepark.records.uris import seal_uri
@@ -45,11 +45,15 @@ def seal_result(sealing: Sealing) -> SealResult:
             "call; it waits for that same execution."
         )
         return about(SealResult, sealing.run, next_call) | {"status": "running", "handle": sealing.handle}
+    run = sealing.run
     next_call = "Sealed. Any further edit breaks it; pass its id to finish_run."
-    doubt = lacks_authority([seal])
+    if run.state == "finished":
+        next_call = f"Sealed. Any further edit breaks it. The run is finished, and its verdict is {run.verdict}."
+    next_call = " ".join([next_call, *sealing.remarks])
+    doubt = lacks_authority([seal]) or unaccepted_change(run)
     if doubt:
         next_call += f" It cannot make the run proven: {doubt}."
-    return about(SealResult, sealing.run, next_call) | {
+    result = about(SealResult, run, next_call) | {
         "status": "sealed",
         "seal_id": seal.id,
         "digest": seal.digest,
@@ -57,6 +61,17 @@ def seal_result(sealing: Sealing) -> SealResult:
         "envelope_path": str(sealing.envelope_path),
         "seal_uri": seal_uri(seal.id),
     }
+    if seal.protection:
+        result["protected"] = seal.protection.model_dump(exclude={"key"})
+    if run.state == "finished":
+        result["verdict"] = run.verdict
+    acceptance = acceptance_of(run, seal)
+    if acceptance:
+        result["request_id"], result["request_status"] = acceptance.id, acceptance.status
+        result["next"] += acceptance.their_words
+    if acceptance and acceptance.status == "pending":
+        result["next"] += " Put those files back and seal again, or tell the user why they had to change."
+    return result
 
 
 TOOL = Tool(

@@ -21,6 +21,7 @@ class Arguments(Input):
     done_when: Texts = []
     mandate: Texts = Field([], description="What the user allows and forbids.")
     capabilities: list[Name] = Field([], max_length=100, description="Names of the tools and services you can use.")
+    parent: str | None = Field(None, description="A run whose mandate and denials bind this one.")
 
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> StartResult:
@@ -33,6 +34,7 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> StartResult:
         given.done_when,
         given.mandate,
         given.capabilities,
+        given.parent,
     )
     return start_result(started, engine.clock.now())
 
@@ -49,10 +51,18 @@ def start_result(started: Started, now: datetime) -> StartResult:
     if can_run_commands(run) and not client.distrusts_advised_flags:
         next_call += f" Start long jobs with `safepark exec --run {run.id} -- CMD`."
     result = about(StartResult, run, next_call) | {"accepted": True, "workspace": run.workspace}
-    if started.standing_requests:
+    if run.parent:
+        result["parent"] = run.parent
+    if run.mandate_by != "agent":
+        result["mandate"] = run.mandate
+        result["next"] += " `mandate` binds you. What you declared only adds limits to it."
+    if run.set_done_when:
+        result["done_when"] = run.done_when
+    standing = [*run.denials, *started.standing_requests]
+    if standing:
         result["standing_requests"] = [
-            f"{request.id} is {request.status_at(now)}: {clip(request.question, 200)}"
-            for request in started.standing_requests
+            f"{request.id} is {request.status_at(now)}: {clip(request.question, 200)}{request.their_words}"
+            for request in standing
         ]
     return result
 

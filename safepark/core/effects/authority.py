@@ -1,9 +1,51 @@
-"""Requests and seals."""
+"""Terms, requests and seals."""
 
 from safepark.core import events
 from safepark.core.effects.dispatch import take_effect
 from safepark.core.logged import LoggedEvent
-from safepark.core.model import Instrument, Request, RequestStatus, Run, Seal
+from safepark.core.model import Instrument, MandateBy, Request, RequestStatus, Run, Seal
+
+_RANK = ("agent", "parent", "person")
+
+
+@take_effect.register
+def _set_terms(event: events.TermsSet, run: Run, logged: LoggedEvent) -> None:
+    _impose(run, event.mandate, "person")
+    run.set_done_when = _joined(run.set_done_when, event.done_when)
+    run.done_when = _joined(run.set_done_when, run.done_when)
+
+
+@take_effect.register
+def _inherit_terms(event: events.TermsInherited, run: Run, logged: LoggedEvent) -> None:
+    run.added_limits = _joined(run.added_limits, event.limits)
+    _impose(run, event.mandate, "person" if event.mandate_by == "person" else "parent")
+
+
+def _impose(run: Run, mandate: list[str], by: MandateBy) -> None:
+    """The mandate is that of the highest in rank who has set one. All others only add limits to it."""
+    if not mandate:
+        return
+    if _RANK.index(by) < _RANK.index(run.mandate_by):
+        run.added_limits = _joined(run.added_limits, mandate)
+        return
+    if by != run.mandate_by:
+        run.added_limits, run.mandate = _joined(run.added_limits, run.mandate), []
+    run.mandate, run.mandate_by = _joined(run.mandate, mandate), by
+    run.added_limits = [each for each in run.added_limits if each not in run.mandate]
+
+
+def _joined(first: list[str], second: list[str]) -> list[str]:
+    return list(dict.fromkeys([*first, *second]))
+
+
+@take_effect.register
+def _inherit_denial(event: events.DenialInherited, run: Run, logged: LoggedEvent) -> None:
+    run.requests[event.request.id] = event.request.model_copy()
+
+
+@take_effect.register
+def _renew_verdict(event: events.VerdictRenewed, run: Run, logged: LoggedEvent) -> None:
+    run.verdict, run.verdict_reason = event.verdict, event.verdict_reason
 
 
 @take_effect.register

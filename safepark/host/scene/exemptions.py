@@ -38,13 +38,13 @@ class Exemptions:
         """A pattern covers a path and all below it. Without a slash, it matches a name at any depth."""
         within_worktree = _WORKTREE.sub("", path)
         for pattern, reason in self._reasons.items():
-            if _covers(pattern, within_worktree if reason == OWN_FILE else path):
+            if covers(pattern, within_worktree if reason == OWN_FILE else path):
                 self.used.setdefault(pattern, reason)
                 return True
         return False
 
 
-def _covers(pattern: str, path: str) -> bool:
+def covers(pattern: str, path: str) -> bool:
     parts = path.split("/")
     leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
     return pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts))

@@ -72,7 +72,7 @@ class Capture:
 
     def _save_workspace(self, home: str) -> None:
         ignored, prefixes = [], []
-        for part in survey_work(self._root, home, for_saving=True):
+        for part in survey_work(self._root, home, with_stats=True, with_ignored=True):
             self._take_stock(part)
             ignored += ignored_in(part)
             prefixes.append(part.prefix)

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import stat
+from contextlib import suppress
 
-from safepark.host.scene.tree import open_quietly
+from safepark.host.scene.tree import is_content, open_quietly
 
 _CHUNK = 1 << 16  # a larger buffer is mapped afresh for each read, which costs more than it saves
 
@@ -40,3 +41,11 @@ def git_mode(mode: int) -> str:
     if mode & stat.S_IXUSR:
         return "100755"
     return "100644"
+
+
+def content_status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        if is_content(status.st_mode):
+            return status
+    return None

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from safepark.core.record import Record
 from safepark.host.scene import tree
-from safepark.host.snapshots.content import digest_content, git_mode, git_object_id
+from safepark.host.snapshots.content import content_status, digest_content, git_mode, git_object_id
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.listing import survey_work
 from safepark.host.snapshots.manifest import Entry, Manifest, Repository
@@ -43,12 +43,12 @@ def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:
     drift = Drift()
     for entry in manifest.entries():
         now.discard(entry.path)
-        status = _content_status(root + entry.path)
+        status = content_status(root + entry.path)
         if status is None:
             drift.removed.append(shown(entry.path))
         elif tree.pack(status) != entry.stamp and not _same_content(root + entry.path, status, entry, manifest):
             drift.modified.append(shown(entry.path))
-    drift.added = [shown(path) for path in now if _content_status(root + path)]
+    drift.added = [shown(path) for path in now if content_status(root + path)]
     for paths in (drift.added, drift.modified, drift.removed):
         paths.sort()
     top = next((each for each in manifest.header.repositories if not each.prefix), None)
@@ -65,14 +65,6 @@ def _note_moves(drift: Drift, top: Repository, workspace: str) -> None:
         drift.head = Moved(was=top.head, now=head)
     if branch != top.branch:
         drift.branch = Moved(was=top.branch, now=branch)
-
-
-def _content_status(path: str) -> os.stat_result | None:
-    with suppress(OSError):
-        status = os.lstat(path)
-        if tree.is_content(status.st_mode):
-            return status
-    return None
 
 
 def _same_content(path: str, status: os.stat_result, entry: Entry, manifest: Manifest) -> bool:

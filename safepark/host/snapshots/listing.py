@@ -52,19 +52,19 @@ def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = Fals
     return _parts(root, skip, part_at)
 
 
-def survey_work(root: str, skip: str, *, for_saving: bool = False) -> Iterator[Part]:
+def survey_work(root: str, skip: str, *, with_stats: bool = False, with_ignored: bool = False) -> Iterator[Part]:
     """What is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
 
     def part_at(folder: str, prefix: str) -> Part:
         try:
-            part = _in_repository(folder, prefix, for_saving, keep_sparse=True)
+            part = _in_repository(folder, prefix, with_stats, keep_sparse=True)
         except OSError as error:
             return _in_unreadable_repository(folder, prefix, str(error))
         if part is None or part.git is None:
             return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
         worktrees = [f"{each[len(folder) :]}/" for each in part.git.worktrees().values() if each.startswith(folder)]
         part.untracked += worktrees
-        if for_saving:
+        if with_ignored:
             with part.git.reading_index() as reader:
                 outside = _outside_the_cone(folder, part.index)
                 ignored = _ignored(reader, "--exclude-standard", *_excluding(outside, part.git))

@@ -13,16 +13,18 @@ from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
 from safepark.core.model import LoopTerms, Run
+from safepark.core.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.work import check_run_id, new_run_id
 from safepark.records.status import status_line
-from safepark.text import within
+from safepark.text import shown, within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
 
 _MAX_ATTEMPTS = 50
 _PIPE_PATIENCE = 5
+_TERM_CHARACTERS = 2000
 _TASK_BYTES = 16 << 20
 
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
@@ -58,6 +60,12 @@ async def run_command(
         str | None, typer.Option(help="Park a launch that takes longer: seconds, or such as 8h.")
     ] = None,
     objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
+    mandate: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="What the agent may and may not do. It can be repeated.")
+    ] = None,
+    done_when: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="What counts as done. It can be repeated.")
+    ] = None,
     until_done: Annotated[
         bool, typer.Option("--until-done", help="Stay through waits, parks and outages, and continue the agent.")
     ] = False,
@@ -79,20 +87,31 @@ async def run_command(
     run_id = check_run_id(new_run_id() if run_id is None else run_id)
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
-    before = await engine.log.find(run_id)
+    before, persons_terms = await engine.log.find(run_id), await _persons_terms(engine, mandate or [], done_when or [])
     if until_done:
         terms = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate)
         if deadline:
             terms.deadline = parse_deadline(deadline, engine.clock.now(), "--deadline")
-        run, status = await run_until_done(engine, run_id, replace(launch, stdin=_task_on_stdin()), terms, objective)
+        run, status = await run_until_done(
+            engine, run_id, replace(launch, stdin=_task_on_stdin()), terms, objective, persons_terms
+        )
     elif gate or max_attempts or deadline:
         raise invalid("--until-done", "--gate, --max-attempts and --deadline need it")
     else:
-        run, status = await supervise(engine, run_id, launch, objective)
+        run, status = await supervise(engine, run_id, launch, objective, persons_terms)
     if before and (before.supervision, before.owner, before.state) == (run.supervision, run.owner, run.state):
         warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
     warn(f"safepark: {_how_it_ended(run)}")
     return status
+
+
+async def _persons_terms(engine: Engine, mandate: list[str], done_when: list[str]) -> PersonsTerms | None:
+    if not (mandate or done_when):
+        return None
+    if not all(0 < len(each.strip()) <= _TERM_CHARACTERS for each in mandate + done_when):
+        raise invalid("--mandate, --done-when", f"each takes a text of 1 to {_TERM_CHARACTERS} characters")
+    person = await require_person(engine, "run --mandate" if mandate else "run --done-when")
+    return PersonsTerms(person, *([shown(each.strip()) for each in texts] for texts in (mandate, done_when)))
 
 
 def _task_on_stdin() -> str | None:

@@ -15,7 +15,7 @@ from safepark.host.digest import read_artifact
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.operations.audit import verify_log
 from safepark.operations.bind import bind_seal
-from safepark.operations.locate import Opening, Target, the_only
+from safepark.operations.locate import Opening, Target, implicit, the_only
 from safepark.operations.seal import SealCall, seal_artifact
 from safepark.operations.verify import VerifiedEnvelope, verify_envelope_file, verify_seal
 from safepark.operations.work import new_run_id
@@ -56,7 +56,7 @@ async def seal_command(
     artifact = read_artifact(real)
     if artifact is None:
         raise invalid("path", f"nothing to digest at {path}")
-    named_gate = engine.settings.gates.get(gate)
+    named_gate = engine.settings_for(target.found or target.rehearse().run).gates.get(gate)
     what_passes = "your own review of these bytes"
     if named_gate and named_gate.command:
         what_passes = f"runs {command_line(named_gate.command)}"
@@ -72,7 +72,7 @@ async def seal_command(
     if as_json:
         print_json(seal_result(sealing))
     else:
-        say(f"Sealed as {sealing.seal.id}; the envelope is {sealing.envelope_path}.")
+        say(f"Sealed as {sealing.seal.id}; the envelope is {sealing.envelope_path}.", *sealing.remarks)
 
 
 async def _seal_target(engine: Engine, caller: Caller, path: Path, run_id: str | None) -> Target:
@@ -93,7 +93,7 @@ async def _seal_target(engine: Engine, caller: Caller, path: Path, run_id: str |
     if workspace is None or not real.is_relative_to(workspace):
         workspace = str(real if real.is_dir() else real.parent)
     opening = Opening(objective=f"Seal {printable(real.name)}", workspace=workspace, only_for_seal=True)
-    return Target(engine, caller, new_run_id(), None, opening=opening)
+    return await implicit(engine, caller, new_run_id(), opening)
 
 
 @with_engine

@@ -13,6 +13,7 @@ from safepark.engine import Engine, open_engine
 from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import start_of
+from safepark.operations.begin import find_ground
 from safepark.operations.comeback import keep_origin
 from safepark.text import clip, outside_text
 
@@ -37,9 +38,10 @@ async def open_run_for(engine: Engine, session: dict[str, str], origin: Origin) 
     earlier = 0
     while await engine.log.find(run_id := derived_id("run", session["id"], earlier)):
         earlier += 1
+    ground = await find_ground(engine, caller, workspace, declared=False)
     async with engine.change(run_id) as draft:
         if not draft.exists:
-            draft.observe(events.RunStarted(objective=objective, workspace=workspace, host=engine.host))
+            ground.open(draft, events.RunStarted(objective=objective, workspace=workspace, host=engine.host))
             draft.observe(events.ConversationBound(**caller.joining(since=start_of(session["process"]))))
             keep_origin(engine, caller, draft.run)
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
+from safepark import markers
 from safepark.clients import client_named
 from safepark.conversations import read_note, write_note
 from safepark.core import events
@@ -13,14 +14,19 @@ from safepark.core.model import Run
 from safepark.core.states import WORKING
 from safepark.engine import Engine, open_engine
 from safepark.host.origin import Origin
+from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import is_alive
+from safepark.host.snapshots.stock import main_checkout_place
+from safepark.operations.begin import begin_conversation
 from safepark.operations.comeback import keep_origin
+from safepark.records.sections import labelled
 from safepark.records.views import summary
 from safepark.text import clip, printable, within
 from safepark_server.hooks.opening import caller_of
 
 T = TypeVar("T")
 _MENTIONED = 3
+_TAKING_STOCK_SECONDS = 40
 
 
 def ask_store(home: str, question: Callable[[Engine], Awaitable[T]], seconds: float | None = 5) -> T:
@@ -36,24 +42,54 @@ def state_and_attempt(home: str, run_id: str) -> tuple[str, int]:
     return run.state, run.attempt
 
 
+def beginning_of(home: str, folder: str) -> dict[str, str]:
+    """For a conversation's note, should it come to have a run."""
+    workspace = usable_workspace(folder)
+    if workspace is None:
+        return {}
+    beginning = ask_store(home, lambda engine: begin_conversation(engine, workspace), _TAKING_STOCK_SECONDS)
+    return {"began_in": workspace, "beginning": beginning.model_dump_json(exclude_none=True)}
+
+
 def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
     async def look(engine: Engine) -> list[str]:
         await engine.revive_watcher()
         here = Path(os.path.realpath(folder))
         runs = [run for each in (here, *here.parents) for run in await engine.log.live_in(str(each))]
         runs.sort(key=lambda run: not (run.owner and run.owner.id == conversation_id))
-        return list(filter(None, (_news_of(engine, run, conversation_id) for run in runs)))
+        news = list(filter(None, (_news_of(engine, run, conversation_id) for run in runs)))
+        return [*await _terms(engine, str(here)), *_led_in(news)]
 
-    lines = ask_store(home, look)
+    return "\n".join(ask_store(home, look)) or None
+
+
+async def _terms(engine: Engine, folder: str) -> list[str]:
+    settings = engine.settings
+    settings = settings.for_folders(folder, main_checkout_place(folder) if settings.projects else None)
+    mandate, done_when = settings.mandate, settings.done_when
+    run = await engine.log.find(os.environ.get(markers.RUN, ""))
+    if run:
+        mandate = [*mandate, *(run.mandate if run.mandate_by == "person" else ())]
+        done_when = [*done_when, *run.set_done_when]
+    lines = [*labelled("- Mandate", dict.fromkeys(mandate)), *labelled("- Done when", dict.fromkeys(done_when))]
     if not lines:
-        return None
+        return []
+    return [
+        "The user has set these terms in safepark. You can add limits, and cannot loosen them.",
+        *map(printable, lines),
+    ]
+
+
+def _led_in(news: list[str]) -> list[str]:
+    if not news:
+        return []
     lead = (
         "safepark has runs in this workspace. "
         "To continue a stopped one, call resume_run before any work on it; otherwise leave it."
     )
-    if len(lines) > _MENTIONED:
-        lead += f" list_runs shows {len(lines) - _MENTIONED} more."
-    return "\n".join([lead, *lines[:_MENTIONED]])
+    if len(news) > _MENTIONED:
+        lead += f" list_runs shows {len(news) - _MENTIONED} more."
+    return [lead, *news[:_MENTIONED]]
 
 
 def _news_of(engine: Engine, run: Run, conversation_id: str) -> str | None:

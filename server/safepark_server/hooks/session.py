@@ -22,7 +22,9 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
     if moment in ("start", "prompt", "stop"):
         drop_note(home, "stall", conversation_id)
     if moment == "start":
-        _tell_supervisor(home, _introduce(home, client, event))
+        session = _introduce(home, client, event)
+        _tell_supervisor(home, session)
+        _note_beginning(home, session)
         return _add_context(home, client, event)
     session = read_note(home, "session", conversation_id) or _introduce(home, client, event)
     if event.get("permission_mode", session.get("mode")) != session.get("mode") and "agent_id" not in event:
@@ -38,7 +40,7 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
 
 def _take_note(home: str, client: Client, moment: str | None, session: dict[str, str], event: dict[str, Any]) -> None:
     if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
-        write_note(home, "session", session["id"], session | {"compacted": "yes"})
+        write_note(home, "session", session["id"], session | {"compacted": "yes", "compacted_at": str(time.time())})
     elif moment == "end":
         write_note(home, "session", session["id"], session | {"ended": "yes"})
         stalls.on_end(home, client, session)
@@ -101,9 +103,10 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     note = {"client": client.name, "id": conversation_id, "process": process, "cwd": event.get("cwd") or os.getcwd()}
     note["started"] = str(time.time())
     earlier = read_note(home, "session", conversation_id) or {}
-    lasting = ["mode"]
+    lasting = ["mode", "beginning", "began_in", "compacted_at"]
     if event.get("source") == "compact":  # the conversation keeps its schedule, and its folder wherever the shell is
         lasting += ["cwd", "scheduled", "started", "prompt", "typed_at", "denied"]
+        earlier["compacted_at"] = str(time.time())
     note |= {key: earlier[key] for key in lasting if key in earlier}
     if os.path.exists(earlier.get("transcript", "")):  # on a resume, Gemini CLI names a file that it then discards
         note["transcript"] = earlier["transcript"]
@@ -125,6 +128,14 @@ def _tell_supervisor(home: str, session: dict[str, str]) -> None:
         from safepark_server.hooks.runs import bind_to_supervisor
 
         bind_to_supervisor(home, run_id, session)
+
+
+def _note_beginning(home: str, session: dict[str, str]) -> None:
+    if "beginning" not in session and has_store(home):
+        from safepark_server.hooks.runs import beginning_of
+
+        facts = beginning_of(home, session["cwd"])
+        write_note(home, "session", session["id"], (read_note(home, "session", session["id"]) or session) | facts)
 
 
 def _tell_server(home: str, note: dict[str, str], source: str | None) -> None:

@@ -166,6 +166,7 @@ class StartRunArguments(TypedDict):
     done_when: NotRequired[Sequence[str] | None]
     mandate: NotRequired[Sequence[str] | None]
     capabilities: NotRequired[Sequence[str] | None]
+    parent: NotRequired[str | None]
 
 
 class RecordProgressArguments(TypedDict):

@@ -1,0 +1,140 @@
+"""Taking stock of a workspace without copying it: which files it has, in which version."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from safepark.host.scene import tree
+from safepark.host.scene.exemptions import covers, relative_pattern
+from safepark.host.snapshots.content import content_status, git_mode, git_object_id
+from safepark.host.snapshots.git import Git
+from safepark.host.snapshots.index import IndexFacts, cache_vouches, is_sparse, read_index
+from safepark.host.snapshots.listing import GITLINK, Part, survey_work
+from safepark.host.snapshots.manifest import Header, Manifest, ManifestWriter
+from safepark.text import shown
+
+# Of the files that git cannot vouch for, this much is read. The others are known by their times, unless protected.
+_READ_FILES = 5000
+_READ_BYTES = 64 << 20
+_UNREAD = "unread"
+
+
+@dataclass
+class Stock:
+    commit: str | None = None
+    branch: str | None = None
+    uncommitted: list[str] = field(default_factory=list)
+    files: bytes = b""  # a manifest
+
+
+class Differences(NamedTuple):
+    changed: dict[str, str]  # each with its version now
+    removed: list[str]
+    added: list[str]
+
+
+def main_checkout_place(folder: str) -> str | None:
+    """For a folder in a linked worktree. Anyone can write a `.git` file, so the repository must know the worktree."""
+    git = Git.containing(folder)
+    known = git and git.worktrees().get(git.git_dir)
+    if not (git and known and os.path.normpath(os.path.join(known, git.prefix)) == folder):
+        return None
+    main = git.common_dir.removesuffix(f"{os.sep}.git")
+    return os.path.normpath(os.path.join(main, git.prefix))
+
+
+def protected_by(patterns: Sequence[str], folder: str) -> Callable[[str], bool]:
+    """A pattern starts at the workspace, or at the top of its repository."""
+    git = Git.containing(folder) if patterns else None
+    prefixes = {"", git.prefix if git else ""}
+    cleaned = [relative_pattern(pattern, folder).replace("/**/", "/*") for pattern in patterns]
+    return lambda path: any(each == "." or covers(each, prefix + path) for each in cleaned for prefix in prefixes)
+
+
+def take_stock(folder: str, home: str, protect: Sequence[str] = ()) -> Stock:
+    return _Count(folder, protected_by(protect, folder)).take(home)
+
+
+class _Count:
+    def __init__(self, folder: str, is_protected: Callable[[str], bool]) -> None:
+        self._root = os.path.join(folder, "")
+        self._is_protected = is_protected
+        self._stock = Stock()
+        self._manifest = ManifestWriter()
+        self._files_left, self._bytes_left = _READ_FILES, _READ_BYTES
+
+    def take(self, home: str) -> Stock:
+        for part in survey_work(self._root, home, with_stats=True):
+            untracked = part.untracked
+            try:
+                if part.git:
+                    self._count_tracked(part, part.git)
+            except OSError:
+                untracked = [path.removeprefix(part.prefix) for path in part.paths()]
+            counted = [
+                path
+                for path in untracked
+                if self._count(part.prefix + path, content_status(self._root + part.prefix + path))
+            ]
+            self._stock.uncommitted += [shown(part.prefix + path) for path in counted if part.git]
+        self._stock.files = self._manifest.finish(Header())
+        return self._stock
+
+    def _count_tracked(self, part: Part, git: Git) -> None:
+        head = git.resolve("HEAD")
+        facts = read_index(part, git, head)
+        if not part.prefix:
+            self._stock.commit, self._stock.branch = head, shown(git.branch() or "") or None
+        differing, stats_alone = dict.fromkeys(facts.at_head), IndexFacts(written_at=facts.written_at)
+        for entry in part.entries():
+            mode, object_id, stage, path = entry[:4]
+            place, status = part.prefix + path, content_status(self._root + part.prefix + path)
+            if mode == GITLINK or (status is None and is_sparse(entry)) or stage not in ("0", "2"):
+                continue
+            untouched = status and cache_vouches(entry, tree.unpack(tree.pack(status)), stats_alone)
+            known = object_id if untouched and path not in facts.converted and not self._is_protected(place) else None
+            if self._count(place, status, known, git.algorithm) != object_id and not untouched:
+                differing[path] = None
+        self._stock.uncommitted += [shown(part.prefix + path) for path in differing]
+
+    def _count(
+        self, path: str, status: os.stat_result | None, known: str | None = None, algorithm: str = "sha1"
+    ) -> str | None:
+        """Returns the file's version."""
+        if status is None:
+            return None
+        version = known or _UNREAD
+        fits = self._files_left > 0 and status.st_size <= self._bytes_left
+        if not known and (fits or self._is_protected(path)):
+            self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - status.st_size
+            version = _version(self._root + path, status, algorithm)
+        self._manifest.add("git", version, -1, tree.pack(status), path)
+        return version
+
+
+def differences_since(stock: Manifest, folder: str, home: str, protect: Sequence[str]) -> Differences:
+    """A file is looked for where it was, so that ignoring it since hides nothing."""
+    root, is_protected = os.path.join(folder, ""), protected_by(protect, folder)
+    before = {entry.path: entry for entry in stock.entries() if is_protected(entry.path)}
+    changed, removed = {}, []
+    for path, entry in sorted(before.items()):
+        status = content_status(root + path)
+        if status is None:
+            removed.append(shown(path))
+        elif tree.pack(status) != entry.stamp:
+            now = _version(root + path, status, "sha256" if len(entry.digest) == 64 else "sha1")
+            if now == _UNREAD or (now, git_mode(status.st_mode)) != (entry.digest, git_mode(tree.mode_of(entry.stamp))):
+                changed[shown(path)] = now
+    listed = (path for part in survey_work(root, home) for path in part.paths())
+    added = [
+        shown(path) for path in listed if path not in before and is_protected(path) and content_status(root + path)
+    ]
+    return Differences(changed, removed, sorted(added))
+
+
+def _version(path: str, status: os.stat_result, algorithm: str) -> str:
+    with suppress(OSError):
+        return git_object_id(path, status.st_mode, status.st_size, algorithm)
+    return _UNREAD
