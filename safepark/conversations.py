@@ -20,7 +20,7 @@ def note_path(home: str, kind: str, key: str) -> str:
 
 
 def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
-    """Kinds: `client` (by process); `session`, `stall`, `hold`, `lifted`, `reminded`, `starting` (by conversation)."""
+    """`client` is kept by process. The other kinds, such as `session`, `stall` and `hold`, are by conversation."""
     try:
         with open(note_path(home, kind, key), "rb") as file:
             note: dict[str, str] = json.load(file)
@@ -32,13 +32,17 @@ def read_note(home: str, kind: str, key: str) -> dict[str, str] | None:
 def has_moved_on(home: str, client_process: str | None, conversation_id: str) -> bool:
     """Whether the client has left that conversation for another, as with /clear."""
     note = read_note(home, "client", client_process or "")
-    return note is not None and "switched" in note and note["id"] != conversation_id
+    return note is not None and "switched" in note and note["id"] != conversation_id.partition("~")[0]
 
 
 def has_closed(home: str, client_process: str | None, conversation_id: str) -> bool:
     """Whether the client has ended that conversation, and lives on. A headless one is about to exit."""
     note = read_note(home, "session", conversation_id) or {}
     return "ended" in note and "headless" not in note and note.get("process") == client_process
+
+
+def is_unattended(session: dict[str, str]) -> bool:
+    return "headless" in session or session.get("mode") == "bypassPermissions"
 
 
 def write_note(home: str, kind: str, key: str, note: dict[str, str]) -> None:

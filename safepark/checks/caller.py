@@ -77,6 +77,12 @@ class Caller:
             return True
         return bool(self.owner and run.owner and self.owner.id == run.owner.id)
 
+    def refuse_to_end_its_parent(self, run: Run) -> None:
+        within = self.conversation.within if self.conversation else None
+        if within and run.conversation and run.conversation.id == within:
+            message = f"Run {run.id} is that of the agent that started you."
+            raise Refusal("forbidden", message, Remedy("park_only_your_own_run"), **header_of(run))
+
     def was_displaced(self, run: Run) -> bool:
         """Whether another caller has taken this attempt from it, by ending its wait."""
         names = set()

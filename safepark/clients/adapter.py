@@ -16,7 +16,19 @@ if TYPE_CHECKING:
     from safepark.clients.options import Option, OptionTable, Start
 
     Moment = Literal[
-        "start", "prompt", "before_tool", "asking", "notice", "before_compaction", "failure", "stop", "end"
+        "start",
+        "prompt",
+        "before_tool",
+        "after_tool",
+        "asking",
+        "refusal",
+        "notice",
+        "before_compaction",
+        "failure",
+        "agent_start",
+        "agent_stop",
+        "stop",
+        "end",
     ]
 
 _INTERPRETERS = ("node", "bun", "python", "sh", "bash")
@@ -69,6 +81,8 @@ class Client:
 
     hook_events: Mapping[str, Moment] = {}
     held_tools: Sequence[str] = ()  # its shell and edit tools
+    shell_tools: Sequence[str] = ()
+    call_meta = ""  # the key of a call's `_meta` that gives the id which its hook saw; it tells sub-agents apart
     automatic_prompts: Sequence[str] = ()  # text that shows that nobody typed a prompt
 
     def sent(self, event: Mapping[str, Any]) -> bool:
@@ -84,6 +98,18 @@ class Client:
         given = event.get("tool_input") or {}
         subject = given.get("command") or given.get("file_path") or ""
         return f"May it use {event['tool_name']}? {subject}".strip()
+
+    def ending_in(self, event: Mapping[str, Any]) -> tuple[int | None, str]:
+        """A shell command's exit code, if it is told, and its output. By an event of the moment `after_tool`."""
+        response = event.get("tool_response")
+        return None, response if isinstance(response, str) else ""
+
+    def endings_in(self, transcript: str, since: float) -> dict[str, int | None]:
+        """What no hook tells: exit codes, and None for a refusal. By a call's id or, with no ids, its command."""
+        return {}
+
+    def sub_agents_transcript(self, transcript: str, agent_id: str) -> str:
+        return ""
 
     def failure_in(self, event: Mapping[str, Any]) -> FailureKind | None:
         """By an event of the moment `failure`."""

@@ -85,8 +85,15 @@ class ClaudeCode(Client):
         "StopFailure": "failure",
         "PermissionRequest": "asking",
         "Notification": "notice",
+        "PostToolUse": "after_tool",
+        "PostToolUseFailure": "after_tool",
+        "PermissionDenied": "refusal",
+        "SubagentStart": "agent_start",
+        "SubagentStop": "agent_stop",
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
+    shell_tools = ("Bash", "PowerShell", "Monitor")
+    call_meta = "claudecode/toolUseId"
     automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 
     continues_after_limit = True
@@ -146,6 +153,26 @@ class ClaudeCode(Client):
         if event["tool_name"] == "AskUserQuestion":
             return " ".join(each["question"] for each in event["tool_input"]["questions"])
         return super().question_in(event)
+
+    def ending_in(self, event: Mapping[str, Any]) -> tuple[int | None, str]:
+        if "error" in event:
+            first, _, rest = event["error"].partition("\n")
+            code = first.removeprefix("Exit code ")
+            return (int(code), rest) if code.isdecimal() else (None, event["error"])
+        response = event.get("tool_response")
+        in_background = event["tool_input"].get("run_in_background") or event["tool_name"] == "Monitor"
+        if in_background or (
+            isinstance(response, dict) and (response.get("backgroundTaskId") or response.get("interrupted"))
+        ):
+            return None, ""
+        return 0, ""
+
+    def endings_in(self, transcript: str, since: float) -> dict[str, int | None]:
+        refused = [each for each in entries_since(since, transcript) if each.get("toolDenialKind")]
+        return {part["tool_use_id"]: None for each in refused for part in each["message"]["content"]}
+
+    def sub_agents_transcript(self, transcript: str, agent_id: str) -> str:
+        return os.path.join(transcript.removesuffix(".jsonl"), "subagents", f"agent-{agent_id}.jsonl")
 
     def failure_in(self, event: Mapping[str, Any]) -> FailureKind | None:
         return _FAILURES.get(event["error"])

@@ -44,8 +44,10 @@ class Codex(Client):
         "Stop": "stop",
         "SessionEnd": "end",
         "PermissionRequest": "asking",
+        "PostToolUse": "after_tool",
     }
     held_tools = ("Bash", "shell", "exec_command", "write_stdin", "apply_patch")
+    shell_tools = ("Bash", "shell", "exec_command")
 
     program = "codex"
     program_paths = ("/codex-x86_64-", "/codex-aarch64-")
@@ -79,6 +81,13 @@ class Codex(Client):
 
     def sent(self, event: Mapping[str, Any]) -> bool:
         return ".codex" in (event.get("transcript_path") or "")
+
+    def endings_in(self, transcript: str, since: float) -> dict[str, int | None]:
+        items = [each["payload"].get("item") or {} for each in _of_type("event_msg", transcript, since)]
+        ended = [each for each in items if each.get("type") == "CommandExecution" and each["status"] != "in_progress"]
+        return {
+            each["id"]: each.get("exit_code") for each in ended if "exit_code" in each or each["status"] != "completed"
+        }
 
     def conversations_since(self, start: Start, since: float) -> dict[str, str]:
         folder = start.user_folder(self.folder_variable, ".codex")

@@ -46,7 +46,10 @@ class Program:
         for event, moment in client.hook_events.items():
             group: dict[str, Any] = {}
             if moment == "before_tool":
-                group["matcher"] = "|".join(client.held_tools)
+                own_tools = [f"mcp__.*{NAME}__.*"] if client.call_meta else []
+                group["matcher"] = "|".join([*client.held_tools, *own_tools])
+            elif moment in ("after_tool", "refusal"):
+                group["matcher"] = "|".join(client.shell_tools)
             hooks[event] = [group | {"hooks": [self.hook(client.name)]}]
         return hooks
 

@@ -8,7 +8,7 @@ import re
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, first_entry, kind_of_status
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from safepark.clients.options import Carried, Option, OptionTable, Start
 
 SHELL_VARIABLE = "GEMINI_CLI_IN_SHELL"
+_REFUSED = "denied by policy|User denied execution"
 # fmt: off
 _OPTIONS: OptionTable = {
     "grant": ("--allowed-tools TOOLS", "--approval-mode MODE", "--include-directories DIRS", "-y|--yolo"),
@@ -58,8 +59,10 @@ class Gemini(Client):
         "PreCompress": "before_compaction",
         "SessionEnd": "end",
         "Notification": "asking",
+        "AfterTool": "after_tool",
     }
     held_tools = ("run_shell_command", "write_file", "replace")
+    shell_tools = ("run_shell_command",)
 
     program = "gemini"
     program_paths = ("gemini-cli/dist/index.js",)
@@ -79,7 +82,7 @@ class Gemini(Client):
         return any(word.partition("=")[0] in ("-p", "--prompt") for word in arguments)
 
     def sent(self, event: Mapping[str, Any]) -> bool:
-        if event["hook_event_name"] in ("BeforeTool", "BeforeAgent", "AfterAgent", "PreCompress"):
+        if event["hook_event_name"] in ("BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent", "PreCompress"):
             return True
         return "GEMINI_SESSION_ID" in os.environ or ".gemini" in (event.get("transcript_path") or "")
 
@@ -87,6 +90,23 @@ class Gemini(Client):
         if event["notification_type"] != "ToolPermission":
             return None
         return f"{event['message']} {event['details'].get('command', '')}".strip()
+
+    def ending_in(self, event: Mapping[str, Any]) -> tuple[int | None, str]:
+        told = str(event["tool_response"].get("llmContent"))
+        output, has_code, rest = told.partition("Output: ")[2].rpartition("\nExit Code: ")
+        if has_code and rest.split()[0].isdecimal():
+            return int(rest.split()[0]), output
+        is_whole = "\nProcess Group PGID: " in told and "\nSignal: " not in told
+        return (0, "") if is_whole and not event["tool_input"].get("is_background") else (None, "")
+
+    def endings_in(self, transcript: str, since: float) -> dict[str, int | None]:
+        calls = [call for each in entries_since(since, transcript) for call in each.get("toolCalls") or []]
+        refused = [each for each in calls if re.search(_REFUSED, json.dumps(each.get("result")))]
+        return {
+            each["args"]["command"]: None
+            for each in refused
+            if each["status"] != "success" and "command" in each["args"]
+        }
 
     def deny_tool(self, reason: str) -> dict[str, Any]:
         return {"decision": "deny", "reason": reason}

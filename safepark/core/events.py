@@ -30,6 +30,7 @@ from safepark.core.model import (
     Supervision,
     Verdict,
     Waiter,
+    Witness,
 )
 from safepark.core.record import Record
 from safepark.core.reports import Account, Blocker, KeptJob
@@ -118,6 +119,11 @@ class ProgressRecorded(Event, stored_as="progress_recorded"):
 
 class BlockerDiagnosed(Event, stored_as="blocker_diagnosed"):
     blocker: Blocker
+    called: str | None = None
+
+
+class RecoveryRefused(Event, stored_as="recovery_refused"):
+    why: str
 
 
 class BlockerDetailed(Event, stored_as="blocker_detailed"):
@@ -189,6 +195,10 @@ class StopDecided(Event, stored_as="stop_decided"):
         if self.call:  # an agent's account is kept as it gave it, without the lists that it left out
             data["account"] = self.account.model_dump(exclude_defaults=True)
         return data
+
+
+class Witnessed(Event, stored_as="witnessed"):
+    witness: Witness
 
 
 class ExceptionsNamed(Event, stored_as="exceptions_named"):

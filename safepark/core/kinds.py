@@ -58,7 +58,7 @@ KINDS: dict[str, Traits] = {
     "github": Traits("owner/repo@sha or owner/repo#pr", lambda pinned: is_local_url(pinned.baseline), lane="network"),
     "command": Traits(pace=lambda _: GENTLE, lane="program"),
     "seal": Traits("a path"),
-    "run": Traits("a run id", _never, pace=lambda _: QUICK),
+    "run": Traits("a run id (default: all your children)", _never, pace=lambda _: QUICK),
     "follow_up": Traits(_MOMENT, _never, read=read_time),
 }
 

@@ -90,10 +90,17 @@ class EvaluatedStep(Step):
     answered_by: str | None = None
 
 
+class RefusedRecovery(Record):
+    blocker: Blocker
+    why: str
+
+
 class Recovery(Record):
     blocker: Blocker
     steps: list[EvaluatedStep] = []
     request_id: str | None = None  # what a person was asked about this blocker
+    called: str | None = None  # the cause that the agent gave, where its client's refusal has made it authority
+    changed_from: RefusedRecovery | None = None  # the agent gave another cause first, and was refused
 
 
 class Request(Record):
@@ -172,6 +179,20 @@ class Contract(Record):
     reason: str | None = None
 
 
+class Witness(Record):
+    """What the server saw of the things that an agent's park reports."""
+
+    has_journal: bool
+    runs: int = 0  # of the failing command
+    failures: int = 0
+    refusals: int = 0
+    last_ending: str | None = None
+    last_output: str | None = None
+    since_blocker: list[str] = []  # the latest commands, each with its ending
+    unlisted: int = 0
+    claims: list[str] = []  # gates and seals that it cites, held against the run's own
+
+
 class Park(Record):
     attempt: int
     at: datetime
@@ -192,6 +213,7 @@ class Park(Record):
     status: Status = "pending"
     stopped: list[Stopped] = []
     stopped_count: int = 0
+    witness: Witness | None = None
     scene: Scene | None = None
     work: SavedWork | None = None
     accepted_by: Actor | None = None
@@ -351,6 +373,7 @@ class Run(Record):
     forced_restarts: int = 0
     progress: Progress
     recovery: Recovery | None = None
+    refused_recovery: RefusedRecovery | None = None  # the latest, since the last park
     requests: dict[str, Request] = {}
     signals: dict[str, str] = {}
     waiters: dict[str, Waiter] = {}
@@ -390,6 +413,15 @@ class Run(Record):
     @property
     def conversation(self) -> Conversation | None:
         return next((each for each in self.conversations if each.until is None), None)
+
+    @property
+    def is_a_sub_agents(self) -> bool:
+        return self.conversation is not None and self.conversation.within is not None
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it gives way to another run of the same sub-agent."""
+        return self.automatic and self.attempt == 1 and self.state == "active"
 
     @property
     def is_supervised(self) -> bool:

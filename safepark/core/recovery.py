@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from safepark.canonical import fingerprint
 from safepark.core import events
 from safepark.core.draft import Draft
+from safepark.core.effects.work import recovery_of
 from safepark.core.model import EvaluatedStep, Recovery, Request, Run
+from safepark.core.reasons import gives_a_reason
 from safepark.core.reports import Blocker, RecoveryPath, Step
 from safepark.core.requests import raise_request, request_key, their_note
 from safepark.errors import RecordedRefusal, Refusal, invalid
@@ -21,11 +23,17 @@ _WEIGH: dict[RecoveryPath, RemedyName] = {
 }
 
 
-def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step]) -> Recovery:
-    """Record a blocker, if it is new, and steps against it."""
-    run = draft.run
+def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step], refused: str | None = None) -> Recovery:
+    """Record a blocker, if it is new, and steps against it. `refused` is its command, if the client refused that."""
+    run, called = draft.run, None
+    if refused:
+        blocker = blocker or recovery_of(run).blocker
+        called = blocker.cause if blocker.cause != "authority" else None
+        blocker = Blocker(
+            cause="authority", summary=blocker.summary, failing_command=blocker.failing_command or refused
+        )
     if blocker and not (run.recovery and _key(run.recovery.blocker) == _key(blocker)):
-        draft.emit(events.BlockerDiagnosed(blocker=blocker))
+        draft.emit(events.BlockerDiagnosed(blocker=blocker, called=called))
     elif blocker and run.recovery and blocker.failing_command not in (None, run.recovery.blocker.failing_command):
         draft.emit(events.BlockerDetailed(failing_command=blocker.failing_command))
     if run.recovery is None:
@@ -56,6 +64,10 @@ def require_exhausted(run: Run, recovery: Recovery) -> None:
             "recovery_incomplete",
             f"Parking comes last. Not yet evaluated for this blocker: {', '.join(ORDER[len(recovery.steps) :])}.",
             next_step(run, recovery).then(Remedy("or_park_with_every_step")),
+        )
+    if not any(map(gives_a_reason, recovery.steps)):
+        raise Refusal(
+            "recovery_incomplete", "No step of the recovery gives a real reason.", Remedy("give_real_reasons")
         )
 
 
@@ -88,11 +100,24 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
             f"{step.path} cannot be evaluated before {ORDER[len(recovery.steps)]}.",
             next_step(run, recovery),
         )
-    _hold_against_the_log(run, recovery, step)
+    try:
+        _hold_against_the_log(run, recovery, step)
+    except RecordedRefusal as refusal:
+        _note_refusal(draft, refusal)
+        raise
     request_id = None
     if step.request:
         request_id = raise_request(draft, "mandate", step.request, blocker_key=_key(recovery.blocker), renew=True).id
     draft.emit(events.RecoveryEvaluated(step=EvaluatedStep(**step.model_dump(), request_id=request_id)))
+
+
+def _note_refusal(draft: Draft, refusal: Refusal) -> None:
+    """So that the record can show a cause that was changed to get past it."""
+    earlier, recovery = draft.run.refused_recovery, recovery_of(draft.run)
+    if not (
+        earlier and (recovery.changed_from or (earlier.blocker, earlier.why) == (recovery.blocker, refusal.message))
+    ):
+        draft.observe(events.RecoveryRefused(why=refusal.message))
 
 
 def _check_form(step: Step) -> None:
@@ -150,12 +175,19 @@ def _hold_against_requests(run: Run, recovery: Recovery, step: Step) -> None:
     elif asked and asked.status == "pending":
         raise _contradicted(f"{asked.id} is still before a person, and only their answer closes it.", ask)
     elif recovery.blocker.cause == "authority":
-        answered = asked or _cited_denial(run, recovery, step)
-        if step.outcome == "exhausted" and answered:
-            return
-        if denied:
-            ask.then(Remedy("or_cite_the_denial", request_id=denied[-1].id))
-        raise _contradicted("An authority blocker cannot skip re-authorize: only a person's answer can close it.", ask)
+        _require_an_answer(run, recovery, step, asked)
+
+
+def _require_an_answer(run: Run, recovery: Recovery, step: Step, asked: Request | None) -> None:
+    if step.outcome == "exhausted" and (asked or _cited_denial(run, recovery, step)):
+        return
+    ask = Remedy("ask_a_person")
+    if run.denials:
+        ask.then(Remedy("or_cite_the_denial", request_id=run.denials[-1].id))
+    problem = "An authority blocker cannot skip re-authorize: only a person's answer can close it."
+    if recovery.called:
+        problem = f"Your client refused that command for lack of permission, so the cause is authority. {problem}"
+    raise _contradicted(problem, ask)
 
 
 def _refuse_asking_again(denied: Sequence[Request], question: str) -> None:
@@ -168,7 +200,7 @@ def _refuse_asking_again(denied: Sequence[Request], question: str) -> None:
 
 
 def _contradicted(problem: str, remedy: Remedy) -> Refusal:
-    return Refusal("recovery_contradicted", problem, remedy)
+    return RecordedRefusal("recovery_contradicted", problem, remedy)
 
 
 def _cited_denial(run: Run, recovery: Recovery, step: Step) -> Request | None:

@@ -28,7 +28,7 @@ def route_for(run: Run, settings: Settings) -> str | None:
 
 def can_be_continued(run: Run) -> bool:
     """Whether its conversation is one of a client that can be told to go on."""
-    return run.conversation is not None and run.conversation.client in PROGRAMS
+    return run.conversation is not None and run.conversation.client in PROGRAMS and not run.is_a_sub_agents
 
 
 def has_wakes_left(run: Run, settings: Settings) -> bool:

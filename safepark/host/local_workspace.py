@@ -7,18 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from safepark.conversations import has_closed, has_moved_on, read_note
+from safepark.conversations import read_note
 from safepark.core import events
-from safepark.core.model import Conversation, Owner, Park, Run
+from safepark.core.model import Conversation, Park, Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
 from safepark.host.containers.engines import Engines, find_engines
 from safepark.host.containers.scene import Containers, seen
 from safepark.host.digest import Artifact, read_place
+from safepark.host.family import company_of, relatives_of
+from safepark.host.family import is_present as is_present
 from safepark.host.scene import tree
 from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
-from safepark.host.scene.identity import boot_id, is_alive, lineage, start_of
+from safepark.host.scene.identity import boot_id, lineage, start_of
 from safepark.host.scene.ownership import Census, Ownership
 from safepark.host.scene.proof import NO_WORKSPACE, Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
@@ -33,12 +35,6 @@ from safepark.store.content import ContentStore
 from safepark.store.log import Log
 
 _AFTER_A_PARK = ("contract", "recovery_only", "released", "retry")
-
-
-def is_present(owner: Owner | None, home: Path) -> bool:
-    if owner is None or not is_alive(owner.process):
-        return False
-    return not (has_moved_on(str(home), owner.process, owner.id) or has_closed(str(home), owner.process, owner.id))
 
 
 def freeze_journal(home: Path, run_id: str) -> Path:
@@ -96,7 +92,7 @@ class LocalWorkspace(Workspace):
     async def sweep(self) -> list[Stopped]:
         ownership = await self.ownership(spare_agent=False)
         if self._run.state == "finished":  # its finish named the jobs that had only the conversation's marker
-            ownership.conversations = ()
+            ownership.conversations, ownership.relatives = (), None
         ownership.conversations = [self._until_reopened(each) for each in ownership.conversations]
         return await self._stop(ownership)
 
@@ -149,11 +145,13 @@ class LocalWorkspace(Workspace):
             spared.add(run.owner.process)
         else:
             spared.update(conversation.process for conversation in run.conversations)
-        marking = [await self._while_it_marks(each) for each in run.conversations]
+        marking = list(filter(None, [await self._while_it_marks(each) for each in run.conversations]))
+        relatives = await relatives_of(run, marking[-1], self._log, self._home, spare_agent) if marking else None
         return Ownership(
             run.id,
             str(self._home),
-            conversations=list(filter(None, marking)),
+            conversations=marking,
+            relatives=relatives,
             spared=frozenset(filter(None, spared)),
             keep_running=park.keep_running if park else (),
             remembered=self._remembered,
@@ -165,8 +163,8 @@ class LocalWorkspace(Workspace):
         if conversation.boot != boot_id() or (run.park and run.park.parked_at and run.park.attempt == run.attempt):
             return None
         # With two live runs in one conversation, its marker cannot say whose a process is.
-        working = await self._log.runs(states=WORKING, conversation=conversation.id, limit=2)
-        if any(other.id != run.id for other in working):
+        working = await self._log.runs(states=WORKING, conversation=conversation.id, limit=3)
+        if any(other.id != run.id and not other.is_placeholder for other in working):
             return None
         lifted = read_note(str(self._home), "lifted", conversation.id)
         if lifted and (lifted["run_id"], lifted["attempt"]) == (run.id, str(run.attempt)):
@@ -202,6 +200,7 @@ class LocalWorkspace(Workspace):
             proof.look_at_processes()
 
         if proof.workspace:
+            proof.count_in(await company_of(self._run, proof.workspace, self._log, self._home))
             return await self._watch_folder(proof, look, park, report)
         await asyncio.to_thread(look)
         if park.account.logs and not park.work:

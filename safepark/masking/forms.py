@@ -1,19 +1,22 @@
-"""Credentials that are known by where they stand: after a name, in a URL, in a header."""
+"""Credentials that are known by where they stand: after a name, in a URL, in a header.
+
+Hooks mask each command, so a pattern is compiled only once a text holds its hint.
+"""
 
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 _NAME = (
     r"(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|private|secret)[_-]?key|credentials?|signature"
     r"|(?<=[_.-])(?:pass|pwd?)|\b(?-i:PASS)|accountkey)"
 )
+_IN_EVERY_NAME = ("token", "secret", "pass", "key", "credential", "signature", "pw")
 _VALUE = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
 _IN_A_SHELL = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|(?:[^\s"'&]|&(?![&\s]|$))+)"""
 _COUNT = r"(?-i:(?<=[a-z]=))(?<!word=)\d{1,6}(?!\w)"  # as in `max_token=4096`
-_NO_SECRET = re.compile(r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*""")
-_PLAIN_WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*")
-_PROSE = re.compile(
+_NO_SECRET = r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*"""
+_PLAIN_WORDS = r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*"
+_PROSE = (
     r"(?i)[(<]?(?:an?|the|is|was|not|it|see|use|ask|from|in|must|needs?|permission|wrong|bad|ok|set|unset|empty|missing"
     r"|unknown|invalid|incorrect|authentication|flag|option|argument|parameter|and|or|to|str|string|[a-z]{4,}ed)[)>,.;:]*"
 )
@@ -21,17 +24,19 @@ _PROSE = re.compile(
 
 def _is_set(value: str) -> bool:
     """A switch or the name of a variable gives nothing away."""
-    return not _NO_SECRET.fullmatch(value)
+    return not re.fullmatch(_NO_SECRET, value)
 
 
 def _is_no_prose(value: str) -> bool:
-    return _is_set(value) and not _PROSE.fullmatch(value)
+    return _is_set(value) and not re.fullmatch(_PROSE, value)
 
 
 def _looks_random(value: str) -> bool:
     word = value.strip("\"',.;:()")
     is_path = word.startswith(("/", "~/", "./", "http://", "https://"))
-    return len(word) >= 12 and _is_set(word) and not is_path and "(" not in word and not _PLAIN_WORDS.fullmatch(word)
+    return (
+        len(word) >= 12 and _is_set(word) and not is_path and "(" not in word and not re.fullmatch(_PLAIN_WORDS, word)
+    )
 
 
 def _is_no_branch(value: str) -> bool:
@@ -39,10 +44,12 @@ def _is_no_branch(value: str) -> bool:
     return _looks_random(value) or bool(re.search(r"[^-_]{20}", value))
 
 
-class _Form(NamedTuple):
-    hint: str  # far quicker to look for, and in every match
-    pattern: str
-    is_secret: Callable[[str], bool] = bool
+class _Form:
+    def __init__(self, hint: str, pattern: str, is_secret: Callable[[str], bool] = bool) -> None:
+        self.hint = hint  # far quicker to look for, and in every match
+        self.pattern = pattern
+        self.is_secret = is_secret
+        self.needs_a_name = _NAME in pattern or "SECRET" in pattern
 
 
 _FORMS = [
@@ -66,14 +73,16 @@ _FORMS = [
     _Form(":", rf"""{_NAME}["']: *["'](?P<value>[^"'\n]+)""", _is_set),
     _Form("pass", rf"(?:passw(?:or)?d|passphrase|_pass): +{_VALUE}", _is_no_prose),
     _Form(": ", rf"{_NAME}: +{_VALUE}", _looks_random),
-    _Form(
-        ":",
-        r"""(?:authorization|x-api-key|private-token): *(?:bearer |basic |token )?(?P<value>[^\s"']{8,})""",
-        _is_set,
+    *(
+        _Form(header, rf"""{header}: *(?:bearer |basic |token )?(?P<value>[^\s"']{{8,}})""", _is_set)
+        for header in ("authorization", "x-api-key", "private-token")
     ),
     _Form("bearer ", r"\bbearer (?P<value>[\w.~+/=-]{16,})"),
     _Form("-u", r"""(?:\s-u|--user) +['"]?[\w.@-]{1,100}:(?!\d+(?!\S))(?P<value>[^\s"']+)""", _is_set),
-    _Form("_", r"\b(?P<value>(?-i:gh[pousr]_|github_pat_)\w{20,})"),
+    *(
+        _Form(hint, rf"\b(?P<value>(?-i:{hint})\w{{20,}})")
+        for hint in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_")
+    ),
     _Form("sk-", r"\b(?P<value>(?-i:sk-)[\w-]{20,})", _is_no_branch),
     _Form("safepark_", r"\b(?P<value>safepark_(?:agent|operator|waiter|login|session)_[\w-]{40,})"),
     _Form("eyj", r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{10,}+\.[\w-]++(?:\.[\w-]++)+)"),
@@ -90,8 +99,9 @@ _FORMS = [
 def secrets_in(text: str) -> Iterator[tuple[int, int]]:
     """Where each begins and ends."""
     lowered = text.lower()
+    has_a_name = any(word in lowered for word in _IN_EVERY_NAME)
     for form in _FORMS:
-        if form.hint in lowered:
+        if form.hint in lowered and (has_a_name or not form.needs_a_name):
             for found in re.finditer(form.pattern, text, re.IGNORECASE):
                 if form.is_secret(found["value"]):
                     yield found.span("value")

@@ -1,10 +1,10 @@
 """Tokens that are known by their own shape. The patterns in tokens.json are CredSweeper's."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 _LONG_WORD = re.compile(r"\S{15,}")
 
@@ -22,5 +22,6 @@ def secrets_in(text: str) -> Iterator[tuple[int, int]]:
 @cache
 def _hinted_patterns() -> list[tuple[str, str]]:
     """A pattern is compiled only once a text holds its hint, such as `glpat-`."""
-    rules = json.loads(Path(__file__).with_name("tokens.json").read_bytes())["rules"]
+    with open(os.path.join(os.path.dirname(__file__), "tokens.json"), "rb") as file:
+        rules = json.load(file)["rules"]
     return [(hint, f"(?<![0-9A-Za-z]){rule['pattern']}") for rule in rules for hint in rule["hints"]]

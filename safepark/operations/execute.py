@@ -10,8 +10,8 @@ from safepark.errors import Refusal
 from safepark.host.exits import Ending, ExitNote
 from safepark.host.job import ENDING, Job, shell_status
 from safepark.remedies import Remedy
-from safepark.sightings.commands import starts_of
-from safepark.sightings.journal import note_begun, note_ended
+from safepark.sightings.container_commands import starts_of
+from safepark.sightings.containers import note_begun, note_ended
 
 
 async def execute(engine: Engine, run_id: str, command: Sequence[str]) -> int:

@@ -25,6 +25,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     run = target.rehearse().run
     if _repeats(run, outcome, summary):
         return run
+    target.caller.refuse_to_end_its_parent(run)
     require(run, events.Finished)
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
         run, seal_id = await _pass_gate(target, run.running_loop.gate)
@@ -76,6 +77,10 @@ async def leftovers(engine: Engine, run: Run) -> Leftovers:
     listed = [
         f"{each.label}: {each.command}" + ("" if identity else f" ({each.why})")
         for each, identity in running[:_LISTED_PROCESSES]
+    ]
+    children = await engine.log.descendants_of(run.id)
+    listed += [f"child run {each.id}: {each.state}" for each in children if each.state != "finished"][
+        :_LISTED_PROCESSES
     ]
     return {"left_running": listed, "left_processes": identities or None}
 

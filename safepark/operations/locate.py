@@ -164,6 +164,8 @@ async def locate(
     if candidates:
         return await target_of(engine, caller, the_only(candidates), attempt)
     objective = objective or default_objective
+    if objective is None and caller.conversation and caller.conversation.within:
+        objective = "A sub-agent's task"
     if objective is None:
         await refuse_newer_runs_in(engine, folder)
         raise Refusal(
@@ -186,7 +188,8 @@ def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_se
 async def callers_runs(engine: Engine, caller: Caller, folder: str | None, explicit: bool = False) -> list[Run]:
     """Its own live runs or, with none, those in the folder that nobody works on. `explicit` keeps to the folder."""
     own = [run for run in await _own_runs(engine, caller) if not explicit or run.workspace == folder]
-    if folder is None or not all(run.only_for_seal for run in own):
+    is_sub_agent = caller.conversation is not None and caller.conversation.within is not None
+    if folder is None or is_sub_agent or not all(run.only_for_seal for run in own):
         return own
     return own + [run for run in await engine.log.live_in(folder) if run not in own and _is_free(engine, run)]
 
@@ -197,7 +200,8 @@ async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
         return [marked]
     if caller.owner is None:
         return []
-    return await engine.log.runs(states=LIVE, owner=caller.owner.id)
+    own = await engine.log.runs(states=LIVE, owner=caller.owner.id)
+    return [run for run in own if not run.is_placeholder] or own
 
 
 async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:

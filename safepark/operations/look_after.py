@@ -15,6 +15,7 @@ from safepark.core.states import WORKING
 from safepark.engine import Engine
 from safepark.host.scene.identity import boot_id, pid_of
 from safepark.operations.api_failure import goes_on_by_itself, last_failure, new_failure
+from safepark.operations.children import after_its_sub_agent
 from safepark.operations.comeback import is_interactive, is_open, wake_environment
 from safepark.operations.detached import DetachedSupervisor, run_log
 from safepark.operations.endings import interrupt, save_work
@@ -36,6 +37,9 @@ async def look_after(engine: Engine, run_id: str) -> None:
             await _replace_supervisor(engine, run)
     elif run.state not in WORKING or run.interruption:
         return
+    elif run.is_a_sub_agents:
+        if not is_present and run.state == "active" and not is_being_woken(run):
+            await after_its_sub_agent(engine, run)
     elif not is_present:
         await _after_leaving(engine, run)
     elif run.conversation and is_open(engine, run.conversation):

@@ -89,6 +89,13 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
             )
         summary = outside_text(reason) or f"Aborted by {person.describe()}."
         draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
+    children = [each for each in await engine.log.descendants_of(run_id) if each.state != "finished"]
+    for child in children:
+        async with engine.change(child.id, person) as draft:
+            if draft.run.state != "finished":
+                why = f"Run {run_id}, of which it was part, was aborted."
+                draft.emit(events.Aborted(outcome="aborted", summary=why, verdict_reason="the run was aborted"))
+        await stop_processes_of(engine, draft.run)
     await stop_processes_of(engine, run)
     return run
 

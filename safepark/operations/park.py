@@ -17,6 +17,7 @@ from safepark.checks.caller import Caller
 from safepark.checks.evaluate import pin, probe_all
 from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
+from safepark.checks.witness import commands_seen, refused_command, witness_of
 from safepark.clock import parse_moment
 from safepark.conversations import write_note
 from safepark.core import events, recovery
@@ -58,6 +59,7 @@ class ParkCall:
 async def park_run(target: Target, call: ParkCall) -> Run:
     """Returns the run as the call leaves it: parked, ended in a Safe Stop, or `stopping` if the scene is not clean."""
     rehearsal = target.rehearse()
+    target.caller.refuse_to_end_its_parent(rehearsal.run)
     check_kept_jobs(call.keep_running, rehearsal.run.workspace)
     if rehearsal.run.state in WORKING:
         try:
@@ -83,9 +85,12 @@ class _Overtaken(Exception):
 
 async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
     # The rules are rehearsed first, because probing the contract is too slow to do inside a transaction.
-    rehearsal = await _rehearse_recovery(target, call, rehearsal)
+    commands = commands_seen(target.engine, rehearsal.run, target.caller.conversation)
+    refused = refused_command(rehearsal.run, call.blocker, commands)
+    rehearsal = await _rehearse_recovery(target, call, rehearsal, refused)
     account = _checked_account(target.caller, rehearsal.run, call.account)
     contract, checks = await _write_contract(target, call.restart, rehearsal.run)
+    witness = await witness_of(target.engine, rehearsal.run, account, commands)
     scene = None
     if not (account.logs or call.keep_running):
         scene = await target.engine.workspace_of(rehearsal.run).prove_at_once()
@@ -94,7 +99,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         if draft.run.state not in WORKING:  # a twin of this call got there first
             _repeat(draft, call)
             return draft.run
-        _require_recovery(draft, call)
+        _require_recovery(draft, call, refused)
         if _asked(draft.run) != _asked(rehearsal.run):
             raise _Overtaken
         draft.emit(
@@ -109,25 +114,27 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
                 spared=None if scene else sorted(lineage()),
             )
         )
+        if witness:
+            draft.observe(events.Witnessed(witness=witness))
         hold_conversation(target.engine, draft.run)
         if scene:  # with no folder and no process, the same commit completes the park
             conclude(draft, scene)
     return draft.run
 
 
-async def _rehearse_recovery(target: Target, call: ParkCall, rehearsal: Draft) -> Draft:
+async def _rehearse_recovery(target: Target, call: ParkCall, rehearsal: Draft, refused: str | None) -> Draft:
     with suppress(Refusal):
-        _require_recovery(rehearsal, call)
+        _require_recovery(rehearsal, call, refused)
         return rehearsal
     # Refused, so once more for real, which keeps the steps that were sound.
     async with target.change() as draft:
         require(draft.run, events.StopDecided)
-        _require_recovery(draft, call)
+        _require_recovery(draft, call, refused)
     return Draft(draft.run_id, draft.run, draft.actor, draft.now)
 
 
-def _require_recovery(draft: Draft, call: ParkCall) -> None:
-    weighed = recovery.evaluate(draft, call.blocker, call.recovery)
+def _require_recovery(draft: Draft, call: ParkCall, refused: str | None) -> None:
+    weighed = recovery.evaluate(draft, call.blocker, call.recovery, refused)
     recovery.require_exhausted(draft.run, weighed)
 
 
@@ -274,7 +281,7 @@ def _safe_stop(park: Park) -> events.SafeStopped:
 
 def _causes(scene: Scene) -> set[str | None]:
     """Coarse, so that a scene that stays unclean in the same way does not grow the log."""
-    return {each.command for each in scene.remaining}
+    return {each.command or (None if each.path else each.why) for each in scene.remaining}
 
 
 def scene_lock(engine: Engine, run_id: str) -> AbstractAsyncContextManager[None]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
+from safepark.checks.witness import commands_seen, refused_command
 from safepark.core import events, recovery
 from safepark.core.model import RUN_ID, Request, Run
 from safepark.core.reports import Blocker, Step
@@ -113,5 +114,6 @@ async def record_progress(
 async def evaluate_recovery(target: Target, blocker: Blocker | None, step: Step) -> Run:
     async with target.change() as draft:
         require(draft.run, events.RecoveryEvaluated)
-        recovery.evaluate(draft, blocker, [step])
+        commands = commands_seen(target.engine, draft.run, target.caller.conversation)
+        recovery.evaluate(draft, blocker, [step], refused_command(draft.run, blocker, commands))
     return draft.run

@@ -31,6 +31,7 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
             sections.questions(run, now),
             *sections.steps(run, run.progress),
         ]
+    parts.append(sections.children(await engine.log.children_of(run.id)))
     seals = [
         f"{each.id}: {each.path} passed gate {each.gate} (authority: {each.authority})" for each in run.latest_seals()
     ]

@@ -5,12 +5,12 @@ from datetime import datetime
 
 from safepark.canonical import canonical
 from safepark.clock import stamp
-from safepark.core.model import Park, Progress, Recovery, Request, Run
+from safepark.core.model import Park, Progress, Recovery, Request, Run, Witness
 from safepark.core.needs import needs_of
 from safepark.core.verdict import acceptance_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
-from safepark.text import clip, within
+from safepark.text import clip, counted, within
 
 _MANDATE = {"agent": "Mandate", "person": "Mandate", "parent": "Mandate, from its parent"}
 
@@ -111,6 +111,47 @@ def blocker(park: Park) -> Section:
     lines = [f"{found.cause.capitalize()}: {found.summary}", *labelled("Failing command", [found.failing_command])]
     lines += labelled("Last gate that passed", [park.account.last_passing_gate])
     return Section("Blocker", lines, "reported" if park.by.kind == "agent" else "observed")
+
+
+def witnessed(park: Park) -> Section:
+    """What the server saw of the things that the agent reports."""
+    recovery, witness = park.recovery, park.witness or Witness(has_journal=False)
+    lines = []
+    if recovery.called:
+        lines.append(
+            f"The agent called the cause {recovery.called}. Its client refused the command, so it is authority."
+        )
+    if recovery.changed_from:
+        first = recovery.changed_from
+        lines.append(
+            f"The cause was CHANGED from {first.blocker.cause} to {recovery.blocker.cause} after a refusal. "
+            f"It was first: {first.blocker.summary}. The refusal: {first.why}"
+        )
+    if recovery.blocker.failing_command and park.by.kind == "agent":
+        lines += [_seen_of_the_command(witness), *labelled("Its last output", [witness.last_output])]
+    lines += witness.claims
+    lines += labelled("Earlier commands since the blocker, not listed", [within("", witness.unlisted)])
+    return Section("What was seen", lines + labelled("Ran since the blocker", witness.since_blocker), "observed")
+
+
+def _seen_of_the_command(witness: Witness) -> str:
+    if not witness.has_journal:
+        return "No journal of this agent's commands was kept, so the failing command is its word alone."
+    if not witness.runs:
+        return "The failing command was NOT seen to run."
+    found = [within("seen to fail ", witness.failures and counted(witness.failures, "time"))]
+    found.append(within("refused by the client ", witness.refusals and counted(witness.refusals, "time")))
+    seen = " and ".join(filter(None, found)) or "NOT seen to fail"
+    return f"The failing command was {seen}, in {counted(witness.runs, 'run')}. The latest: {witness.last_ending}."
+
+
+def children(runs: Sequence[Run]) -> Section:
+    lines = []
+    for run in runs:
+        state = f"{run.outcome}, {run.verdict}" if run.state == "finished" else run.state
+        need = next((each.what for each in needs_of(run)), None)
+        lines.append(f"{run.id} ({clip(run.objective, 100)}): {state}" + within(". It needs a person: ", need))
+    return Section("Children", lines, "observed")
 
 
 def weighed(recovery: Recovery | None) -> list[str]:

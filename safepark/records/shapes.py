@@ -31,6 +31,7 @@ class RunSummary(RunHeader):
     last_progress: str | None
     awaits: str | None
     needs: list[NeedView]
+    parent: str | None
 
 
 class RunPage(TypedDict):
@@ -101,6 +102,7 @@ class RunDetails(RunSummary, StoredFields):
     requests: list[dict[str, Any]]
     seals: list[dict[str, Any]]
     instruments: list[dict[str, Any]]
+    children: list[RunSummary]
     transcripts: list[str]
     events: int
     park_uri: str | None

@@ -43,6 +43,7 @@ def summary(engine: Engine, run: Run) -> RunSummary:
         "last_progress": clip(run.progress.latest or "", 160) or None,
         "awaits": clip("; ".join(awaited), 160) or None,
         "needs": [_need_view(need._replace(what=clip(need.what, 240))) for need in needs_of(run)[:1]],
+        "parent": run.parent,
     }
 
 
@@ -63,6 +64,7 @@ async def details(engine: Engine, run: Run) -> RunDetails:
         "requests": [each.model_dump(mode="json", exclude={"key", "blocker_key"}) for each in run.requests.values()],
         "seals": plain(list(run.seals.values())),
         "instruments": plain(list(run.instruments.values())),
+        "children": [summary(engine, each) for each in await engine.log.children_of(run.id)],
         "transcripts": [each.transcript for each in run.conversations if each.transcript],
         "events": run.seq,
         "park_uri": run_uri(run.id, "park") if run.park else None,

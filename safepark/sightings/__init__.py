@@ -1,5 +1,4 @@
-"""Commands that start containers, as the hooks and `safepark exec` see them.
+"""What the hooks see an agent do, kept in small private files beside the log.
 
-A container that an engine's daemon starts has no tie to the process that asked for it. So it is known by a command
-that names it, and that was running at that moment.
+The hooks around every tool call load these modules, so those that they need import next to nothing.
 """

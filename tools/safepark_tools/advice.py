@@ -77,6 +77,10 @@ FOR_AGENTS: dict[RemedyName, str] = {
         "It was {status}: do not do this, by any route. Call evaluate_recovery, or park_run with a final restart."
     ),
     "finish_once_the_gate_has_run": "Change nothing, and call finish_run again.",
+    "give_real_reasons": (
+        "Call park_run again with `recovery`, saying for each path what you weighed and why it will not do. A"
+        " few words are enough."
+    ),
     "go_on_with_the_answer": (
         "Go on with `answer`, the person's own words. It tells you something, and adds nothing to your mandate."
     ),
@@ -132,6 +136,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "or_park_with_every_step": "Or repeat park_run with all three steps in `recovery`.",
     "or_start_a_run": "start_run opens a new run.",
     "park_now": "Recovery is exhausted. Call park_run(run_id={run_id!r}) with `account` and `restart`.",
+    "park_only_your_own_run": "Call again with no run_id, which is your own run. Your parent decides about its own.",
     "put_the_steps_in_order": "Call park_run again with `recovery` in the order replan, reauthorize, reroute.",
     "read_the_run": "Read {uri} instead.",
     "really_weigh_replan": (
@@ -155,6 +160,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
         "path={path!r}) again with what happened."
     ),
     "use_a_run_with_a_workspace": "Use a run that has one: give `workspace` to start_run or seal_artifact.",
+    "wait_for_a_child_that_exists": "Name a run in `target`, or start a child first with start_run and `parent`.",
     "wait_for_each_request": "Name the request in `target`. To wake for any of them, register a waiter for each.",
     "wait_for_the_answers": "Wait for their answers: call register_waiter with a decision condition.",
     "wait_or_resume": "Call wait_for_run, or resume_run to go on now.",

@@ -41,8 +41,13 @@ def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> No
         steps["remaining"] = event.account.remaining
     fold_steps(run.progress, steps)
     run.waiters = {}
-    run.wake, run.recovery = None, None
+    run.wake, run.recovery, run.refused_recovery = None, None, None
     run.interruption, run.question, run.left_running = None, None, []
+
+
+@take_effect.register
+def _witness(event: events.Witnessed, run: Run, logged: LoggedEvent) -> None:
+    _park(run).witness = event.witness
 
 
 @take_effect.register

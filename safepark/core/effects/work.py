@@ -3,7 +3,7 @@
 from safepark.core import events
 from safepark.core.effects.dispatch import take_effect
 from safepark.core.logged import LoggedEvent
-from safepark.core.model import Recovery, Run
+from safepark.core.model import Recovery, RefusedRecovery, Run
 from safepark.core.steps import fold_steps
 from safepark.text import clip
 
@@ -56,7 +56,16 @@ def _record_progress(event: events.ProgressRecorded, run: Run, logged: LoggedEve
 
 @take_effect.register
 def _diagnose(event: events.BlockerDiagnosed, run: Run, logged: LoggedEvent) -> None:
-    run.recovery = Recovery(blocker=event.blocker)
+    run.recovery = Recovery(blocker=event.blocker, called=event.called)
+    if run.refused_recovery and run.refused_recovery.blocker.cause != event.blocker.cause:
+        run.recovery.changed_from = run.refused_recovery
+
+
+@take_effect.register
+def _refuse_recovery(event: events.RecoveryRefused, run: Run, logged: LoggedEvent) -> None:
+    recovery = recovery_of(run)
+    # A second refusal must not hide that the cause was changed after the first.
+    run.refused_recovery = recovery.changed_from or RefusedRecovery(blocker=recovery.blocker, why=event.why)
 
 
 @take_effect.register

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from safepark.host.paths import is_inside
-from safepark.sightings.commands import Start
+from safepark.sightings.container_commands import Start
 from safepark.text import clip, command_line, mask
 
 _PROJECT = "com.docker.compose.project"

@@ -1,7 +1,6 @@
 """Whose container is it, and what does it mean for a park?"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from safepark.core.reports import KeptJob
@@ -11,9 +10,10 @@ from safepark.host.containers.engines import Engines
 from safepark.host.paths import is_inside
 from safepark.host.scene.identity import moment_of, start_of
 from safepark.host.scene.ownership import Census, Ownership
+from safepark.host.scene.relatives import working_folder
 from safepark.host.scene.table import Process, ProcessTable
-from safepark.sightings.commands import starts_of
-from safepark.sightings.journal import Sighting, note_ended, sightings_of
+from safepark.sightings.container_commands import starts_of
+from safepark.sightings.containers import Sighting, note_ended, sightings_of
 from safepark.text import name_some, within
 
 LABEL = "safepark.run"
@@ -170,16 +170,16 @@ class Containers:
         for conversation in self._ownership.conversations:
             since = moment_of(conversation.since) - 0.05  # a start time is cut to hundredths
             until = moment_of(conversation.until) if conversation.until else float("inf")
-            yield from (each for each in sightings_of(home, conversation.id) if since <= each.since <= until)
+            relatives = self._ownership.relatives
+            for agent in {conversation.id, *(relatives.own_sub_agents if relatives else ())}:
+                yield from (each for each in sightings_of(home, agent) if since <= each.since <= until)
 
     def _under_way(self, process: Process) -> Iterator[Sighting]:
         """Such as `docker compose up`, in the foreground of a job."""
         if not any("docker" in word or "podman" in word for word in process.argv[:2]):
             return
-        with suppress(PermissionError):
-            folder = next((use.path for use in self._table.file_uses(process.pid, bool) if use.how == "works in"), "")
-            for start in starts_of(process.argv, folder):
-                yield Sighting(start, moment_of(start_of(process.identity)), float("inf"))
+        for start in starts_of(process.argv, working_folder(self._table, process)):
+            yield Sighting(start, moment_of(start_of(process.identity)), float("inf"))
 
 
 def seen(container: Container, why: str) -> Seen:

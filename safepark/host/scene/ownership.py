@@ -13,6 +13,7 @@ from safepark.core.reports import KeptJob
 from safepark.home import home_folder
 from safepark.host.scene import roles
 from safepark.host.scene.identity import start_of
+from safepark.host.scene.relatives import Relatives
 from safepark.host.scene.table import Process, ProcessTable
 from safepark.text import mask
 
@@ -28,6 +29,7 @@ class Ownership:
     keep_running: Sequence[KeptJob] = ()
     remembered: dict[str, str] = field(default_factory=dict)  # owned earlier, perhaps by a parent that has died since
     began: float = math.inf  # when this stretch of its work began
+    relatives: Relatives | None = None
 
 
 class Judgement(NamedTuple):
@@ -35,10 +37,12 @@ class Judgement(NamedTuple):
     shielded: str | None = None  # why it and its descendants are left alone despite a tag
     passes_on: str | None = None  # why its children are owned
     kept: KeptJob | None = None
+    is_a_relatives: bool = False  # another agent of the conversation started it
     daemon: str | None = None  # the name of the shared daemon, started by the run, that it is or runs under
 
 
 _FOREIGN = Judgement()
+_NOT_TOLD_APART = "which of the conversation's agents started it cannot be told"
 
 
 class Census:
@@ -54,7 +58,7 @@ class Census:
         }
         self._needles = (
             f"{markers.RUN}={ownership.run_id}".encode(),
-            *(f"={each.id}".encode() for each in ownership.conversations),
+            *(f"={each.within or each.id}".encode() for each in ownership.conversations),
         )
         self._untagged: set[int] = set()
         self._announced: set[int] = set()
@@ -108,6 +112,47 @@ class Census:
         if parent.shielded:
             return self._under_a_shield(process, parent)
         environment = self._table.markers(process.pid)
+        among_relatives = None if role else self._weigh_among_relatives(process, parent, environment)
+        return among_relatives or self._weigh_by_its_tags(process, parent, environment, role)
+
+    def _weigh_among_relatives(
+        self, process: Process, parent: Judgement, environment: Mapping[str, str]
+    ) -> Judgement | None:
+        """None where the usual rules decide."""
+        ownership, relatives = self._ownership, self._ownership.relatives
+        if relatives is None or relatives.marker not in map(environment.get, markers.CONVERSATION):
+            return None
+        if not relatives.is_sub_agent:
+            return None if parent.owned or parent.daemon else self._shield_of_a_child(process, relatives)
+        if environment.get(markers.RUN) == ownership.run_id:
+            return None
+        why = parent.passes_on or ownership.remembered.get(process.identity)
+        if why:
+            return self._weigh_job(process, environment, why)
+        if parent.is_a_relatives or start_of(process.identity) < relatives.since or roles.is_wait_shell(process):
+            return Judgement(is_a_relatives=True)
+        return self._weigh_for_a_sub_agent(process, environment, relatives)
+
+    def _weigh_for_a_sub_agent(
+        self, process: Process, environment: Mapping[str, str], relatives: Relatives
+    ) -> Judgement:
+        starters = relatives.starters_of(self._table, process)
+        if starters == {relatives.me}:
+            return self._weigh_job(process, environment, "the run's sub-agent started it")
+        if relatives.me in starters or not starters:
+            return Judgement(shielded=_NOT_TOLD_APART)
+        return Judgement(is_a_relatives=True)
+
+    def _shield_of_a_child(self, process: Process, relatives: Relatives) -> Judgement | None:
+        starters = relatives.starters_of(self._table, process) if relatives.apart else set()
+        children = sorted(relatives.apart[agent] for agent in starters if agent in relatives.apart)
+        if not children:
+            return None
+        return Judgement(shielded=f"it is a job of child run {children[0]}" if len(starters) == 1 else _NOT_TOLD_APART)
+
+    def _weigh_by_its_tags(
+        self, process: Process, parent: Judgement, environment: Mapping[str, str], role: str | None
+    ) -> Judgement:
         # A woken conversation keeps the marker of its wake when it goes on to another run.
         marker = environment.get(markers.RUN, self._ownership.run_id)
         if marker not in (self._ownership.run_id, environment.get(markers.WOKEN_RUN)):

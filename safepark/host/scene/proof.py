@@ -9,6 +9,7 @@ from typing import Literal
 from safepark.core.reports import KeptJob
 from safepark.core.scene import Disturbance, Scene, Seen
 from safepark.host.containers.scene import ContainerFindings
+from safepark.host.family import Company
 from safepark.host.scene import tree
 from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
 from safepark.host.scene.exemptions import EVERYDAY, OWN_FILE, Exemptions
@@ -50,11 +51,19 @@ class Proof:
         self.stamps: dict[str, bytes] = {}
         self._stamps_outside: dict[str, bytes] = {}
         self._containers = ContainerFindings()
+        self._sharers: list[str] = []
+        self._perhaps_theirs: dict[str, None] = {}
 
     @cached_property
     def _git_folders(self) -> GitFolders:
         assert self.workspace is not None
         return GitFolders(self.workspace)
+
+    def count_in(self, company: Company) -> None:
+        self._sharers = company.sharers
+        for child in company.children:
+            why = f"child run {child} is working in the workspace; the park completes once it has stopped"
+            self.disturbances[None, f"run {child}"] = Disturbance(why=why)
 
     def take_in(self, containers: ContainerFindings) -> None:
         """Before `look_at_processes`, since a container that is kept may excuse paths."""
@@ -122,7 +131,7 @@ class Proof:
 
     def scene(self, quiet_seconds: float, files_watched: int) -> Scene:
         containers = self._containers
-        doubts = "; ".join(filter(None, [*self._doubts, *containers.doubts])) or None
+        doubts = "; ".join(self._all_doubts()) or None
         reported = sorted([*containers.reported, *self._reported.values()], key=lambda each: not each.may_be_own)
         exceptions = [
             *containers.exceptions,
@@ -141,10 +150,17 @@ class Proof:
             files_watched=files_watched,
         )
 
+    def _all_doubts(self) -> list[str]:
+        doubts = [*filter(None, self._doubts), *self._containers.doubts]
+        if self._perhaps_theirs:
+            written = name_some(list(self._perhaps_theirs))
+            doubts.append(f"run {name_some(self._sharers)} works in the same folder, and may be what writes {written}")
+        return doubts
+
     def _verdict(self) -> Literal["clean", "not_clean", "unverified"]:
         if self.disturbances:
             return "not_clean"
-        if any(self._doubts) or self._containers.doubts:
+        if self._all_doubts():
             return "unverified"
         return "clean"
 
@@ -236,4 +252,7 @@ class Proof:
         disturbance = Disturbance(why=why, path=path and shown(path))
         if process:
             disturbance.pid, disturbance.command = process.pid, describe(process)
-        self.disturbances[disturbance.pid, path] = disturbance
+        if self._sharers and path:  # a relative may work on, so a write here is no fault of this run's
+            self._perhaps_theirs[shown(path)] = None
+        else:
+            self.disturbances[disturbance.pid, path] = disturbance

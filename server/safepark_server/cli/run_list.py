@@ -1,5 +1,6 @@
 """The list of runs."""
 
+from collections import defaultdict
 from datetime import datetime
 
 from safepark.clock import spell
@@ -14,18 +15,33 @@ def print_runs(page: RunPage, now: datetime, as_json: bool) -> None:
     elif not page["runs"]:
         say("No runs.")
     else:
-        runs = sorted(page["runs"], key=lambda run: not run["needs"])
-        print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, now) for run in runs])
+        runs = _as_a_tree(page["runs"])
+        print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, depth, now) for run, depth in runs])
         if "cursor" in page:
             warn(f"These are the latest {len(runs)}; --limit shows more.")
     if "needs_upgrade" in page:
         warn(f"Upgrade safepark to see the runs that a newer one wrote: {name_some(page['needs_upgrade'])}.")
 
 
-def _row(run: RunSummary, now: datetime) -> tuple[str, ...]:
+def _as_a_tree(runs: list[RunSummary]) -> list[tuple[RunSummary, int]]:
+    """Each with its depth. Families in which someone needs a person come first."""
+    listed, children = {run["run_id"] for run in runs}, defaultdict(list)
+    for run in runs:
+        children[run["parent"] if run["parent"] in listed else None].append(run)
+
+    def below(parent: str | None, depth: int) -> list[tuple[RunSummary, int]]:
+        families = [[(run, depth), *below(run["run_id"], depth + 1)] for run in children[parent]]
+        families.sort(key=lambda family: not any(run["needs"] for run, _ in family))
+        return [member for family in families for member in family]
+
+    return below(None, 0)
+
+
+def _row(run: RunSummary, depth: int, now: datetime) -> tuple[str, ...]:
     age = spell(now - datetime.fromisoformat(run["updated_at"])).split()[0]
     state = "interrupted" if run["interrupted"] else run["state"]
-    return run["run_id"], state, age, run["objective"], _outlook(run)
+    branch = "└" + "─" * (depth - 1) + " " if depth else ""
+    return branch + run["run_id"], state, age, run["objective"], _outlook(run)
 
 
 def _outlook(run: RunSummary) -> str:

@@ -9,32 +9,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def note_last_command_ended(home: str, event: "dict[str, Any]") -> None:
-    agent = _agent(event)
+def note_last_command_ended(home: str, agent: str) -> None:
     running = read_note(home, "starting", agent)
     if running:
-        from safepark.sightings.journal import note_ended
+        from safepark.sightings.containers import note_ended
 
-        note_ended(home, event["session_id"], running["mark"])
+        note_ended(home, agent, running["mark"])
         drop_note(home, "starting", agent)
 
 
-def note_command(home: str, event: "dict[str, Any]") -> None:
+def note_command(home: str, event: "dict[str, Any]", agent: str) -> None:
     given = event.get("tool_input") or {}
     command = given.get("command")
     if not (isinstance(command, str) and ("docker" in command or "podman" in command)):
         return
-    from safepark.sightings.commands import goes_to_the_background, starts_in
-    from safepark.sightings.journal import note_begun
+    from safepark.sightings.container_commands import goes_to_the_background, starts_in
+    from safepark.sightings.containers import note_begun
 
     folder = os.path.join(event.get("cwd") or os.getcwd(), given.get("dir_path") or given.get("workdir") or "")
     starts = list(starts_in(command, folder))
     if not starts:
         return
-    mark = note_begun(home, event["session_id"], starts)
+    mark = note_begun(home, agent, starts)
     if not (given.get("run_in_background") or given.get("is_background") or goes_to_the_background(command)):
-        write_note(home, "starting", _agent(event), {"mark": mark})
-
-
-def _agent(event: "dict[str, Any]") -> str:
-    return f"{event['session_id']}{event.get('agent_id') or ''}"
+        write_note(home, "starting", agent, {"mark": mark})

@@ -8,7 +8,9 @@ import sys
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.home import home_folder
-from safepark_server.hooks.containers import note_command, note_last_command_ended
+from safepark.sightings.agents import sub_agents_id
+from safepark_server.hooks import around_tools
+from safepark_server.hooks.watching import watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,18 +26,11 @@ def run_hook(arguments: list[str]) -> int:
         # Some editors run the hooks that they find in another client's settings.
         client = next((each for each in CLIENTS.values() if each.ran_as(client, event)), client)
         event.setdefault("session_id", event.get("conversation_id"))
-        if moment == "before_tool":
-            answer = _before_tool(home, client, event)
-        elif "--rewake" in arguments:
+        if "--rewake" in arguments:
             from safepark_server.hooks.rewake import rewake
 
             return rewake(home, client, event)
-        else:
-            from safepark_server.hooks.session import answer_event
-
-            if moment in ("stop", "prompt", "end"):
-                note_last_command_ended(home, event)
-            answer = answer_event(home, client, moment, event)
+        answer = _answer(home, client, moment, event)
         if answer:
             print(json.dumps(answer))
     except Exception as error:
@@ -43,14 +38,25 @@ def run_hook(arguments: list[str]) -> int:
     return 0
 
 
-def _before_tool(home: str, client: Client, event: dict[str, Any]) -> dict[str, Any] | None:
-    from safepark_server.hooks.hold import before_tool
+def _answer(home: str, client: Client, moment: str | None, event: dict[str, Any]) -> dict[str, Any] | None:
+    agent = event["session_id"]
+    if client.call_meta and event.get("agent_id"):
+        agent = sub_agents_id(agent, event["agent_id"])
+    if moment == "before_tool":
+        return around_tools.before_tool(home, client, event, agent)
+    if moment == "after_tool":
+        return around_tools.after_tool(home, client, event, agent)
+    from safepark_server.hooks import session, sub_agents
 
-    denial = before_tool(home, client, event)
-    if denial is None:
-        note_last_command_ended(home, event)
-        note_command(home, event)
-    return denial
+    if moment in ("prompt", "stop", "failure", "end", "agent_stop"):
+        around_tools.note_idle(home, client, event, agent)
+    watch(home, client, moment, event, agent)
+    if moment == "agent_start":
+        return sub_agents.on_start(home, client, event, agent)
+    if moment == "agent_stop":
+        sub_agents.on_stop(home, event, agent)
+        return None
+    return session.answer_event(home, client, moment, event)
 
 
 def _client(arguments: list[str], event: dict[str, Any]) -> Client:

@@ -1,12 +1,11 @@
 """The hold: once its run is stopping or parked, a conversation's shell and edit tools are denied."""
 
-import os
 import re
 
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.conversations import drop_note, read_note
-from safepark.home import SETTINGS_FILE
+from safepark_server.hooks.switches import is_switched_on
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,17 +19,19 @@ _ONLY_STOPS = (
 )
 
 
-def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str, Any] | None":
+def before_tool(
+    home: str, client: Client, event: "dict[str, Any]", agent: str | None = None
+) -> "dict[str, Any] | None":
     if "agent_id" not in event:  # a sub-agent may work while the conversation waits for an answer
         drop_note(home, "stall", event["session_id"])
     # Any client's tool counts, since a hook that was set up by hand may have to guess its client.
     if not any(event.get("tool_name") in each.held_tools for each in CLIENTS.values()):
         return None
-    hold = read_note(home, "hold", event["session_id"])
+    hold = _hold_on(home, event["session_id"], agent or event["session_id"])
     if hold is None:
         return None
     state = _state_if_held(home, hold)
-    if state is None or _only_looks_or_stops(event) or not _hold_is_on(home):
+    if state is None or _only_looks_or_stops(event) or not is_switched_on(home, "hold"):
         return None
     run_id = hold["run_id"]
     or_complete = ", or repeat park_run to complete it" if state == "stopping" else ""
@@ -43,6 +44,14 @@ def before_tool(home: str, client: Client, event: "dict[str, Any]") -> "dict[str
         f"{free} still work. Otherwise tell the user what the run "
         "needs and end your turn; their next prompt lifts the hold."
     )
+
+
+def _hold_on(home: str, conversation_id: str, agent: str) -> dict[str, str] | None:
+    """A sub-agent with a run of its own is held by that run alone."""
+    hold = read_note(home, "hold", agent)
+    if hold is None and agent != conversation_id and "run" not in (read_note(home, "session", agent) or {}):
+        return read_note(home, "hold", conversation_id)
+    return hold
 
 
 def _only_looks_or_stops(event: "dict[str, Any]") -> bool:
@@ -62,16 +71,3 @@ def _state_if_held(home: str, hold: dict[str, str]) -> str | None:
     if state in ("stopping", "parked") and str(attempt) == hold["attempt"]:
         return state
     return None
-
-
-def _hold_is_on(home: str) -> bool:
-    try:
-        with open(os.path.join(home, SETTINGS_FILE), "rb") as file:
-            content = file.read()
-    except FileNotFoundError:
-        return True
-    if b"hold" not in content:  # spares nearly everyone the parser's import
-        return True
-    import tomllib
-
-    return tomllib.loads(content.decode("utf-8-sig")).get("hooks", {}).get("hold") is not False

@@ -18,13 +18,19 @@ from safepark.operations.comeback import keep_origin
 from safepark.text import clip, outside_text
 
 
-def caller_of(session: dict[str, str], origin: Origin) -> Caller:
+def caller_of(session: dict[str, str], origin: Origin | None) -> Caller:
     """The conversation that a hook has noted."""
     known, process = session["id"], session["process"]
     conversation = Conversation(
-        client=session["client"], id=known, process=process, cwd=session["cwd"], transcript=session.get("transcript")
+        client=session["client"],
+        id=known,
+        process=process,
+        cwd=session["cwd"],
+        transcript=session.get("transcript"),
+        within=session.get("within"),
     )
-    return Caller(SERVER, Owner(kind="conversation", id=known, process=process), conversation, origin=lambda: origin)
+    owner = Owner(kind="conversation", id=known, process=process)
+    return Caller(SERVER, owner, conversation, origin=(lambda: origin) if origin else None)
 
 
 async def open_run_for(engine: Engine, session: dict[str, str], origin: Origin) -> None:

@@ -18,6 +18,7 @@ from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import is_alive
 from safepark.host.snapshots.stock import main_checkout_place
 from safepark.operations.begin import begin_conversation
+from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
 from safepark.operations.comeback import keep_origin
 from safepark.records.sections import labelled
 from safepark.records.views import summary
@@ -142,3 +143,27 @@ def bind_to_supervisor(home: str, run_id: str, session: dict[str, str]) -> None:
                 keep_origin(engine, caller, draft.run)
 
     ask_store(home, bind)
+
+
+def open_child(home: str, session: dict[str, str]) -> tuple[str, str] | None:
+    """Its run's id, and what the sub-agent is told. None if the conversation above has no run."""
+    run = ask_store(
+        home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), _TAKING_STOCK_SECONDS
+    )
+    if run is None:
+        return None
+    lines = [
+        f"safepark: your run is {run.id}, a child of {run.parent}. If you are blocked or must wait, call its tools "
+        "with no run_id. Never park or finish your parent's run.",
+        *labelled("- Mandate", [*run.mandate, *run.added_limits]),
+        *labelled("- Denied by a person, by any route", (each.question for each in run.denials)),
+    ]
+    return run.id, "\n".join(printable(clip(line, 500)) for line in lines)
+
+
+def close_children(home: str, agent: str) -> None:
+    async def close(engine: Engine) -> None:
+        for run in await engine.log.runs(states=["active"], conversation=agent):
+            await after_its_sub_agent(engine, run)
+
+    ask_store(home, close, _TAKING_STOCK_SECONDS)

@@ -8,7 +8,7 @@ from typing import Any
 
 from safepark import markers
 from safepark.clients.adapter import Client
-from safepark.conversations import WAKE_PREFIX, drop_note, read_note, write_note
+from safepark.conversations import WAKE_PREFIX, drop_note, is_unattended, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
 from safepark.host.scene.identity import client_process, pid_of, ticks_now
 from safepark_server.hooks import stalls
@@ -54,7 +54,7 @@ def _on_prompt(home: str, client: Client, session: dict[str, str], event: dict[s
     conversation_id, prompt = event["session_id"], event.get("prompt", "")
     if _was_typed(client, session, prompt):
         session["typed_at"] = str(time.time())
-        if stalls.is_unattended(session):  # it is the objective, should the conversation come to need a run
+        if is_unattended(session):  # it is the objective, should the conversation come to need a run
             session.setdefault("prompt", prompt[:2000])
         _lift_hold(home, conversation_id)
     was_compacted = session.pop("compacted", None)
@@ -84,8 +84,8 @@ def _on_stop(home: str, client: Client, session: dict[str, str], event: dict[str
         write_note(home, "session", event["session_id"], session | {"scheduled": scheduled})
     if "headless" not in session and scheduled == "[]" and not client.has_jobs(event):
         stalls.on_idle(home, session, event)
-    is_unattended = stalls.is_unattended(session) or markers.RUN in os.environ
-    if event.get("stop_hook_active") or not (is_unattended and has_store(home)):
+    is_alone = is_unattended(session) or markers.RUN in os.environ
+    if event.get("stop_hook_active") or not (is_alone and has_store(home)):
         return None
     from safepark_server.hooks.runs import reminder
 

@@ -13,7 +13,7 @@ from safepark import markers
 from safepark.clients.adapter import Client
 from safepark.clients.failures import UNREADABLE
 from safepark.clients.options import Start
-from safepark.conversations import read_note, write_note
+from safepark.conversations import is_unattended, read_note, write_note
 
 
 def on_failure(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> None:
@@ -80,7 +80,3 @@ def _open_run(home: str, client: Client, session: dict[str, str]) -> None:
     log, environment = Path(home, "logs", "hooks.log"), origin.environment | {"SAFEPARK_HOME": home}
     with PausedLaunch(own_module("safepark_server.hooks.opening"), home, log, environment) as launch:
         launch.go(json.dumps([session, asdict(origin)]))
-
-
-def is_unattended(session: dict[str, str]) -> bool:
-    return "headless" in session or session.get("mode") == "bypassPermissions"

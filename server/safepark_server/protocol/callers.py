@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import ancestors, client_process, identify, pid_of
 from safepark.host.scene.table import process_table
+from safepark.sightings.agents import caller_of
 
 
 class LocalCallers:
@@ -35,7 +37,7 @@ class LocalCallers:
             origin = partial(self._origin, conversation.client, conversation.id)
         else:
             owner, origin = self._session, partial(self._origin, "", None)
-        return Caller(
+        caller = Caller(
             actor=Actor(kind="agent", name=client_name, channel="mcp"),
             owner=owner,
             conversation=conversation,
@@ -44,6 +46,26 @@ class LocalCallers:
             attempts=self._attempts.setdefault(owner.id, supervised_attempts()),
             claim=owner.id,
             origin=origin,
+        )
+        return self._as_sub_agent(caller, meta)
+
+    def _as_sub_agent(self, caller: Caller, meta: Mapping[str, Any]) -> Caller:
+        """Its hook has noted the call just before."""
+        above = caller.conversation
+        call_id = above and meta.get(client_named(above.client).call_meta)
+        agent = above and call_id and caller_of(self._home, above.id, call_id)
+        if not (above and agent):
+            return caller
+        session = read_note(self._home, "session", agent) or {}
+        own = {"id": agent, "within": above.id, "cwd": session.get("cwd"), "transcript": session.get("transcript")}
+        return replace(
+            caller,
+            owner=Owner(kind="conversation", id=agent, process=self._client),
+            conversation=above.model_copy(update=own),
+            workspace=session.get("worktree", caller.workspace),
+            run_id=None,
+            claim=agent,
+            origin=None,
         )
 
     def _observe(self, client: str, conversation_id: str | None) -> Origin:

@@ -1,0 +1,149 @@
+"""Holding an agent's account against what was seen: its journal, and the run's seals."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from safepark.checks.seals import check_seal
+from safepark.clients import client_named
+from safepark.clients.failures import UNREADABLE
+from safepark.clock import stamp
+from safepark.conversations import read_note
+from safepark.core import events
+from safepark.core.model import Conversation, Run, Seal, Witness
+from safepark.core.reports import Account, Blocker
+from safepark.engine import Engine
+from safepark.host.scene.identity import boot_id, moment_of
+from safepark.sightings import journal
+from safepark.sightings.journal import Command
+from safepark.text import clip, shown
+
+_LISTED = 20
+_SEAL_ID = re.compile(r"\bseal-[0-9a-f]{6,}\b")
+
+
+def commands_seen(engine: Engine, run: Run, conversation: Conversation | None) -> list[Command]:
+    """Of the run's present attempt. An agent often meets its blocker before it opens a run."""
+    if conversation is None or not engine.settings.hooks.journal:
+        return []
+    home, bound = str(engine.home), run.conversation
+    commands = journal.commands_of(home, conversation.id)
+    if run.attempt > 1 and bound and bound.boot == boot_id():
+        commands = [each for each in commands if each.at >= moment_of(bound.since) - 0.02]
+    unknown = [each for each in commands if each.code is None and not each.was_refused]
+    if unknown and conversation.transcript:
+        with suppress(*UNREADABLE):
+            endings = client_named(conversation.client).endings_in(conversation.transcript, unknown[0].at - 5)
+            journal.complete(unknown, {journal.as_kept(key): ending for key, ending in endings.items()})
+    if "headless" in (read_note(home, "session", conversation.within or conversation.id) or {}):
+        for each in unknown:  # nobody was there to allow it
+            each.was_refused |= each.was_asked_about and not each.has_ended and each.code is None
+    return commands
+
+
+def refused_command(run: Run, blocker: Blocker | None, commands: list[Command]) -> str | None:
+    """The blocker's command, if the client refused its latest run. Leaving it out after a refusal does not help."""
+    blocker = blocker or (run.recovery.blocker if run.recovery else None)
+    if blocker is None:
+        return None
+    earlier = run.refused_recovery.blocker.failing_command if run.refused_recovery else None
+    runs = _runs_of(blocker.failing_command or earlier, commands)
+    if not blocker.failing_command:
+        runs = runs or [each for each in commands if " " in each.text and _mentions(blocker.summary, each.text)]
+    return _storable(runs[-1].text) if runs and runs[-1].was_refused else None
+
+
+def _runs_of(reported: str | None, commands: list[Command]) -> list[Command]:
+    """An agent reports `psql staging` for `cd app && psql staging 2>&1`."""
+    wanted = journal.as_kept(reported or "").strip("`$ ")
+    same = [each for each in commands if each.text == wanted]
+    within = [each for each in commands if wanted and _mentions(each.text, wanted)]
+    return same if same and same[-1].was_refused else within
+
+
+def _mentions(text: str, words: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(words)}(?![\w-])", text))
+
+
+def _storable(text: str) -> str:
+    return shown(text.encode(errors="replace").decode())
+
+
+async def witness_of(engine: Engine, run: Run, account: Account, commands: list[Command]) -> Witness | None:
+    assert run.recovery is not None
+    claims = (
+        [await _held_against_seals(engine, run, account.last_passing_gate, commands)]
+        if account.last_passing_gate
+        else []
+    )
+    claims += [
+        await _cited_seal(engine, run, seal_id) for seal_id in list(dict.fromkeys(_cited(run, account)))[:_LISTED]
+    ]
+    if not commands:
+        return Witness(has_journal=False, claims=claims) if claims else None
+    runs = _runs_of(run.recovery.blocker.failing_command, commands)
+    since = await _when_it_was_met(engine, run, runs)
+    later = [each for each in commands if each.at > since]
+    return Witness(
+        has_journal=True,
+        runs=len(runs),
+        failures=sum(each.has_failed for each in runs),
+        refusals=sum(each.was_refused for each in runs),
+        last_ending=runs[-1].describe_ending() if runs else None,
+        last_output=next((_storable(each.output) or None for each in reversed(runs) if each.has_failed), None),
+        since_blocker=[f"{_storable(clip(each.text, 200))} ({each.describe_ending()})" for each in later[-_LISTED:]],
+        unlisted=len(later[:-_LISTED]),
+        claims=claims,
+    )
+
+
+async def _when_it_was_met(engine: Engine, run: Run, runs: list[Command]) -> float:
+    """The first of the command's last failures in a row, or else the diagnosis."""
+    met = engine.clock.now().timestamp()
+    async for logged in engine.log.every_event(run.id, of_type=events.BlockerDiagnosed.type):
+        if (
+            logged.attempt == run.attempt
+            and run.recovery
+            and logged.data["blocker"]["summary"] == run.recovery.blocker.summary
+        ):
+            met = min(met, logged.at.timestamp())
+    for each in reversed(runs):
+        if each.code == 0:
+            break
+        met = min(met, each.at)
+    return met
+
+
+def _cited(run: Run, account: Account) -> Iterator[str]:
+    evidence = [each.evidence or "" for each in run.progress.done]
+    for text in (*account.observed, *account.conclusions, *account.completed, *evidence, run.progress.note or ""):
+        yield from _SEAL_ID.findall(text)
+
+
+async def _cited_seal(engine: Engine, run: Run, seal_id: str) -> str:
+    if seal_id not in run.seals:
+        return f"It cites {seal_id}, which is NOT a seal of this run."
+    return f"It cites {await _standing_of(engine, run, run.seals[seal_id])}."
+
+
+async def _standing_of(engine: Engine, run: Run, seal: Seal) -> str:
+    problems = (await check_seal(engine, run, seal.id)).problems
+    now = f"NO LONGER verifies: {problems[0]}" if problems else "still verifies"
+    return f"{seal.id} (gate {seal.gate}, {stamp(seal.at)}), which {now}"
+
+
+async def _held_against_seals(engine: Engine, run: Run, claimed: str, commands: list[Command]) -> str:
+    def is_meant(gate: str) -> bool:
+        return _mentions(claimed.casefold(), gate.casefold())
+
+    seal = next((each for each in reversed(run.latest_seals()) if is_meant(each.gate) or each.id in claimed), None)
+    failures = engine.log.every_event(run.id, after=seal.seq if seal else 0, of_type=events.GateFailed.type)
+    failed = [each async for each in failures if is_meant(each.data["gate"])]
+    lead = f"It says that {clip(claimed, 200)!r} passed."
+    if failed:
+        return f"{lead} CONTRADICTED: that gate's latest run failed, at {stamp(failed[-1].at)}."
+    if seal:
+        return f"{lead} That is backed by {await _standing_of(engine, run, seal)}."
+    runs = _runs_of(claimed, commands)
+    seen = f" Its latest run was seen: {runs[-1].describe_ending()}." if runs else ""
+    return f"{lead} No seal backs that.{seen}"
