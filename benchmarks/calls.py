@@ -11,6 +11,7 @@ from anyio.from_thread import start_blocking_portal
 
 from benchmarks.measuring import PEERS, Figure, interleaved, peak_mib, peer, timed
 from harness import SAFEPARK, ok, parking
+from safepark.conversations import write_note
 from safepark_server.wire import StdioClient
 
 BARE_SERVER = [
@@ -98,8 +99,12 @@ def start_up(world):
 def hook(world):
     ok(world.server(CLAUDE_CODE_SESSION_ID="held").call("park_run", **parking(objective="x")))
 
-    def run(argv, session=""):
-        event = json.dumps({"hook_event_name": "PreToolUse", "session_id": session, "tool_name": "Bash"}).encode()
+    write_note(str(world.home), "session", "free", {"headless": "yes"})
+    failure = {"error": "Exit code 1\n" + "FAILED tests/test_billing.py::test_total - AssertionError: 3 != 4\n" * 200}
+
+    def run(argv, session="", name="PreToolUse", **more):
+        call = {"tool_name": "Bash", "tool_input": {"command": "pytest -q tests/test_billing.py"}}
+        event = json.dumps({"hook_event_name": name, "session_id": session, **call, **more}).encode()
         started = time.perf_counter()
         answer = subprocess.run(argv, input=event, env=world.env, stdout=subprocess.PIPE, check=True).stdout
         assert (b"deny" in answer) == (session == "held")
@@ -109,8 +114,10 @@ def hook(world):
     took = interleaved(
         40,
         allows=lambda: run(command, "free"),
+        after=lambda: run(command, "free", "PostToolUseFailure", **failure),
         denies=lambda: run(command, "held"),
         python=lambda: run([sys.executable, "-c", "import json, sqlite3"]),
     )
     for case in ("allows", "denies"):
         yield Figure(f"the hook before a tool, when it {case}", took[case], "`import json, sqlite3`", took["python"], 2)
+    yield Figure("the hook after a command that failed", took["after"], "the hook before it", took["allows"], 1.2)

@@ -38,7 +38,7 @@ def diagram():
 def fields(schema, prefix=""):
     for name, field in schema.get("properties", {}).items():
         inner = field.get("items", field)
-        is_condition = inner.get("properties") == CONDITION["properties"]
+        is_condition = inner.get("properties", {}).keys() == CONDITION["properties"].keys()
         kind = (
             "[condition](conditions.md)"
             if is_condition

@@ -14,7 +14,7 @@ def test_schemas_are_flat_and_fit_the_budget():
         {key: tool_definition(tool)[key] for key in ("name", "description", "inputSchema")} for tool in TOOLS.values()
     ]
     text = json.dumps(shown)
-    assert len(text) <= 24_000
+    assert len(text) <= 18_000
     for keyword in ('"$ref"', '"anyOf"', '"oneOf"', '"null"', '"default"'):
         assert keyword not in text
 

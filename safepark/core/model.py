@@ -156,6 +156,7 @@ class Waiter(Record):
     observed: Observation
     signalled: bool = False  # through its own webhook
     late_seconds: int = 0
+    by: str | None = None  # the id of the owner that registered it
 
     @property
     def fired(self) -> bool:

@@ -27,8 +27,10 @@ from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import ProcessTable, process_table
 from safepark.host.scene.writers import FolderUsers, users_of
 from safepark.host.snapshots.drift import Drift, measure_drift
+from safepark.host.snapshots.git import top_of
 from safepark.host.snapshots.manifest import Manifest
 from safepark.host.snapshots.saving import save_folder
+from safepark.host.snapshots.stock import Stock, take_stock
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
 from safepark.store.content import ContentStore
@@ -263,6 +265,11 @@ class LocalWorkspace(Workspace):
             return await asyncio.to_thread(measure_drift, self.folder, manifest, str(self._home))
         except (Refusal, OSError) as error:
             return Drift(unknown=str(error))
+
+    async def checkout(self) -> Stock | None:
+        if self.folder is None or not os.path.isdir(self.folder) or top_of(self.folder) is None:
+            return None
+        return await asyncio.to_thread(take_stock, self.folder, str(self._home))
 
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place), without)

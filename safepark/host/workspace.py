@@ -9,6 +9,7 @@ from safepark.core.scene import SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact
 from safepark.host.snapshots.drift import Drift
+from safepark.host.snapshots.stock import Stock
 from safepark.remedies import Remedy
 
 ReportProgress = Callable[[str], Awaitable[None]]
@@ -78,6 +79,10 @@ class Workspace(ABC):
     @abstractmethod
     async def drift(self) -> Drift | None:
         """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
+
+    async def checkout(self) -> Stock | None:
+        """Its branch, commit and uncommitted files. None if it is no repository on this host."""
+        return None
 
     @abstractmethod
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:

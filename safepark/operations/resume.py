@@ -1,6 +1,6 @@
 """Resuming: check live, let exactly one caller win, and hand over a brief. Nothing is replayed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from safepark.canonical import plain
 from safepark.checks.caller import Caller, JoiningFields
 from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
+from safepark.conversations import read_note
 from safepark.core import events
 from safepark.core.conditions import Observation
 from safepark.core.draft import Draft
@@ -26,6 +27,7 @@ from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_o
 from safepark.operations.park import complete_park, scene_lock
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
+from safepark.records.short_brief import short_news
 from safepark.records.uris import run_uri
 from safepark.remedies import Remedy
 
@@ -39,6 +41,7 @@ class Resumption(NamedTuple):
     findings: Findings
     first_reply: Mapping[str, Any] | None = None  # what they were told when they did resume it
     supervisors_news: Mapping[str, Any] | None = None  # what their supervisor found when it resumed it for them
+    new_terms: Sequence[str] = ()
 
     def news(self) -> dict[str, Any]:
         """The facts of a reply."""
@@ -57,11 +60,13 @@ class Resumption(NamedTuple):
             news["pending"] = [
                 {"waiter_id": each.id, "operation": each.operation} for each in self.run.waiters.values()
             ]
-        answered = [each for each in self.run.requests_with("answered") if each.id in findings.newly_decided]
+        answered = [each for each in findings.newly_decided(self.run) if each.answer]
         if answered:
             news["answers"] = [{"request_id": each.id, "answer": each.answer} for each in answered]
         if findings.broken:
             news["broken"] = findings.broken[:20]
+        if findings.is_warm:
+            return short_news(news, self.run, findings, self.new_terms, self.run.updated_at)
         return news
 
 
@@ -161,7 +166,7 @@ class _Resumer:
         self._fence(run)
         if self._destination(run) != run.workspace:
             raise invalid("workspace", f"the run works in {run.workspace}, and only a parked run can move")
-        findings = await gather_findings(engine, run)
+        findings = await gather_findings(engine, run, self._remembers_its_waits(run))
         findings.waiters_now = seen
         async with engine.change(run.id, self.caller.actor) as draft:
             if _position(draft.run) != _position(run):
@@ -176,6 +181,7 @@ class _Resumer:
                     events.WaitEnded(how="wait", claim=self.claim, displaced=_displaced(run, joining), **joining)
                 )
             else:
+                findings.is_warm = False
                 self._take_over(draft, joining)
             if draft.run.state == "active":
                 return self._brief(draft, findings)
@@ -186,7 +192,8 @@ class _Resumer:
         has_worked_since = resume and run.progress.at and run.progress.at > resume.at
         if resume and resume.claim == self.claim != SUPERVISORS_CLAIM and resume.result:
             was_decided_since = any(each.decided_at and each.decided_at > resume.at for each in run.requests.values())
-            if was_decided_since or (self.claim == caller.claim and has_worked_since):
+            has_lost_context = has_worked_since or self._was_compacted_since(resume.at)
+            if was_decided_since or (self.claim == caller.claim and has_lost_context):
                 # The first brief is out of date: it lacks a person's words, or lists done steps as open.
                 return await self._brief_again(run, resume.result)
             return resume.result
@@ -212,6 +219,18 @@ class _Resumer:
         if run.owner and run.owner.kind != "session":
             raise wrong_state(run, Remedy("leave_it_to_its_owner"))
         raise wrong_state(run)
+
+    def _remembers_its_waits(self, run: Run) -> bool:
+        owner = self.caller.owner
+        if not (owner and run.waiters) or any(waiter.by != owner.id for waiter in run.waiters.values()):
+            return False
+        return not self._was_compacted_since(min(waiter.registered_at for waiter in run.waiters.values()))
+
+    def _was_compacted_since(self, moment: datetime) -> bool:
+        session = read_note(
+            str(self.engine.home), "session", self.caller.conversation.id if self.caller.conversation else ""
+        )
+        return float((session or {}).get("compacted_at", 0)) > moment.timestamp()
 
     def _speaks_for_owner(self, run: Run) -> bool:
         return self.caller.owns(run) and not self.caller.was_displaced(run)
@@ -261,10 +280,13 @@ class _Resumer:
     def _brief(self, draft: Draft, findings: Findings) -> Mapping[str, Any]:
         run = draft.run
         assert run.resume is not None
+        terms_before = _terms_of(run)
         set_terms(draft, terms_in(self.engine.settings_for(run)))
         inherit(draft, findings.elders)
         keep_origin(self.engine, self.caller, run)
-        result = self.reply(Resumption(run, run.resume.how, render_brief(run, findings, draft.now), findings))
+        new_terms = [each for each in _terms_of(run) if each not in terms_before]
+        brief = "" if findings.is_warm else render_brief(run, findings, draft.now)
+        result = self.reply(Resumption(run, run.resume.how, brief, findings, new_terms=new_terms))
         draft.observe(events.Briefed(result=dict(result)))
         return result
 
@@ -275,6 +297,10 @@ class _Resumer:
 class _Move(TypedDict, total=False):
     host: str
     workspace: str | None
+
+
+def _terms_of(run: Run) -> list[str]:
+    return [*run.mandate, *run.added_limits, *run.set_done_when]
 
 
 def _displaced(run: Run, joining: JoiningFields) -> str | None:

@@ -84,6 +84,7 @@ async def register_waiter(
         deadline=_deadline(deadline, same, pinned, context.now),
         deadline_as_given=deadline,
         observed=await probe(pinned, context),
+        by=target.caller.owner.id if target.caller.owner else None,
     )
     async with target.change() as draft:
         if plan:

@@ -10,6 +10,7 @@ from safepark.records import sections
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.outline import Section, to_markdown
 from safepark.records.sections import labelled
+from safepark.text import name_some, within
 
 BRIEF_CHARACTERS = 7900
 
@@ -33,6 +34,10 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
         sections.limits(run, findings.standing_requests, now),
         sections.questions(run, now),
         Section("What changed", _changes(run, findings), "observed"),
+        Section("The checkout", _checkout(findings), "observed"),
+        Section("Left running", _running(park, findings), "observed"),
+        Section("Routes already tried", _tried(run, park), "reported"),
+        sections.children(findings.children),
         *sections.steps(run, run.progress),
         Section("Still pending", pending, "observed"),
     ]
@@ -49,6 +54,43 @@ def _park_that_matters(run: Run) -> Park | None:
     if from_park and run.state != "finished" and run.park and run.park.attempt == run.attempt - 1:
         return run.park
     return run.live_park
+
+
+def _checkout(findings: Findings) -> list[str]:
+    stock = findings.checkout
+    if stock is None or not (stock.branch or stock.commit):
+        return []
+    place = f"On {stock.branch or 'a detached HEAD'}, at {(stock.commit or 'no commit')[:12]}."
+    if not stock.uncommitted:
+        return [f"{place} Nothing is uncommitted."]
+    return [place, f"Uncommitted ({len(stock.uncommitted)}): {name_some(sorted(stock.uncommitted), 40)}"]
+
+
+def _running(park: Park | None, findings: Findings) -> list[str]:
+    if park is None or park.scene is None:
+        return findings.running
+    scene = park.scene
+    return [
+        *findings.running,
+        *(each for each in scene.exceptions if "was kept running" in each),
+        *(f"{each.label} ({each.command}): {each.why}" for each in scene.reported if each.may_be_own),
+        *(each.describe() for each in scene.remaining),
+        *labelled(
+            "Stopped by the park, so start it again if you need it", (each.command for each in park.stopped[:10])
+        ),
+    ]
+
+
+def _tried(run: Run, park: Park | None) -> list[str]:
+    recoveries = [run.recovery, *((park.recovery, park.unfinished_recovery) if park else ())]
+    lines = [
+        f"{step.path}, {step.outcome}: {step.reason}" + within(" Considered: ", "; ".join(step.considered))
+        for recovery in filter(None, recoveries)
+        for step in recovery.steps
+        if step.outcome != "not_applicable"
+    ]
+    commands = park.witness.since_blocker if park and park.witness else []
+    return [*dict.fromkeys(lines), *labelled("Seen to run after the blocker", commands[-8:])]
 
 
 def _account(park: Park) -> list[str]:
@@ -105,7 +147,7 @@ def _contract_news(run: Run, park: Park) -> str:
     return f"Recovery only: the restart condition {ending}. The mandate is unchanged; replan, park again or finish."
 
 
-def _fired(waiter: Waiter) -> list[str]:
+def ending_of(waiter: Waiter) -> list[str]:
     seen = waiter.observed
     late = ""
     if waiter.late_seconds:
@@ -118,8 +160,12 @@ def _fired(waiter: Waiter) -> list[str]:
         lines += [f"Next, as you registered it: {waiter.on_wake}"]
     else:
         lines += [f"That is not success. Find out why before doing what you had planned: {waiter.on_wake}"]
-    lines += [*labelled("Still not allowed", waiter.must_not), *labelled("Your last evidence", [waiter.last_evidence])]
-    return [*lines, f"How it is read: {kind_of(waiter.condition).reading}"]
+    return lines + labelled("Still not allowed", waiter.must_not)
+
+
+def _fired(waiter: Waiter) -> list[str]:
+    reading = f"How it is read: {kind_of(waiter.condition).reading}"
+    return [*ending_of(waiter), *labelled("Your last evidence", [waiter.last_evidence]), reading]
 
 
 def _pending(waiter: Waiter, findings: Findings) -> str:

@@ -1,6 +1,7 @@
 """What the server checks for an agent that is coming back."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from safepark.checks.instruments import instrument_drift
 from safepark.checks.seals import check_seal
@@ -9,7 +10,10 @@ from safepark.core.model import Request, Run, Waiter
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.snapshots.drift import Drift
+from safepark.host.snapshots.stock import Stock
 from safepark.text import name_some
+
+_EVER = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass
@@ -20,16 +24,24 @@ class Findings:
     sound: list[str] = field(default_factory=list)
     standing_requests: list[Request] = field(default_factory=list)
     fired: list[Waiter] = field(default_factory=list)
-    newly_decided: list[str] = field(default_factory=list)  # requests, since the agent last had a brief
+    since: datetime = _EVER  # when the agent last had a brief
+    checkout: Stock | None = None
+    running: list[str] = field(default_factory=list)
+    children: list[Run] = field(default_factory=list)
+    is_warm: bool = False  # the agent still has its conversation, and needs only the news
     elders: list[Run] = field(default_factory=list)
     waiters_now: dict[str, Observation] = field(default_factory=dict)
 
+    def newly_decided(self, run: Run) -> list[Request]:
+        """By a person."""
+        decided = run.requests_with("approved", "denied", "revoked", "answered")
+        return [each for each in decided if each.decided_at and each.decided_at > self.since]
 
-async def gather_findings(engine: Engine, run: Run) -> Findings:
+
+async def gather_findings(engine: Engine, run: Run, is_warm: bool = False) -> Findings:
     findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
     findings.elders = await engine.log.ancestors_of(run)
-    since = run.resume.at if run.resume else run.created_at
-    findings.newly_decided = [each.id for each in run.requests.values() if each.decided_at and each.decided_at > since]
+    findings.since = run.resume.at if run.resume else run.created_at
     workspace = engine.workspace_of(run)
     drift = await workspace.drift()
     if drift:
@@ -37,6 +49,11 @@ async def gather_findings(engine: Engine, run: Run) -> Findings:
         findings.compared = not (drift.unknown or drift.workspace_missing)
     if workspace.folder:
         await _check_evidence(engine, run, findings)
+    findings.is_warm = is_warm
+    if workspace.folder and not is_warm:
+        findings.checkout, findings.children = await workspace.checkout(), await engine.log.children_of(run.id)
+        if run.live_park is None:  # a park's record has them
+            findings.running = [f"{each.label} ({each.command})" for each, _ in await workspace.left_running()]
     return findings
 
 

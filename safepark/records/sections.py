@@ -49,12 +49,12 @@ def mandate(run: Run) -> list[Section]:
 
 def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
     own = [*run.denials, *run.requests_with("pending", "expired", "revoked")]
-    lines = [_not_granted(each, within(", in run ", each.of_run), now) for each in own if each.kind != "question"]
-    lines += [_not_granted(each, ", another run here", now) for each in elsewhere]
+    lines = [not_granted(each, within(", in run ", each.of_run), now) for each in own if each.kind != "question"]
+    lines += [not_granted(each, ", another run here", now) for each in elsewhere]
     return Section("Not allowed", lines, "observed")
 
 
-def _not_granted(request: Request, where: str, now: datetime) -> str:
+def not_granted(request: Request, where: str, now: datetime) -> str:
     status = request.status_at(now)
     verdict = f"{status.capitalize()}, so not granted"
     if status == "denied":

@@ -60,6 +60,7 @@ class Model:
         self.client, self.failure, self.resets_at = client, None, 0
         self.prefix = "mcp__safepark__"
         self.marker = b"safepark"
+        self.scripts_of_sub_agents = {}  # by a word of their task
         self._dialect = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}[client]
 
     def _answer(self, request):
@@ -67,6 +68,9 @@ class Model:
             return 200, {"input_tokens": 1, "totalTokens": 1}
         if not request.body:
             return 404, {}
+        for task, script in self.scripts_of_sub_agents.items():
+            if task in json.dumps(json.loads(request.body)["messages"][0]):
+                return self._dialect(script.pop(0) if script else None, f"call_{task}_{len(self.service.requests)}")
         step = None
         has_tools = b'"tools"' in request.body or b'"additional_tools"' in request.body
         if b"resume_run" in request.body or (

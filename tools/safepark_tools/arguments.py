@@ -36,7 +36,7 @@ Action = Annotated[dict[str, Any], AfterValidator(_reviewable)]
 
 
 class Changing(Input):
-    attempt: int | None = Field(None, ge=1, description="From resume_run. Default: the one this server opened.")
+    attempt: int | None = Field(None, ge=1)  # the server supplies it, and a refusal says when it must be given
 
 
 class OnRun(Changing):
@@ -47,8 +47,8 @@ class OnRun(Changing):
 
 
 class OnAnyRun(Changing):
-    run_id: str | None = Field(None, description="Default: your live run, or the workspace's, or a new one.")
-    objective: Text | None = Field(None, description="What the work is for. Needed if there is no run yet.")
+    run_id: str | None = Field(None, description="Default: yours, or the workspace's, or a new one.")
+    objective: Text | None = Field(None, description="Needed if there is no run yet.")
     workspace: Exact | None = Field(None, description="Default: the project folder.")
 
     async def target(

@@ -87,7 +87,12 @@ class AccountInput(Account, Input):
 
 
 class RestartInput(Restart, Input):
-    when: list[ConditionInput] = Field([], max_length=20, description="All must be met, and must not be met yet.")
+    when: list[ConditionInput] = Field(
+        [],
+        max_length=20,
+        description="All must be met, and must not be met yet. Each is as register_waiter's condition.",
+        json_schema_extra={"described": ["reason"]},
+    )
     resume_at: Text | None = Field(None, description="The step to start from. Required with when.")
     verify_first: Texts = Field([], description="What to check before going on.")
     deadline: Exact | None = Field(None, description="Instant or duration. Default: none.")

@@ -126,7 +126,7 @@ class Answer(TypedDict):
 
 
 class ResumeResult(RunResult):
-    """A brief for a cold start, and what has changed since the stop."""
+    """A brief, and what has changed since the stop. `omitted` counts what a short one's lists leave out."""
 
     brief: str
     drift: DriftView
@@ -135,6 +135,7 @@ class ResumeResult(RunResult):
     pending: NotRequired[list[PendingWaiter]]
     broken: NotRequired[list[str]]
     answers: NotRequired[list[Answer]]
+    omitted: NotRequired[int]
 
 
 class StartResult(RunResult):

@@ -22,7 +22,7 @@ _NEXT: dict[ResumeWay | None, str] = {
 
 
 class Arguments(Changing):
-    run_id: str | None = Field(None, description="Default: your live run, or the workspace's.")
+    run_id: str | None = Field(None, description="Default: yours, or the workspace's.")
     claim: Name | None = Field(None, description="A repeat with the same key gets the same result. Default: you.")
     workspace: Exact | None = Field(None, description="Only if the work has moved, as after `safepark restore`.")
 
@@ -44,8 +44,7 @@ TOOL = Tool(
     "resume_run",
     "Resume a run",
     "Pick up a parked, waiting or interrupted run, before doing any work on it. The server checks the restart "
-    "condition live and lets exactly one caller win. Returns a brief that is enough for a cold start, and what "
-    "changed in the workspace. Nothing is replayed.",
+    "condition live and lets exactly one caller win. Returns a brief, and what has changed. Nothing is replayed.",
     Arguments,
     run,
     main=True,

@@ -14,7 +14,7 @@ LONGEST_WAIT = 50  # some clients give up on a tool after 60 s
 
 class Arguments(Input):
     run_id: str
-    timeout: float = Field(25, ge=0, description="Seconds. Default 25, at most 50.")
+    timeout: float = Field(25, ge=0, description="Seconds: 25, at most 50.")
 
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> WaitResult:
