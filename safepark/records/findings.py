@@ -24,13 +24,13 @@ class Findings:
     sound: list[str] = field(default_factory=list)
     standing_requests: list[Request] = field(default_factory=list)
     fired: list[Waiter] = field(default_factory=list)
+    waiters_now: dict[str, Observation] = field(default_factory=dict)
     since: datetime = _EVER  # when the agent last had a brief
     checkout: Stock | None = None
     running: list[str] = field(default_factory=list)
     children: list[Run] = field(default_factory=list)
     is_warm: bool = False  # the agent still has its conversation, and needs only the news
     elders: list[Run] = field(default_factory=list)
-    waiters_now: dict[str, Observation] = field(default_factory=dict)
 
     def newly_decided(self, run: Run) -> list[Request]:
         """By a person."""
