@@ -23,15 +23,18 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # The tests of release 0.1.0, as they were, against today's code and manual. Those in CORRECTED held a wrong result:
-# that commits which no remote has are not saved.
+# that commits which no remote has are not saved. Those in OUTGROWN hold the number of tools and the layout of a page.
 CORRECTED := \
 	tests/test_snapshots.py::test_only_what_git_lacks_is_copied_and_large_files_are_named \
 	tests/test_snapshots.py::test_committed_files_come_from_a_clone_when_the_workspace_is_gone
+OUTGROWN := \
+	tests/test_install.py::test_doctor_tries_each_part_and_says_how_to_mend_it \
+	tests/test_docs.py::test_a_page_is_current_and_its_links_commands_and_settings_hold[tools.md]
 test-released: $(READY)
 	rm -rf .tools/released && mkdir -p .tools/released
 	git ls-files | grep -v ^tests/ | tar -c -T - | tar -x -C .tools/released
 	git archive 18f8434 tests | tar -x -C .tools/released
-	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(ARGS)
+	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(OUTGROWN:%=--deselect '%') $(ARGS)
 
 soak: $(READY)
 	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py $(ARGS)

@@ -53,7 +53,7 @@ def test_the_first_releases_watcher_is_replaced_and_its_run_wakes_once(world, fi
     "from_the_future",
     [
         "format = format + 1",
-        """projection = replace(projection, '"objective":', '"parent":"p","objective":')""",
+        """projection = replace(projection, '"objective":', '"owner_team":"p","objective":')""",
         """projection = replace(projection, '"on_wake":', '"colour":"red","on_wake":')""",
         """projection = replace(projection, '"kind":"signal"', '"kind":"container"')""",
     ],

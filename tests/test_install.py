@@ -97,7 +97,7 @@ def test_doctor_tries_each_part_and_says_how_to_mend_it(world):
     world.cli("install", "claude-code")
     report = world.cli("doctor").stdout
     assert (
-        "offers 15 tools" in report
+        "offers 17 tools" in report
         and "hooks: they are set and answer" in report
         and "will not wake by themselves" in report
     )
