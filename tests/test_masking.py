@@ -30,6 +30,20 @@ MASKED = [
     ),
     ("mysql -u root -pS3cret postgres://u:p@ss9@db", "mysql -u root -p*** postgres://u:***@db"),
     ("curl -H 'Cookie: session=abc; x=1' AccountKey=abc", "curl -H 'Cookie: ***' AccountKey=***"),
+    *(
+        (command.format("S3cretPw"), command.format("***"))
+        for command in (
+            "sshpass -p {} ssh -p 22 h",
+            "docker login -u a -p {} registry",
+            "echo {} | docker login -u a --password-stdin",
+            "echo {} | sudo -S ls",
+            "redis-cli -h db -a {} ping",
+            "aws configure set aws_secret_access_key {}",
+            "psql -c \"ALTER USER a WITH PASSWORD '{}'\"",
+            "gh secret set K --body {}",
+            "npm config set //r/:_authToken {}",
+        )
+    ),
     ("password: swordfish", "password: ***"),
     ('password = "a b c"', "password = ***"),
     ("DB_PASS=X MYSQL_PWD=y make", "DB_PASS=*** MYSQL_PWD=*** make"),
@@ -48,6 +62,7 @@ MASKED = [
 LEFT_ALONE = [
     "the token: expired; see http://h:80/a@b, max_tokens=5",
     "verify_signature=False is the bug",
+    "echo $TOKEN | docker login --password-stdin && docker run -p 80:80 web; echo y | sudo tee -a f",
     "n_pass=41 max_token=4096 SECRET_NAME=db; add a --token flag to docker run -u 1000:1000",
     f"Fix signature: parse_args(argv). -----BEGIN {KEY_LINE} header is missing, so step 3 failed",
     "pushed sk-fix-login-redirect-on-safari and sk-1234-add-oauth-to-v2-api",

@@ -52,6 +52,11 @@ class _Form:
         self.needs_a_name = _NAME in pattern or "SECRET" in pattern
 
 
+_SHORT_FLAGS = (
+    (" login ", r"\b(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|az|oc) login", "-p"),
+    ("redis-cli", r"\bredis-cli", "-a"),
+    ("gh secret", r"\bgh secret set", "(?:-b|--body)"),
+)
 _FORMS = [
     _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,500})(?=@)", _is_set),
     _Form("@", r"https?://(?P<value>[\w-]{20,500})(?=@)"),
@@ -65,6 +70,26 @@ _FORMS = [
     _Form(" = ", rf"{_NAME} = (?P<value>[^\s(]+)(?!\S)", _looks_random),
     _Form("password = ", r"password = (?P<value>[^\s(.\[]*\d[^\s(]*)(?!\S)", _is_set),
     _Form("mysql", r"\bmysql\w* [^\n]{0,200}?(?<= )-(?-i:p)(?P<value>\S+)", _is_set),
+    *(
+        _Form(hint, rf"{command}(?: [^\n|;&]{{0,200}}?)? (?-i:{flag})[ =]*(?!-){_VALUE}", _is_set)
+        for hint, command, flag in _SHORT_FLAGS
+    ),
+    _Form("sshpass", rf"\bsshpass +-(?-i:p) *{_VALUE}", _is_set),
+    *(
+        _Form(
+            hint, rf"\b(?:echo|printf) +(?:-n +|['\"]?%s(?:\\n)?['\"]? +)?{_VALUE} *\|[^\n|]{{0,200}}?{reader}", _is_set
+        )
+        for hint, reader in (
+            ("sudo", r"\bsudo (?:-\w+ )*-(?-i:S)\b"),
+            ("-stdin", "-stdin"),
+            ("--with-token", "--with-token"),
+        )
+    ),
+    _Form(" set ", rf"\bconfig(?:ure)? set +[^\s=]{{0,200}}?{_NAME} +{_VALUE}", _is_set),
+    *(
+        _Form(hint, rf"\b(?:user|role) +\S+ [^\n;]{{0,80}}?\b{hint}'(?P<value>[^'\n]{{1,500}})'", _is_set)
+        for hint in ("password ", "identified by ")
+    ),
     _Form("cookie: ", r"""cookie: (?P<value>[\w.-]+=[^\n"']+)"""),
     _Form("=", rf"[?&](?:sig|auth)={_VALUE}", _is_set),
     _Form("key=", rf"[?&_-]key={_VALUE}", _looks_random),
