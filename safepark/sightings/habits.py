@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 
-from safepark.sightings.journal import Command
+from safepark.sightings.journal import CUT, Command
 
 _REPEATS = 3
 _LONG_SLEEP_SECONDS = 60
 _SLEEP_IN_A_LOOP_SECONDS = 5
-_SLEEP = r"\bsleep (\d+(?:\.\d+)?)([smh]?)\b"
+_AS_A_COMMAND = r"""(?:^|(?<=[;&|(])|(?<=[;&|({] )|(?<=\bdo )|(?<=\bthen )|(?<=\belse )|(?<=c ["']))"""
+_SLEEP = _AS_A_COMMAND + r"sleep (\d+(?:\.\d+)?)([smh]?)\b"
 _LOOKERS = {"cat", "cd", "date", "echo", "find", "grep", "head", "ls", "pwd", "rg", "sleep", "stat", "tail", "wc"}
 _GIT_LOOKERS = {"diff", "log", "show", "status"}
 
@@ -37,7 +38,9 @@ def all_failed(runs: list[Command]) -> bool:
 
 
 def _only_looks(text: str) -> bool:
-    if ">" in text.replace("2>&1", "").replace(">/dev/null", "") or "-delete" in text or "-exec" in text:
+    if ">" in text.replace("2>&1", "").replace(">/dev/null", "") or any(
+        each in text for each in ("-delete", "-exec", CUT)
+    ):
         return False
     parts = [part.split() for part in text.replace("2>&1", "").replace("&&", "|").replace(";", "|").split("|")]
     return all(words[0] in _LOOKERS or (words[0] == "git" and _GIT_LOOKERS & {*words[1:2]}) for words in parts if words)
@@ -47,6 +50,8 @@ def is_polling(commands: list[Command]) -> bool:
     """A short pause, as after starting a server, is no polling."""
     last = commands[-1].text
     if "sleep " not in last or not (found := re.search(_SLEEP, last)) or last.rstrip().endswith("&"):
+        return False
+    if "<<" in last[: found.start()]:  # a script that is being written
         return False
     seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
     if seconds >= _LONG_SLEEP_SECONDS and not re.search(r"\b(?:nohup|setsid)\b", last):

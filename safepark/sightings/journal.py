@@ -7,6 +7,7 @@ import time
 from safepark.masking import mask
 from safepark.sightings.lines import add_line, read_lines
 
+CUT = "…#"
 _COMMAND_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 400
 
@@ -34,7 +35,14 @@ class Command:
 
 
 def as_kept(command: str) -> str:
-    return mask(" ".join(command[: 4 * _COMMAND_CHARACTERS].split()))[:_COMMAND_CHARACTERS]
+    """On one line. A long one is cut, and ends in a checksum, so that two that begin alike stay apart."""
+    lines = mask(command[: 4 * _COMMAND_CHARACTERS].replace("\\\n", " ")).splitlines()
+    text = " ; ".join(" ".join(line.split()) for line in lines if line.strip())
+    if len(text) <= _COMMAND_CHARACTERS and len(command) <= 4 * _COMMAND_CHARACTERS:
+        return text
+    import zlib
+
+    return f"{text[:_COMMAND_CHARACTERS]} {CUT}{zlib.crc32(command.encode(errors='replace')):08x}"
 
 
 def note(home: str, key: str, what: str, command: str | None = None, **facts: object) -> None:
