@@ -165,3 +165,24 @@ def test_an_agent_that_goes_round_in_circles_is_told_once(world, steps, told):
 
 def test_with_a_person_at_it_the_agent_is_told_nothing(world):
     assert play(Talk(world, CLAUDE_CODE_ENTRYPOINT="cli"), ["pytest"] * 3 + ["sleep 300"]) == []
+
+
+def test_edits_through_the_shell_draw_no_advice(world):
+    talk = Talk(world)
+    talk.heard.clear()
+    for number in range(3):
+        talk.shell("pytest", "exit 1"), talk.shell(f"cd src\nsed -i s/{number}/x/ app.py", "true")
+    for number in range(3):
+        talk.shell("cat > app.py <<E\n" + "import something\n" * 200 + f"x = {number}\nE\npytest", "exit 1")
+    talk.shell("sed -i 's/sleep 60/sleep 5/' ci.sh", "true")
+    talk.shell("cat > ci.sh <<E\nwhile true; do sleep 60; done\nE", "true")
+    assert talk.heard == []
+
+
+def test_a_cause_that_was_changed_after_a_viable_route_shows_in_the_record(world):
+    agent = world.started()
+    viable = [{"path": "replan", "outcome": "viable", "reason": "could use a local copy"}]
+    first = parking(blocker={"cause": "plan", "summary": "staging is down"}, recovery=viable)
+    refused(agent.call("park_run", **first), "recovery_available")
+    ok(agent.call("park_run", **parking()))
+    assert "CHANGED" in world.read("park.md") and "could use a local copy" in world.read("park.md")

@@ -1,7 +1,8 @@
 """The recovery order: replan, re-authorize, reroute. Pure rules, shared by `evaluate_recovery` and `park_run`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from safepark.canonical import fingerprint
 from safepark.core import events
@@ -49,8 +50,9 @@ def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step], refus
             f"The steps came as {', '.join(step.path for step in steps)}.",
             Remedy("put_the_steps_in_order"),
         )
-    for step in steps:
-        _record(draft, run.recovery, step)
+    with noting_refusals(draft):
+        for step in steps:
+            _record(draft, run.recovery, step)
     return run.recovery
 
 
@@ -100,24 +102,26 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
             f"{step.path} cannot be evaluated before {ORDER[len(recovery.steps)]}.",
             next_step(run, recovery),
         )
-    try:
-        _hold_against_the_log(run, recovery, step)
-    except RecordedRefusal as refusal:
-        _note_refusal(draft, refusal)
-        raise
+    _hold_against_the_log(run, recovery, step)
     request_id = None
     if step.request:
         request_id = raise_request(draft, "mandate", step.request, blocker_key=_key(recovery.blocker), renew=True).id
     draft.emit(events.RecoveryEvaluated(step=EvaluatedStep(**step.model_dump(), request_id=request_id)))
 
 
-def _note_refusal(draft: Draft, refusal: Refusal) -> None:
-    """So that the record can show a cause that was changed to get past it."""
-    earlier, recovery = draft.run.refused_recovery, recovery_of(draft.run)
-    if not (
-        earlier and (recovery.changed_from or (earlier.blocker, earlier.why) == (recovery.blocker, refusal.message))
-    ):
-        draft.observe(events.RecoveryRefused(why=refusal.message))
+@contextmanager
+def noting_refusals(draft: Draft) -> Iterator[None]:
+    """So that the record can show a cause that was changed to get past one."""
+    try:
+        yield
+    except RecordedRefusal as refusal:
+        earlier, recovery = draft.run.refused_recovery, recovery_of(draft.run)
+        is_noted = earlier and (
+            recovery.changed_from or (earlier.blocker, earlier.why) == (recovery.blocker, refusal.message)
+        )
+        if refusal.code != "recovery_incomplete" and not is_noted:
+            draft.observe(events.RecoveryRefused(why=refusal.message))
+        raise
 
 
 def _check_form(step: Step) -> None:
