@@ -73,3 +73,14 @@ def test_after_a_compaction_the_brief_is_whole(world, compacted):
     if compacted != "never":
         talk.hook("SessionStart", source="compact")
     assert ("## Objective" in ok(talk.call("resume_run"))["brief"]) is (compacted != "never")
+
+
+def test_a_short_brief_cuts_good_news_before_bad(world):
+    agent, other = world.started(), world.started("other", False)
+    for number in range(5):
+        waiting(agent, operation=f"shard {number} of the nightly build")
+    waiting(agent, {"kind": "run", "target": "other"}, "the deploy")
+    world.signal(), ok(other.call("finish_run", run_id="other", outcome="failed", summary="x"))
+    resumed = ok(agent.call("resume_run", run_id="r"))
+    assert resumed["fired"][0]["status"] == "failed" and "is FAILED" in resumed["brief"]
+    assert len(json.dumps(resumed)) <= 1200

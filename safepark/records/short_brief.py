@@ -24,6 +24,8 @@ def short_news(
 ) -> dict[str, Any]:
     """Only a person's words and new limits may take the result past its limit."""
     news = {**news, "brief": ""}
+    if "fired" in news:  # so that it is never the bad news that is cut
+        news["fired"] = sorted(news["fired"], key=lambda each: each["status"] == "met")
     for name in {"fired", "pending", "broken"} & news.keys():
         if len(json.dumps(news[name])) > 150 * _LISTED:
             news["omitted"] = news.get("omitted", 0) + len(news[name][_LISTED:])
@@ -46,7 +48,8 @@ def _clipped(entry: Any) -> Any:
 
 def _outline(run: Run, findings: Findings, budget: int) -> str:
     pending = [each.operation for each in run.waiters.values()]
-    lines = [line for waiter in findings.fired for line in ending_of(waiter)] or ["No wait has ended."]
+    fired = sorted(findings.fired, key=lambda each: each.observed.status == "met")
+    lines = [line for waiter in fired for line in ending_of(waiter)] or ["No wait has ended."]
     lines += findings.broken
     lines += sections.labelled(f"Still pending, {counted(len(pending), 'wait')}", [", ".join(pending)])
     link = f"The rest: {run_uri(run.id, 'brief')}\n"
