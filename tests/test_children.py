@@ -162,3 +162,33 @@ def test_a_sub_agent_that_returns_with_a_question_open_leaves_its_run_open(world
     ok(child.call("ask_person", question="Which host?")), child.hook("SubagentStop")
     assert child_of(world).interruption
     assert "needs a person" in ok(awaiting(parent))["observed"]["detail"]
+
+
+def test_a_parent_hears_of_each_child_that_needs_a_person_once(world):
+    parent = world.started()
+    for name in "ab":
+        ok(world.started(name, False, parent="r").call("park_run", **parking(DECISION, **ASKING)))
+    seen = []
+    for _ in range(3):
+        seen.append(ok(awaiting(parent))["observed"]["status"])
+        ok(parent.call("resume_run", run_id="r"))
+    assert seen == ["needs_input", "needs_input", "pending"]
+
+
+def test_a_sub_agent_inherits_from_each_run_of_its_conversation(world):
+    parent = Talk(world).started(mandate=["staging only"])
+    world.decide(ok(parent.call("request_approval", run_id="r", question="May I deploy?"))["request_id"], "denied")
+    ok(parent.call("start_run", run_id="other", objective="x"))
+    sub_agent, child = parent.sub_agent("a"), child_of(world, "other")
+    assert (
+        ok(sub_agent.call("request_approval", run_id=child.id, question="May I deploy?"))["request_status"] == "denied"
+    )
+    assert child.mandate == ["staging only"]
+
+
+def test_a_sub_agent_cannot_park_its_sibling(world):
+    parent = Talk(world).started()
+    job = parent.sub_agent("a").job()
+    sibling = child_of(world).id
+    refused(parent.sub_agent("b").call("park_run", **parking(run_id=sibling)), "forbidden", "another sub-agent")
+    assert alive(job)

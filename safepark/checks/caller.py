@@ -77,10 +77,12 @@ class Caller:
             return True
         return bool(self.owner and run.owner and self.owner.id == run.owner.id)
 
-    def refuse_to_end_its_parent(self, run: Run) -> None:
-        within = self.conversation.within if self.conversation else None
-        if within and run.conversation and run.conversation.id == within:
-            message = f"Run {run.id} is that of the agent that started you."
+    def refuse_to_end_a_relative(self, run: Run) -> None:
+        """A sub-agent parks or finishes neither its parent's run nor a sibling's."""
+        own, other = self.conversation, run.conversation
+        if own and own.within and other and other.id != own.id and own.within in (other.id, other.within):
+            whose = "the agent that started you" if other.id == own.within else "another sub-agent"
+            message = f"Run {run.id} is that of {whose}."
             raise Refusal("forbidden", message, Remedy("park_only_your_own_run"), **header_of(run))
 
     def was_displaced(self, run: Run) -> bool:

@@ -17,8 +17,8 @@ async def open_for_sub_agent(engine: Engine, caller: Caller, session: dict[str, 
     """A sub-agent that is continued goes on with the run that it still has."""
     for run in await engine.log.runs(states=LIVE, conversation=session["id"], limit=1):
         return run
-    above = await engine.log.runs(states=WORKING, conversation=session["within"], limit=2)
-    if len(above) != 1:
+    above = await engine.log.runs(states=WORKING, conversation=session["within"], limit=1)
+    if not above:
         return None
     parent, workspace = above[0], session.get("worktree", above[0].workspace)
     ground = await find_ground(engine, caller, workspace, declared=True, parent_id=parent.id)

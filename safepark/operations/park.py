@@ -59,7 +59,7 @@ class ParkCall:
 async def park_run(target: Target, call: ParkCall) -> Run:
     """Returns the run as the call leaves it: parked, ended in a Safe Stop, or `stopping` if the scene is not clean."""
     rehearsal = target.rehearse()
-    target.caller.refuse_to_end_its_parent(rehearsal.run)
+    target.caller.refuse_to_end_a_relative(rehearsal.run)
     check_kept_jobs(call.keep_running, rehearsal.run.workspace)
     if rehearsal.run.state in WORKING:
         try:
@@ -135,7 +135,8 @@ async def _rehearse_recovery(target: Target, call: ParkCall, rehearsal: Draft, r
 
 def _require_recovery(draft: Draft, call: ParkCall, refused: str | None) -> None:
     weighed = recovery.evaluate(draft, call.blocker, call.recovery, refused)
-    recovery.require_exhausted(draft.run, weighed)
+    with recovery.noting_refusals(draft):
+        recovery.require_exhausted(draft.run, weighed)
 
 
 def _checked_account(caller: Caller, run: Run, account: Account | None) -> Account:

@@ -1,5 +1,6 @@
 from safepark.canonical import fingerprint
 from safepark.checks.kind import Context, Kind
+from safepark.core import events
 from safepark.core.conditions import Condition, Observation, Pinned
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
@@ -26,7 +27,8 @@ class OtherRun(Kind):
         if not runs:
             raise Refusal("invalid_input", "target: this run has no children.", Remedy("wait_for_a_child_that_exists"))
         # Waking again for a need that the agent knows of would never let it wait.
-        heard = context.run.resume.result.get("brief", "") if context.run.resume else ""
+        briefs = context.engine.log.every_event(context.run.id, of_type=events.Briefed.type)
+        heard = "".join([each.data["result"].get("brief", "") async for each in briefs])
         needs = [_need_of(run) for run in await _with_descendants(runs, context)]
         known = [mark for mark, _ in filter(None, needs) if context.in_contract or mark in heard]
         return Pinned(spec=spec.model_copy(update={"target": target}), baseline=" ".join(known))
