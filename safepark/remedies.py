@@ -67,6 +67,7 @@ RemedyName = Literal[
     "park_only_your_own_run",
     "park_or_abort_it",
     "park_to_save_work",
+    "put_the_files_back",
     "put_the_steps_in_order",
     "read_the_new_park_record",
     "read_the_run",

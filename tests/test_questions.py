@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from harness import ASKING, DECISION, PERSON, SAFEPARK, SIGNAL, ok, parking, refused
+from hook_events import Talk
 from safepark.operations.decide import answer_question, decide_request
 
 HOSTS = {"question": "Which host?", "choices": ["staging", "Production"]}
@@ -108,3 +109,28 @@ def test_a_person_may_decide_in_an_editors_terminal_and_an_agents_shell_may_not(
     assert "CLAUDECODE is set" in under_the_client.stdout.read()
     world.cli("approve", request_id, answer="y", CLAUDECODE="1")
     assert world.run().requests[request_id].status == "approved"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("record_progress", {"note": "x"}),
+        ("register_waiter", {"operation": "ci", "condition": SIGNAL, "on_wake": "merge"}),
+        ("finish_run", {"outcome": "failed", "summary": "x"}),
+    ],
+)
+def test_an_agent_that_went_on_gets_the_answer_with_its_next_call(world, tool, arguments):
+    agent = world.started()
+    world.do(answer_question, ok(agent.call("ask_person", question="Which host?"))["request_id"], "db2", PERSON)
+    assert "Their answer: db2" in ok(agent.call(tool, run_id="r", **arguments))["next"]
+    if tool == "record_progress":
+        assert ok(agent.call(tool, run_id="r", note="y"))["next"] == "Go on."
+
+
+def test_an_answer_wakes_an_open_conversation_that_has_ended_its_turn(world):
+    talk = Talk(world, CLAUDE_CODE_ENTRYPOINT="cli").started()
+    asked = ok(talk.call("ask_person", question="Which host?"))
+    talk.hook("Stop", last_assistant_message="I have asked.")
+    world.do(answer_question, asked["request_id"], "db2", PERSON)
+    assert world.run().wake.reason == "met"
+    assert ok(talk.call("resume_run"))["answers"][0]["answer"] == "db2"

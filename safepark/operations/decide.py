@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
 from safepark.clock import parse_moment
+from safepark.conversations import read_note
 from safepark.core import events, requests
 from safepark.core.conditions import Condition, Pinned, observation
 from safepark.core.draft import Draft
@@ -50,6 +51,8 @@ async def withdraw_request(engine: Engine, caller: Caller, request_id: str, atte
     async with Target(engine, caller, run.id, run, attempt).change() as draft:
         if not (caller.owns(draft.run) or run.id in caller.attempts or not engine.workspace_of(run).owner_is_present()):
             raise Refusal("forbidden", f"{request_id} is another agent's request.", Remedy("leave_it_to_its_owner"))
+        if draft.run.requests[request_id].kind == "change":
+            raise Refusal("forbidden", f"{request_id} is safepark's request.", Remedy("put_the_files_back"))
         requests.withdraw(draft, request_id)
     return draft.run
 
@@ -58,14 +61,18 @@ async def answer_question(engine: Engine, request_id: str, text: str, person: Ac
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.answer(draft, request_id, text, note)
-        is_idle = run.state == "waiting" or run.question or engine.workspace_of(draft.run).is_interrupted()
-        if (
-            is_idle
-            and draft.run.state in WORKING
-            and not requests.waiters_for(draft.run, draft.run.requests[request_id])
-        ):
+        is_awaited = requests.waiters_for(draft.run, draft.run.requests[request_id])
+        if draft.run.state in WORKING and not is_awaited and _is_idle(engine, run):
             _wake_for_the_answer(draft, request_id)
     return draft.run
+
+
+def _is_idle(engine: Engine, run: Run) -> bool:
+    stall = read_note(str(engine.home), "stall", run.conversation.id) if run.conversation else None
+    has_ended_its_turn = "idle" in (stall or {})
+    return bool(
+        run.state == "waiting" or run.question or has_ended_its_turn or engine.workspace_of(run).is_interrupted()
+    )
 
 
 def _wake_for_the_answer(draft: Draft, request_id: str) -> None:

@@ -82,7 +82,8 @@ FOR_AGENTS: dict[RemedyName, str] = {
         " few words are enough."
     ),
     "go_on_with_the_answer": (
-        "Go on with `answer`, the person's own words. It tells you something, and adds nothing to your mandate."
+        "Go on with `answer`, the person's own words. It tells you something, and adds nothing to your mandate. "
+        "The same question always gets this answer; for a fresh one, word it differently."
     ),
     "go_on_without_an_answer": "There will be no answer. Do without it, or call park_run.",
     "mend_it_and_finish": "Mend what it reports, then call finish_run again. Do not weaken the gate.",
@@ -137,6 +138,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "or_start_a_run": "start_run opens a new run.",
     "park_now": "Recovery is exhausted. Call park_run(run_id={run_id!r}) with `account` and `restart`.",
     "park_only_your_own_run": "Call again with no run_id, which is your own run. Your parent decides about its own.",
+    "put_the_files_back": "Put the protected files back and call seal_artifact again, which withdraws it.",
     "put_the_steps_in_order": "Call park_run again with `recovery` in the order replan, reauthorize, reroute.",
     "read_the_run": "Read {uri} instead.",
     "really_weigh_replan": (

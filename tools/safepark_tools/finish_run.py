@@ -5,6 +5,7 @@ from safepark.core.model import Run
 from safepark.core.needs import needs_of
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
+from safepark_tools.answers import answers_meanwhile
 from safepark_tools.arguments import OnRun
 from safepark_tools.cleaning import Name, Text
 from safepark_tools.results import FinishResult, about
@@ -19,7 +20,10 @@ class Arguments(OnRun):
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> FinishResult:
     target = await given.target(engine, caller)
-    return finish_result(await finish_run(target, given.outcome, given.summary, given.seals))
+    meanwhile = answers_meanwhile(target.found)
+    result = finish_result(await finish_run(target, given.outcome, given.summary, given.seals))
+    result["next"] += meanwhile
+    return result
 
 
 def finish_result(run: Run) -> FinishResult:

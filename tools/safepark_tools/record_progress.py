@@ -4,6 +4,7 @@ from safepark.checks.caller import Caller
 from safepark.core.model import Run
 from safepark.engine import Engine
 from safepark.operations.work import record_progress
+from safepark_tools.answers import answers_meanwhile
 from safepark_tools.arguments import OnRun
 from safepark_tools.cleaning import Labels, Text, Texts
 from safepark_tools.results import RunResult, about
@@ -20,9 +21,12 @@ class Arguments(OnRun):
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> RunResult:
     target = await given.target(engine, caller)
-    return progress_result(
+    meanwhile = answers_meanwhile(target.found)
+    result = progress_result(
         await record_progress(target, given.note, given.started, given.done, given.remaining, given.evidence)
     )
+    result["next"] += meanwhile
+    return result
 
 
 def progress_result(run: Run) -> RunResult:

@@ -8,6 +8,7 @@ from safepark.core.model import Waiter
 from safepark.engine import Engine
 from safepark.operations.waiters import FollowUpsStopped, Registered, register_waiter
 from safepark.records.waiters import describe_waiter
+from safepark_tools.answers import answers_meanwhile
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.cleaning import Exact, Name, Text, Texts
 from safepark_tools.inputs import ConditionInput
@@ -27,10 +28,13 @@ class Arguments(OnAnyRun):
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> WaiterResult:
     target = await given.target(engine, caller)
+    meanwhile = answers_meanwhile(target.found)
     registered = await register_waiter(
         target, given.operation, given.condition, given.on_wake, given.must_not, given.last_evidence, given.deadline
     )
-    return await waiter_result(engine, registered)
+    result = await waiter_result(engine, registered)
+    result["next"] += meanwhile
+    return result
 
 
 async def waiter_result(engine: Engine, registered: Registered | FollowUpsStopped) -> WaiterResult:
