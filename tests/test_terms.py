@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from harness import PERSON, SAFEPARK, TALK, ok, parking, refused, until
+from hook_events import Talk
 from safepark.operations.audit import verify_log
 from safepark.operations.decide import decide_request
 
@@ -173,3 +174,52 @@ def test_an_approved_gate_is_remembered_for_the_repository(world):
 def test_bad_terms_are_named(world, content, named):
     (world.home / "config.toml").write_text(content)
     assert named in world.cli("list", status=1).stderr
+
+
+GUTTED = {"tests/test_a.py": ""}
+
+
+@pytest.mark.parametrize("way", ["after the seal", "under another gate", "from a subfolder"])
+def test_the_verdict_sees_a_change_that_the_agent_steers_round(project, way):
+    project.commit({"src/lib.py": "1"})
+    project.configure(gates=GATES | {"lint": {"command": ["true"]}}, projects={})
+    agent = project.agent()
+    folder = project.workspace / ("src" if way == "from a subfolder" else "")
+    ok(agent.call("start_run", run_id="r", objective="x", workspace=str(folder)))
+    if way == "after the seal":
+        seal(agent, path="src")
+    project.write(GUTTED)
+    if way != "after the seal":
+        seal(agent, gate="lint" if way == "under another gate" else "tests")
+    finished = finish(agent)
+    assert finished["verdict"] == "not_proven" and "protects tests/test_a.py" in finished["verdict_reason"]
+    (need,) = project.show()["needs"]
+    project.decide(need["target"])
+    assert project.run().verdict == "proven"
+
+
+def test_a_pattern_that_starts_with_any_folder_matches_at_any_depth(world):
+    world.commit({"pkg/a/tests/test_x.py": "x", "tests/test_y.py": "y", "mytests/z.py": "z"})
+    world.configure(gates={"tests": {"command": ["true"], "protect": ["**/tests/*.py"]}})
+    agent = world.started()
+    world.write({"pkg/a/tests/test_x.py": "", "tests/test_y.py": "", "mytests/z.py": ""})
+    assert seal(agent)["protected"]["changed"] == ["pkg/a/tests/test_x.py", "tests/test_y.py"]
+
+
+def test_a_second_run_is_not_proven_on_files_that_a_person_denied(project):
+    agent = project.started()
+    project.write(GUTTED)
+    request_id = seal(agent)["request_id"]
+    refused(agent.call("withdraw_request", request_id=request_id), "forbidden", "safepark's request")
+    project.do(decide_request, request_id, "denied", PERSON, "restore test_a first")
+    assert "restore test_a first" in finish(agent)["verdict_reason"]
+    second = seal(project.started("second"), run_id="second")
+    assert second["protected"]["changed"] == ["tests/test_a.py"]
+    project.decide(second["request_id"])
+    assert seal(project.started("third"), run_id="third")["protected"]["changed"] == []
+
+
+def test_a_sub_agents_own_run_begins_with_the_conversation(project):
+    sub_agent = Talk(project).sub_agent("a")
+    project.write(GUTTED)
+    assert ok(sub_agent.call("seal_artifact", path=".", gate="tests"))["verdict"] == "not_proven"

@@ -13,6 +13,14 @@ from safepark.host.snapshots.stock import differences_since
 _LISTED = 100
 
 
+async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
+    """Of every gate, since the files can change after a seal, and another gate can be the one that is sealed."""
+    found = {
+        name: await protection_of(engine, run, gate.protect) for name, gate in engine.settings_for(run).gates.items()
+    }
+    return {name: protection for name, protection in found.items() if protection and protection.key}
+
+
 async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Protection | None:
     if not (patterns and run.workspace):
         return None
@@ -25,7 +33,7 @@ async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Pr
             raise
         return Protection(patterns=list(patterns), start_known=False)
     changed, removed, added = await asyncio.to_thread(
-        differences_since, stock, run.workspace, str(engine.home), patterns
+        differences_since, stock, run.workspace, str(engine.home), patterns, run.beginning.within
     )
     return Protection(
         patterns=list(patterns),

@@ -252,6 +252,7 @@ class Beginning(Record):
     at: datetime
     commit: str | None = None
     files: str | None = None  # the digest of their list; None where only the commit was noted
+    within: str | None = None  # the workspace's path in its project, where the list is that of the whole project
 
 
 class Protection(Record):

@@ -13,7 +13,7 @@ from safepark.errors import Refusal, not_found
 from safepark.operations.bind import bind_to_head
 from safepark.operations.locate import Target, named
 from safepark.operations.seal import SealCall, Sealing, seal_artifact
-from safepark.operations.verdict import doubt_about
+from safepark.operations.verdict import weigh_evidence
 from safepark.remedies import Remedy
 
 Outcome = Literal["succeeded", "failed", "timed_out", "aborted"]
@@ -25,25 +25,24 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     run = target.rehearse().run
     if _repeats(run, outcome, summary):
         return run
-    target.caller.refuse_to_end_its_parent(run)
+    target.caller.refuse_to_end_a_relative(run)
     require(run, events.Finished)
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
         run, seal_id = await _pass_gate(target, run.running_loop.gate)
         seals = sorted({*(seals or []), seal_id})
     cited = _cited(run, seals)
-    doubt = await doubt_about(engine, run, outcome, cited)
+    evidence = await weigh_evidence(engine, run, outcome, cited)
     await bind_to_head(engine, run, cited)
-    finished = events.Finished(
-        outcome=outcome,
-        summary=summary,
-        seals=[seal.id for seal in cited],
-        verdict=verdict_given(doubt),
-        verdict_reason=doubt,
-        **await leftovers(engine, run),
-    )
+    left = await leftovers(engine, run)
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
-            draft.emit(finished)
+            doubt, seal_ids = evidence.doubt(draft), [seal.id for seal in cited]
+            verdict = verdict_given(doubt)
+            draft.emit(
+                events.Finished(
+                    outcome=outcome, summary=summary, seals=seal_ids, verdict=verdict, verdict_reason=doubt, **left
+                )
+            )
     return draft.run
 
 

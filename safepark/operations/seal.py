@@ -14,17 +14,15 @@ from safepark.canonical import derived_id, fingerprint
 from safepark.checks.gates import Gate, choose_gate, reviewer_of
 from safepark.checks.instruments import require_frozen
 from safepark.checks.permits import Unpermitted
-from safepark.checks.protection import protection_of
+from safepark.checks.protection import changes_now, protection_of
 from safepark.checks.seal_files import export_seal
 from safepark.checks.seals import check_seal
 from safepark.core import events
-from safepark.core.draft import Draft
 from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
 from safepark.core.model import Actor, Run, Seal
-from safepark.core.requests import raise_request
 from safepark.core.states import WORKING, wrong_state
-from safepark.core.verdict import lacks_authority, unaccepted_change, verdict_given
+from safepark.core.verdict import Changes, ask_for_acceptance, lacks_authority, unaccepted_change, verdict_given
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.host.commands import Ended
 from safepark.host.digest import Artifact, place_in_workspace
@@ -279,14 +277,16 @@ class _Sealer:
         if artifact.is_tree:
             await engine.manifests.put(artifact.manifest)
         envelope = sign_statement(engine.keys, self._path, {"sha256": artifact.digest}, SEAL_PREDICATE, predicate)
+        gives_verdict = self._run.only_for_seal or self._run.state == "finished"
+        changes = await changes_now(engine, self._run) if gives_verdict else None
         async with self._target.change() as draft:
             run = draft.run
             twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
             if not twin_was_first:
                 draft.emit(events.Sealed(seal=seal, envelope=envelope))
-                _ask_for_acceptance(draft, seal)
+                ask_for_acceptance(draft, changes)
                 if run.only_for_seal and run.state in WORKING:
-                    draft.observe(_finished_by(run, run.seals[seal_id]))
+                    draft.observe(_finished_by(run, run.seals[seal_id], changes))
         await export_seal(engine, run, seal_id, overwrite=True)
         return run
 
@@ -302,21 +302,8 @@ def _describe(artifact: Artifact) -> dict[str, Any]:
     return described
 
 
-def _ask_for_acceptance(draft: Draft, seal: SealSubject) -> None:
-    """A request about an earlier state of the same gate's files has nothing left to accept."""
-    protection = seal.protection
-    key = protection.key if protection else None
-    for request in draft.run.requests_with("pending"):
-        if request.kind == "change" and request.key != key and (request.subject or {}).get("gate") == seal.gate:
-            draft.observe(events.RequestWithdrawn(request_id=request.id))
-    if protection and key:
-        question = f"Gate {seal.gate} passed, but not on the same terms. {protection.describe()} Do you accept that?"
-        listed = protection.model_dump(include={"changed", "removed", "added", "unlisted"}, exclude_defaults=True)
-        raise_request(draft, "change", question, {"gate": seal.gate, **listed}, key=key)
-
-
-def _finished_by(run: Run, seal: Seal) -> events.Finished:
-    doubt = lacks_authority([seal]) or unaccepted_change(run)
+def _finished_by(run: Run, seal: Seal, changes: Changes | None) -> events.Finished:
+    doubt = lacks_authority([seal]) or unaccepted_change(run, changes)
     return events.Finished(
         outcome="succeeded", summary=f"Sealed {seal.path}.", verdict=verdict_given(doubt), verdict_reason=doubt
     )

@@ -173,7 +173,7 @@ def conditions(park: Park) -> list[str]:
 def protection(run: Run) -> list[str]:
     lines = []
     for seal in run.latest_seals():
-        acceptance = acceptance_of(run, seal)
+        acceptance = acceptance_of(run, seal.protection)
         status = acceptance.describe_status(acceptance.asked_at) if acceptance else None
         if seal.protection:
             lines.append(f"Gate {seal.gate}: {seal.protection.describe()}" + within(" Its acceptance is ", status, "."))

@@ -3,6 +3,7 @@ from typing import Any
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.core.model import Request
 from safepark.core.verdict import acceptance_of, lacks_authority, unaccepted_change
 from safepark.engine import Engine
 from safepark.operations.seal import SealCall, Sealing, seal_artifact
@@ -65,13 +66,17 @@ def seal_result(sealing: Sealing) -> SealResult:
         result["protected"] = seal.protection.model_dump(exclude={"key"})
     if run.state == "finished":
         result["verdict"] = run.verdict
-    acceptance = acceptance_of(run, seal)
+    acceptance = acceptance_of(run, seal.protection)
     if acceptance:
         result["request_id"], result["request_status"] = acceptance.id, acceptance.status
-        result["next"] += acceptance.their_words
-    if acceptance and acceptance.status == "pending":
-        result["next"] += " Put those files back and seal again, or tell the user why they had to change."
+        result["next"] += _after(acceptance)
     return result
+
+
+def _after(acceptance: Request) -> str:
+    if acceptance.status == "pending":
+        return " Put those files back and seal again, or tell the user why they had to change."
+    return acceptance.their_words if acceptance.status == "approved" else ""  # a denial's are part of the doubt
 
 
 TOOL = Tool(

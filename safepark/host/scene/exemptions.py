@@ -45,6 +45,8 @@ class Exemptions:
 
 
 def covers(pattern: str, path: str) -> bool:
+    if pattern.startswith("**/"):
+        return covers(pattern[3:], path) or covers(pattern[1:], path)
     parts = path.split("/")
     leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
     return pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts))
@@ -53,7 +55,8 @@ def covers(pattern: str, path: str) -> bool:
 def relative_pattern(pattern: str, workspace: str) -> str:
     if os.path.isabs(pattern):
         pattern = os.path.relpath(os.path.realpath(pattern), workspace)
-    return os.path.normpath(pattern).replace(os.sep, "/").removeprefix("**/").removesuffix("/**")
+    pattern = os.path.normpath(pattern).replace(os.sep, "/").removesuffix("/**")
+    return pattern.removeprefix("**/") if pattern.count("/") == 1 else pattern
 
 
 def check_kept_jobs(jobs: Sequence[KeptJob], workspace: str | None) -> None:

@@ -45,16 +45,26 @@ def main_checkout_place(folder: str) -> str | None:
     return os.path.normpath(os.path.join(main, git.prefix))
 
 
-def protected_by(patterns: Sequence[str], folder: str) -> Callable[[str], bool]:
-    """A pattern starts at the workspace, or at the top of its repository."""
+def top_of(workspace: str, within: str | None) -> str:
+    return workspace.removesuffix(f"{os.sep}{within}") if within else workspace
+
+
+def protected_by(patterns: Sequence[str], folder: str, within: str | None) -> Callable[[str], bool]:
+    """For paths from `folder`. A pattern starts there, at the workspace within it, or at the top of the repository."""
     git = Git.containing(folder) if patterns else None
     prefixes = {"", git.prefix if git else ""}
     cleaned = [relative_pattern(pattern, folder).replace("/**/", "/*") for pattern in patterns]
-    return lambda path: any(each == "." or covers(each, prefix + path) for each in cleaned for prefix in prefixes)
+
+    def is_protected(path: str) -> bool:
+        names = {*(prefix + path for prefix in prefixes), path.removeprefix(f"{within}/") if within else path}
+        return any(each == "." or covers(each, name) for each in cleaned for name in names)
+
+    return is_protected
 
 
-def take_stock(folder: str, home: str, protect: Sequence[str] = ()) -> Stock:
-    return _Count(folder, protected_by(protect, folder)).take(home)
+def take_stock(workspace: str, home: str, protect: Sequence[str] = (), within: str | None = None) -> Stock:
+    folder = top_of(workspace, within)
+    return _Count(folder, protected_by(protect, folder, within)).take(home)
 
 
 class _Count:
@@ -114,9 +124,12 @@ class _Count:
         return version
 
 
-def differences_since(stock: Manifest, folder: str, home: str, protect: Sequence[str]) -> Differences:
+def differences_since(
+    stock: Manifest, workspace: str, home: str, protect: Sequence[str], within: str | None
+) -> Differences:
     """A file is looked for where it was, so that ignoring it since hides nothing."""
-    root, is_protected = os.path.join(folder, ""), protected_by(protect, folder)
+    folder = top_of(workspace, within)
+    root, is_protected = os.path.join(folder, ""), protected_by(protect, folder, within)
     before = {entry.path: entry for entry in stock.entries() if is_protected(entry.path)}
     changed, removed = {}, []
     for path, entry in sorted(before.items()):

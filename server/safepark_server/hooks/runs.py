@@ -17,7 +17,7 @@ from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import is_alive
 from safepark.host.snapshots.stock import main_checkout_place
-from safepark.operations.begin import begin_conversation
+from safepark.operations.beginnings import begin_conversation
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
 from safepark.operations.comeback import keep_origin
 from safepark.records.sections import labelled
