@@ -79,9 +79,15 @@ class Night:
         )
         terminal.sees("shift+tab to cycle")
         while not any("mcp__safepark__park_run" in turn for turn in self.model.turns):  # it does not wait for servers
-            self.prompt(terminal, text=f"hello {len(self.model.service.requests)}")
-            terminal.sees("Done.")
+            self._greet(terminal)
         return terminal
+
+    def _greet(self, terminal):
+        """A greeting that was still on its way would take the first steps of the next script."""
+        greeting = f"hello {len(self.model.service.requests)}"
+        self.prompt(terminal, text=greeting)
+        until(lambda: any(greeting in turn for turn in self.model.turns))
+        terminal.sees("Done.")
 
     def prompt(self, terminal, *script, text="migrate"):
         self.model.script = list(script)
