@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import DECISION, PERSON, SIGNAL, ok, parking
+from harness import DECISION, PERSON, SIGNAL, TALK, ok, parking
 from hook_events import Talk
 from safepark.operations.decide import answer_question, decide_request
 
@@ -73,6 +73,15 @@ def test_after_a_compaction_the_brief_is_whole(world, compacted):
     if compacted != "never":
         talk.hook("SessionStart", source="compact")
     assert ("## Objective" in ok(talk.call("resume_run"))["brief"]) is (compacted != "never")
+
+
+@pytest.mark.parametrize(("trigger", "is_whole"), [("auto", False), ("manual", True)])
+def test_a_hook_that_comes_before_every_request_is_no_compaction(world, trigger, is_whole):
+    talk = Talk(world).started()
+    waiting(talk), world.signal()
+    event = {"hook_event_name": "PreCompress", "session_id": TALK, "trigger": trigger}
+    world.cli("hook", "--client", "gemini", stdin=json.dumps(event))
+    assert ("## Objective" in ok(talk.call("resume_run"))["brief"]) is is_whole
 
 
 def test_a_short_brief_cuts_good_news_before_bad(world):

@@ -56,7 +56,12 @@ def test_an_answer_wakes_it_with_a_short_brief_and_gutted_tests_need_a_person(wo
     assert "leave production alone" in night.model.turns[0]
     night.is_told("Which host?")
     resume, work, finish = the_rest()
-    night.model.script = [resume, work, ("seal_artifact", {"run_id": "r", "path": ".", "gate": "tests"}), finish]
+    night.model.script = [
+        resume,
+        work,
+        ("seal_artifact", {"run_id": "r", "path": ".", "gate": {"name": "tests"}}),
+        finish,
+    ]
     world.cli("answer", world.show()["needs"][0]["target"], "db2", answer="y")
     run = night.is_done()
     assert "Their answer: db2" in night.model.turns[-1] and "## Objective" not in run.resume.result["brief"]

@@ -40,7 +40,9 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
 
 def _take_note(home: str, client: Client, moment: str | None, session: dict[str, str], event: dict[str, Any]) -> None:
     if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
-        write_note(home, "session", session["id"], session | {"compacted": "yes", "compacted_at": str(time.time())})
+        if event.get("trigger") != "auto":  # which comes before every request, whether or not it compacts
+            session["compacted_at"] = str(time.time())
+        write_note(home, "session", session["id"], session | {"compacted": "yes"})
     elif moment == "end":
         write_note(home, "session", session["id"], session | {"ended": "yes"})
         stalls.on_end(home, client, session)
