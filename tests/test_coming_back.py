@@ -270,6 +270,12 @@ def test_a_file_that_left_lfs_comes_back_as_it_was_on_disk(world, program):
     assert (lose_and_restore(world) / "model.bin").read_bytes() == weights
 
 
+def test_an_empty_git_folder_above_a_plain_one_is_no_damaged_repository(world):
+    (world.folder / ".git").mkdir()
+    world.write({"a": "1"})
+    assert not park(world)["work"].get("not_copied")
+
+
 @pytest.mark.parametrize("kind", ["plain", "another user's", "damaged index"])
 def test_ignore_rules_hold_in_any_folder_and_small_new_files_go_first(world, kind):
     world.configure(snapshot_total_mb=0.1)

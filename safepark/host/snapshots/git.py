@@ -36,7 +36,15 @@ def git_environment() -> dict[str, str]:
 
 def top_of(folder: str) -> Path | None:
     """The nearest folder with a `.git`, whether or not git can read that."""
-    return next((each for each in (Path(folder), *Path(folder).parents) if (each / ".git").exists()), None)
+    return next((each for each in (Path(folder), *Path(folder).parents) if _has_a_repository(each)), None)
+
+
+def _has_a_repository(folder: Path) -> bool:
+    """A sandbox can leave an empty `.git` behind, in a folder that it made writable."""
+    try:
+        return any((folder / ".git").iterdir())
+    except OSError:
+        return (folder / ".git").exists()
 
 
 def _contents(batch_output: bytes) -> Iterator[bytes | None]:
