@@ -196,6 +196,15 @@ def test_whatever_does_not_come_back_was_named(world, seed):
         world.git("fsck", "--full", cwd=copy)
 
 
+@pytest.mark.parametrize("in_git", [False, True])
+def test_what_is_ignored_is_named_by_the_widest_folder_that_holds_no_work(world, in_git):
+    if in_git:
+        world.commit({"a": "1"})
+    names = ["new/kept.py", "new/deep/d.txt", "new/x.log", "cache/a/b/1.log", "cache/c/2.log"]
+    world.write({".gitignore": "/new/deep\n*.log\n", **dict.fromkeys(names, "1")})
+    assert park(world)["work"]["left_out"] == ["cache/ (ignored)", "new/deep/ (ignored)", "new/x.log (ignored)"]
+
+
 def test_a_rebase_in_progress_goes_on_in_the_copy(world):
     remote = cloned(world)
     world.git("checkout", "-b", "feature")
@@ -286,6 +295,8 @@ def test_ignore_rules_hold_in_any_folder_and_small_new_files_go_first(world, kin
         world.write({".git/index": "damaged"})
     if kind == "another user's" and subprocess.run(["chown", "-R", "12345", world.workspace]).returncode:
         pytest.skip("only root can give a folder away")
+    if kind == "another user's" and world.git("rev-parse", "--git-dir", check=False):
+        pytest.skip("this git opens any user's repository")
     new = {f"src/new{number}.py": "x" * 3000 for number in range(5)}
     world.write({".env": "KEY=very-secret", **new})
     work = park(world)["work"]

@@ -13,7 +13,7 @@ from safepark.host.snapshots.copier import Limits as Limits
 from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
 from safepark.host.snapshots.earlier import EarlierSave
 from safepark.host.snapshots.git import Git, GitError
-from safepark.host.snapshots.layout import ignored_in, read_layout
+from safepark.host.snapshots.layout import read_layout
 from safepark.host.snapshots.listing import Part, survey_work
 from safepark.host.snapshots.manifest import Header
 from safepark.host.snapshots.repository import SavedRepository
@@ -40,6 +40,7 @@ class Capture:
         self._header = Header()
         self._diffstat = Diffstat()
         self._repositories: list[SavedRepository] = []
+        self._unlisted = set(stamps)
         self._uncommitted: list[str] = []
         self._committed: list[str] = []  # where those are copied too
         self._not_copied: list[str] = []  # other than files
@@ -71,17 +72,15 @@ class Capture:
         return work
 
     def _save_workspace(self, home: str) -> None:
-        ignored, prefixes = [], []
-        for part in survey_work(self._root, home, with_stats=True, with_ignored=True):
+        for part in survey_work(self._root, home, with_stats=True):
             self._take_stock(part)
-            ignored += ignored_in(part)
-            prefixes.append(part.prefix)
+        self._unlisted.difference_update(self._uncommitted)
         work, fetched = work_and_fetched(self._uncommitted)
         self._copier.copy(work)
         self._save_histories()
         self._copier.copy(self._committed)
         self._copier.copy(fetched)
-        layout = read_layout(self._stamps, ignored, prefixes, stat.S_IMODE(os.stat(self._root).st_mode))
+        layout = read_layout(self._stamps, self._unlisted, stat.S_IMODE(os.stat(self._root).st_mode))
         self._header.folders = layout.folders
         self._left_out += layout.left_out
 
@@ -111,6 +110,7 @@ class Capture:
         self._repositories.append(repository)
         self._header.repositories.append(repository.record)
         for path, object_id in repository.tracked_files(self._root, self._stamps):
+            self._unlisted.discard(path)
             if object_id is None:
                 self._uncommitted.append(path)
             elif self._limits.copy_committed:

@@ -1,12 +1,11 @@
 """What a workspace has beside its files: empty folders, and all that is left out of a save."""
 
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
 from safepark.host.scene import tree
 from safepark.host.snapshots.index import quoted
-from safepark.host.snapshots.listing import Part
 from safepark.text import shown
 
 
@@ -15,32 +14,25 @@ class Layout(NamedTuple):
     left_out: list[str]
 
 
-def ignored_in(part: Part) -> list[str]:
-    return [part.prefix + path for path in part.ignored]
-
-
-def read_layout(
-    stamps: Mapping[str, bytes], ignored: Sequence[str], prefixes: Sequence[str], usual_mode: int
-) -> Layout:
-    """`prefixes` are those of the parts. A worktree is one even within a folder that is ignored."""
-    hidden, starts = {path.rstrip("/") for path in ignored}, {prefix.rstrip("/") for prefix in prefixes}
-    folders, special, filled = {}, [], set()
+def read_layout(stamps: Mapping[str, bytes], unlisted: Set[str], usual_mode: int) -> Layout:
+    """What git did not list is what it ignores. Asking it for those would miss some, before git 2.32."""
+    folders, special, ignored, filled = {}, [], [], set()
     for path, packed in stamps.items():
         mode = tree.mode_of(packed)
-        if stat.S_ISDIR(mode):
+        if path not in unlisted:
+            filled.add(_parent(path))
+        elif "/.git/" in f"/{path}/":
+            continue
+        elif stat.S_ISDIR(mode):
             folders[path] = stat.S_IMODE(mode)
-        elif not tree.is_content(mode):
+        elif tree.is_content(mode):
+            ignored.append(path)
+        else:
             special.append(path)
-        elif path not in hidden:
-            filled.add(path.rpartition("/")[0])
+    outermost = _outermost(ignored, filled)
 
     def is_work(path: str) -> bool:
-        while path and path not in starts:
-            parent, _, name = path.rpartition("/")
-            if name == ".git" or path in hidden:
-                return False
-            path = parent
-        return True
+        return not any(f"{folder}/" in outermost for folder in _with_parents(path))
 
     kept = {
         quoted(path): mode
@@ -48,9 +40,26 @@ def read_layout(
         if (path not in filled or mode != usual_mode) and is_work(path)
     }
     left_out = [f"{shown(path)} (a pipe, socket or device)" for path in special if is_work(path)]
-    outermost = [
-        path for path in ignored if path.rstrip("/") not in starts and is_work(path.rstrip("/").rpartition("/")[0])
-    ]
-    return Layout(
-        kept, left_out + [f"{shown(path)} (ignored)" for path in sorted(outermost, key=lambda path: path.count("/"))]
-    )
+    for path in sorted(outermost, key=lambda path: (path.rstrip("/").count("/"), path)):
+        left_out.append(f"{shown(path)} (ignored)")
+    return Layout(kept, left_out)
+
+
+def _outermost(ignored: list[str], filled: set[str]) -> set[str]:
+    """Each file; or, with a slash, the widest folder around it in which nothing is work."""
+    with_work = {"", *(folder for each in filled for folder in _with_parents(each))}
+    names = {path for path in ignored if _parent(path) in with_work}
+    for parent in set(map(_parent, ignored)) - with_work:
+        widest = min(set(_with_parents(parent)) - with_work, key=len)
+        names.add(f"{widest}/")
+    return names
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = _parent(path)

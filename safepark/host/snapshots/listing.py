@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from safepark.host.snapshots.git import Git, top_of
@@ -27,7 +27,6 @@ class Part:
     git: Git | None
     untracked: list[str]
     index: str = ""
-    ignored: list[str] = field(default_factory=list)  # a folder that is ignored as a whole ends in a slash
     trouble: str | None = None  # why git was of no help
 
     def entries(self) -> Iterator[tuple[str, ...]]:
@@ -52,7 +51,7 @@ def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = Fals
     return _parts(root, skip, part_at)
 
 
-def survey_work(root: str, skip: str, *, with_stats: bool = False, with_ignored: bool = False) -> Iterator[Part]:
+def survey_work(root: str, skip: str, *, with_stats: bool = False) -> Iterator[Part]:
     """What is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
 
     def part_at(folder: str, prefix: str) -> Part:
@@ -64,11 +63,6 @@ def survey_work(root: str, skip: str, *, with_stats: bool = False, with_ignored:
             return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
         worktrees = [f"{each[len(folder) :]}/" for each in part.git.worktrees().values() if each.startswith(folder)]
         part.untracked += worktrees
-        if with_ignored:
-            with part.git.reading_index() as reader:
-                outside = _outside_the_cone(folder, part.index)
-                ignored = _ignored(reader, "--exclude-standard", *_excluding(outside, part.git))
-                part.ignored = [path for path in ignored if path not in outside]
         return part
 
     return _parts(root, skip, part_at)
@@ -135,17 +129,12 @@ def _in_unreadable_repository(folder: str, prefix: str, trouble: str) -> Part:
 def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_rules: str) -> Part:
     try:
         with _stand_in_repository(folder, str(top or folder)) as git:
-            rules = ("--exclude-standard", *more_rules)
-            return Part(prefix, None, git.file_names("--others", *rules), ignored=_ignored(git, *rules))
+            return Part(prefix, None, git.file_names("--others", "--exclude-standard", *more_rules))
     except OSError as error:
         part = _outside_repository(folder, prefix, honour_ignores=False)
         if any(path.endswith(".gitignore") for path in part.untracked):
             part.trouble = f"ignore rules need git: {error}"
         return part
-
-
-def _ignored(git: Git, *rules: str) -> list[str]:
-    return git.file_names("--others", "--ignored", "--directory", *rules)
 
 
 @contextmanager
