@@ -24,6 +24,7 @@ SUITES = {
     "idle": waiting.idle,
     "http": probes.http,
     "https": probes.https,
+    "handshake": probes.handshake,
     "hanging": probes.hanging,
     "tokens": waiting.tokens,
 }

@@ -2,15 +2,13 @@
 
 import os
 import resource
-import ssl
-import subprocess
 import threading
 import time
 
 from benchmarks.measuring import Figure
 from benchmarks.waiting import register
 from harness import ok, until
-from web_service import Service
+from web_service import Service, certified
 
 
 def start_watcher(world):
@@ -18,14 +16,10 @@ def start_watcher(world):
     return until(lambda: world.processes("safepark.watcher"))[0]
 
 
-def certified(world):
-    key, certificate = world.folder / "key.pem", world.folder / "certificate.pem"
-    making = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=probe -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    os.environ["SSL_CERT_FILE"] = world.env["SSL_CERT_FILE"] = str(certificate)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    return tls
+def secure_service(world, keep_alive):
+    tls, certificate = certified(world.folder)
+    os.environ["SSL_CERT_FILE"] = world.env["SSL_CERT_FILE"] = certificate
+    return Service(world.cleanup, tls, keep_alive)
 
 
 def cost(world, what, service):
@@ -43,7 +37,13 @@ def http(world):
 
 
 def https(world):
-    yield from cost(world, "an HTTPS check, with its handshake", Service(world.cleanup, certified(world)))
+    yield from cost(world, "an HTTPS check", secure_service(world, keep_alive=True))
+
+
+def handshake(world):
+    yield from cost(
+        world, "an HTTPS check whose server closes each connection", secure_service(world, keep_alive=False)
+    )
 
 
 def hanging(world):

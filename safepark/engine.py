@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -45,6 +45,7 @@ class Engine:
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")
         self.beginnings = ContentStore(database, home, "beginnings")
+        self.closing = AsyncExitStack()  # for what higher layers keep open as long as the engine is
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
         self._introduced = not database.shared
@@ -119,7 +120,8 @@ async def open_engine(
         await database.open()
         engine = Engine(folder, settings, database, clock or Clock(), watcher)
         try:
-            yield engine
+            async with engine.closing:
+                yield engine
         finally:
             engine.log.feed.stop()
     finally:

@@ -6,7 +6,7 @@ import pytest
 
 from harness import ok, parking, refused, until
 from safepark.watcher.watcher import Watcher
-from web_service import Service
+from web_service import Service, certified
 
 SHA = "a" * 40
 RUNS, STATUSES = (f"/repos/o/r/commits/{SHA}/{name}" for name in ("check-runs", "status"))
@@ -46,6 +46,18 @@ def watch(world, kind, target, **fields):
 def test_how_a_response_is_read(world, service, page, fields, status):
     service.pages["/"] = page
     assert watch(world, "http", service.url, **fields)["observed"]["status"] == status
+
+
+def test_a_secure_connection_is_kept_without_its_cookies_and_replaced_once_it_is_lost(world):
+    tls, os.environ["SSL_CERT_FILE"] = certified(world.folder)
+    service = Service(world.cleanup, tls, keep_alive=True)
+    answers = iter([(404, {}, {"Set-Cookie": "who=r"}), (404, {}), None, (200, {})])
+    service.pages["/"] = lambda _: next(answers)
+    ok(watch(world, "http", service.url))
+    world.later(seconds=20), world.later(seconds=20)
+    first, second, lost, last = service.requests
+    assert first.peer == second.peer == lost.peer != last.peer
+    assert ("Cookie" in second.headers, world.run().wake.reason) == (False, "met")
 
 
 def test_passing_errors_are_retried_and_lasting_ones_are_ambiguous(world, service):

@@ -3,20 +3,18 @@
 import json
 import os
 import re
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from functools import cache
 from typing import Any, NamedTuple
 
 import httpx2
 
 from safepark import __version__
+from safepark.checks.connections import connections_of
 from safepark.checks.kind import Context
 from safepark.checks.permits import permit_host
-from safepark.core.addresses import is_loopback
 from safepark.core.conditions import Observation
 from safepark.errors import invalid
 from safepark.text import mask
@@ -90,26 +88,25 @@ async def get(context: Context, address: str, credential: Credential | None, hea
 
 
 async def _get_once(context: Context, url: httpx2.URL, headers: Mapping[str, str]) -> Page:
-    async with (
-        httpx2.AsyncClient(timeout=10, verify=_trusted_authorities(), trust_env=not is_loopback(url.host)) as client,
-        client.stream("GET", url, headers=headers) as response,
-    ):
+    connections = connections_of(context.engine)
+    try:
+        async with connections.to(url) as connection:
+            return await _read(context, connection.client, url, headers)
+    except (httpx2.NetworkError, httpx2.RemoteProtocolError):
+        if connection.is_new:
+            raise
+    async with connections.to(url, anew=True) as connection:  # the server had let the kept one go
+        return await _read(context, connection.client, url, headers)
+
+
+async def _read(context: Context, client: httpx2.AsyncClient, url: httpx2.URL, headers: Mapping[str, str]) -> Page:
+    async with client.stream("GET", url, headers=headers) as response:
         body = bytearray()
         async for chunk in response.aiter_bytes():
             body += chunk
             if len(body) > _MAX_BODY:
                 raise NoPage(context.saw("ambiguous", f"the response is larger than {_MAX_BODY >> 20} MiB"))
         return Page(response.status_code, response.headers, bytes(body), response.links.get("next", {}).get("url"))
-
-
-def _trusted_authorities() -> ssl.SSLContext:
-    return _load_authorities(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@cache
-def _load_authorities(*_named_by: str | None) -> ssl.SSLContext:
-    """Once, since it costs many times what a request does."""
-    return httpx2.create_ssl_context()
 
 
 def retry_after(page: Page, now: datetime) -> datetime | None:
