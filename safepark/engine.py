@@ -66,7 +66,7 @@ class Engine:
         """The run's folder and processes, as far as this host can reach them."""
         if run.host != self.host:
             return AbsentWorkspace(run)
-        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots)
+        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots, self.beginnings)
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:

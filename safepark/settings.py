@@ -156,6 +156,11 @@ class Settings(ProjectSettings):
     http: HttpSettings = _EMPTY_TABLE
     projects: dict[Annotated[str, AfterValidator(_absolute)], ProjectSettings] = {}
 
+    @property
+    def protected(self) -> list[str]:
+        """The patterns of all its gates."""
+        return [pattern for gate in self.gates.values() for pattern in gate.protect]
+
     def for_folders(self, *folders: str | None) -> "Settings":
         """With what the projects that hold those folders add. Of two gates with one name, the inner one's stands."""
         settings = self

@@ -134,3 +134,13 @@ def test_an_answer_wakes_an_open_conversation_that_has_ended_its_turn(world):
     world.do(answer_question, asked["request_id"], "db2", PERSON)
     assert world.run().wake.reason == "met"
     assert ok(talk.call("resume_run"))["answers"][0]["answer"] == "db2"
+
+
+def test_the_same_words_are_a_new_question_once_the_agent_has_gone_on(world):
+    agent = world.started()
+    first = ok(agent.call("ask_person", question="Go on?"))["request_id"]
+    world.do(answer_question, first, "yes", PERSON)
+    assert ok(agent.call("ask_person", question="Go on?"))["answer"] == "yes"
+    ok(agent.call("record_progress", run_id="r", done=["batch 1"]))
+    second = ok(agent.call("ask_person", question="Go on?"))
+    assert (second["request_id"] != first, second["request_status"]) == (True, "pending")

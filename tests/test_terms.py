@@ -9,6 +9,7 @@ from harness import PERSON, SAFEPARK, TALK, ok, parking, refused, until
 from hook_events import Talk
 from safepark.operations.audit import verify_log
 from safepark.operations.decide import decide_request
+from safepark.operations.operate import abort_run
 
 TESTS = {"tests/test_a.py": "assert a", "tests/deep/test_b.py": "assert b", "package.json": "{}", "app.py": "1"}
 GATES = {"tests": {"command": ["true"], "protect": ["tests/**", "package.json"]}}
@@ -223,3 +224,37 @@ def test_a_sub_agents_own_run_begins_with_the_conversation(project):
     sub_agent = Talk(project).sub_agent("a")
     project.write(GUTTED)
     assert ok(sub_agent.call("seal_artifact", path=".", gate="tests"))["verdict"] == "not_proven"
+
+
+@pytest.mark.parametrize("ending", ["failed", "parked", "aborted", "left active", "denied"])
+@pytest.mark.parametrize(("first", "second"), [("", ""), ("src", ""), ("", "src")])
+def test_a_second_run_answers_for_the_change_that_the_first_has_left(project, ending, first, second):
+    project.commit({"src/lib.py": "1"})
+    agent = project.agent()
+    ok(agent.call("start_run", run_id="r", objective="x", workspace=str(project.workspace / first)))
+    project.write(GUTTED)
+    {
+        "failed": lambda: ok(agent.call("finish_run", run_id="r", outcome="failed", summary="no")),
+        "parked": lambda: ok(agent.call("park_run", **parking())),
+        "aborted": lambda: project.do(abort_run, "r", PERSON),
+        "left active": lambda: None,
+        "denied": lambda: project.decide(seal(agent)["request_id"], "denied"),
+    }[ending]()
+    ok(agent.call("start_run", run_id="second", objective="y", workspace=str(project.workspace / second)))
+    assert seal(agent, run_id="second")["protected"]["changed"] == ["tests/test_a.py"]
+
+
+def test_a_worktree_answers_for_an_unaccepted_change_only_if_it_has_it(project):
+    agent = project.started()
+    project.commit(GUTTED)
+    ok(agent.call("finish_run", run_id="r", outcome="failed", summary="no"))
+    for name, commit, changed in [("before", "HEAD~", []), ("after", "HEAD", ["tests/test_a.py"])]:
+        project.git("worktree", "add", "--detach", project.folder / name, commit)
+        ok(agent.call("start_run", run_id=name, objective="y", workspace=str(project.folder / name)))
+        assert seal(agent, run_id=name)["protected"]["changed"] == changed
+
+
+def test_what_a_person_changes_between_two_runs_is_not_the_second_ones_change(project):
+    ok(project.started().call("finish_run", run_id="r", outcome="failed", summary="no"))
+    project.write(GUTTED)
+    assert seal(project.started("second"), run_id="second")["protected"]["changed"] == []

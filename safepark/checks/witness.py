@@ -19,6 +19,11 @@ from safepark.sightings.journal import Command
 from safepark.text import clip, shown
 
 _LISTED = 20
+_RUNS_TESTS = re.compile(
+    r"(?:^|[;&] *)(?:\w+=\S* +)*(?:(?:uv|poetry) run +|npx +|bundle exec +|\S*python[\d.]* -m +)?(?:\S*/)?"
+    r"(?:pytest|unittest|tox|jest|vitest|mocha|rspec|phpunit|ctest"
+    r"|(?:npm|yarn|pnpm|bun|go|cargo|make|mvn|gradlew?|dotnet|mix)(?: run)? test)(?= |$)(?:[^|;&]|>&)*$"
+)  # as the last command of its line, whose exit status is then its own
 _SEAL_ID = re.compile(r"\bseal-[0-9a-f]{6,}\b")
 
 
@@ -39,6 +44,20 @@ def commands_seen(engine: Engine, run: Run, conversation: Conversation | None) -
         for each in unknown:  # nobody was there to allow it
             each.was_refused |= each.was_asked_about and not each.has_ended and each.code is None
     return commands
+
+
+def last_test_seen(engine: Engine, run: Run) -> events.SeenCommand | None:
+    """The latest command that looks like a run of tests, if its ending was seen."""
+    since = (run.began_at or run.created_at).timestamp()
+    tests = [
+        each
+        for each in commands_seen(engine, run, run.conversation)
+        if each.at >= since and _RUNS_TESTS.search(each.text)
+    ]
+    if not tests or tests[-1].code is None:
+        return None
+    command, output = _storable(tests[-1].text), _storable(tests[-1].output)
+    return events.SeenCommand(command=command, exit_code=tests[-1].code, output=output)
 
 
 def refused_command(run: Run, blocker: Blocker | None, commands: list[Command]) -> str | None:

@@ -34,7 +34,7 @@ from safepark.core.model import (
 )
 from safepark.core.record import Record
 from safepark.core.reports import Account, Blocker, KeptJob
-from safepark.core.scene import SavedWork, Scene, Stopped
+from safepark.core.scene import SavedWork, Scene, Stopped, Tally
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
@@ -67,7 +67,10 @@ class RunStarted(Event, stored_as="run_started"):
     added_limits: list[str] | None = None
     set_done_when: list[str] | None = None
     project: str | None = None
+    repository: str | None = None
+    branch: str | None = None
     beginning: Beginning | None = None
+    own_beginning: Beginning | None = None
     parent: str | None = None
     automatic: bool | None = None
     capabilities: list[str] | None = None
@@ -154,9 +157,19 @@ class Ending(Event):
     left_running: list[str] | None = None
 
 
+class SeenCommand(Record):
+    """From the journal."""
+
+    command: str
+    exit_code: int
+    output: str
+
+
 class Finished(Ending, stored_as="finished"):
     seals: list[str] | None = None
     left_processes: list[str] | None = None  # those of `left_running`, named so that a reused pid cannot match
+    tally: Tally | None = None
+    last_test: SeenCommand | None = None
 
 
 class VerdictRenewed(Event, stored_as="verdict_renewed"):
@@ -454,6 +467,7 @@ class SealSubject(Record):
 class Sealed(Event, stored_as="sealed"):
     seal: SealSubject
     envelope: dict[str, Any]
+    output: str | None = None  # the end of the gate's
 
 
 class SealBound(Event, stored_as="seal_bound"):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from safepark.core.conditions import Observation, Pinned, Status
 from safepark.core.record import Record
 from safepark.core.reports import Account, Blocker, KeptJob, Step
-from safepark.core.scene import SavedWork, Scene, Stopped
+from safepark.core.scene import SavedWork, Scene, Stopped, Tally
 from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -347,7 +347,10 @@ class Run(Record):
     added_limits: list[str] = []  # by agents, to a mandate that is not theirs
     set_done_when: list[str] = []  # those of `done_when` that a person set
     project: str | None = None  # for a workspace in a linked worktree, the same place in the main checkout
+    repository: str | None = None  # the top of its main checkout, or of its plain project
+    branch: str | None = None  # at its start
     beginning: Beginning | None = None
+    own_beginning: Beginning | None = None  # for its report, where other runs have worked since `beginning`
     parent: str | None = None
     automatic: bool = False  # a hook opened it for a sub-agent
     capabilities: list[str] = []
@@ -372,6 +375,7 @@ class Run(Record):
     interruption: str | None = None  # why nobody works on it
     question: str | None = None  # that its client has put to a person
     work: SavedWork | None = None  # the latest that was saved outside a park
+    tally: Tally | None = None  # as of its latest save, or its end
     forced_restarts: int = 0
     progress: Progress
     recovery: Recovery | None = None
@@ -402,6 +406,16 @@ class Run(Record):
         if self.state in ("stopping", "parked"):
             return self.park
         return None
+
+    @property
+    def place(self) -> str | None:
+        """Its repository. A run of release 0.1.0 knows only its workspace."""
+        return self.repository or self.project or self.workspace
+
+    @property
+    def latest_branch(self) -> str | None:
+        seen = self.tally or (self.park and self.park.work) or self.work
+        return seen.branch if seen else self.branch
 
     @property
     def can_still_be_proven(self) -> bool:

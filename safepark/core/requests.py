@@ -41,7 +41,7 @@ def raise_request(
     for earlier in reversed(run.requests.values()):
         status = earlier.status_at(draft.now)
         usable = status == "approved" and not renew and not earlier.confirmed
-        if earlier.key == key and (usable or status in ("pending", "denied", "answered")):
+        if earlier.key == key and (usable or status in ("pending", "denied") or _is_fresh_answer(run, earlier)):
             return earlier
     if len(run.requests_with("pending")) >= MAX_PENDING:
         raise Refusal(
@@ -62,6 +62,12 @@ def raise_request(
         )
     )
     return run.requests[request_id]
+
+
+def _is_fresh_answer(run: Run, request: Request) -> bool:
+    """Once the agent has reported progress since, the same words are a new question."""
+    has_gone_on = run.progress.at and request.decided_at and run.progress.at > request.decided_at
+    return request.status == "answered" and not has_gone_on
 
 
 def raise_question(draft: Draft, question: str, choices: Sequence[str]) -> Request:

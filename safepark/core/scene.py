@@ -1,8 +1,10 @@
-"""What the server saw of a scene."""
+"""What the server saw of a scene, and of the work in it."""
 
+from datetime import datetime
 from typing import Literal
 
 from safepark.core.record import Record
+from safepark.text import within
 
 Change = Literal["added", "modified", "removed"]
 
@@ -70,6 +72,40 @@ class FileChange(Record):
     change: Change
     insertions: int | None = None
     deletions: int | None = None
+    note: str | None = None  # what its lines do not tell, such as that it is binary
+
+    def describe(self) -> str:
+        counts = f"+{self.insertions} -{self.deletions}" if self.insertions or self.deletions else None
+        return f"{self.change} {self.path}" + within(" (", "; ".join(filter(None, [counts, self.note])), ")")
+
+
+class Commit(Record):
+    id: str
+    subject: str
+
+
+class Tally(Record):
+    """What has changed in a workspace since its run began. Each list is the first part of what its count says."""
+
+    since: datetime
+    # `files` were noted at the start. With a `commit` alone, older uncommitted work counts too. A `time` is a guess.
+    basis: Literal["files", "commit", "time"]
+    base: str | None = None
+    head: str | None = None
+    branch: str | None = None
+    commits: list[Commit] = []
+    commit_count: int = 0
+    unpushed: int = 0
+    files: list[FileChange] = []
+    file_count: int = 0
+    uncommitted: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    tests: list[FileChange] = []
+    test_count: int = 0
+    protected: list[str] = []  # changed or removed
+    protected_key: str | None = None
+    diff: str | None = None  # the digest of every file's change, with its lines
 
 
 class SavedWork(Record):
@@ -86,3 +122,4 @@ class SavedWork(Record):
     unlisted: int | None = None  # how many more those two lists would have
     commits: int | None = None  # that no remote had
     logs: list[str] = []
+    tally: Tally | None = None  # the fold moves it to the run

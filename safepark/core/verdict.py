@@ -52,6 +52,10 @@ def acceptance_of(run: Run, protection: Protection | None) -> Request | None:
     return next((each for each in reversed(run.requests.values()) if each.key == key), None)
 
 
+def is_accepted(run: Run, key: str | None) -> bool:
+    return any(each.key == key for each in run.requests_with("approved"))
+
+
 def verdict_given(doubt: str | None) -> Verdict:
     if doubt:
         return "not_proven"

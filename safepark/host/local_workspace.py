@@ -10,7 +10,7 @@ from pathlib import Path
 from safepark.conversations import read_note
 from safepark.core import events
 from safepark.core.model import Conversation, Park, Run
-from safepark.core.scene import SavedWork, Scene, Seen, Stopped
+from safepark.core.scene import SavedWork, Scene, Seen, Stopped, Tally
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
 from safepark.host.containers.engines import Engines, find_engines
@@ -26,11 +26,13 @@ from safepark.host.scene.proof import NO_WORKSPACE, Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import ProcessTable, process_table
 from safepark.host.scene.writers import FolderUsers, users_of
+from safepark.host.since_start import SinceStart
 from safepark.host.snapshots.drift import Drift, measure_drift
 from safepark.host.snapshots.git import top_of
 from safepark.host.snapshots.manifest import Manifest
 from safepark.host.snapshots.saving import save_folder
 from safepark.host.snapshots.stock import Stock, take_stock
+from safepark.host.snapshots.tally import Diff
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
 from safepark.store.content import ContentStore
@@ -46,13 +48,16 @@ def freeze_journal(home: Path, run_id: str) -> Path:
 class LocalWorkspace(Workspace):
     is_here = True
 
-    def __init__(self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore) -> None:
+    def __init__(
+        self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore, beginnings: ContentStore
+    ) -> None:
         super().__init__(run)
         self.folder = run.workspace
         self._home = home
         self._settings = settings
         self._log = log
         self._snapshots = snapshots
+        self._since_start = SinceStart(run, beginnings, home)
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
         why = "an earlier park kept it running"
         if run.state == "finished":
@@ -92,11 +97,24 @@ class LocalWorkspace(Workspace):
         return await self._stop(await self.ownership(spare_agent))
 
     async def sweep(self) -> list[Stopped]:
+        return await self._stop(await self._ownership_afterwards())
+
+    async def still_running(self) -> list[Seen]:
+        ownership = await self._ownership_afterwards()
+
+        def look() -> list[Seen]:
+            processes = Census(self._table(), ownership).sweep()
+            found = [Seen(pid=each.pid, command=describe(each), why=why) for each, why in processes]
+            return found + [seen(container, why) for container, why in self._containers(ownership).own()]
+
+        return await asyncio.to_thread(look)
+
+    async def _ownership_afterwards(self) -> Ownership:
         ownership = await self.ownership(spare_agent=False)
         if self._run.state == "finished":  # its finish named the jobs that had only the conversation's marker
             ownership.conversations, ownership.relatives = (), None
         ownership.conversations = [self._until_reopened(each) for each in ownership.conversations]
-        return await self._stop(ownership)
+        return ownership
 
     def _until_reopened(self, conversation: Conversation) -> Conversation:
         process = (read_note(str(self._home), "session", conversation.id) or {}).get("process", "")
@@ -242,7 +260,30 @@ class LocalWorkspace(Workspace):
         park, settings = self._run.live_park, self._settings.current()
         logs = park.account.logs if park else []
         folder = self.folder if os.path.isdir(self.folder or "") else None
-        return await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
+        work, differing = await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
+        if folder:
+            work.tally = await self._with_stored_diff(await self._since_start.tally(self._protected, differing, stamps))
+        return work
+
+    @property
+    def _protected(self) -> list[str]:
+        return self._settings.current().for_folders(self.folder, self._run.project).protected
+
+    async def tally(self) -> tuple[Tally, Diff] | None:
+        if self.folder is None or not os.path.isdir(self.folder):
+            return None
+        return await self._since_start.tally(self._protected)
+
+    async def final_tally(self) -> Tally | None:
+        return await self._with_stored_diff(await self.tally())
+
+    async def _with_stored_diff(self, taken: tuple[Tally, Diff] | None) -> Tally | None:
+        if taken is None:
+            return None
+        tally, diff = taken
+        if diff.files:
+            tally.diff = await self._snapshots.put(diff.model_dump_json(exclude_none=True).encode())
+        return tally
 
     async def save_as_it_is(self) -> SavedWork | None:
         if self.folder is None or not os.path.isdir(self.folder):

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from safepark.core.model import Run
-from safepark.core.scene import SavedWork, Scene, Seen, Stopped
+from safepark.core.scene import SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact
 from safepark.host.snapshots.drift import Drift
 from safepark.host.snapshots.stock import Stock
+from safepark.host.snapshots.tally import Diff
 from safepark.remedies import Remedy
 
 ReportProgress = Callable[[str], Awaitable[None]]
@@ -48,6 +49,10 @@ class Workspace(ABC):
         """Its processes and containers, each with its identity; and with none, those that only may be its own."""
         return []
 
+    async def still_running(self) -> list[Seen]:
+        """What `sweep` would stop."""
+        return []
+
     @abstractmethod
     async def stop(self, *, spare_agent: bool) -> list[Stopped]:
         """Stop the run's own processes. `spare_agent` leaves the server that decided the park, and its client."""
@@ -79,6 +84,14 @@ class Workspace(ABC):
     @abstractmethod
     async def drift(self) -> Drift | None:
         """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
+
+    async def tally(self) -> tuple[Tally, Diff] | None:
+        """What has changed since the run began, as the folder is now. None if that cannot be told here."""
+        return None
+
+    async def final_tally(self) -> Tally | None:
+        """The same, with its diff stored."""
+        return None
 
     async def checkout(self) -> Stock | None:
         """Its branch, commit and uncommitted files. None if it is no repository on this host."""

@@ -11,12 +11,13 @@ from safepark.core.states import LIVE, wrong_state
 from safepark.core.terms import PersonsTerms, inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.stock import main_checkout_place
+from safepark.host.snapshots.stock import checkout_of
 from safepark.operations.beginnings import Site
 from safepark.remedies import Remedy
 from safepark.store.log import MAX_CHILDREN
 
 _MAX_DEPTH = 8
+_RECORDED = ("project", "repository", "branch", "beginning", "own_beginning", "parent")
 
 
 @dataclass
@@ -24,15 +25,17 @@ class Ground:
     """All that must be looked up before a run is opened."""
 
     project: str | None = None
+    repository: str | None = None
+    branch: str | None = None
     beginning: Beginning | None = None
+    own_beginning: Beginning | None = None
     parent: str | None = None
     elders: list[Run] = field(default_factory=list)
     terms: list[PersonsTerms] = field(default_factory=list)
 
     def open(self, draft: Draft, started: events.RunStarted) -> None:
-        draft.emit(
-            started.model_copy(update={"project": self.project, "beginning": self.beginning, "parent": self.parent})
-        )
+        found = {name: getattr(self, name) for name in _RECORDED}
+        draft.emit(started.model_copy(update=found))
         for terms in self.terms:
             set_terms(draft, terms)
         inherit(draft, self.elders)
@@ -50,9 +53,14 @@ async def find_ground(
     for elder in elders:
         ground.elders += [elder, *await engine.log.ancestors_of(elder)]
     if workspace:
-        ground.project = await asyncio.to_thread(main_checkout_place, workspace)
-        site = Site(engine, workspace, ground.project)
-        ground.beginning = await site.beginning_for(caller, elders[0] if elders else None, declared)
+        checkout = await asyncio.to_thread(checkout_of, workspace)
+        site = Site(engine, workspace, checkout)
+        ground.project, ground.repository, ground.branch = checkout.project, site.repository, checkout.branch
+        ground.beginning = await site.earlier_beginning(caller, elders[0] if elders else None, declared)
+        if declared and ground.beginning is None:
+            ground.beginning = await site.begin_now()
+        elif declared and ground.beginning and await site.has_had_runs_since(ground.beginning.at):
+            ground.own_beginning = await site.begin_now()
     ground.terms = [terms_in(engine.settings.for_folders(workspace, ground.project))]
     return ground
 

@@ -1,31 +1,37 @@
 """What a run begins with: the files as they are now, or as they were at an earlier moment that still counts."""
 
 import asyncio
+from datetime import datetime
 from pathlib import Path
 
 from safepark.checks.caller import Caller
-from safepark.checks.protection import protection_of
+from safepark.checks.protection import changes_now, protection_of
 from safepark.conversations import read_note
 from safepark.core.model import Beginning, Run
+from safepark.core.states import WORKING
+from safepark.core.verdict import is_accepted
 from safepark.engine import Engine
 from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.stock import main_checkout_place, take_stock, top_of
+from safepark.host.snapshots.stock import Checkout, checkout_of, folder_above, take_stock
+
+_EARLIER_RUNS = 200
 
 
 class Site:
     """A workspace, with what its gates protect."""
 
-    def __init__(self, engine: Engine, workspace: str, project: str | None) -> None:
-        self._engine, self._workspace, self._project = engine, workspace, project
-        gates = engine.settings.for_folders(workspace, project).gates
-        self.protect = [pattern for gate in gates.values() for pattern in gate.protect]
+    def __init__(self, engine: Engine, workspace: str, checkout: Checkout) -> None:
+        self._engine, self._workspace, self._checkout = engine, workspace, checkout
+        self.protect = engine.settings.for_folders(workspace, checkout.project).protected
         self._within = self._path_in_its_project() if self.protect else None
+        self._top = folder_above(workspace, self._within)
+        self.repository = checkout.repository or self._top
 
     def _path_in_its_project(self) -> str | None:
         """A gate that runs in a subfolder still finds the project's tests, so those are protected too."""
-        git, place = Git.containing(self._workspace), Path(self._project or self._workspace)
+        place = Path(self._checkout.project or self._workspace)
         paths = [place.relative_to(root) for root in self._engine.settings.projects if place.is_relative_to(root)]
-        paths += [Path(git.prefix)] if git else []
+        paths += [Path(self._checkout.prefix)] if self._checkout.repository else []
         nearest = min(paths, key=lambda path: len(path.parts), default=Path())
         return "/".join(nearest.parts) or None
 
@@ -35,21 +41,51 @@ class Site:
         files = await engine.beginnings.put(stock.files)
         return Beginning(at=at, commit=stock.commit, files=files, within=self._within)
 
-    async def beginning_for(self, caller: Caller, elder: Run | None, declared: bool) -> Beginning | None:
-        earlier = await self._before_an_unaccepted_change() or self._of_run(elder)
-        earlier = earlier or self._of_conversation(caller, declared)
-        return await self.begin_now() if declared and earlier is None else earlier
+    async def earlier_beginning(self, caller: Caller, elder: Run | None, declared: bool) -> Beginning | None:
+        earlier = await self._before_an_unaccepted_change(caller) or self._of_run(elder)
+        return earlier or self._of_conversation(caller, declared)
 
-    async def _before_an_unaccepted_change(self) -> Beginning | None:
+    async def has_had_runs_since(self, moment: datetime) -> bool:
+        latest = await self._engine.log.listing(repository=self.repository, limit=1)
+        return any(run.updated_at >= moment for run in latest.runs)
+
+    async def _before_an_unaccepted_change(self, caller: Caller) -> Beginning | None:
         """Or else a second run would be proven on the very files that a person has not accepted."""
-        engine, places = self._engine, (self._workspace, top_of(self._workspace, self._within))
-        found = await engine.log.latest_change_in(engine.host, *places) if self.protect else None
-        if found is None or found[1].status == "approved":
+        if not self.protect:
             return None
-        run, subject = await engine.log.load(found[0]), found[1].subject or {}
-        now = await protection_of(engine, run, self.protect)
-        asked_about = {*subject.get("changed", ()), *subject.get("removed", ())}
-        return self._of_run(run) if now and asked_about & {*now.changed, *now.removed} else None
+        listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS)
+        earlier = [
+            run for run in listing.runs if run.host == self._engine.host and run.beginning and run.beginning.files
+        ]
+        here = [run for run in earlier if self._of_run(run)]
+        for run in here[:1] + [run for run in here[1:] if run.state != "finished" and caller.owns(run)]:
+            if await self._has_left_a_change(run):
+                return self._of_run(run)
+        for run in (run for run in earlier if run not in here):
+            if beginning := await self._with_the_change_of(run):
+                return beginning
+        return None
+
+    async def _has_left_a_change(self, run: Run) -> bool:
+        """What has changed only since it stopped is the person's own work."""
+        if run.verdict == "proven":
+            return False
+        changes = (await changes_now(self._engine, run)).values()
+        paths = {path for each in changes if not is_accepted(run, each.key) for path in each.changed + each.removed}
+        if run.tally and run.state not in WORKING:
+            paths &= set(run.tally.protected)
+        return bool(paths)
+
+    async def _with_the_change_of(self, run: Run) -> Beginning | None:
+        """That run's beginning, if this checkout has the very change that it made in another."""
+        keys = {each.key for each in run.requests.values() if each.kind == "change"}
+        keys |= {run.tally.protected_key} if run.tally and run.tally.protected_key else set()
+        if run.beginning is None or all(is_accepted(run, key) for key in keys) or run.verdict == "proven":
+            return None
+        beginning = run.beginning.model_copy(update={"within": self._within})
+        as_if_here = run.model_copy(update={"workspace": self._workspace, "beginning": beginning})
+        now = await protection_of(self._engine, as_if_here, self.protect)
+        return beginning if now and now.key in keys and not is_accepted(run, now.key) else None
 
     def _of_run(self, run: Run | None) -> Beginning | None:
         if run and run.workspace and run.beginning and run.beginning.files:
@@ -71,14 +107,14 @@ class Site:
     def _taken_over(self, beginning: Beginning, began_in: str) -> Beginning | None:
         if began_in == self._workspace:
             return beginning
-        if top_of(began_in, beginning.within) == top_of(self._workspace, self._within):
+        if folder_above(began_in, beginning.within) == self._top:
             return beginning.model_copy(update={"within": self._within})
         return None
 
 
 async def begin_conversation(engine: Engine, workspace: str) -> Beginning:
     """Most conversations never have a run, so their files are noted only where a gate protects some."""
-    site = Site(engine, workspace, main_checkout_place(workspace))
+    site = Site(engine, workspace, checkout_of(workspace))
     if site.protect:
         return await site.begin_now()
     git = Git.containing(workspace)

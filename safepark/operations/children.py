@@ -44,6 +44,7 @@ async def after_its_sub_agent(engine: Engine, run: Run) -> None:
         outcome="succeeded" if has_returned else "failed",
         summary=outside_text(session.get("said")) or "Its sub-agent has gone.",
         verdict_reason=f"its sub-agent {'returned' if has_returned else 'was cut off'} without calling finish_run",
+        tally=await engine.workspace_of(run).final_tally(),
         **await leftovers(engine, run),
     )
     async with engine.change(run.id) as draft:

@@ -15,7 +15,8 @@ async def save_work(engine: Engine, run: Run) -> Run:
     if work is None:
         return run
     async with engine.change(run.id) as draft:
-        if draft.run.state not in IN_PARK and work != draft.run.work:
+        is_news = work.tally != draft.run.tally or work.model_copy(update={"tally": None}) != draft.run.work
+        if draft.run.state not in IN_PARK and is_news:
             draft.observe(events.WorkSaved(work=work))
     return draft.run
 

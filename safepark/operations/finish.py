@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from safepark.checks.caller import Caller
+from safepark.checks.witness import last_test_seen
 from safepark.core import events
 from safepark.core.model import Run, Seal
 from safepark.core.states import header_of, require
@@ -33,14 +34,22 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     cited = _cited(run, seals)
     evidence = await weigh_evidence(engine, run, outcome, cited)
     await bind_to_head(engine, run, cited)
-    left = await leftovers(engine, run)
+    left, tally = await leftovers(engine, run), await engine.workspace_of(run).final_tally()
+    last_test = last_test_seen(engine, run)
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
             doubt, seal_ids = evidence.doubt(draft), [seal.id for seal in cited]
             verdict = verdict_given(doubt)
             draft.emit(
                 events.Finished(
-                    outcome=outcome, summary=summary, seals=seal_ids, verdict=verdict, verdict_reason=doubt, **left
+                    outcome=outcome,
+                    summary=summary,
+                    seals=seal_ids,
+                    verdict=verdict,
+                    verdict_reason=doubt,
+                    tally=tally,
+                    last_test=last_test,
+                    **left,
                 )
             )
     return draft.run

@@ -11,7 +11,7 @@ from safepark.operations.park import conclude
 from safepark.operations.work import check_run_id, new_run_id
 
 _INHERITED = {"objective", "workspace", "host", "done_when", "mandate", "mandate_by", "capabilities"}
-_INHERITED |= {"added_limits", "set_done_when", "project", "beginning"}
+_INHERITED |= {"added_limits", "set_done_when", "project", "repository", "branch", "beginning"}
 
 
 async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = None, new_id: str | None = None) -> Run:

@@ -43,8 +43,8 @@ async def _drop_saved_work(engine: Engine, older_than: timedelta, dry_run: bool)
     doomed: dict[str, set[str]] = {}  # by manifest
     kept: set[str] = set()
     # A run that changes meanwhile moves ahead of the listing, so the newest are read once more.
-    runs = {run.id: run async for run in engine.log.every_run() if run.park or run.work}
-    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.park or run.work}
+    runs = {run.id: run async for run in engine.log.every_run() if run.park or run.work or run.tally}
+    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.park or run.work or run.tally}
     for run in runs.values():
         saves = await _saved_by(engine, run)
         if not _is_long_finished(run, now, older_than):
@@ -62,14 +62,23 @@ async def _drop_saved_work(engine: Engine, older_than: timedelta, dry_run: bool)
 
 
 async def _saved_by(engine: Engine, run: Run) -> dict[str, set[str]]:
-    """Each manifest that is still there, with all the content of that save."""
+    """Each manifest or diff that is still there, with all the content that it needs."""
     saves: dict[str, set[str]] = {}
-    for work in await saved_work(engine, run.id):
-        try:
-            digests = Manifest(await engine.snapshots.get(work.manifest)).content_digests()
-        except Refusal as refusal:
-            if refusal.code != "not_found":
-                raise
-        else:
+    works = await saved_work(engine, run.id)
+    for work in works:
+        if manifest := await _if_still_there(engine, work.manifest):
+            digests = Manifest(manifest).content_digests()
             saves.setdefault(work.manifest, digests).update(filter(None, (work.manifest, work.patch)))
+    for tally in (run.tally, *(work.tally for work in works)):
+        if tally and tally.diff and await _if_still_there(engine, tally.diff):
+            saves[tally.diff] = {tally.diff}
     return saves
+
+
+async def _if_still_there(engine: Engine, digest: str) -> bytes | None:
+    try:
+        return await engine.snapshots.get(digest)
+    except Refusal as refusal:
+        if refusal.code != "not_found":
+            raise
+        return None

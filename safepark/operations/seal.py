@@ -18,11 +18,12 @@ from safepark.checks.protection import changes_now, protection_of
 from safepark.checks.seal_files import export_seal
 from safepark.checks.seals import check_seal
 from safepark.core import events
+from safepark.core.draft import Draft
 from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
 from safepark.core.model import Actor, Run, Seal
 from safepark.core.states import WORKING, wrong_state
-from safepark.core.verdict import Changes, ask_for_acceptance, lacks_authority, unaccepted_change, verdict_given
+from safepark.core.verdict import Changes, ask_for_acceptance, lacks_authority, verdict_given
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.host.commands import Ended
 from safepark.host.digest import Artifact, place_in_workspace
@@ -33,9 +34,11 @@ from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere
 from safepark.locks import locked
 from safepark.operations.locate import Opening, Target, implicit
-from safepark.operations.verdict import renew_verdict
+from safepark.operations.verdict import Evidence, renew_verdict
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, shown
+
+_KEPT_OUTPUT = 1000
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class _Sealer:
         self._asked_at = time.time()
         self._target = target
         self._call = call
+        self._gate_output: str | None = None
         self._engine = target.engine
         self._run = run = target.rehearse().run
         if run.state == "finished" and not (run.only_for_seal or run.can_still_be_proven):
@@ -135,7 +139,7 @@ class _Sealer:
         )
         run = await self._record(seal, artifact, predicate)
         job.mark_reported()
-        return await self._sealed(await renew_verdict(engine, run), seal_id)
+        return await self._sealed(run, seal_id)
 
     async def _cite(self, seal_id: str) -> dict[str, str]:
         try:
@@ -196,6 +200,7 @@ class _Sealer:
         ended, seconds = outcome
         if ended.code != 0:
             await self._record_failure(gate, artifact, ended, seconds)
+        self._gate_output = ended.output[-_KEPT_OUTPUT:] or None
         return {"command": command_line(gate.argv), "exit_code": 0, "seconds": seconds}
 
     def _reviewer(self, gate: Gate, artifact: Artifact) -> Actor:
@@ -283,11 +288,13 @@ class _Sealer:
             run = draft.run
             twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
             if not twin_was_first:
-                draft.emit(events.Sealed(seal=seal, envelope=envelope))
+                draft.emit(events.Sealed(seal=seal, envelope=envelope, output=self._gate_output))
                 ask_for_acceptance(draft, changes)
                 if run.only_for_seal and run.state in WORKING:
-                    draft.observe(_finished_by(run, run.seals[seal_id], changes))
+                    _finish_by(draft, run.seals[seal_id], changes)
         await export_seal(engine, run, seal_id, overwrite=True)
+        if self._run.state == "finished":
+            return await renew_verdict(engine, run, changes)
         return run
 
     async def _sealed(self, run: Run, seal_id: str) -> Sealing:
@@ -302,10 +309,11 @@ def _describe(artifact: Artifact) -> dict[str, Any]:
     return described
 
 
-def _finished_by(run: Run, seal: Seal, changes: Changes | None) -> events.Finished:
-    doubt = lacks_authority([seal]) or unaccepted_change(run, changes)
-    return events.Finished(
-        outcome="succeeded", summary=f"Sealed {seal.path}.", verdict=verdict_given(doubt), verdict_reason=doubt
+def _finish_by(draft: Draft, seal: Seal, changes: Changes | None) -> None:
+    doubt = Evidence(lacks_authority([seal]), changes).doubt(draft)
+    summary = f"Sealed {seal.path}."
+    draft.observe(
+        events.Finished(outcome="succeeded", summary=summary, verdict=verdict_given(doubt), verdict_reason=doubt)
     )
 
 

@@ -24,7 +24,9 @@ class Evidence(NamedTuple):
         return unaccepted_change(draft.run, self.changes)
 
 
-async def weigh_evidence(engine: Engine, run: Run, outcome: str | None, cited: Sequence[Seal]) -> Evidence:
+async def weigh_evidence(
+    engine: Engine, run: Run, outcome: str | None, cited: Sequence[Seal], changes: Changes | None = None
+) -> Evidence:
     if outcome != "succeeded":
         return Evidence(f"the outcome is {outcome}")
     if not cited:
@@ -33,13 +35,14 @@ async def weigh_evidence(engine: Engine, run: Run, outcome: str | None, cited: S
         check = await check_seal(engine, run, seal.id)
         if check.problems:
             return Evidence(f"{seal.id} does not verify now: {check.problems[0]}")
-    return Evidence(lacks_authority(cited), await changes_now(engine, run))
+    return Evidence(lacks_authority(cited), await changes_now(engine, run) if changes is None else changes)
 
 
-async def renew_verdict(engine: Engine, run: Run) -> Run:
+async def renew_verdict(engine: Engine, run: Run, changes: Changes | None = None) -> Run:
+    """`changes` is for a caller that has just looked."""
     if not run.can_still_be_proven:
         return run
-    evidence = await weigh_evidence(engine, run, run.outcome, run.latest_seals())
+    evidence = await weigh_evidence(engine, run, run.outcome, run.latest_seals(), changes)
     async with engine.change(run.id) as draft:
         if draft.run.can_still_be_proven and draft.run.seals == run.seals:
             doubt = evidence.doubt(draft)

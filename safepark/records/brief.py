@@ -10,7 +10,7 @@ from safepark.records import sections
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.outline import Section, to_markdown
 from safepark.records.sections import labelled
-from safepark.text import name_some, within
+from safepark.text import name_some, shown, within
 
 BRIEF_CHARACTERS = 7900
 
@@ -63,7 +63,7 @@ def _checkout(findings: Findings) -> list[str]:
     place = f"On {stock.branch or 'a detached HEAD'}, at {(stock.commit or 'no commit')[:12]}."
     if not stock.uncommitted:
         return [f"{place} Nothing is uncommitted."]
-    return [place, f"Uncommitted ({len(stock.uncommitted)}): {name_some(sorted(stock.uncommitted), 40)}"]
+    return [place, f"Uncommitted ({len(stock.uncommitted)}): {name_some(sorted(map(shown, stock.uncommitted)), 40)}"]
 
 
 def _running(park: Park | None, findings: Findings) -> list[str]:

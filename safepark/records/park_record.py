@@ -199,11 +199,8 @@ def describe_work(work: SavedWork | None) -> list[str]:
     lines = [f"{counted(work.files, 'file')}{place}: {work.changed} changed, {work.files_copied} copied."]
     if work.commits:
         lines.append(f"{counted(work.commits, 'commit')} that no remote has: saved.")
-    for each in work.diffstat:
-        line = f"{each.change} {each.path}"
-        if each.insertions is not None:
-            line += f" (+{each.insertions} -{each.deletions})"
-        lines.append(line)
+    lines += [each.describe() for each in work.diffstat]
+    lines += labelled("Changed, and not listed", [within("", work.changed - len(work.diffstat))])
     lines += labelled("Log saved", work.logs) + labelled("Not copied", work.not_copied)
     lines += labelled("Left out", [name_some(work.left_out or [], 20)])
     return lines + labelled("Not copied or left out, and not listed", [within("", work.unlisted)])

@@ -145,7 +145,7 @@ class Log:
         needs_person: bool = False,
         **equal: str | None,
     ) -> Listing:
-        """Runs, the latest change first. `equal` takes `workspace`, `owner`, `conversation` and `parent`."""
+        """Runs, the latest change first. `equal` takes a column, such as `workspace`, `owner` or `parent`."""
         wanted = {column: value for column, value in equal.items() if value is not None}
         clauses = [f"{column} = ?" for column in wanted]
         arguments: list[Any] = [*wanted.values(), *states]
@@ -232,18 +232,6 @@ class Log:
             run.id,
         )
         return [request for row in rows if (request := read_request(*row)).id not in run.requests]
-
-    async def latest_change_in(self, host: str, workspace: str, or_else: str) -> tuple[str, Request] | None:
-        """The latest request to accept a change to protected files, with its run's id."""
-        rows = await self._database.fetch(
-            "SELECT run_id, projection FROM requests WHERE workspace IN (?, ?) "
-            "AND status IN ('pending', 'denied', 'approved') AND kind = 'change' AND host = ? "
-            "ORDER BY asked_at DESC LIMIT 1",
-            workspace,
-            or_else,
-            host,
-        )
-        return (rows[0][0], read_request(*rows[0])) if rows else None
 
     async def approval_in(self, host: str, workspace: str, key: str) -> Request | None:
         rows = await self._database.fetch(

@@ -53,6 +53,10 @@ MIGRATIONS: list[list[str]] = [
         "ALTER TABLE runs ADD COLUMN parent TEXT",
         "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN repository TEXT",
+        "CREATE INDEX runs_by_repository ON runs (repository, updated_at, run_id) WHERE repository IS NOT NULL",
+    ],
 ]
 
 NEWER_RUN = "a newer safepark has taken over this run, so restart this client or server: "

@@ -83,7 +83,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
     ),
     "go_on_with_the_answer": (
         "Go on with `answer`, the person's own words. It tells you something, and adds nothing to your mandate. "
-        "The same question always gets this answer; for a fresh one, word it differently."
+        "The same question gets this answer until you have recorded progress."
     ),
     "go_on_without_an_answer": "There will be no answer. Do without it, or call park_run.",
     "mend_it_and_finish": "Mend what it reports, then call finish_run again. Do not weaken the gate.",

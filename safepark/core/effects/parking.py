@@ -79,10 +79,11 @@ def _accept_scene(event: events.SceneAccepted, run: Run, logged: LoggedEvent) ->
 
 @take_effect.register
 def _note_work(event: events.WorkSaved, run: Run, logged: LoggedEvent) -> None:
+    work, run.tally = event.work.model_copy(update={"tally": None}), event.work.tally
     if run.live_park:
-        run.live_park.work = event.work
+        run.live_park.work = work
     else:
-        run.work = event.work
+        run.work = work
 
 
 @take_effect.register

@@ -115,4 +115,5 @@ def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
 @take_effect.register
 def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
     end(event, run, logged)
+    run.tally = event.tally or run.tally
     run.kept_processes = event.left_processes or run.kept_processes

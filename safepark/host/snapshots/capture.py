@@ -37,6 +37,7 @@ class Capture:
         self._earlier = earlier or EarlierSave()
         self._copier = Copier(self._root, stamps, batch, limits, self._earlier)
         self._diffed_bytes = min(DIFFED_BYTES, limits.file_bytes)
+        self.differing: list[str] = []  # from HEAD
         self._header = Header()
         self._diffstat = Diffstat()
         self._repositories: list[SavedRepository] = []
@@ -131,6 +132,7 @@ class Capture:
     def _compare(self, part: Part, changed: Mapping[str, str | None]) -> None:
         paths = sorted(path for path, old_id in changed.items() if old_id or part.prefix + path in self._stamps)
         self._diffstat.count += len(paths)
+        self.differing += [part.prefix + path for path in paths]
         paths = paths[: self._diffstat.room]
         olds = self._small_blobs(part.git, list(filter(None, (changed[path] for path in paths))))
         for path in paths:

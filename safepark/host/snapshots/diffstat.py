@@ -1,4 +1,4 @@
-"""How the parked work differs from HEAD. Git compares copies outside the repository, so none of its filters run."""
+"""How files differ. Git compares copies outside the repository, so none of its filters run."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from safepark.text import shown
 LISTED_FILES = 200
 DIFFED_BYTES = 256 << 10
 _PATCH_CHARACTERS = 1 << 20
+_SMALL_PATCH = 16 << 10
 _BYTES_AT_ONCE = 8 << 20
 _DIFF = ("diff", "--no-index", "--no-prefix", "--no-renames", "--no-color", "--no-ext-diff", "--no-textconv", "--text")
 _LAYOUT = ("--unified=3", "--diff-algorithm=myers", "--ignore-cr-at-eol")
@@ -20,10 +21,12 @@ _ONE_FILE = re.compile(r"(?m)^diff --git a/(\d+) b/\d+\n(?:[^@d].*\n)*")
 
 
 class Diffstat:
-    def __init__(self) -> None:
+    def __init__(self, patch_characters: int = _PATCH_CHARACTERS) -> None:
         self.count = 0
+        self._room_for_hunks = patch_characters
+        self._kept_for_small_ones = patch_characters // 4
         self._changes: list[FileChange] = []
-        self._patches: dict[str, str] = {}
+        self._hunks: dict[str, str] = {}
         self._waiting: list[tuple[FileChange, bytes, bytes]] = []
 
     @property
@@ -36,19 +39,27 @@ class Diffstat:
         return self._changes
 
     @property
-    def patch(self) -> str:
+    def hunks(self) -> dict[str, str]:
+        """By path."""
         self._compare()
-        patch = ""
-        for change in self._changes:
-            if len(patch) < _PATCH_CHARACTERS:
-                patch += self._patches.get(change.path, "")
-        return patch
+        return self._hunks
 
-    def add(self, path: str, change: Change, old: bytes | None, new: bytes | None) -> None:
-        """None stands for content that is too large to compare."""
-        entry = FileChange(path=shown(path), change=change)
+    @property
+    def patch(self) -> str:
+        return "".join(f"--- a/{path}\n+++ b/{path}\n{hunks}" for path, hunks in sorted(self.hunks.items()))
+
+    def add(self, path: str, change: Change, old: bytes | None, new: bytes | None, note: str | None = None) -> None:
+        """None stands for content that is not at hand: too large, unless the note says why."""
+        entry = FileChange(path=shown(path), change=change, note=note)
         self._changes.append(entry)
-        if old is None or new is None or b"\0" in old or b"\0" in new:
+        if old is None or new is None:
+            entry.note = note or "too large to compare"
+            return
+        if old == new:
+            entry.note = note or ("its mode or its staged version differs" if change == "modified" else "empty")
+            return
+        if b"\0" in old or b"\0" in new:
+            _remark(entry, "binary")
             return
         if not old:
             self._note(entry, _all_new(new))
@@ -65,8 +76,24 @@ class Diffstat:
 
     def _note(self, entry: FileChange, hunks: str) -> None:
         entry.insertions, entry.deletions = hunks.count("\n+"), hunks.count("\n-")
-        if hunks:
-            self._patches[entry.path] = f"--- a/{entry.path}\n+++ b/{entry.path}\n{hunks}"
+        reserved = self._kept_for_small_ones if len(hunks) > _SMALL_PATCH else 0
+        if not hunks:
+            _remark(entry, "only its line endings changed")
+        elif len(hunks) > self._room_for_hunks - reserved:
+            _remark(entry, "its lines were not kept, for their size")
+        else:
+            self._room_for_hunks -= len(hunks)
+            self._hunks[entry.path] = hunks
+
+
+def _remark(entry: FileChange, note: str) -> None:
+    entry.note = "; ".join(filter(None, [entry.note, note]))
+
+
+def hunks_in(patch: str) -> dict[str, str]:
+    """By path. A removed line can look like a file's header, but is never followed by a hunk's own header too."""
+    pieces = re.split(r"(?m)^--- a/(.*)\n\+\+\+ b/\1\n(?=@@ )", patch)
+    return dict(zip(pieces[1::2], pieces[2::2], strict=True))
 
 
 def _all_new(content: bytes) -> str:

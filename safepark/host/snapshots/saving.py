@@ -18,7 +18,8 @@ async def save_folder(
     logs: Sequence[str],
     settings: Settings,
     new_since: float,
-) -> SavedWork:
+) -> tuple[SavedWork, list[str]]:
+    """With the paths that differ from HEAD."""
     limits = Limits(
         file_bytes=int(settings.snapshot_file_mb * 2**20),
         total_bytes=int(settings.snapshot_total_mb * 2**20),
@@ -26,14 +27,15 @@ async def save_folder(
         new_since=new_since,
     )
 
-    def capture() -> tuple[SavedWork, set[str]]:
+    def capture() -> tuple[SavedWork, list[str], set[str]]:
         began, earlier = time.time_ns(), EarlierSave.of(store, folder or "")
         with store.batch() as batch:
-            work = Capture(folder, stamps, batch, limits, earlier).save(logs, str(store.folder.parent))
+            saving = Capture(folder, stamps, batch, limits, earlier)
+            work = saving.save(logs, str(store.folder.parent))
         if folder:
             remember(store, folder, work.manifest, began)
-        return work, batch.used
+        return work, saving.differing, batch.used
 
-    work, digests = await asyncio.to_thread(capture)
+    work, differing, digests = await asyncio.to_thread(capture)
     await store.share(digests)
-    return work
+    return work, differing

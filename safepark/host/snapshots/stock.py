@@ -18,7 +18,7 @@ from safepark.text import shown
 # Of the files that git cannot vouch for, this much is read. The others are known by their times, unless protected.
 _READ_FILES = 5000
 _READ_BYTES = 64 << 20
-_UNREAD = "unread"
+UNREAD = "unread"
 
 
 @dataclass
@@ -34,19 +34,36 @@ class Differences(NamedTuple):
     removed: list[str]
     added: list[str]
 
+    def among(self, is_wanted: Callable[[str], bool]) -> "Differences":
+        """With paths that are fit to show."""
+        changed = {shown(path): version for path, version in self.changed.items() if is_wanted(path)}
+        removed, added = ([shown(path) for path in paths if is_wanted(path)] for paths in (self.removed, self.added))
+        return Differences(changed, removed, added)
 
-def main_checkout_place(folder: str) -> str | None:
-    """For a folder in a linked worktree. Anyone can write a `.git` file, so the repository must know the worktree."""
+
+class Checkout(NamedTuple):
+    """Where a folder stands in git."""
+
+    prefix: str = ""
+    project: str | None = None  # for a folder in a linked worktree, the same place in the main checkout
+    repository: str | None = None  # the top of the main checkout
+    branch: str | None = None
+
+
+def checkout_of(folder: str) -> Checkout:
     git = Git.containing(folder)
-    known = git and git.worktrees().get(git.git_dir)
-    if not (git and known and os.path.normpath(os.path.join(known, git.prefix)) == folder):
-        return None
-    main = git.common_dir.removesuffix(f"{os.sep}.git")
-    return os.path.normpath(os.path.join(main, git.prefix))
+    if git is None:
+        return Checkout()
+    project, known = None, git.worktrees().get(git.git_dir)
+    # Anyone can write a `.git` file, so the repository must know the worktree.
+    if known and os.path.normpath(os.path.join(known, git.prefix)) == folder:
+        project = os.path.normpath(os.path.join(git.common_dir.removesuffix(f"{os.sep}.git"), git.prefix))
+    repository = folder_above(project or folder, git.prefix.rstrip("/"))
+    return Checkout(git.prefix, project, repository, shown(git.branch() or "") or None)
 
 
-def top_of(workspace: str, within: str | None) -> str:
-    return workspace.removesuffix(f"{os.sep}{within}") if within else workspace
+def folder_above(workspace: str, within: str | None) -> str:
+    return workspace.removesuffix(os.sep + os.path.normpath(within)) if within else workspace
 
 
 def protected_by(patterns: Sequence[str], folder: str, within: str | None) -> Callable[[str], bool]:
@@ -63,7 +80,7 @@ def protected_by(patterns: Sequence[str], folder: str, within: str | None) -> Ca
 
 
 def take_stock(workspace: str, home: str, protect: Sequence[str] = (), within: str | None = None) -> Stock:
-    folder = top_of(workspace, within)
+    folder = folder_above(workspace, within)
     return _Count(folder, protected_by(protect, folder, within)).take(home)
 
 
@@ -88,7 +105,7 @@ class _Count:
                 for path in untracked
                 if self._count(part.prefix + path, content_status(self._root + part.prefix + path))
             ]
-            self._stock.uncommitted += [shown(part.prefix + path) for path in counted if part.git]
+            self._stock.uncommitted += [part.prefix + path for path in counted]
         self._stock.files = self._manifest.finish(Header())
         return self._stock
 
@@ -107,7 +124,7 @@ class _Count:
             known = object_id if untouched and path not in facts.converted and not self._is_protected(place) else None
             if self._count(place, status, known, git.algorithm) != object_id and not untouched:
                 differing[path] = None
-        self._stock.uncommitted += [shown(part.prefix + path) for path in differing]
+        self._stock.uncommitted += [part.prefix + path for path in differing]
 
     def _count(
         self, path: str, status: os.stat_result | None, known: str | None = None, algorithm: str = "sha1"
@@ -115,7 +132,7 @@ class _Count:
         """Returns the file's version."""
         if status is None:
             return None
-        version = known or _UNREAD
+        version = known or UNREAD
         fits = self._files_left > 0 and status.st_size <= self._bytes_left
         if not known and (fits or self._is_protected(path)):
             self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - status.st_size
@@ -128,26 +145,29 @@ def differences_since(
     stock: Manifest, workspace: str, home: str, protect: Sequence[str], within: str | None
 ) -> Differences:
     """A file is looked for where it was, so that ignoring it since hides nothing."""
-    folder = top_of(workspace, within)
+    folder = folder_above(workspace, within)
     root, is_protected = os.path.join(folder, ""), protected_by(protect, folder, within)
     before = {entry.path: entry for entry in stock.entries() if is_protected(entry.path)}
     changed, removed = {}, []
     for path, entry in sorted(before.items()):
         status = content_status(root + path)
         if status is None:
-            removed.append(shown(path))
+            removed.append(path)
         elif tree.pack(status) != entry.stamp:
-            now = _version(root + path, status, "sha256" if len(entry.digest) == 64 else "sha1")
-            if now == _UNREAD or (now, git_mode(status.st_mode)) != (entry.digest, git_mode(tree.mode_of(entry.stamp))):
-                changed[shown(path)] = now
+            now = version_on_disk(root + path, status, entry.digest)
+            if now == UNREAD or (now, git_mode(status.st_mode)) != (entry.digest, git_mode(tree.mode_of(entry.stamp))):
+                changed[path] = now
     listed = (path for part in survey_work(root, home) for path in part.paths())
-    added = [
-        shown(path) for path in listed if path not in before and is_protected(path) and content_status(root + path)
-    ]
+    added = [path for path in listed if path not in before and is_protected(path) and content_status(root + path)]
     return Differences(changed, removed, sorted(added))
+
+
+def version_on_disk(path: str, status: os.stat_result, like: str) -> str:
+    """By the algorithm that made the version `like`."""
+    return _version(path, status, "sha256" if len(like) == 64 else "sha1")
 
 
 def _version(path: str, status: os.stat_result, algorithm: str) -> str:
     with suppress(OSError):
         return git_object_id(path, status.st_mode, status.st_size, algorithm)
-    return _UNREAD
+    return UNREAD

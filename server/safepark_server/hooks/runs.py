@@ -16,7 +16,7 @@ from safepark.engine import Engine, open_engine
 from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
 from safepark.host.scene.identity import is_alive
-from safepark.host.snapshots.stock import main_checkout_place
+from safepark.host.snapshots.stock import checkout_of
 from safepark.operations.beginnings import begin_conversation
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
 from safepark.operations.comeback import keep_origin
@@ -66,7 +66,7 @@ def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
 
 async def _terms(engine: Engine, folder: str) -> list[str]:
     settings = engine.settings
-    settings = settings.for_folders(folder, main_checkout_place(folder) if settings.projects else None)
+    settings = settings.for_folders(folder, checkout_of(folder).project if settings.projects else None)
     mandate, done_when = settings.mandate, settings.done_when
     run = await engine.log.find(os.environ.get(markers.RUN, ""))
     if run:
