@@ -17,6 +17,7 @@ _UNITS = {
     for name in names.split()
 }
 _PART = rf"(\d{{1,9}}(?:\.\d+)?) *({'|'.join(sorted(_UNITS, key=len, reverse=True))}) *"
+_TIME_OF_DAY = r"([01]?\d|2[0-3]):[0-5]\d"
 _LONGEST = timedelta(days=3650)
 
 
@@ -66,13 +67,31 @@ def parse_moment(text: str, now: datetime, argument: str) -> datetime:
 
 def parse_deadline(text: str, now: datetime, argument: str) -> datetime:
     """On the command line also seconds, or the next time that the local clock shows `07:00`."""
-    if re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", text):
+    if re.fullmatch(_TIME_OF_DAY, text):
         hour, minute = map(int, text.split(":"))
         today = datetime.fromtimestamp(now.timestamp()).replace(hour=hour, minute=minute, second=0, microsecond=0)
         return next(moment for days in (0, 1) if (moment := (today + timedelta(days)).astimezone(UTC)) > now)
     if re.fullmatch(r"[\d.]+", text):
         return now + parse_span(text, argument)
     return parse_moment(text, now, argument)
+
+
+def parse_since(text: str, now: datetime, argument: str) -> datetime:
+    """A duration ago, the last time that the local clock showed `22:00`, or a date or instant, by default local."""
+    text = text.strip().lower().removesuffix(" ago")
+    local = datetime.fromtimestamp(now.timestamp())
+    if text in ("today", "yesterday"):
+        text = (local.date() - timedelta(days=text == "yesterday")).isoformat()
+    if re.fullmatch(_TIME_OF_DAY, text):
+        hour, minute = map(int, text.split(":"))
+        today = local.replace(hour=hour, minute=minute, second=0, microsecond=0)
+        return (today if today <= local else today - timedelta(days=1)).astimezone(UTC)
+    if re.fullmatch(r"[\d.]+", text) or parse_duration(text, argument) is not None:
+        return now - parse_span(text, argument)
+    try:
+        return datetime.fromisoformat(text.upper()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise invalid(argument, f"{text[:80]!r} is no duration (12h), time (22:00) or date (2030-01-31)") from None
 
 
 def stamp(moment: datetime) -> str:

@@ -22,6 +22,7 @@ from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
 from safepark.remedies import Remedy
 from safepark.settings import Settings, SettingsFile
+from safepark.store.catalog import Catalog
 from safepark.store.content import ContentStore
 from safepark.store.database import Database
 from safepark.store.hosts import report_alive
@@ -41,6 +42,7 @@ class Engine:
         # A SQLite store has one host, whatever the machine calls itself on today's network.
         self.host = (settings.current().host or socket.gethostname()) if database.shared else "local"
         self.log = Log(database, clock, lambda head: ":".join(self.keys.sign(head)))
+        self.catalog = Catalog(database)
         self.watches = Watches(database, self.host)
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")

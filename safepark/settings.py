@@ -105,6 +105,12 @@ class LimitSettings(_Table):
 class NotifySettings(_Table):
     command: Argv | None = None
     webhook: Url | None = None
+    urls: list[Annotated[str, Field(pattern=r"^\w+://\S*$")]] = []
+    finishes: bool = False
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.command or self.webhook or self.urls)
 
 
 class HookSettings(_Table):
@@ -119,6 +125,7 @@ class HttpSettings(_Table):
     roots: list[Annotated[str, AfterValidator(_absolute)]] = []
     hosts: list[Host] = []
     public_url: Url | None = None
+    session_hours: Annotated[float, Field(gt=0, le=24 * 365)] = 24
 
 
 class ProjectSettings(_Table):

@@ -77,6 +77,14 @@ async def check_seal(
     return check
 
 
+async def try_seal(engine: Engine, run: Run, seal_id: str) -> SealCheck:
+    """For a report, which goes on whatever keeps the seal from being checked."""
+    try:
+        return await check_seal(engine, run, seal_id)
+    except (Refusal, OSError) as error:
+        return SealCheck(unchecked=[str(error)])
+
+
 def left_out_of(statement: dict[str, Any]) -> list[str]:
     return list(statement["predicate"]["artifact"].get("without", []))
 

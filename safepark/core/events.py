@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 
 from safepark.core.conditions import Observation, Status
 from safepark.core.model import (
+    Actor,
     Beginning,
     Contract,
     Conversation,
@@ -179,6 +180,16 @@ class VerdictRenewed(Event, stored_as="verdict_renewed"):
     verdict_reason: str | None = None
 
 
+class Dismissed(Event, stored_as="dismissed"):
+    note: str | None = None
+
+
+class Noted(Event, stored_as="noted"):
+    """A person's note with an action whose own event has no place for one."""
+
+    note: str
+
+
 class Aborted(Ending, stored_as="aborted"):
     pass
 
@@ -229,7 +240,7 @@ class SceneChecked(Event, stored_as="scene_checked"):
 
 
 class SceneAccepted(Event, stored_as="scene_accepted"):
-    pass
+    note: str | None = None
 
 
 class WorkSaved(Event, stored_as="work_saved"):
@@ -363,10 +374,14 @@ class NoticeDue(Event, stored_as="notice_due"):
 class NoticeSent(Event, stored_as="notice_sent"):
     key: str
     outcome: str
+    told: list[str] | None = None
+    is_partial: bool | None = None  # the channels that failed are tried again
 
 
 class NoticeLapsed(Event, stored_as="notice_lapsed"):
-    """The run no longer needs a person, so whatever it needs next is news, even in the same words."""
+    """Those announcements, or all, no longer apply. So the same need is news if it comes again."""
+
+    keys: list[str] | None = None
 
 
 # Nights
@@ -417,6 +432,7 @@ class RequestRaised(Event, stored_as="request_raised"):
     key: str
     subject: dict[str, Any] | None = None
     blocker_key: str | None = None
+    asked_by: Actor | None = None  # not taken from the log, where a request of 0.1.0 would then fold otherwise
     expires_at: datetime | None = None
 
 

@@ -111,6 +111,7 @@ class Request(Record):
     key: str
     blocker_key: str | None = None
     asked_at: datetime
+    asked_by: Actor | None = None
     expires_at: datetime | None = None
     status: RequestStatus = "pending"
     decided_by: Actor | None = None
@@ -391,6 +392,7 @@ class Run(Record):
     wakes_sent: int = 0
     wakes_since_progress: int = 0
     notice: Notice | None = None
+    told: list[str] = []  # announcements that still apply, by key; as `KEY CHANNEL` while another channel is owed one
     seals: dict[str, Seal] = {}
     instruments: dict[str, Instrument] = {}
 
@@ -399,6 +401,7 @@ class Run(Record):
     verdict_reason: str | None = None
     summary: str | None = None
     left_running: list[str] = []
+    dismissed_by: Actor | None = None  # who has seen its failure or interruption
 
     @property
     def live_park(self) -> Park | None:
@@ -416,6 +419,10 @@ class Run(Record):
     def latest_branch(self) -> str | None:
         seen = self.tally or (self.park and self.park.work) or self.work
         return seen.branch if seen else self.branch
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in ("failed", "timed_out")
 
     @property
     def can_still_be_proven(self) -> bool:

@@ -4,12 +4,20 @@ import shlex
 from typing import Literal, NamedTuple
 
 from safepark.core.model import Park, Request, Run, Wake
+from safepark.core.requests import waiters_for
 from safepark.core.routes import can_be_continued
 from safepark.text import clip, name_some, within
 
+_NEWS = {
+    "failed": "What it waited for has failed. The agent must hear that",
+    "expired": "Its wait has run out. The agent must hear that",
+    "needs_input": "What it waits for needs the agent",
+    "ambiguous": "What it waits for cannot be checked. The agent must hear that",
+}
+
 
 class Need(NamedTuple):
-    action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check"]
+    action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check", "dismiss"]
     what: str
     command: str
     target: str = ""  # the request or signal
@@ -18,7 +26,7 @@ class Need(NamedTuple):
 def needs_of(run: Run) -> list[Need]:
     if run.state == "finished":
         unproven = run.requests_with("pending") if run.can_still_be_proven else []
-        return [_of_request(each) for each in unproven if each.kind == "change"]
+        return [_of_request(each) for each in unproven if each.kind == "change"] + _of_failure(run)
     needs = [_of_request(each) for each in run.requests_with("pending")]
     if run.question:
         needs.append(Need("check", run.question, ""))
@@ -30,6 +38,14 @@ def needs_of(run: Run) -> list[Need]:
             what = f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}"
             needs.append(Need("check", what, ""))
     return needs
+
+
+def _of_failure(run: Run) -> list[Need]:
+    """A sub-agent that was cut off is its parent's news."""
+    if not run.has_failed or run.dismissed_by or run.automatic:
+        return []
+    ending = "It failed" if run.outcome == "failed" else "It ran out of time"
+    return [Need("dismiss", f"{ending}: {clip(run.summary or '', 300)}", f"safepark dismiss {run.id}")]
 
 
 def _of_request(request: Request) -> Need:
@@ -46,7 +62,7 @@ def _to_go_on(run: Run) -> list[Need]:
         return [_retry(run, f"{run.loop.ended} Nothing will continue it by itself.")]
     if wake and (run.state != "active" or run.interruption):
         return _of_wake(run, wake)
-    if not run.interruption or run.waiters:
+    if not run.interruption or run.waiters or run.dismissed_by:
         return []
     what = run.interruption + within(" It left running: ", name_some(run.left_running, 3), ".")
     if run.supervision or can_be_continued(run):
@@ -55,7 +71,7 @@ def _to_go_on(run: Run) -> list[Need]:
 
 
 def _of_wake(run: Run, wake: Wake) -> list[Need]:
-    news = f"It can go on ({wake.reason.replace('_', ' ')})"
+    news = _news_of(run, wake)
     if wake.obstacle and not wake.abandoned:
         return [Need("check", f"{news}, but {wake.obstacle}.", "")]
     if wake.route and not wake.abandoned:
@@ -64,6 +80,15 @@ def _of_wake(run: Run, wake: Wake) -> list[Need]:
     if run.supervision or (can_be_continued(run) and (run.outage or wake.abandoned)):
         return [_retry(run, what)]
     return [Need("resume", f"{what} Have an agent call resume_run.", f"safepark wait {run.id}")]
+
+
+def _news_of(run: Run, wake: Wake) -> str:
+    awaited = run.requests_awaited_by(run.live_park) if run.live_park else []
+    awaited += [each for each in run.requests.values() if waiters_for(run, each)]
+    refused = [each for each in awaited if each.status in ("denied", "revoked") and each.decided_by]
+    if wake.reason == "failed" and refused:
+        return f"Its request was {refused[0].describe_status(wake.at)}. The agent must hear that, to find another way"
+    return _NEWS.get(wake.reason) or f"It can go on ({wake.reason.replace('_', ' ')})"
 
 
 def _retry(run: Run, what: str) -> Need:

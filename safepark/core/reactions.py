@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from safepark.canonical import derived_id
 from safepark.core import events
+from safepark.core.announcements import is_news, lapse_what_is_over, untold
 from safepark.core.draft import Draft
 from safepark.core.model import Run
-from safepark.core.needs import needs_of
 from safepark.core.requests import expire_overdue
 from safepark.core.routes import backoff, route_for
 from safepark.core.settle import settle_from_log
@@ -27,13 +27,13 @@ def react(draft: Draft, settings: Settings) -> None:
 
 
 def _keep_notice_current(draft: Draft, settings: Settings) -> None:
-    run, needs = draft.run, needs_of(draft.run)
-    if run.notice and not needs:
-        draft.observe(events.NoticeLapsed())
-    elif needs and (settings.notify.command or settings.notify.webhook):
-        key = derived_id("need", run.attempt, needs[0].what)
-        if run.notice is None or run.notice.key != key:
-            draft.observe(events.NoticeDue(key=key, due_at=draft.now + HEAD_START))
+    lapse_what_is_over(draft, settings.notify)
+    if not settings.notify.is_on:
+        return
+    notice, news = draft.run.notice, [each for each in untold(draft.run, settings.notify) if is_news(draft, each)]
+    key = derived_id("notice", [each.key for each in news])
+    if news and not (notice and notice.due_at and notice.key == key):
+        draft.observe(events.NoticeDue(key=key, due_at=draft.now + HEAD_START))
 
 
 def record_wake(draft: Draft, settings: Settings) -> None:

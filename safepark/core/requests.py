@@ -58,6 +58,7 @@ def raise_request(
             subject=subject,
             key=key,
             blocker_key=blocker_key,
+            asked_by=draft.actor if kind != "change" else None,
             expires_at=expires_at,
         )
     )

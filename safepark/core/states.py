@@ -42,6 +42,8 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.Finished:          Rule(WORKING,       "finished", "reported"),
     events.Aborted:           Rule(LIVE,          "finished", "decided"),
     events.VerdictRenewed:    Rule(("finished",), "finished", "observed"),
+    events.Noted:             Rule(ANY,           None, "decided"),
+    events.Dismissed:         Rule(ANY,           None, "decided"),
 
     events.TermsSet:          Rule(LIVE,          None, "decided"),
     events.TermsInherited:    Rule(LIVE,          None, "observed"),

@@ -12,12 +12,21 @@ from safepark.core.states import refuse_if_made_final, require
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.workspace import ReportProgress, silently
+from safepark.operations.endings import save_work
+from safepark.operations.look_after import look_after
 from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
 from safepark.operations.signals import signal_name
 from safepark.remedies import Remedy
 from safepark.text import outside_text
 
 _RETRY_RACE_SECONDS = 5
+
+
+def require_as_shown(run: Run, attempt: int | None) -> None:
+    """`attempt` is the one that the person was shown."""
+    if attempt not in (None, run.attempt):
+        message = f"Run {run.id} has gone on since, and is {run.state} in attempt {run.attempt}. Nothing was done."
+        raise Refusal("wrong_state", message, Remedy("look_at_it_again"))
 
 
 async def park_as_operator(
@@ -31,6 +40,7 @@ async def park_as_operator(
     accept_unclean: bool = False,
     keep_running: Sequence[KeptJob] = (),
     report: ReportProgress = silently,
+    attempt: int | None = None,
 ) -> Run:
     why = outside_text(reason) or f"Parked by {person.describe()}."
     if until_signal:
@@ -39,6 +49,7 @@ async def park_as_operator(
         raise invalid("until_signal", "a final stop has no condition for restart")
     async with engine.change(run_id, person) as draft:
         run = draft.run
+        require_as_shown(run, attempt)
         if run.live_park is None:
             require(run, events.StopDecided)
             contract = _operators_contract(run, until_signal, why if final else None)
@@ -50,7 +61,7 @@ async def park_as_operator(
             jobs = [*run.live_park.keep_running, *keep_running]
             draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.live_park.quiet_seconds))
         if accept_unclean and run.awaits_proof and run.park and not run.park.accepted_by:
-            draft.emit(events.SceneAccepted())
+            draft.emit(events.SceneAccepted(note=outside_text(reason)))
     return await complete_park(engine, run_id, report)
 
 
@@ -77,10 +88,19 @@ async def release_run(
     return draft.run
 
 
-async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | None = None, force: bool = False) -> Run:
+async def abort_run(
+    engine: Engine,
+    run_id: str,
+    person: Actor,
+    reason: str | None = None,
+    force: bool = False,
+    attempt: int | None = None,
+) -> Run:
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require(run, events.Aborted)
+        require_as_shown(run, attempt)
+        was_saved = run.state == "parked"
         if _was_just_retried(run, draft.now) and not force:
             raise Refusal(
                 "wrong_state",
@@ -97,7 +117,23 @@ async def abort_run(engine: Engine, run_id: str, person: Actor, reason: str | No
                 draft.emit(events.Aborted(outcome="aborted", summary=why, verdict_reason="the run was aborted"))
         await stop_processes_of(engine, draft.run)
     await stop_processes_of(engine, run)
-    return run
+    return run if was_saved else await save_work(engine, run)
+
+
+async def dismiss_run(
+    engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
+) -> Run:
+    """A person has seen that it failed or was interrupted. Nothing is stopped, and an interrupted run can go on."""
+    await look_after(engine, run_id)
+    async with engine.change(run_id, person) as draft:
+        run = draft.run
+        require_as_shown(run, attempt)
+        if not (run.has_failed or run.interruption):
+            message = f"Run {run.id} has neither failed nor been interrupted, so there is nothing to dismiss."
+            raise Refusal("wrong_state", message, Remedy("look_at_it_again"))
+        if not run.dismissed_by:
+            draft.emit(events.Dismissed(note=outside_text(note)))
+    return draft.run
 
 
 def _was_just_retried(run: Run, now: datetime) -> bool:

@@ -12,21 +12,25 @@ from safepark.errors import Refusal
 from safepark.operations.comeback import is_open, plan_comeback, wake_environment
 from safepark.operations.detached import DetachedSupervisor, Duty, run_log
 from safepark.operations.launches import Launch, next_attempt, supervisor_of
-from safepark.operations.operate import release_run
+from safepark.operations.operate import release_run, require_as_shown
 from safepark.operations.park import is_being_woken, scene_lock, stop_processes_of
 from safepark.operations.woken import woken_launch
 from safepark.records.prompts import wake_text
 from safepark.remedies import Remedy
+from safepark.text import outside_text
 
 
-async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
+async def retry_run(
+    engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
+) -> Run:
     """After a park, an interruption, or a wait that is over. One whose agent is still there is only released."""
     run = await engine.log.load(run_id)
+    require_as_shown(run, attempt)
     if not (run.live_park or _is_left_to_nobody(engine, run)):
         raise wrong_state(run)
     refuse_if_made_final(run)
     if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
-        return await release_run(engine, run_id, person, "retry")
+        return await release_run(engine, run_id, person, note or "retry")
     duty, launch, environment = _plan(engine, run)
     if run.live_park or (run.state == "active" and run.is_supervised):
         await stop_processes_of(engine, run)  # its agent may still be there; a wait's jobs are meant to be
@@ -37,7 +41,7 @@ async def retry_run(engine: Engine, run_id: str, person: Actor) -> Run:
                     "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
                 )
             refuse_if_made_final(draft.run)
-            _hand_over(draft, duty, launch, supervisor.process)
+            _hand_over(draft, duty, launch, supervisor.process, outside_text(note))
         supervisor.begin()
     return draft.run
 
@@ -74,10 +78,12 @@ def _plan(engine: Engine, run: Run) -> tuple[Duty, Launch, dict[str, str]]:
     )
 
 
-def _hand_over(draft: Draft, duty: Duty, launch: Launch, process: str) -> None:
+def _hand_over(draft: Draft, duty: Duty, launch: Launch, process: str, note: str | None) -> None:
     run = draft.run
     if run.live_park:
-        draft.emit(events.Released(note="retry"))
+        draft.emit(events.Released(note=note or "retry"))
+    elif note:
+        draft.emit(events.Noted(note=note))
     if run.state != "waiting":  # that is left for resume_run to end, since only it tells the agent what fired
         next_attempt(draft, "retry", process, same_conversation=duty != "command")
     if duty == "command":

@@ -63,7 +63,7 @@ def _of_other_runs(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
             if found and found[1] not in kept:
                 yield file
     yield from home.glob(f"{earlier.FOLDER}/*")
-    begun_with = {run.beginning.files for run in runs_kept if run.beginning}
+    begun_with = {each.files for run in runs_kept for each in (run.beginning, run.own_beginning) if each}
     yield from (file for file in home.glob("beginnings/*/*") if file.parent.name + file.name not in begun_with)
 
 

@@ -12,7 +12,7 @@ from safepark.core.model import RUN_ID, Actor, Request, Run
 from safepark.core.states import LIVE, SIGNED, header_of
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
 from safepark.store import projections
-from safepark.store.database import Database, Transaction
+from safepark.store.database import Database, Row, Transaction
 from safepark.store.feed import Feed
 from safepark.store.format import FORMAT, NewerFormat, read_request, read_run
 from safepark.store.rows import stored_run
@@ -26,6 +26,19 @@ class Listing(NamedTuple):
     runs: list[Run]
     newer: list[str]  # the ids of runs that only a newer release can read
     rest: tuple[float, str] | None  # as `before`, this gives the runs that were past the limit
+
+
+def read_listing(rows: Sequence[Row], limit: int) -> Listing:
+    """A row past the limit shows that there are more."""
+    runs, newer, rest = [], [], None
+    for run_id, written_in, projection, updated_at in rows[:limit]:
+        try:
+            runs.append(read_run(run_id, written_in, projection))
+        except NewerFormat:
+            newer.append(run_id)
+        if len(rows) > limit:
+            rest = (updated_at, run_id)
+    return Listing(runs, newer, rest)
 
 
 class Log:
@@ -162,15 +175,7 @@ class Log:
             *arguments,
             limit + 1,
         )
-        runs, newer, rest = [], [], None
-        for run_id, written_in, projection, updated_at in rows[:limit]:
-            try:
-                runs.append(read_run(run_id, written_in, projection))
-            except NewerFormat:
-                newer.append(run_id)
-            if len(rows) > limit:
-                rest = (updated_at, run_id)
-        return Listing(runs, newer, rest)
+        return read_listing(rows, limit)
 
     async def live_in(self, workspace: str) -> list[Run]:
         return (await self.listing(states=LIVE, workspace=workspace)).runs
@@ -199,19 +204,16 @@ class Log:
                 yield run
 
     async def events(
-        self, run_id: str, after: int = 0, limit: int = 1000, of_type: str | None = None
+        self, run_id: str, after: int = 0, limit: int = 1000, of_type: str | Sequence[str] | None = None
     ) -> list[LoggedEvent]:
-        rows = await self._database.fetch(
-            f"SELECT body FROM events WHERE run_id = ? AND seq > ? {'AND type = ?' if of_type else ''} "
-            "ORDER BY seq LIMIT ?",
-            run_id,
-            after,
-            *filter(None, [of_type]),
-            limit,
-        )
-        return [LoggedEvent.parse(row[0]) for row in rows]
+        types = [of_type] if isinstance(of_type, str) else of_type or []
+        only = f"AND type IN ({', '.join('?' * len(types))})" if types else ""
+        sql = f"SELECT body FROM events WHERE run_id = ? AND seq > ? {only} ORDER BY seq LIMIT ?"
+        return [LoggedEvent.parse(row[0]) for row in await self._database.fetch(sql, run_id, after, *types, limit)]
 
-    async def every_event(self, run_id: str, after: int = 0, of_type: str | None = None) -> AsyncIterator[LoggedEvent]:
+    async def every_event(
+        self, run_id: str, after: int = 0, of_type: str | Sequence[str] | None = None
+    ) -> AsyncIterator[LoggedEvent]:
         while page := await self.events(run_id, after, of_type=of_type):
             after = page[-1].seq
             for event in page:

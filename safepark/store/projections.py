@@ -6,9 +6,11 @@ from typing import NamedTuple
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
 from safepark.core.schedule import Watch, watches_of
+from safepark.core.standing import searchable, standing_of
 from safepark.store.database import Transaction
 from safepark.store.format import FORMAT
 
+LISTED_COLUMNS = ("repository", "needs_person", "standing", "words", "listed_at")
 _RUN_COLUMNS = (
     "state",
     "attempt",
@@ -16,11 +18,10 @@ _RUN_COLUMNS = (
     "owner",
     "conversation",
     "parent",
-    "repository",
-    "needs_person",
     "updated_at",
     "projection",
     "format",
+    *LISTED_COLUMNS,
 )
 _SAVE_RUN = (
     f"INSERT INTO runs (run_id, {', '.join(_RUN_COLUMNS)}) VALUES (?{', ?' * len(_RUN_COLUMNS)}) "
@@ -41,6 +42,10 @@ def derive(run: Run | None) -> Derived:
     return Derived({*run.waiters, *run.requests, *run.seals}, requests, watches_of(run))
 
 
+def listed(run: Run) -> tuple[object, ...]:
+    return run.place, int(bool(needs_of(run))), standing_of(run), searchable(run), run.updated_at.timestamp()
+
+
 def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
     after = derive(run)
     live = run.state != "finished"  # finished runs leave the indexes that answer "whose run is this?"
@@ -53,11 +58,10 @@ def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
         run.owner.id if live and run.owner else None,
         run.conversation.id if live and run.conversation else None,
         run.parent,
-        run.place,
-        int(bool(needs_of(run))),
         run.updated_at.timestamp(),
         run.model_dump_json(exclude_none=True),
         FORMAT,
+        *listed(run),
     )
     for ref_id in after.refs - before.refs:
         transaction.queue("INSERT INTO refs VALUES (?, ?) ON CONFLICT DO NOTHING", ref_id, run.id)

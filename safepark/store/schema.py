@@ -57,6 +57,14 @@ MIGRATIONS: list[list[str]] = [
         "ALTER TABLE runs ADD COLUMN repository TEXT",
         "CREATE INDEX runs_by_repository ON runs (repository, updated_at, run_id) WHERE repository IS NOT NULL",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN standing TEXT",
+        "ALTER TABLE runs ADD COLUMN words TEXT",
+        # An older release leaves those columns as they were, which shows in this one.
+        "ALTER TABLE runs ADD COLUMN listed_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_unlisted ON runs (run_id) WHERE listed_at <> updated_at",
+        "CREATE INDEX runs_by_standing ON runs (needs_person, standing, updated_at, run_id{searched})",
+    ],
 ]
 
 NEWER_RUN = "a newer safepark has taken over this run, so restart this client or server: "
@@ -71,5 +79,5 @@ def statements_after(version: int, where: str, **types: str) -> list[str]:
             "It was left untouched.",
             Remedy("upgrade"),
         )
-    types = {"format_guard": "SELECT 1", **types}
+    types = {"format_guard": "SELECT 1", "searched": "", **types}
     return [statement.format(**types) for migration in MIGRATIONS[version:] for statement in migration]

@@ -29,6 +29,7 @@ _FORMAT_GUARD = f"""CREATE TRIGGER format_guard BEFORE INSERT ON events
     WHEN NEW.format = 1 AND NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
     BEGIN SELECT json_extract('[]', '{schema.NEWER_RUN}' || NEW.run_id); END"""
 _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB", "format_guard": _FORMAT_GUARD}
+_TYPES["searched"] = ", repository, words"  # in the index, or a search would read every run whole
 
 
 class Sqlite:

@@ -60,7 +60,7 @@ async def _with_descendants(runs: list[Run], context: Context) -> list[Run]:
 def _need_of(run: Run) -> tuple[str, str] | None:
     """A mark by which the need is known again, and what is told of it."""
     needs = needs_of(run)
-    if not needs:
+    if not needs or run.has_failed:
         return None
     need, recovery = needs[-1], run.live_park.recovery if run.live_park else run.recovery
     mark = fingerprint(run.id, run.attempt, [(each.action, each.target) for each in needs])[:6]

@@ -41,7 +41,7 @@ def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> No
         steps["remaining"] = event.account.remaining
     fold_steps(run.progress, steps)
     run.waiters = {}
-    run.wake, run.recovery, run.refused_recovery = None, None, None
+    run.wake, run.recovery, run.refused_recovery, run.dismissed_by = None, None, None, None
     run.interruption, run.question, run.left_running = None, None, []
 
 

@@ -81,9 +81,15 @@ def _schedule_notice(event: events.NoticeDue, run: Run, logged: LoggedEvent) -> 
 
 @take_effect.register
 def _close_notice(event: events.NoticeSent, run: Run, logged: LoggedEvent) -> None:
-    run.notice = Notice(key=event.key)
+    told = event.told or []
+    run.told = [each for each in run.told if each.split()[0] not in told] + told
+    if not event.is_partial and (run.notice is None or run.notice.key == event.key):
+        run.notice = Notice(key=event.key)
 
 
 @take_effect.register
 def _drop_notice(event: events.NoticeLapsed, run: Run, logged: LoggedEvent) -> None:
-    run.notice = None
+    if event.keys:
+        run.told = [each for each in run.told if each not in event.keys]
+    else:
+        run.notice, run.told = None, []

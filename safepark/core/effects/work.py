@@ -20,7 +20,7 @@ def join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
     run.owner = event.owner or run.owner
     if not run.is_supervised:  # a loop's grants are not for whoever takes the run from it
         run.loop = None
-    run.interruption, run.left_running = None, []
+    run.interruption, run.left_running, run.dismissed_by = None, [], None
     if event.ticks is None:
         return
     current, new = run.conversation, event.conversation
@@ -108,8 +108,13 @@ def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
     run.verdict_reason = event.verdict_reason
     run.left_running = event.left_running or []
     run.waiters, run.follow_ups = {}, {}
-    run.wake, run.notice = None, None
-    run.interruption, run.question = None, None
+    run.wake, run.notice, run.told = None, None, []
+    run.interruption, run.question, run.dismissed_by = None, None, None
+
+
+@take_effect.register
+def _dismiss(event: events.Dismissed, run: Run, logged: LoggedEvent) -> None:
+    run.dismissed_by = logged.actor
 
 
 @take_effect.register

@@ -56,6 +56,7 @@ class Diffstat:
             entry.note = note or "too large to compare"
             return
         if old == new:
+            entry.insertions = entry.deletions = 0
             entry.note = note or ("its mode or its staged version differs" if change == "modified" else "empty")
             return
         if b"\0" in old or b"\0" in new:

@@ -1,0 +1,102 @@
+"""Searching, counting and paging all runs, for the lists that people read."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from safepark.core.standing import Standing
+from safepark.errors import Refusal, invalid
+from safepark.store.database import Database
+from safepark.store.format import read_run
+from safepark.store.log import Listing, read_listing
+from safepark.store.projections import LISTED_COLUMNS, listed
+
+_LONGEST_SEARCH = 200
+_RELIST = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in LISTED_COLUMNS)} WHERE run_id = ? AND updated_at = ?"
+_PASS_OVER = "UPDATE runs SET listed_at = updated_at, standing = coalesce(standing, 'ended') WHERE run_id = ?"
+
+
+@dataclass(frozen=True)
+class Query:
+    search: str = ""  # every word of it
+    since: datetime | None = None
+    repository: str | None = None
+    workspace: str | None = None
+    states: Sequence[str] = ()
+    standings: Sequence[Standing] = ()
+    needs_person: bool | None = None
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def catch_up(self) -> None:
+        """With the runs that an older release wrote."""
+        sql = "SELECT run_id, format, projection, updated_at FROM runs WHERE listed_at <> updated_at LIMIT 200"
+        while rows := await self._database.fetch(sql):
+            async with self._database.transaction("") as transaction:
+                for run_id, written_in, projection, updated_at in rows:
+                    try:
+                        *columns, _ = listed(read_run(run_id, written_in, projection))
+                        transaction.queue(_RELIST, *columns, updated_at, run_id, updated_at)
+                    except Refusal:  # whoever lists it is told what is wrong with it
+                        transaction.queue(_PASS_OVER, run_id)
+
+    async def counts(self, query: Query) -> Counter[tuple[bool, Standing]]:
+        """By whether they need a person, and by their standing."""
+        await self.catch_up()
+        where, arguments = _where(query)
+        sql = f"SELECT needs_person, standing, count(*) FROM runs WHERE {where} GROUP BY needs_person, standing"
+        return Counter(
+            {(bool(needy), standing): n for needy, standing, n in await self._database.fetch(sql, *arguments)}
+        )
+
+    async def page(self, query: Query, limit: int, offset: int = 0) -> Listing:
+        """Those that need a person first, failures last among them; and then the latest first."""
+        await self.catch_up()
+        where, arguments = _where(query)
+        order = "needs_person DESC, (needs_person = 1 AND standing = 'failed'), updated_at DESC, run_id DESC"
+        rows = await self._database.fetch(
+            "SELECT run_id, format, projection, updated_at FROM runs WHERE run_id IN "
+            f"(SELECT run_id FROM runs WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?) ORDER BY {order}",
+            *arguments,
+            limit + 1,
+            offset,
+        )
+        return read_listing(rows, limit)
+
+    async def repositories(self, limit: int) -> list[str]:
+        """Those with the latest runs first."""
+        sql = (
+            "SELECT repository FROM runs WHERE repository IS NOT NULL GROUP BY repository "
+            "ORDER BY max(updated_at) DESC LIMIT ?"
+        )
+        return [repository for (repository,) in await self._database.fetch(sql, limit)]
+
+    async def latest_change(self) -> float:
+        ((moment,),) = await self._database.fetch("SELECT max(updated_at) FROM runs")
+        return float(moment or 0)
+
+
+def _where(query: Query) -> tuple[str, list[Any]]:
+    if len(query.search) > _LONGEST_SEARCH or not query.search.replace("\t", " ").isprintable():
+        raise invalid("search", f"it may have {_LONGEST_SEARCH} printable characters")
+    tests: list[tuple[str, Any]] = [
+        ("updated_at >= ?", query.since.timestamp() if query.since else None),
+        ("repository = ?", query.repository),
+        ("workspace = ?", query.workspace),
+        ("needs_person = ?", None if query.needs_person is None else int(query.needs_person)),
+    ]
+    for word in query.search.casefold().split():
+        tests.append(("words LIKE ? ESCAPE '!'", f"%{re.sub('(?=[%_!])', '!', word)}%"))
+    clauses = [clause for clause, value in tests if value is not None]
+    arguments = [value for _, value in tests if value is not None]
+    for column, values in (("state", query.states), ("standing", query.standings)):
+        if values:
+            clauses.append(f"{column} IN ({', '.join('?' * len(values))})")
+            arguments += values
+    return " AND ".join(clauses) or "TRUE", arguments
