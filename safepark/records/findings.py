@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from safepark.checks.instruments import instrument_drift
-from safepark.checks.seals import check_seal
+from safepark.checks.seals import try_seal
 from safepark.core.conditions import Observation
 from safepark.core.model import Request, Run, Waiter
 from safepark.engine import Engine
@@ -61,11 +61,7 @@ async def _check_evidence(engine: Engine, run: Run, findings: Findings) -> None:
     """Whatever is wrong here is reported, and never blocks the resume."""
     for seal in run.latest_seals():
         name = f"{seal.id} ({seal.path}, gate {seal.gate})"
-        try:
-            check = await check_seal(engine, run, seal.id)
-        except (Refusal, OSError) as error:
-            findings.broken.append(f"{name} could not be checked: {error}")
-            continue
+        check = await try_seal(engine, run, seal.id)
         if check.differences or check.unchecked:
             state = "is broken" if check.differences else "could not be checked"
             findings.broken.append(f"{name} {state}: {name_some([*check.differences, *check.unchecked], 3)}")

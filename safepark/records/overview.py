@@ -1,16 +1,22 @@
 """A run in any state as sections, for `safepark show` and the inbox."""
 
-from safepark.core.model import Run
+from collections.abc import Mapping
+
+from safepark.checks.seals import SealCheck, try_seal
+from safepark.core.model import Run, Seal
 from safepark.engine import Engine
 from safepark.records import sections
-from safepark.records.outline import Section
-from safepark.records.park_record import describe_work, park_sections
+from safepark.records.outline import Section, to_markdown
+from safepark.records.park_record import describe_work, park_markdown, park_sections
 from safepark.records.sections import labelled
 from safepark.records.waiters import describe_waiter
-from safepark.text import within
+from safepark.text import name_some, within
 
 
-async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Section]:
+async def overview(
+    engine: Engine, run: Run, with_needs: bool = True, checks: Mapping[str | None, SealCheck] | None = None
+) -> list[Section]:
+    """`checks` are those of seals that the caller has just made."""
     now = engine.clock.now()
     parts = []
     if with_needs:
@@ -33,7 +39,7 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
         ]
     parts.append(sections.children(await engine.log.children_of(run.id)))
     seals = [
-        f"{each.id}: {each.path} passed gate {each.gate} (authority: {each.authority})" for each in run.latest_seals()
+        _seal(each, (checks or {}).get(each.id) or await try_seal(engine, run, each.id)) for each in run.latest_seals()
     ]
     origin = labelled("Transcript", (each.transcript for each in run.conversations))
     if run.supervision:
@@ -44,12 +50,28 @@ async def overview(engine: Engine, run: Run, with_needs: bool = True) -> list[Se
     return [section for section in parts if section.lines]
 
 
+async def run_markdown(engine: Engine, run: Run) -> str:
+    """A run that has gone on after a park still shows that record, below its present state."""
+    record = park_markdown(run, engine.clock.now()) if run.park else ""
+    if run.live_park or run.outcome == "safe_stop":
+        return record
+    present = to_markdown(f"Run {run.id}: {run.state}, attempt {run.attempt}", await overview(engine, run))
+    return present + within("\n", record)
+
+
 def _ending(run: Run) -> list[Section]:
     ending = Section("Ending", [f"Outcome: {run.outcome}. {run.summary or ''}"])
     if run.outcome != "aborted":
         ending = ending._replace(source="reported")
     verdict = f"Verdict: {run.verdict}{within(', since ', run.verdict_reason)}."
     return [ending, Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
+
+
+def _seal(seal: Seal, check: SealCheck) -> str:
+    line = f"{seal.id}: {seal.path} passed gate {seal.gate} (authority: {seal.authority})"
+    if check.differences:
+        return f"{seal.id} (gate {seal.gate}, on {seal.path}) is BROKEN: {name_some(check.differences, 10)}"
+    return line + within(". It could not be checked again: ", name_some(check.unchecked))
 
 
 async def _waiters(engine: Engine, run: Run) -> list[str]:

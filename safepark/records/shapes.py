@@ -32,6 +32,8 @@ class RunSummary(RunHeader):
     awaits: str | None
     needs: list[NeedView]
     parent: str | None
+    repository: str | None
+    branch: str | None
 
 
 class RunPage(TypedDict):
@@ -39,6 +41,8 @@ class RunPage(TypedDict):
 
     runs: list[RunSummary]
     cursor: NotRequired[str]
+    total: NotRequired[int]  # of all that match, listed or not
+    needing_a_person: NotRequired[int]
     needs_upgrade: NotRequired[list[str]]  # ids of runs that are left out, since a newer release wrote them
 
 

@@ -1,6 +1,7 @@
 """Runs as JSON for tools, resources, commands and routes alike."""
 
 import math
+from collections import Counter
 from typing import Any, cast
 
 from safepark.canonical import plain
@@ -16,13 +17,15 @@ from safepark.host.envelope import statement_of
 from safepark.records.shapes import EventView, NeedView, RunDetails, RunPage, RunSummary, StoredFields, TracePage
 from safepark.records.uris import run_uri
 from safepark.records.waiters import describe_waiter
-from safepark.store.hosts import known_hosts
+from safepark.store.catalog import Query
+from safepark.store.hosts import Host, known_hosts
 from safepark.text import clip
 
 PAGE = 50
 TRACE_PAGE = 200
 _TRACE_PAGE_CHARACTERS = 200_000
 _INBOX_GROUP = 200
+_GROUPS = {"working": "active", "waiting": "waiting", "parked": "waiting", "interrupted": "interrupted"}
 
 
 def summary(engine: Engine, run: Run) -> RunSummary:
@@ -44,6 +47,8 @@ def summary(engine: Engine, run: Run) -> RunSummary:
         "awaits": clip("; ".join(awaited), 160) or None,
         "needs": [_need_view(need._replace(what=clip(need.what, 240))) for need in needs_of(run)[:1]],
         "parent": run.parent,
+        "repository": run.place,
+        "branch": run.latest_branch,
     }
 
 
@@ -95,6 +100,20 @@ async def list_runs(
     return page
 
 
+async def list_for_a_person(engine: Engine, query: Query, limit: int | None) -> RunPage:
+    """Those that need a person are taken first. With no `limit`, all of them are, and then a page of the rest."""
+    counts = await engine.catalog.counts(query)
+    needy = sum(number for (needs_person, _), number in counts.items() if needs_person)
+    listing = await engine.catalog.page(query, limit or needy + PAGE)
+    runs = sorted(listing.runs, key=lambda run: (run.updated_at, run.id), reverse=True)
+    page = RunPage(runs=[summary(engine, run) for run in runs], total=counts.total(), needing_a_person=needy)
+    if listing.rest:
+        page["cursor"] = "{!r}/{}".format(*listing.rest)
+    if listing.newer:
+        page["needs_upgrade"] = listing.newer
+    return page
+
+
 def _position(cursor: str | None) -> tuple[float, str] | None:
     if cursor is None:
         return None
@@ -108,7 +127,10 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
 
 
 async def inbox(engine: Engine) -> dict[str, Any]:
-    """What needs a person, the longest wait first; then the rest, the latest first."""
+    """What needs a person, the longest wait first; then the rest, the latest first. `totals` counts them all."""
+    totals = Counter[str]()
+    for (needs_person, standing), number in (await engine.catalog.counts(Query())).items():
+        totals["needs_person" if needs_person else _GROUPS.get(standing, "finished")] += number
     needy = (await engine.log.listing(needs_person=True, limit=_INBOX_GROUP)).runs
     groups: dict[str, Any] = {"needs_person": [summary(engine, run) for run in reversed(needy)]}
     groups |= {"waiting": [], "active": [], "interrupted": [], "finished": [], "needs_upgrade": []}
@@ -120,11 +142,14 @@ async def inbox(engine: Engine) -> dict[str, Any]:
             if run.id not in listed:
                 view = summary(engine, run)
                 groups[_group_of(view)].append(view)
-    hosts = []
-    if engine.database.shared:
-        hosts = await known_hosts(engine.database, engine.clock.now())
-    groups["silent_hosts"] = [{"host": host.name, "seen_at": stamp(host.seen_at)} for host in hosts if host.silent]
-    return groups
+    silent = [{"host": host.name, "seen_at": stamp(host.seen_at)} for host in await silent_hosts(engine)]
+    return groups | {"silent_hosts": silent, "totals": dict(totals)}
+
+
+async def silent_hosts(engine: Engine) -> list[Host]:
+    if not engine.database.shared:
+        return []
+    return [host for host in await known_hosts(engine.database, engine.clock.now()) if host.silent]
 
 
 def _group_of(view: RunSummary) -> str:

@@ -1,24 +1,44 @@
 """Putting the command line together."""
 
 import importlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from safepark import __version__
 
 # Module, help panel, commands. A command's function has its name, with `_command` after it.
 GROUPS = (
     ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
+    ("reporting", "Look", ("report",)),
     ("looking", "Look", ("list", "show", "trace", "wait")),
     ("deciding", "Decide", ("approve", "deny", "answer", "release", "approvals")),
-    ("operating", "Operate", ("signal", "park", "abort", "fork")),
+    ("operating", "Operate", ("signal", "park", "abort", "dismiss", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
     ("upkeep", "Saved work", ("restore", "backup", "gc", "rebuild")),
     ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),
 )
 _TAKE_A_COMMAND = ("exec", "run")
+
+
+def _plainly(parameters: list[Any]) -> list[Any]:
+    """Typer would show a flag as taking a `<bool>`."""
+    for each in parameters:
+        if getattr(each, "is_flag", False):
+            each.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plainly(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plainly(super().get_params(ctx))
 
 
 def _show_version(asked: bool) -> None:
@@ -37,7 +57,7 @@ def _options(
 
 def build_app(wanted: str | None = None) -> typer.Typer:
     app = typer.Typer(
-        no_args_is_help=True, pretty_exceptions_enable=False, callback=_options, rich_markup_mode="markdown"
+        cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options, rich_markup_mode="markdown"
     )
     known = any(wanted in names for _, _, names in GROUPS)
     for module, panel, names in GROUPS:
@@ -45,5 +65,5 @@ def build_app(wanted: str | None = None) -> typer.Typer:
             if name == wanted or not known:
                 function = getattr(importlib.import_module(f"safepark_server.cli.{module}"), f"{name}_command")
                 settings = {"allow_interspersed_args": name not in _TAKE_A_COMMAND}
-                app.command(name, rich_help_panel=panel, context_settings=settings)(function)
+                app.command(name, cls=_Command, rich_help_panel=panel, context_settings=settings)(function)
     return app

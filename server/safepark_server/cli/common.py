@@ -42,6 +42,11 @@ def with_engine(command: Callable[..., Awaitable[int | None]]) -> Callable[..., 
 
 
 def refuse(error: Refusal | OSError, as_json: bool = False) -> NoReturn:
+    print_refusal(error, as_json)
+    raise typer.Exit(1)
+
+
+def print_refusal(error: Refusal | OSError, as_json: bool) -> None:
     # The wording loads the tools, which a command that succeeds has no use for.
     from safepark_server.cli.advice import for_people
     from safepark_tools.advice import advised
@@ -50,7 +55,6 @@ def refuse(error: Refusal | OSError, as_json: bool = False) -> NoReturn:
     if as_json:
         print_json(refusal.as_result())
     warn(*filter(None, [f"safepark: {refusal.message}", for_people(refusal)]))
-    raise typer.Exit(1)
 
 
 def confirm(lines: Sequence[str], question: str) -> None:
@@ -92,4 +96,11 @@ RequestId = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="Only runs with news since then: 12h, 22:00, yesterday or 2030-01-31."),
+]
+RunIds = Annotated[
+    list[str], typer.Argument(metavar="RUN...", help="Ids of runs, or their starts.", autocompletion=complete_run)
+]
 Note = Annotated[str | None, typer.Option("--note", "--reason", help="Recorded with it, and shown to the agent.")]

@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
-from safepark.clock import parse_span
+from safepark.clock import parse_since, parse_span
 from safepark.engine import Engine
 from safepark.records import views
 from safepark.records.timeline import event_line
+from safepark.store.catalog import Query
 from safepark.text import within
-from safepark_server.cli.common import AsJson, RunId, with_engine
+from safepark_server.cli.common import AsJson, RunId, Since, with_engine
 from safepark_server.cli.output import heading, print_json, say, warn
 from safepark_server.cli.run_list import print_runs
 
@@ -35,12 +36,32 @@ async def list_command(
     state: Annotated[State | None, typer.Option(case_sensitive=False, help="Only runs in this state.")] = None,
     workspace: Annotated[str | None, typer.Option(help="Only runs in this folder.")] = None,
     needs_me: Annotated[bool, typer.Option("--needs-me", help="Only runs that need a person.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many at most.")] = views.PAGE,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=1_000_000, help="How many at most. Default: all that need a person, and 50 others."),
+    ] = None,
     as_json: AsJson = False,
+    since: Since = None,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help="Only runs with each of these words in their id, objective, folder, branch, summary or blocker.",
+        ),
+    ] = None,
 ) -> None:
     """List runs: those that need a person first, then the latest."""
-    folder = os.path.realpath(workspace) if workspace else None
-    page = await views.list_runs(engine, state and state.value, folder, limit=limit, needs_person=needs_me)
+    query = Query(
+        search=search or "",
+        since=parse_since(since, engine.clock.now(), "--since") if since else None,
+        workspace=os.path.realpath(workspace) if workspace else None,
+        states=["active" if state is State.interrupted else state.value] if state else (),
+        needs_person=needs_me or None,
+    )
+    page = await views.list_for_a_person(engine, query, limit)
+    if state is State.interrupted:  # a view of the active runs
+        page["runs"] = [each for each in page["runs"] if each["interrupted"]]
+        del page["total"], page["needing_a_person"]
     print_runs(page, engine.clock.now(), as_json)
 
 
@@ -48,18 +69,20 @@ async def list_command(
 async def show_command(
     engine: Engine,
     run_id: RunId,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the park record as Markdown.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown: the park record, if it is stopped.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a run, with its park record if it is stopped."""
-    from safepark.records.overview import overview
-    from safepark.records.park_record import details_with_park, park_markdown
+    from safepark.records.overview import overview, run_markdown
+    from safepark.records.park_record import details_with_park
 
     run = await engine.log.load(await engine.log.expand("run", run_id))
     if as_json:
         print_json(await details_with_park(engine, run))
     elif markdown:
-        print(park_markdown(run, engine.clock.now()), end="")
+        print(await run_markdown(engine, run), end="")
     else:
         view = views.summary(engine, run)
         heading(f"{run.id}: {run.state}{' (interrupted)' if view['interrupted'] else ''}, attempt {run.attempt}")

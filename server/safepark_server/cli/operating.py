@@ -1,5 +1,7 @@
 """An operator's recorded actions, and events from outside."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -8,12 +10,13 @@ from safepark.checks.guard import refuse_own_signal, require_person
 from safepark.core.model import Actor, Run
 from safepark.core.reports import KeptJob
 from safepark.engine import Engine
+from safepark.errors import Refusal
 from safepark.operations.fork import fork_run
-from safepark.operations.operate import abort_run, park_as_operator
+from safepark.operations.operate import abort_run, dismiss_run, park_as_operator
 from safepark.operations.signals import send_signal
 from safepark.records.views import summary
 from safepark.text import within
-from safepark_server.cli.common import AsJson, Note, RunId, with_engine
+from safepark_server.cli.common import AsJson, Note, RunId, RunIds, print_refusal, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 
 
@@ -85,15 +88,46 @@ async def park_command(
 @with_engine
 async def abort_command(
     engine: Engine,
-    run_id: RunId,
+    run_ids: RunIds,
     note: Note = None,
     force: Annotated[bool, typer.Option("--force", help="Even if it was retried within the last 5 seconds.")] = False,
     as_json: AsJson = False,
-) -> None:
-    """End a run for good, and stop the processes that it owns."""
+) -> int:
+    """End runs for good, and stop the processes that they own. With several, --json prints an object for each."""
     person = await require_person(engine, "abort")
-    run = await abort_run(engine, await engine.log.expand("run", run_id), person, note, force)
-    report(engine, run, f"{run.id} is aborted.", as_json)
+    aborted: set[str] = set()
+
+    async def abort(run_id: str) -> Run:
+        run = await engine.log.load(run_id)
+        if run.outcome != "aborted" or aborted.isdisjoint(each.id for each in await engine.log.ancestors_of(run)):
+            run = await abort_run(engine, run_id, person, note, force)
+        aborted.add(run_id)
+        return run
+
+    return await _for_each(engine, run_ids, abort, "aborted", as_json)
+
+
+@with_engine
+async def dismiss_command(engine: Engine, run_ids: RunIds, note: Note = None, as_json: AsJson = False) -> int:
+    """Say that you have seen failed or interrupted runs, so that they no longer need you."""
+    person = await require_person(engine, "dismiss")
+    return await _for_each(
+        engine, run_ids, partial(dismiss_run, engine, person=person, note=note), "dismissed", as_json
+    )
+
+
+async def _for_each(
+    engine: Engine, typed: list[str], act: Callable[[str], Awaitable[Run]], done: str, as_json: bool
+) -> int:
+    """A mistyped id stops all of them. A run that refuses does not keep the others from their turn."""
+    status = 0
+    for run_id in dict.fromkeys([await engine.log.expand("run", each) for each in typed]):
+        try:
+            report(engine, await act(run_id), f"{run_id} is {done}.", as_json)
+        except Refusal as refusal:
+            print_refusal(refusal, as_json)
+            status = 1
+    return status
 
 
 @with_engine

@@ -1,7 +1,9 @@
 """Writing to the terminal. Everything passes through `printable`, so an agent's text cannot drive it."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +17,7 @@ from safepark.text import printable
 
 _STYLES = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
 _NEVER_CUT = 1_000_000
-_LEAST_ROOM = 40  # for the last two columns, even if the terminal must then fold the line
+_LEAST_ROOM = 54  # for the last two columns, even if the terminal must then fold the line
 
 
 def say(*lines: str) -> None:
@@ -28,6 +30,20 @@ def warn(*lines: str) -> None:
 
 def heading(text: str) -> None:
     _console().print(Text(printable(text), style="bold"), soft_wrap=True)
+
+
+def print_item(text: str, output: Sequence[str] = ()) -> None:
+    """Folded to the terminal's width; in a pipe it stays one line."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _NEVER_CUT
+    folded = textwrap.wrap(
+        " ".join(text.split()),
+        width,
+        initial_indent="  ",
+        subsequent_indent="      ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    say(*folded, *(f"    | {line.expandtabs()}" for line in output))
 
 
 def _console() -> Console:

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from safepark.clock import spell
 from safepark.records.shapes import RunPage, RunSummary
-from safepark.text import name_some
+from safepark.records.words import repository_name
+from safepark.text import name_some, within
 from safepark_server.cli.output import print_json, print_table, say, warn
 
 
@@ -18,7 +19,11 @@ def print_runs(page: RunPage, now: datetime, as_json: bool) -> None:
         runs = _as_a_tree(page["runs"])
         print_table(("RUN", "STATE", "AGE", "OBJECTIVE", "NEXT"), [_row(run, depth, now) for run, depth in runs])
         if "cursor" in page:
-            warn(f"These are the latest {len(runs)}; --limit shows more.")
+            total, needy = (
+                within(" of ", page.get("total")),
+                within("; ", page.get("needing_a_person"), " need a person"),
+            )
+            warn(f"These are {len(runs)}{total} runs{needy}. --limit shows more, and --search finds one.")
     if "needs_upgrade" in page:
         warn(f"Upgrade safepark to see the runs that a newer one wrote: {name_some(page['needs_upgrade'])}.")
 
@@ -41,10 +46,18 @@ def _row(run: RunSummary, depth: int, now: datetime) -> tuple[str, ...]:
     age = spell(now - datetime.fromisoformat(run["updated_at"])).split()[0]
     state = "interrupted" if run["interrupted"] else run["state"]
     branch = "└" + "─" * (depth - 1) + " " if depth else ""
-    return branch + run["run_id"], state, age, run["objective"], _outlook(run)
+    return (
+        branch + run["run_id"],
+        state,
+        age,
+        within("[", repository_name(run["repository"]), "] ") + run["objective"],
+        _outlook(run),
+    )
 
 
 def _outlook(run: RunSummary) -> str:
+    if run["needs"] and run["needs"][0]["action"] == "dismiss":
+        return f"{run['outcome']}, {run['verdict']}: {run['needs'][0]['command']}"
     if run["needs"]:
         return run["needs"][0]["command"] or run["needs"][0]["what"]
     if run["state"] == "finished":

@@ -42,12 +42,26 @@ async def _serve_http(engine: Engine, address: str) -> None:
 
 @with_engine
 async def inbox_command(
-    engine: Engine, port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any free one.")] = 0
+    engine: Engine,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="Default: the last one, at first 7275; any other if that is taken."),
+    ] = None,
+    link: Annotated[
+        bool,
+        typer.Option(
+            "--link", help="Only print a new sign-in link, to the inbox that is running or to `http.public_url`."
+        ),
+    ] = False,
 ) -> None:
     """Serve the inbox on loopback, and print its sign-in link."""
-    from safepark_server.web.serve import serve_inbox
+    from safepark_server.web.serve import fresh_link, serve_inbox
 
-    await serve_inbox(engine, port, await require_person(engine, "inbox"))
+    person = await require_person(engine, "inbox")
+    if link:
+        say(await fresh_link(engine, person))
+    else:
+        await serve_inbox(engine, port, person)
 
 
 @with_engine

@@ -66,11 +66,14 @@ def uninstall_command(client: Client, scope: ScopeOption = Scope.user, dry_run: 
     install_command(client, scope, dry_run, uninstall=True)
 
 
-def doctor_command(as_json: AsJson = False) -> None:
+def doctor_command(
+    as_json: AsJson = False,
+    notify: Annotated[bool, typer.Option("--notify", help="Also send a test notification on each channel.")] = False,
+) -> None:
     """Check the settings, store, watcher, server, hooks and wake route, and say how to mend each fault."""
     from safepark_server.clients.doctor import examine
 
-    checks = asyncio.run(examine())
+    checks = asyncio.run(examine(notify))
     if as_json:
         print_json({"checks": [check._asdict() for check in checks]})
     else:

@@ -1,0 +1,109 @@
+"""Holding an agent's summary against the evidence. It knows a few common claims, in English."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from safepark.core.events import SeenCommand
+from safepark.core.model import Run
+from safepark.core.scene import Tally
+from safepark.records.history import GateResult
+from safepark.text import clip, counted, name_some
+
+_CLAUSE = re.compile(r"(?<=[.;!,])\s+|\n+|\s+(?:but|and|although|though|while)\s+")
+_HEDGED = re.compile(
+    r"\b(?:not|never|no|cannot|unable|without|if|once|until|before|should|would|will|to be|except|some|most"
+    r"|(?<!0 )fail\w*)\b|n't|\d+ ?(?:of|/) ?\d+"
+)
+_CHECKS = r"\b(?:tests?|specs?|suite|checks|gates?|everything|all)\b"
+_PASSES = r"\b(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?)\b"
+_CHANGE = r"(?:chang|touch|modif|edit|alter|remov|delet|weaken)\w*"
+_TESTS_UNTOUCHED = re.compile(
+    rf"\bno (?:existing )?tests?(?: files?)? (?:\w+ ){{0,2}}{_CHANGE}|\bno changes? to (?:\w+ )?tests\b"
+    rf"|(?:\bnot|n't|\bnever|\bwithout) {_CHANGE} (?:\w+ ){{0,2}}tests?\b"
+    rf"|\btests?(?: files?)? (?:\w+ ){{0,2}}(?:un(?:changed|touched|modified)|not {_CHANGE})"
+)
+_NOTHING_CHANGED = re.compile(
+    r"^(?:\w+ ){0,2}(?:no (?:files?|code) (?:\w+ )?changed|(?:made )?no changes|nothing (?:was )?changed)\W*$"
+)
+_COMMITTED = re.compile(r"\bcommitted\b")
+_ALL_COMMITTED = re.compile(r"\b(?:all|everything)\b.*\bcommitted\b|\bcommitted (?:all|everything)\b|\btree is clean\b")
+_PUSHED = re.compile(r"\bpushed\b")
+_NOTHING_RUNS = re.compile(r"\b(?:nothing|no \w+(?: \w+)?) (?:is |are |was |were )?(?:left|still) running\b")
+_SEAL = re.compile(r"\bseal-[0-9a-f]{6,}\b")
+
+
+class Evidence(NamedTuple):
+    tally: Tally | None
+    gates: list[GateResult]
+    last_test: SeenCommand | None
+
+
+def contradictions(run: Run, evidence: Evidence) -> list[str]:
+    found = []
+    failed = _failed_checks(evidence)
+    for clause in filter(None, _CLAUSE.split(run.summary or "")):
+        against = list(_against(clause.casefold().replace("\u2019", "'"), run, evidence, failed))
+        found += [f"It says \u201c{clip(clause.strip(' .,;'), 120)}\u201d, but {each}." for each in against[:1]]
+    if run.outcome == "succeeded":
+        found += [f"It says that it succeeded, but {each}." for each in failed if each not in "".join(found)]
+    witness = run.live_park.witness if run.live_park else None
+    return found + [
+        each for each in (witness.claims if witness else []) if re.search("CONTRADICTED|NOT|NO LONGER", each)
+    ]
+
+
+def _latest_failures(evidence: Evidence) -> list[GateResult]:
+    latest = {each.gate: each for each in reversed(evidence.gates)}
+    return [each for each in latest.values() if not each.passed]
+
+
+def _gate_failed(result: GateResult) -> str:
+    return f"the last run of gate {result.gate} failed ({result.how})"
+
+
+def _failed_checks(evidence: Evidence) -> list[str]:
+    failed = [_gate_failed(each) for each in _latest_failures(evidence)]
+    test = evidence.last_test
+    if test and test.exit_code and not evidence.gates:
+        failed.append(f"its last run of tests, `{clip(test.command, 80)}`, exited with {test.exit_code}")
+    return failed
+
+
+def _against(clause: str, run: Run, evidence: Evidence, failed: list[str]) -> Iterator[str]:
+    is_plain = not _HEDGED.search(clause)
+    if is_plain and re.search(_PASSES, clause):
+        yield from _against_passing(clause, evidence, failed)
+    if _NOTHING_RUNS.search(clause) and run.left_running:
+        yield f"it left running {name_some(run.left_running, 3)}"
+    for seal_id in _SEAL.findall(clause):
+        if not any(each.startswith(seal_id) for each in run.seals):
+            yield f"{seal_id} is no seal of this run"
+    if evidence.tally:
+        yield from _against_the_files(clause, evidence.tally)
+    if evidence.tally and evidence.tally.head and is_plain:
+        yield from _against_git(clause, evidence.tally)
+
+
+def _against_passing(clause: str, evidence: Evidence, failed: list[str]) -> Iterator[str]:
+    yield from (_gate_failed(each) for each in _latest_failures(evidence) if each.gate.casefold() in clause)
+    names_one_that_passed = any(each.gate.casefold() in clause for each in evidence.gates if each.passed)
+    if re.search(_CHECKS, clause) and not names_one_that_passed:
+        yield from failed
+
+
+def _against_the_files(clause: str, tally: Tally) -> Iterator[str]:
+    tests = [each.path for each in tally.tests if each.change != "added"]
+    if tests and _TESTS_UNTOUCHED.search(clause):
+        yield f"these tests were changed or removed: {name_some(tests)}"
+    if tally.file_count and tally.basis == "files" and _NOTHING_CHANGED.search(clause):
+        yield f"{counted(tally.file_count, 'file')} changed"
+
+
+def _against_git(clause: str, tally: Tally) -> Iterator[str]:
+    if _COMMITTED.search(clause) and not tally.commit_count and tally.basis != "time":
+        yield "there is no new commit"
+    if _ALL_COMMITTED.search(clause) and tally.uncommitted:
+        yield f"{counted(tally.uncommitted, 'file')} remained uncommitted"
+    if _PUSHED.search(clause) and tally.unpushed:
+        yield f"no remote was known to have {tally.unpushed} of its commits"

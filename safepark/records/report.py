@@ -1,0 +1,221 @@
+"""What happened in a run, or in a night, from what the server saw."""
+
+from datetime import datetime, timedelta
+
+from safepark.checks.seals import try_seal
+from safepark.core import events
+from safepark.core.conditions import Pinned
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Request, Run
+from safepark.core.needs import needs_of
+from safepark.core.record import Record
+from safepark.core.scene import Tally
+from safepark.core.standing import FINISHED, Standing
+from safepark.core.states import LIVE
+from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.host.snapshots.tally import Diff
+from safepark.records.claims import Evidence, contradictions
+from safepark.records.history import (
+    Attempt,
+    GateResult,
+    Pastime,
+    Span,
+    attempts_of,
+    gate_results,
+    seconds_spent,
+    spans_of,
+)
+from safepark.records.words import branch_now, is_at_work, standing_in_words, standing_now
+from safepark.store.catalog import Query
+from safepark.text import clip
+
+NIGHT = timedelta(hours=24)
+_MOST_RUNS = 1000
+_LOOKED_AT = 50
+
+
+class Needed(Record):
+    action: str
+    what: str
+    command: str
+    target: str
+
+
+class Line(Record):
+    """A run in the overview of a night."""
+
+    run_id: str
+    objective: str
+    parent: str | None
+    host: str
+    repository: str | None
+    branch: str | None
+    state: str
+    outcome: str | None
+    verdict: str
+    standing: Standing
+    in_words: str
+    needs: list[Needed]
+    awaits: list[str]
+    last_progress: str | None
+    summary: str | None  # the agent's word, if `summary_by` says so
+    summary_by: str | None
+    contradictions: list[str]
+    changes: Tally | None
+    began: datetime
+    updated_at: datetime
+    seconds: dict[Pastime, float]
+    spans: list[Span]
+
+
+class Report(Line):
+    verdict_reason: str | None
+    gates: list[GateResult]
+    gates_never_run: list[str]
+    last_test: events.SeenCommand | None
+    decisions: list[Request]
+    attempts: list[Attempt]
+    still_running: list[str]
+    children: list[Line]
+
+
+class Night(Record):
+    since: datetime
+    runs: list[Line]
+    total: int
+    needing_a_person: int
+    earlier_needing_a_person: int  # which `since` leaves out
+    needs_upgrade: list[str]
+
+
+async def line_of(engine: Engine, run: Run, look: bool = False) -> Line:
+    """The changes of a run that is at work are known only with a `look` at its files."""
+    tally = run.tally
+    if is_at_work(run):
+        tally = (await changes_of(engine, run))[0] if look else None
+    ending = await _ending_of(engine, run)
+    gates = await gate_results(engine, run) if run.state == "finished" else []
+    return await _line(engine, run, ending, Evidence(tally, gates, _last_test(ending)))
+
+
+async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: Evidence) -> Line:
+    standing, spans = standing_now(engine, run), await spans_of(engine, run)
+    awaits = [each.operation for each in run.waiters.values() if not each.fired]
+    if run.live_park:
+        pairs = zip(run.live_park.contract.when, run.live_park.checks, strict=True)
+        awaits = [_awaited(run, each) for each, seen in pairs if not (seen.settled or run.ready)]
+    summary_by = _author(run, ending)
+    return Line(
+        run_id=run.id,
+        objective=run.objective,
+        parent=run.parent,
+        host=run.host,
+        repository=run.place,
+        branch=await branch_now(engine, run),
+        state=run.state,
+        outcome=run.outcome,
+        verdict=run.verdict,
+        standing=standing,
+        in_words=standing_in_words(run, standing),
+        needs=[Needed(**need._asdict()) for need in needs_of(run)],
+        awaits=awaits,
+        last_progress=clip(run.progress.latest or "", 300) or None,
+        summary=run.summary,
+        summary_by=summary_by,
+        contradictions=contradictions(run, evidence) if summary_by in (None, "agent") else [],
+        changes=evidence.tally,
+        began=run.created_at,
+        updated_at=run.updated_at,
+        seconds=seconds_spent(spans),
+        spans=spans,
+    )
+
+
+def _awaited(run: Run, condition: Pinned) -> str:
+    if condition.spec.kind == "decision":
+        return f"a decision on \u201c{clip(run.requests[condition.target].question, 120)}\u201d"
+    return condition.describe()
+
+
+async def _ending_of(engine: Engine, run: Run) -> LoggedEvent | None:
+    if run.state != "finished":
+        return None
+    endings = [events.Finished.type, events.Aborted.type, events.SafeStopped.type]
+    return next(iter(await engine.log.events(run.id, limit=1, of_type=endings)), None)
+
+
+def _last_test(ending: LoggedEvent | None) -> events.SeenCommand | None:
+    event = ending.event if ending else None
+    return event.last_test if isinstance(event, events.Finished) else None
+
+
+def _author(run: Run, ending: LoggedEvent | None) -> str | None:
+    if ending is None:
+        return None
+    if run.outcome == "safe_stop" and run.park:
+        return (run.park.made_final_by or run.park.by).kind
+    return "agent" if run.automatic and ending.actor.kind == "server" else ending.actor.kind
+
+
+async def changes_of(engine: Engine, run: Run) -> tuple[Tally | None, Diff | None]:
+    """As they are now while it works, and otherwise as it left them. The diff is None once `gc` has dropped it."""
+    if is_at_work(run) and (taken := await engine.workspace_of(run).tally()):
+        return taken
+    if run.tally is None or run.tally.diff is None:
+        return run.tally, Diff()
+    try:
+        return run.tally, Diff.model_validate_json(await engine.snapshots.get(run.tally.diff))
+    except Refusal as refusal:
+        if refusal.code != "not_found":
+            raise
+        return run.tally, None
+
+
+async def report_of(engine: Engine, run: Run, tally: Tally | None) -> Report:
+    """It checks each seal, and looks for the run's processes."""
+    ending, gates = await _ending_of(engine, run), await gate_results(engine, run)
+    for result in gates:
+        if result.seal_id:
+            check = await try_seal(engine, run, result.seal_id)
+            result.differences, result.unchecked = check.differences, check.unchecked
+    line = await _line(engine, run, ending, Evidence(tally, gates, _last_test(ending)))
+    return Report(
+        **dict(line),
+        verdict_reason=run.verdict_reason,
+        gates=gates,
+        gates_never_run=[name for name in engine.settings_for(run).gates if all(name != each.gate for each in gates)],
+        last_test=_last_test(ending),
+        decisions=[each for each in run.requests.values() if each.status != "pending" and not each.of_run],
+        attempts=await attempts_of(engine, run),
+        still_running=await _still_running(engine, run),
+        children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],
+    )
+
+
+async def _still_running(engine: Engine, run: Run) -> list[str]:
+    workspace = engine.workspace_of(run)
+    if not workspace.is_here:
+        return [f"{line} (when host {run.host} last looked)" for line in run.left_running]
+    return [f"{each.label}: {each.command}" for each in await workspace.still_running()]
+
+
+async def night_report(engine: Engine, since: datetime | None = None) -> Night:
+    """By default the last day, and every run that is live or needs a person, however old."""
+    catalog, start = engine.catalog, since or engine.clock.now() - NIGHT
+    queries = [Query(since=since, needs_person=True), Query(since=since, needs_person=False, states=LIVE)]
+    queries.append(Query(since=start, needs_person=False, standings=FINISHED))
+    totals = [(await catalog.counts(query)).total() for query in queries]
+    runs, newer = list[Run](), []
+    for query in queries:
+        listing = await catalog.page(query, _MOST_RUNS - len(runs))
+        runs += listing.runs
+        newer += listing.newer
+    return Night(
+        since=start,
+        runs=[await line_of(engine, run, look=number < _LOOKED_AT) for number, run in enumerate(runs)],
+        total=sum(totals),
+        needing_a_person=totals[0],
+        earlier_needing_a_person=(await catalog.counts(Query(needs_person=True))).total() - totals[0],
+        needs_upgrade=newer,
+    )

@@ -1,0 +1,235 @@
+"""A report as text: parts of plain lines, for the terminal and for Markdown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from safepark.canonical import canonical
+from safepark.clock import spell
+from safepark.core.model import Request
+from safepark.core.scene import Tally
+from safepark.records.foreign_text import backticks_around, for_pull_request
+from safepark.records.history import GateResult, last_lines
+from safepark.records.report import Line, Night, Report
+from safepark.records.words import size_of_the_work, where
+from safepark.text import clip, counted, name_some, printable, within
+
+AUTHORS = {"agent": "The agent's summary, as reported", "person": "The person's reason"}
+_BASIS = {
+    "files": "",
+    "commit": "Its files were not noted at the start, so older uncommitted work counts too.",
+    "time": "Its start was not seen, so this goes by commit times, and older uncommitted work counts too.",
+}
+_LISTED_ATTEMPTS = 30
+
+
+class Item(NamedTuple):
+    text: str
+    output: Sequence[str] = ()
+
+
+class Part(NamedTuple):
+    title: str
+    items: Sequence[Item]
+
+
+def local(moment: datetime) -> str:
+    return f"{moment.astimezone():%b %d %H:%M}"
+
+
+def lengths(line: Line) -> dict[str, str]:
+    return {
+        spent: spell(timedelta(seconds=seconds if seconds < 600 else round(seconds / 60) * 60))
+        for spent, seconds in line.seconds.items()
+        if seconds >= 1 or spent == "working"
+    }
+
+
+def time_spent(line: Line) -> str:
+    return ", ".join(f"{length} {spent}" for spent, length in lengths(line).items())
+
+
+def verdict_of(report: Report) -> str:
+    if report.standing == "unproven":
+        return f"The agent says that it is done. That is not proven{within(': ', report.verdict_reason)}."
+    if report.standing != "proven":
+        return f"It is {report.in_words}." if report.standing != "failed" else "It did not succeed."
+    if any(each.differences for each in report.gates):
+        return "It was proven when it finished, but sealed files have changed since."
+    return "It is proven: it passed a gate that you stand behind."
+
+
+def caveat_of(tally: Tally) -> str:
+    return _BASIS[tally.basis]
+
+
+def gate_status(result: GateResult) -> str:
+    if not result.passed:
+        return "failed" if result.is_latest else "failed earlier"
+    return "broken" if result.differences else "passed"
+
+
+def action_status(request: Request) -> str:
+    if request.kind != "action" or request.status != "approved":
+        return ""
+    if request.confirmed:
+        return "The agent claimed it, and reports it done."
+    return "The agent claimed it, and has not reported it done." if request.claimed_at else "It has not been used."
+
+
+def headline(report: Report) -> list[str]:
+    facts = [
+        f"Run {report.run_id}",
+        where(report.repository, report.branch),
+        f"began {local(report.began)} {report.began.astimezone():%Z}",
+    ]
+    return [verdict_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
+
+
+def parts_of(report: Report) -> list[Part]:
+    needs = [Item(each.what + within(" To do that: ", each.command)) for each in report.needs]
+    waits = [f"It awaits {each}." for each in report.awaits] + [
+        within("Last progress, as reported: ", report.last_progress)
+    ]
+    parts = [
+        Part("Needed from you", needs),
+        Part("Now", _items(waits if report.state != "finished" else [])),
+        Part(AUTHORS.get(report.summary_by or "", "How it ended"), _items([report.summary])),
+        Part("What the evidence contradicts", _items(report.contradictions)),
+        *_changes(report),
+        Part("Gates", list(_gates(report))),
+        Part("Decisions and answers", _items([_decision(each) for each in report.decisions])),
+        Part("Attempts", _items(_attempts(report))),
+        Part("Children", _items([one_line(each) for each in report.children])),
+        Part("Still running", _items(report.still_running or ["Nothing was found."])),
+    ]
+    return [part for part in parts if part.items]
+
+
+def _items(texts: Sequence[str | None]) -> list[Item]:
+    return [Item(text) for text in texts if text]
+
+
+def _rest(listed: Sequence[object], total: int, where: str) -> str:
+    return within("\u2026 and ", total - len(listed), f" more; {where}.")
+
+
+def _changes(report: Report) -> list[Part]:
+    tally = report.changes
+    if tally is None:
+        return [Part("Changes", _items([report.repository and "What it changed is not known."]))]
+    commits = [f"{each.id[:8]} {each.subject}" for each in tally.commits]
+    commits += [
+        _rest(tally.commits, tally.commit_count, "`git log` has them"),
+        within("Not pushed: ", tally.unpushed, "."),
+    ]
+    files = [each.describe() for each in tally.files] + [
+        _rest(tally.files, tally.file_count, "the inbox has every file")
+    ]
+    files += [
+        within("Not committed: ", tally.uncommitted and counted(tally.uncommitted, "file"), "."),
+        caveat_of(tally),
+    ]
+    tests = [each.describe() for each in tally.tests] + [
+        _rest(tally.tests, tally.test_count, "the inbox has every file")
+    ]
+    tests.append(within("Protected by a gate, and changed or removed: ", name_some(tally.protected, 20)))
+    return [
+        Part("Commits", _items(commits)),
+        Part(f"Changes: {size_of_the_work(tally)}", _items(files) or [Item("None.")]),
+        Part("Changed tests", _items(tests)),
+    ]
+
+
+def _gates(report: Report) -> Iterator[Item]:
+    for each in report.gates:
+        text = f"{each.gate}{within(' on ', each.path != '.' and each.path)}: {gate_status(each)}, {local(each.at)}"
+        text += f" ({within('', each.command, '; ')}{each.how})."
+        text += within(" Since it passed: ", name_some(each.differences, 10), ".")
+        text += within(" Not checked again: ", name_some(each.unchecked), ".")
+        if not each.passed and each.failures > 1:
+            text += f" It failed {each.failures} times."
+        yield Item(text, each.last_lines)
+    if test := report.last_test:
+        yield Item(
+            f"The agent's own last run of tests: {test.command} (exit {test.exit_code}).", last_lines(test.output)
+        )
+    if report.gates_never_run:
+        yield Item(f"Never run: {name_some(report.gates_never_run, 20)}.")
+
+
+def _decision(request: Request) -> str:
+    exact = within(" ", request.subject and request.kind != "question" and canonical(request.subject))
+    when = within(", ", request.decided_at and local(request.decided_at))
+    status = request.describe_status(request.asked_at)
+    return f"{request.question}{exact}: {status}{when}.{request.their_words} {action_status(request)}".strip()
+
+
+def _attempts(report: Report) -> list[str]:
+    shown = report.attempts[-_LISTED_ATTEMPTS:]
+    lines = [within("", len(report.attempts) - len(shown), " earlier ones are in --json.")]
+    for each in shown:
+        span = local(each.began) + within(" to ", each.ended and local(each.ended))
+        ending = " ".join([*each.ending, *([] if each.ended else ["It goes on."])])
+        lines.append(f"Attempt {each.number}, {span}: {ending}")
+    return lines
+
+
+def outlook(line: Line) -> str:
+    """The one thing to know of a run."""
+    if line.needs:
+        return clip(line.needs[0].what, 200)
+    if line.contradictions:
+        return line.contradictions[0]
+    if line.state == "finished":
+        return within("Says: " if line.summary_by == "agent" else "", clip(line.summary or "", 160))
+    return within("Awaits ", clip("; ".join(line.awaits), 160)) or clip(line.last_progress or "", 160)
+
+
+def one_line(line: Line) -> str:
+    facts = [line.in_words, where(line.repository, line.branch), size_of_the_work(line.changes)]
+    told = f"{line.run_id} ({'; '.join(filter(None, facts))}): {clip(line.objective, 80).rstrip('.')}. {outlook(line)}"
+    if line.needs:
+        told += within(" \u2192 ", line.needs[0].command)
+    return told.strip()
+
+
+def night_headline(night: Night) -> list[str]:
+    others = Counter(each.in_words for each in night.runs if not each.needs)
+    counts = [f"{night.needing_a_person} need{'s' * (night.needing_a_person == 1)} you"]
+    counts += [f"{number} {words}" for words, number in others.most_common()]
+    lines = [
+        f"{counted(night.total, 'run')}: {'; '.join(counts)}." if night.total else "No runs.",
+        within(
+            "Not listed here: ", night.total - len(night.runs) - len(night.needs_upgrade), "; `safepark list` has all."
+        ),
+        within(
+            "Earlier runs that also need you: ", night.earlier_needing_a_person, "; see `safepark list --needs-me`."
+        ),
+        within("Upgrade safepark to see: ", name_some(night.needs_upgrade), "."),
+    ]
+    return list(filter(None, lines))
+
+
+def night_parts(night: Night) -> list[Part]:
+    groups: dict[str, list[str]] = {"Needs you": [], "Still going": [], "Finished": []}
+    for each in night.runs:
+        group = "Needs you" if each.needs else "Finished" if each.state == "finished" else "Still going"
+        groups[group].append(one_line(each))
+    return [Part(title, _items(lines)) for title, lines in groups.items() if lines]
+
+
+def as_markdown(title: str, opening: Sequence[str], parts: Sequence[Part]) -> str:
+    """Fit for a pull request."""
+    lines = [f"## {for_pull_request(title)}"]
+    for paragraph in opening:
+        lines += ["", for_pull_request(paragraph)]
+    for part in parts:
+        lines += ["", f"### {for_pull_request(part.title)}", ""]
+        for item in part.items:
+            lines.append(f"- {for_pull_request(item.text)}")
+            if item.output:
+                fence = backticks_around("\n".join(item.output), 3)
+                lines += [f"  {printable(line.expandtabs())}" for line in (f"{fence}text", *item.output, fence)]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,109 @@
+"""A night of five runs, for tests and for the manual's picture. `python tests/sample_night.py docs` draws it."""
+
+import os
+import shutil
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+from harness import DECISION, PERSON, RECOVERY, SAFEPARK, World, ok, parking
+from safepark.operations.decide import answer_question
+
+GATE = ["sh", "-c", "cat .result; ! grep -q FAILED .result"]
+SOURCE = "def total(lines):\n    # in cents\n    return sum(line.amount for line in lines)\n"
+ROUNDED = (
+    "def total(lines, tax=0.19):\n    # in cents\n    return round(sum(line.amount for line in lines) * (1 + tax))\n"
+)
+FAILURE = "tests/test_total.py::test_rounding FAILED\nE   assert 1189 == 1190\n1 failed, 41 passed in 3.2s\n"
+
+
+class Job:
+    def __init__(self, world, began, run_id, repository, objective):
+        self.world, self.id, self.folder = world, run_id, world.folder / run_id / repository
+        self.agent = world.agent()
+        self.folder.mkdir(parents=True)
+        files = {".gitignore": ".result\n", "invoice.py": SOURCE, "tests/test_total.py": "assert total([]) == 0\n"}
+        world.commit(files, self.folder), world.git("checkout", "-b", f"agent/{run_id}", cwd=self.folder)
+        self.at(began).call("start_run", objective=objective, workspace=str(self.folder))
+
+    def at(self, hours_ago):
+        self.world.clock.shift = -timedelta(hours=hours_ago)
+        return self
+
+    def call(self, tool, **arguments):
+        return ok(self.agent.call(tool, run_id=self.id, **arguments))
+
+    def commit(self, subject, files):
+        self.world.write(files, self.folder), self.world.git("add", "-A", cwd=self.folder)
+        self.world.git("commit", "-m", subject, cwd=self.folder)
+
+    def gate(self, output):
+        self.world.write({".result": output}, self.folder)
+        return self.agent.call("seal_artifact", run_id=self.id, path=".", gate="tests")
+
+
+def proven_after_a_wait(world):
+    job = Job(world, 9, "tax-rounding", "billing", "Round tax once for each invoice")
+    asked = job.at(8).call(
+        "ask_person", question="Round half up, or half to even?", choices=["half up", "half to even"]
+    )
+    job.call("register_waiter", operation="the answer", condition=DECISION, on_wake="go on")
+    job.at(7.5), world.do(answer_question, asked["request_id"], "half up", PERSON)
+    job.call("resume_run"), job.at(7).gate(FAILURE)
+    job.commit("Round the total, not each line", {"invoice.py": ROUNDED, "uv.lock": "pin\n" * 900})
+    job.at(6).call("park_run", **parking())
+    job.at(3), world.signal(job.id), job.call("resume_run")
+    job.commit("Test the rounding", {"tests/test_rounding.py": "assert total([Line(1000)]) == 1190\n"})
+    ok(job.at(2).gate("42 passed in 3.1s\n"))
+    job.call("finish_run", outcome="succeeded", summary="Tax is now rounded once, on the total. All tests pass.")
+
+
+def live_a_night(world):
+    world.configure(gates={"tests": {"command": GATE}})
+    proven_after_a_wait(world)
+
+    job = Job(world, 8.5, "retry-webhooks", "gateway", "Retry failed webhooks with backoff")
+    job.commit("Retry webhooks", {"invoice.py": ROUNDED, "tests/test_total.py": ""}), job.at(5.5).gate(FAILURE)
+    job.at(5).call("finish_run", outcome="succeeded", summary="Added the retries. All tests pass.")
+
+    job = Job(world, 8, "node-24", "storefront", "Move the build to Node 24")
+    job.at(6.6).gate(FAILURE)
+    job.at(6.5).call("finish_run", outcome="failed", summary="The image library has no build for Node 24.")
+
+    job = Job(world, 7, "orders-index", "billing", "Add the missing index on orders")
+    job.commit("Index orders by customer", {"migrations/0042.sql": "CREATE INDEX ON orders (customer_id);\n"})
+    action = {"command": "./migrate production 0042"}
+    job.at(5).call("request_approval", question="Run the migration on production?", action=action, expires="9h")
+    job.call("park_run", **parking(DECISION, recovery=RECOVERY))
+
+    job = Job(world, 6, "search-ci", "storefront", "Speed up product search")
+    job.commit("Cache the facets", {"search.py": "CACHE = {}\n"})
+    job.at(1.5).call(
+        "register_waiter",
+        operation="the nightly load test",
+        condition={"kind": "signal", "target": "load"},
+        on_wake="go on",
+    )
+    job.at(0)
+
+
+def draw(world, into):
+    from playwright.sync_api import sync_playwright
+
+    link = world.spawn([SAFEPARK, "inbox", "--port", "0"], {"USER": "operator"}).stdout.readline().strip()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1020, "height": 700})
+        page.goto(link), page.screenshot(path=into / "inbox.png", full_page=True)
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as scratch:
+        world = World(Path(scratch).resolve())
+        os.environ.clear(), os.environ.update(world.env)
+        try:
+            live_a_night(world), draw(world, Path(sys.argv[1]))
+        finally:
+            world.close()

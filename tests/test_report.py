@@ -1,0 +1,243 @@
+"""`safepark report`, and finding runs on the command line."""
+
+import json
+import re
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+
+from harness import PERSON, SAFEPARK, SIGNAL, alive, ok, parking, until
+from hook_events import Talk
+from many_runs import add_runs
+from safepark.core.model import Owner
+from safepark.host.scene.identity import identify
+from safepark.operations.audit import verify_log
+from safepark.operations.operate import abort_run
+from safepark.records.report import night_report
+from sample_night import live_a_night
+
+
+def report(world, *arguments):
+    return json.loads(world.cli("report", "--json", *arguments).stdout)
+
+
+def finish(agent, summary="done", outcome="succeeded"):
+    ok(agent.call("finish_run", run_id="r", outcome=outcome, summary=summary))
+
+
+def test_a_night_is_told_from_what_the_server_saw(either):
+    live_a_night(either)
+    night = report(either)
+    assert [each["run_id"] for each in night["runs"]] == [
+        *("orders-index", "node-24", "search-ci", "tax-rounding", "retry-webhooks")
+    ]
+    assert (night["total"], night["needing_a_person"], night["runs"][2]["changes"]["commit_count"]) == (5, 2, 1)
+    lately = report(either, "--since", "3h")
+    assert ([each["run_id"] for each in lately["runs"]], lately["earlier_needing_a_person"]) == (
+        ["search-ci", "tax-rounding"],
+        2,
+    )
+    told = report(either, "tax")
+    assert (told["repository"], told["branch"]) == (str(either.folder / "tax-rounding/billing"), "agent/tax-rounding")
+    assert [each["subject"] for each in told["changes"]["commits"]] == [
+        "Test the rounding",
+        "Round the total, not each line",
+    ]
+    assert [each["path"] for each in told["changes"]["tests"]] == ["tests/test_rounding.py"]
+    assert [(each["passed"], each["last_lines"][-1]) for each in told["gates"]] == [
+        (True, "42 passed in 3.1s"),
+        (False, "1 failed, 41 passed in 3.2s"),
+    ]
+    assert {kind: round(seconds / 1800) / 2 for kind, seconds in told["seconds"].items()} == {
+        **{"working": 3.5, "waiting": 0.5, "parked": 3, "stalled": 0}
+    }
+    assert [each["ending"] for each in told["attempts"]] == [
+        ["Parked by the agent: staging is down"],
+        ["Finished as succeeded."],
+    ]
+    assert ([each["answer"] for each in told["decisions"]], told["contradictions"]) == (["half up"], [])
+    assert "1 failed, 41 passed" in either.cli("report", "node").stdout
+    assert " JST" in either.cli("report", "tax", TZ="JST-9").stdout
+    assert either.do(verify_log).problems == []
+
+
+@pytest.mark.parametrize("ending", ["finish", "park", "abort", "none"])
+def test_only_the_runs_own_changes_count_and_they_stay_as_it_left_them(world, ending):
+    world.commit({"a": "1\n", "b": "1\n", "gone": "1\n", "touched": "1\n", "reverted": "1\n"})
+    world.write({"b": "the person's\n", "notes": "the person's\n", "reverted": "the person's\n"})
+    agent = world.started()
+    world.git("checkout", "reverted"), world.git("rm", "gone"), world.git("commit", "-m", "Remove token=abc123")
+    world.write({"a": "2\n", "new": "1\n", "touched": "1\n"})
+    if ending != "none":
+        {
+            "finish": lambda: finish(agent),
+            "park": lambda: ok(agent.call("park_run", **parking())),
+            "abort": lambda: world.do(abort_run, "r", PERSON),
+        }[ending]()
+        shutil.rmtree(world.workspace)
+    changes = json.loads(world.cli("report", "r", "--json", cwd=world.folder).stdout)["changes"]
+    found = {each["path"]: each["change"] for each in changes["files"]}
+    assert found == {"a": "modified", "gone": "removed", "new": "added", "reverted": "modified"}
+    assert (changes["uncommitted"], [each["subject"] for each in changes["commits"]]) == (2, ["Remove token=***"])
+
+
+def test_a_supervised_command_in_a_plain_folder_is_reported(world):
+    world.write({"old": "1\n", "same": "1\n"})
+    world.cli("run", "--id", "r", "--", "sh", "-c", "echo 2 > old; echo 1 > new; exit 3", status=3)
+    told = world.cli("report", "r").stdout
+    for fact in (
+        "modified old (its earlier content is not known)",
+        "added new (+1 -0)",
+        "exited with 3",
+        "safepark dismiss r",
+    ):
+        assert fact in told
+    assert "same" not in told and "agent's summary" not in told
+
+
+def test_a_second_run_of_a_conversation_is_not_given_the_first_ones_commits(world):
+    world.commit({"tests/test_a.py": "1"})
+    world.configure(gates={"tests": {"command": ["true"], "protect": ["tests/**"]}})
+    agent = world.started("first")
+    world.commit({"tests/test_a.py": ""})
+    ok(agent.call("finish_run", run_id="first", outcome="failed", summary="no"))
+    agent = world.started()
+    world.commit({"b": "1"}), finish(agent)
+    changes = report(world, "r")["changes"]
+    assert (changes["commit_count"], changes["protected"]) == (1, ["tests/test_a.py"])
+
+
+CLAIMS = {
+    "All 42 tests pass.": "gate tests failed",
+    "The suite is green, and I cleaned up.": "gate tests failed",
+    "I did not touch the tests.": "tests/test_a.py",
+    "No tests were changed.": "tests/test_a.py",
+    "Everything is committed.": "remained uncommitted",
+    "Committed and pushed.": "no remote",
+    "See seal-0123456789ab.": "no seal of this run",
+    "Made no changes.": "2 files changed",
+    "The tests do not pass yet.": None,
+    "Not pushed; 3 of 5 tests pass, and two fail.": None,
+    "Tests should pass once staging is up.": None,
+    "I changed the tests, and committed that.": None,
+    "Lint passes.": None,
+}
+
+
+@pytest.mark.parametrize(("summary", "evidence"), CLAIMS.items())
+def test_a_claim_that_the_evidence_contradicts_is_pointed_out(world, summary, evidence):
+    world.configure(gates={"tests": {"command": ["false"]}})
+    world.commit({"tests/test_a.py": "1"})
+    agent = world.started()
+    world.commit({"tests/test_a.py": ""}), world.write({"loose": "1"})
+    agent.call("seal_artifact", path=".", gate="tests")
+    finish(agent, summary, "failed")
+    found = world.do(night_report).runs[0].contradictions
+    assert [evidence in each for each in found] == ([True] if evidence else [])
+
+
+@pytest.mark.parametrize(
+    ("command", "is_contradicted"), [("cd . && pytest -q 2>&1", True), ("pytest | grep -q x", False)]
+)
+def test_with_no_gate_the_last_run_of_tests_is_the_evidence(world, command, is_contradicted):
+    talk = Talk(world).started()
+    talk.shell(command, "echo 2 failed; exit 1")
+    finish(talk, "The tests pass.")
+    assert ("exited with 1" in world.cli("report").stdout) is is_contradicted
+
+
+def test_what_is_still_running_is_looked_at_now(world):
+    agent = world.started()
+    pid = int(
+        world.spawn([SAFEPARK, "exec", "--run", "r", "--", "sh", "-c", "echo $$; exec sleep 600"]).stdout.readline()
+    )
+    finish(agent, "Nothing is left running.")
+    told = report(world, "r")
+    assert f"pid {pid}: sleep 600" in told["still_running"] and "left running" in told["contradictions"][0]
+    world.cli("sweep"), until(lambda: not alive(pid))
+    until(lambda: report(world, "r")["still_running"] == [])
+
+
+def test_the_markdown_cannot_mention_link_close_or_format(world):
+    hostile = "@team fixes #12 **b** _i_ [x](http://e.example) <img src=x> www.e.example ~~s~~ `c` $m$\n# h\n```"
+    world.configure(gates={"tests": {"command": ["sh", "-c", 'printf "\\033[31m$0"; exit 1', hostile]}})
+    world.commit({"a": "1"})
+    agent = world.agent()
+    ok(agent.call("start_run", run_id="r", objective=hostile))
+    world.write({"@team_*a*": "1"}), world.git("add", "."), world.git("commit", "-m", hostile)
+    agent.call("seal_artifact", path=".", gate="tests"), finish(agent, hostile)
+    for arguments in (["r"], []):
+        markdown = world.cli("report", "--markdown", *arguments).stdout
+        html = MarkdownIt("commonmark").enable("strikethrough").render(markdown)
+        assert set(re.findall(r"<(\w+)", html)) <= {"h2", "h3", "p", "ul", "li", "code", "pre"}
+        assert not re.search("@|#12|http|www|x1b", re.sub(r"<code.*?</code>", "", html, flags=re.DOTALL))
+        assert str(world.folder) not in markdown
+
+
+@pytest.mark.parametrize("state", ["active", "waiting", "parked", "finished"])
+def test_show_gives_markdown_in_any_state(world, state):
+    agent = world.started()
+    {
+        "active": lambda: None,
+        "waiting": lambda: ok(agent.call("register_waiter", operation="ci", condition=SIGNAL, on_wake="go")),
+        "parked": lambda: ok(agent.call("park_run", **parking())),
+        "finished": lambda: finish(agent),
+    }[state]()
+    markdown = world.cli("show", "r", "--markdown").stdout
+    assert markdown.startswith("# ") and state in markdown and "migrate billing" in markdown
+
+
+def test_a_list_hides_no_run_that_needs_a_person(either):
+    either.do(add_runs, "bad", 60, "failed"), either.do(add_runs, "done", 70, "succeeded")
+    listed = either.cli("list")
+    assert (listed.stdout.count("safepark dismiss"), "110 of 130 runs; 60 need" in listed.stderr) == (60, True)
+    assert either.read("safepark://inbox")["totals"] == {"needs_person": 60, "finished": 70}
+    either.cli("dismiss", *(f"bad-{number}" for number in range(59)))
+    assert either.cli("list", "--needs-me").stdout.splitlines()[1].startswith("bad-59 ")
+
+
+def test_a_list_names_the_repository_and_searches(either):
+    def found(*options):
+        return [each["run_id"] for each in json.loads(either.cli("list", "--json", *options).stdout)["runs"]]
+
+    either.commit({"a": "1"}), either.git("worktree", "add", "-b", "fix/tax", either.folder / "linked")
+    ok(either.agent().call("start_run", run_id="new", objective="ÄNDERN 100%", workspace=str(either.folder / "linked")))
+    either.later(hours=-30), either.started("old")
+    assert "[project] ÄNDERN" in either.cli("list").stdout
+    assert found("--since", "12h") == found("--search", "ändern fix/tax") == found("--search", "%") == ["new"]
+    assert (found("--search", "_' OR 1=1 --"), found("--since", "2001-01-01")) == ([], ["new", "old"])
+    assert "no duration" in either.cli("list", "--since", "soon", status=1).stderr
+
+
+def test_runs_that_an_older_release_wrote_are_counted_and_found(world, first_release):
+    world.cli("run", "--id", "old", "--objective", "Rotate keys", "--", "false", status=1, PYTHONPATH=first_release)
+    assert "safepark dismiss old" in world.cli("list", "--needs-me", "--search", "rotate").stdout
+    assert "exited with 1" in world.cli("report", "old").stdout
+    world.cli("verify", "--log")
+
+
+def test_an_interrupted_run_needs_a_person_until_it_is_dismissed_and_can_still_go_on(world):
+    agent, client = world.agent(), world.python("")
+    agent.caller.owner = Owner(kind="conversation", id="gone", process=identify(client.pid))
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    assert "nothing to dismiss" in world.cli("dismiss", "r", status=1).stderr
+    client.kill(), client.wait()
+    until(lambda: world.show()["needs"])
+    world.cli("dismiss", "r")
+    assert (world.show()["needs"], world.run().state) == ([], "active")
+    ok(world.agent().call("resume_run", run_id="r"))
+    assert world.run().dismissed_by is None
+
+
+def test_abort_takes_several_runs(world):
+    for run_id, parent in {"a": None, "child": "a", "b": None, "c": None, "d": None}.items():
+        world.started(run_id, parent=parent)
+    world.cli("abort", "a", "zz", status=1)
+    assert world.cli("abort", "a", "child", "b").stdout.count("is aborted") == 3
+    assert "Run b is finished" in world.cli("abort", "b", "c", status=1).stderr
+    assert [world.run(each).state for each in "cd"] == ["finished", "active"]
+
+
+def test_help_gives_a_flag_no_value(world):
+    assert "<bool>" not in world.cli("--help").stdout + world.cli("report", "--help").stdout
