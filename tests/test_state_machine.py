@@ -22,6 +22,7 @@ from safepark.core.model import Actor, Conversation, Owner
 from safepark.host.scene.identity import identify
 from safepark.operations.audit import verify_log
 from safepark.operations.operate import abort_run
+from safepark.records.foreign_text import for_chat
 from web_service import Service
 
 ORDER = ["replan", "reauthorize", "reroute"]
@@ -222,7 +223,7 @@ def test_no_run_ends_in_silence(world):
             run, needs = world.run(self.id), world.show(self.id)["needs"]
             notices = [json.loads(each.body)["text"] for each in service.requests if each.path == "/notice"]
             if needs:
-                assert notices and needs[0]["what"][:100] in notices[-1]
+                assert any(for_chat(needs[0]["what"])[:40] in each for each in notices)
                 reached.add(f"told: {needs[0]['action']}")
                 return
             service.requests.clear()  # whatever it needs next must be told anew

@@ -1,45 +1,73 @@
-"""Telling a person that a run needs them."""
+"""Telling a person that a run needs them, or has ended."""
 
-import json
 from datetime import timedelta
 
 from safepark.core import events
-from safepark.core.needs import needs_of
+from safepark.core.announcements import Announcement, untold
+from safepark.core.model import Run
 from safepark.engine import Engine
-from safepark.host.commands import Ended, run_bounded
+from safepark.host.inbox_address import run_page
+from safepark.locks import locked
+from safepark.records.foreign_text import for_chat
 from safepark.records.views import summary
+from safepark.records.words import branch_now, where
 from safepark.store.watches import LeasedWatch
-from safepark.text import clip, printable
+from safepark.text import clip, within
+from safepark.watcher.channels import Message, channels_of, send
 from safepark.watcher.handlers import NextTurn
-from safepark.watcher.webhook import post
 
-_TRIES = 4
+_TRIES = 8
+_HEADLINES = {"request": "needs you", "stuck": "needs you", "failure": "did not succeed", "finish": "is done"}
+_TONES = {"request": "warning", "stuck": "warning", "failure": "failure", "finish": "success"}
 
 
 async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
-    run, settings = await engine.log.load(watch.run_id), engine.settings.notify
-    if run.notice is None or run.notice.due_at is None:
-        return None
-    problems: list[str | None] = []
-    needs = needs_of(run)
-    if needs:
-        text = printable(f"safepark: {run.id} needs you. {clip(needs[0].what, 300)} {needs[0].command}".strip())
-        payload = {"text": text, **summary(engine, run)}
-        if settings.command:
-            ended = await run_bounded(settings.command, engine.home, 30, stdin=json.dumps(payload).encode() + b"\n")
-            problems.append(_problem_with(ended))
-        if settings.webhook:
-            problems.append(await post(settings.webhook, payload))
-    if problems and all(problems) and watch.errors + 1 < _TRIES:
+    async with locked(engine.home, f"notice-{watch.run_id}"):  # a new request revises the watch while it is served
+        run = await engine.log.load(watch.run_id)
+        if run.notice is None or run.notice.due_at is None:
+            return None
+        announcements = untold(run, engine.settings.notify)
+        reached, problems = await _announce(engine, run, announcements)
+        tries_again = bool(problems) and watch.errors + 1 < _TRIES
+        sent = events.NoticeSent(
+            key=run.notice.key,
+            outcome="; ".join(problems) or ("delivered" if announcements else "no longer needed"),
+            told=reached if tries_again else [each.key for each in announcements],
+            is_partial=tries_again or None,
+        )
+        if reached or not tries_again:
+            async with engine.change(run.id) as draft:
+                draft.observe(sent)
+    if tries_again:
         return NextTurn(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
-    async with engine.change(run.id) as draft:
-        if draft.run.notice == run.notice:
-            outcome = "; ".join(filter(None, problems)) or ("delivered" if problems else "no longer needed")
-            draft.observe(events.NoticeSent(key=run.notice.key, outcome=outcome))
     return None
 
 
-def _problem_with(ended: Ended) -> str | None:
-    if ended.code == 0:
-        return None
-    return f"the command {ended.problem or f'exited with {ended.code}'}"
+async def _announce(engine: Engine, run: Run, announcements: list[Announcement]) -> tuple[list[str], list[str]]:
+    """Each announcement with each channel that it reached now, and what went wrong with the others."""
+    reached, problems = [], {}
+    for announcement in announcements:
+        owed = {
+            name: each for name, each in channels_of(engine).items() if f"{announcement.key} {name}" not in run.told
+        }
+        for name, problem in (await send(await _message(engine, run, announcement), owed)).items():
+            if problem:
+                problems[name] = f"{name}: {problem}"
+            else:
+                reached.append(f"{announcement.key} {name}")
+    return reached, list(problems.values())
+
+
+async def _message(engine: Engine, run: Run, announcement: Announcement) -> Message:
+    link, what = run_page(engine.home, engine.settings, run.id), for_chat(clip(announcement.what, 400))
+    headline = f"{for_chat(run.id)} {_HEADLINES[announcement.kind]}"
+    # A command that had to be defused could no longer be copied.
+    command = announcement.command if for_chat(announcement.command) == announcement.command else ""
+    text = " ".join(filter(None, [f"safepark: {headline}.", what, command, link]))
+    return Message(
+        title=headline + within(" in ", for_chat(clip(where(run.place, await branch_now(engine, run)), 100))),
+        lines=[f"Task: {for_chat(clip(run.objective, 120))}", f"Now: {what}"],
+        link=link,
+        tone=_TONES[announcement.kind],
+        payload={"text": text, "url": link, "kind": announcement.kind, **summary(engine, run)},
+    )

@@ -20,6 +20,7 @@ from safepark.store.tokens import drop_expired_tokens
 from safepark_server.clients.check import Check
 from safepark_server.clients.editing import our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, read_text, this_program
+from safepark_server.clients.notify_checks import check_notifications
 from safepark_server.clients.wake_checks import check_waking, try_waking
 from safepark_server.clients.waking import is_waking_on
 from safepark_server.wire import StdioClient, WireError
@@ -29,12 +30,13 @@ _STALLS = ("asking", "notice", "failure")  # all else works without their hooks,
 _PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE")
 
 
-async def examine() -> list[Check]:
+async def examine(send_a_test: bool = False) -> list[Check]:
     checks: list[Check] = []
     try:
         async with open_engine() as engine:
             async for check in _own_parts(engine):
                 checks.append(check)
+            checks += await check_notifications(engine, send_a_test)
     except (Refusal, OSError) as error:
         refusal = advised(error)
         checks.append(
