@@ -23,8 +23,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # The tests of release 0.1.0, as they were, against today's code and manual. Those in CORRECTED held a wrong result:
-# that commits which no remote has are not saved. Those in OUTGROWN hold the number of tools and the layout of a page.
+# that commits which no remote has are not saved, or that one click aborts a run.
+# Those in OUTGROWN hold the number of tools and the layout of a page.
 CORRECTED := \
+	tests/test_inbox.py::test_deny_signal_retry_and_abort_are_recorded \
 	tests/test_snapshots.py::test_only_what_git_lacks_is_copied_and_large_files_are_named \
 	tests/test_snapshots.py::test_committed_files_come_from_a_clone_when_the_workspace_is_gone
 OUTGROWN := \

@@ -2,11 +2,14 @@
 
 import itertools
 
+import httpx2
+
 from benchmarks.calls import raw_call
 from benchmarks.measuring import Figure, interleaved, timed
 from harness import World, ok, parking
 from safepark.core import events
 from safepark.core.model import Actor
+from safepark.operations.tokens import issue_token
 
 AGENT = Actor(kind="agent")
 
@@ -62,6 +65,11 @@ def many_runs(world):
         "showing": lambda _, server: timed(server.read, "safepark://runs/r50"),
         "resuming": lambda world, server: resume(world, server, "r50"),
     }
-    yield from compare(
-        two_stores(world, (100, 10), (100_000, 10)), actions, "100,000 runs and 1,000,000 events", "100 runs"
-    )
+    stores = two_stores(world, (100, 10), (100_000, 10))
+    yield from compare(stores, actions, "100,000 runs and 1,000,000 events", "100 runs")
+    large = stores["large"][0]
+    token = {"Authorization": f"Bearer {large.do(issue_token, 'operator', 'bench')}"}
+    with httpx2.Client(base_url=large.serve_http(), headers=token, trust_env=False) as inbox:
+        for what, path in {"overview": "/", "search": "/?q=r9999", "last page": "/?show=all&page=2000"}.items():
+            took = interleaved(9, page=lambda path=path: timed(lambda: inbox.get(path).raise_for_status()))
+            yield Figure(f"the inbox's {what}, 100,000 runs", took["page"], "the limit", 1000, 1)

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from browser import chromium, page, tabs  # noqa: F401 (they are fixtures)
 from container_engine import Podman
 from database_server import Postgres, find_programs
 from harness import ROOT, World

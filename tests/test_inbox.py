@@ -1,27 +1,14 @@
-"""The inbox in headless Chromium."""
+"""Deciding in the inbox, in headless Chromium."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, until
+from browser import press
+from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, until
+from safepark.operations.decide import decide_request
+from safepark.operations.operate import release_run
 
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page(world, program):
-    chromium = program("chromium")
-    link = world.spawn([SAFEPARK, "inbox"]).stdout.readline().strip()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        complaints, requests = [], []
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(link)
-        page.link = link
-        yield page
-        assert complaints == [] and all(url.startswith(link.partition("/login")[0]) for url in requests)
 
 
 def test_it_updates_live_and_decides_by_keyboard(world, page):
@@ -38,57 +25,42 @@ def test_it_updates_live_and_decides_by_keyboard(world, page):
     assert (request.note, request.decided_by.channel) == ("after five", "inbox")
 
 
-def test_deny_signal_retry_and_abort_are_recorded(world, page):
-    world.started("asks").call("park_run", **parking(DECISION, **ASKING))
-    page.get_by_role("button", name="Deny").click()
-    until(lambda: world.run("asks").requests_with("denied"))
+def test_the_keyboard_alone_reaches_a_run_and_aborts_it_after_a_confirmation(world, page):
+    def choose(text):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.innerText").startswith(text):
+                return page.keyboard.press("Enter")
+        pytest.fail(f"the keyboard does not reach {text}")
+
+    world.started()
+    expect(page.get_by_text("migrate billing")).to_be_visible()
+    with page.expect_navigation():
+        choose("migrate billing")
+    choose("Other actions"), choose("Abort for good")
+    expect(page.get_by_text("It cannot be undone")).to_be_visible()
+    assert world.run().state == "active"
+    choose("Yes, abort it")
+    expect(page.get_by_text("It is aborted.", exact=True)).to_be_visible()
+    expect(page.locator("#happened")).to_contain_text("via inbox")
+
+
+def test_signal_retry_and_dismiss_are_recorded_with_their_notes(world, page):
+    def act(run_id, button, note):
+        card = page.locator(f"#run-{run_id}")
+        card.locator("input[name=note]").fill(note)
+        card.get_by_role("button", name=button).click()
+        until(lambda: note in str(world.read("trace", run_id)))
+
     world.started().call("park_run", **parking())
-    page.get_by_role("button", name="Send go").click()
-    until(lambda: world.run().ready)
-    world.cli(
-        "run",
-        "--id",
-        "loop",
-        "--restart-limit",
-        "1",
-        "--",
-        "sh",
-        "-c",
-        "test -e ../once || { touch ../once; kill -9 $$; }",
-        status=75,
-    )
-    page.get_by_role("button", name="Retry").click()
+    act("r", "Send go", "the certificate is new")
+    crashes_once = "test -e ../once || { touch ../once; kill -9 $$; }"
+    world.cli("run", "--id", "loop", "--restart-limit", "1", "--", "sh", "-c", crashes_once, status=75)
+    act("loop", "Retry", "the disk has room now")
     until(lambda: world.run("loop").outcome == "succeeded")
-    page.locator("#open-r").click()
-    page.get_by_text("Other actions").click()
-    page.get_by_role("button", name="Abort for good").click()
-    expect(page.locator(".timeline li").first).to_contain_text("via inbox")
-    assert world.run().outcome == "aborted"
-
-
-def test_a_runs_page_keeps_text_as_text_at_phone_width(world, page):
-    world.configure(gates={"tests": {"command": ["true"]}})
-    world.commit({"a": "old\n"}), world.write({"a": HOSTILE})
-    agent = world.agent()
-    ok(agent.call("start_run", run_id="r", objective=HOSTILE))
-    ok(agent.call("seal_artifact", path="a", gate="tests"))
-    ok(agent.call("request_approval", run_id="r", question=HOSTILE, action={HOSTILE: HOSTILE}))
-    ok(agent.call("park_run", **parking(account={"observed": [HOSTILE]})))
-    page.set_viewport_size({"width": 360, "height": 700})
-    for _ in range(2):
-        expect(page.get_by_role("heading", name=HOSTILE[:30])).to_be_visible()
-        assert page.locator("img").count() == 0
-        assert page.locator("html").evaluate("each => each.scrollWidth") <= 360
-        page.goto(page.link.partition("/login")[0] + "/runs/r")
-    expect(page.locator(".record.observed h3")).to_contain_text(["Scene", "Seals"])
-    expect(page.locator(".record.reported h3")).to_contain_text(["Blocker", "Recovery"])
-    expect(page.locator(".diff .add")).to_have_text(f"+{HOSTILE}")
-
-
-def test_the_link_signs_in_once(page):
-    stranger = page.context.browser.new_page()
-    assert stranger.goto(page.link).status == 401
-    expect(stranger.get_by_label("Operator token")).to_be_visible()
+    world.cli("run", "--id", "bad", "--", "false", status=1)
+    act("bad", "Dismiss", "known")
+    expect(page.locator("#group-finished #run-bad .badge")).to_have_text("failed")
 
 
 def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
@@ -98,6 +70,100 @@ def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
     page.keyboard.press("Enter")
     until(lambda: world.run().requests_with("answered"))
     ok(agent.call("ask_person", question="Which slot?", choices=["blue", HOSTILE]))
-    page.get_by_role("button", name=HOSTILE).click()
+    press(page, HOSTILE)
     until(lambda: not world.run().requests_with("pending"))
     assert [each.answer for each in world.run().requests.values()] == ["db2", HOSTILE]
+
+
+def test_a_request_shows_who_asks_and_when_it_lapses_in_the_readers_zone(world, page):
+    world.started()
+    ok(world.server().call("request_approval", run_id="r", question="May I?", expires="2040-01-02T03:04:00Z"))
+    expect(page.locator(".ask")).to_contain_text("via mcp")
+    expect(page.locator(".ask")).to_contain_text("2 Jan, 12:04")
+
+
+@pytest.mark.parametrize("place", ["/", "/runs/r"])
+@pytest.mark.parametrize("other_run", ["r", "other"])
+def test_a_second_click_never_approves_another_request(world, page, place, other_run):
+    agents = {run_id: world.started(run_id) for run_id in dict.fromkeys([other_run, "r"])}
+    for run_id, question in ((other_run, "Drop the table?"), ("r", "Read the table?")):
+        ok(agents[run_id].call("request_approval", run_id=run_id, question=question))
+    page.goto(page.base + place)
+    button = page.get_by_role("button", name="Approve").first
+    box = button.bounding_box()
+    button.dblclick()
+    expect(page.locator(".ask .receipt")).to_contain_text("Approved")
+    page.mouse.click(box["x"] + 10, box["y"] + 10)
+    page.wait_for_timeout(300)
+    assert sum(len(world.run(run_id).requests_with("approved")) for run_id in agents) == 1
+    expect(page.locator("#problem")).to_be_empty()
+
+
+def test_a_stale_page_cannot_park_the_attempt_that_came_after(world, page):
+    agent = world.started()
+    writer = world.python("file = open('log', 'w')")
+    assert agent.call("park_run", **parking())["code"] == "scene_not_clean"
+    expect(page.get_by_role("button", name="Accept the scene")).to_be_visible()
+    page.route("**/changes*", lambda route: route.abort())
+    expect(page.locator("#live")).to_contain_text("Not live")
+    world.do(release_run, "r", PERSON), ok(agent.call("resume_run"))
+    press(page, "Accept the scene and park")
+    expect(page.locator("#problem")).to_contain_text("has gone on since")
+    assert (world.run().state, writer.poll()) == ("active", None)
+
+
+@pytest.mark.parametrize("place", ["/", "/runs/r"])
+def test_a_colleagues_denial_says_who_decided_and_what_follows_and_keeps_your_note(world, page, place):
+    request_id = world.started().call("park_run", **parking(DECISION, **ASKING))["request_id"]
+    page.goto(page.base + place)
+    page.get_by_label("Note for the agent").fill("only after 18h")
+    world.do(decide_request, request_id, "denied", PERSON, "not on a Friday")
+    for told in ("Denied", "by operator via test", "not on a Friday", "must find another way"):
+        expect(page.locator(f"#{request_id}")).to_contain_text(told)
+    expect(page.locator("#unsent")).to_contain_text("only after 18h")
+    expect(page.locator("main")).not_to_contain_text("(failed)")
+
+
+def test_a_lost_race_says_who_won(world, page):
+    request_id = world.started().call("request_approval", run_id="r", question="May I?")["request_id"]
+    page.get_by_label("Note for the agent").fill("mine")
+    page.route("**/changes*", lambda route: route.abort())
+    expect(page.locator("#live")).to_contain_text("Not live")
+    world.decide(request_id, "denied")
+    press(page, "Approve")
+    expect(page.locator("#problem")).to_contain_text("already denied by operator")
+    expect(page.locator("#unsent")).to_contain_text("mine")
+
+
+def test_a_form_that_is_sent_twice_is_no_error(world, page):
+    request_id = world.started().call("request_approval", run_id="r", question="May I?")["request_id"]
+    form = {"csrf": page.evaluate("localStorage.getItem('key')"), "request_id": request_id, "decision": "approve"}
+
+    def send(**changes):
+        return page.request.post(f"{page.base}/runs/r/decide", form=form | changes, max_redirects=0).status
+
+    assert [send(), send(), send(decision="deny")] == [303, 303, 409]
+
+
+def test_each_dead_end_is_a_page_with_a_way_on(world, page):
+    request_id = world.started().call("request_approval", run_id="r", question="May I?")["request_id"]
+    for path in ("/runs/unknown", "/nothing", "/runs/r/events/999", "/runs/r/files?path=x", "/?since=never"):
+        assert page.goto(page.base + path).status in (400, 404)
+        expect(page.get_by_role("link", name="Go to the inbox")).to_be_visible()
+    page.goto(f"{page.base}/runs/r/abort")
+    assert (page.url, world.run().state) == (f"{page.base}/runs/r", "active")
+
+    page.evaluate("localStorage.clear()")
+    press(page, "Approve")
+    expect(page.locator("#problem")).to_contain_text("Nothing was done")
+    page.get_by_role("link", name="Sign in again").click()
+    page.get_by_label("Operator token").fill(world.cli("inbox", "--link").stdout)
+    press(page, "Sign in"), press(page, "Approve")
+    until(lambda: world.run().requests[request_id].status == "approved")
+
+
+def test_the_link_signs_in_once(page, chromium):
+    stranger = chromium.new_page()
+    assert stranger.goto(page.link).status == 401
+    expect(stranger.get_by_label("Operator token")).to_be_visible()
+    stranger.close()

@@ -6,7 +6,7 @@ from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
 from safepark.operations.decide import answer_question, decide_request
-from safepark.operations.operate import abort_run, park_as_operator, release_run
+from safepark.operations.operate import abort_run, dismiss_run, park_as_operator, release_run
 from safepark.operations.retry import retry_run
 from safepark.operations.signals import send_signal
 from safepark_tools.cleaning import Input, Name, Text
@@ -52,11 +52,14 @@ async def operate(engine: Engine, person: Actor, run_id: str, action: str, order
                 until_signal=order.name,
                 final=order.final,
                 accept_unclean=order.accept_unclean,
+                attempt=order.attempt,
             )
         case "release":
             return await release_run(engine, run_id, person, order.note, order.attempt)
         case "retry":
-            return await retry_run(engine, run_id, person)
+            return await retry_run(engine, run_id, person, order.note, order.attempt)
         case "abort":
-            return await abort_run(engine, run_id, person, order.note, order.force)
+            return await abort_run(engine, run_id, person, order.note, order.force, order.attempt)
+        case "dismiss":
+            return await dismiss_run(engine, run_id, person, order.note, order.attempt)
     raise not_found("action", action)

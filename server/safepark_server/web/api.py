@@ -15,8 +15,9 @@ from safepark.operations.tokens import recognise
 from safepark.records import views
 from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
-from safepark_server.web.admission import answer, visitor_of
 from safepark_server.web.callers import RemoteCallers
+from safepark_server.web.refusals import answer
+from safepark_server.web.visitors import visitor_of
 from safepark_tools import TOOLS
 from safepark_tools.tool import read_arguments
 

@@ -12,7 +12,7 @@ from safepark.engine import Engine
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import identify
 from safepark_server.protocol.callers import conversation_in
-from safepark_server.web.admission import visitor_of
+from safepark_server.web.visitors import visitor_of
 
 _REMEMBERED_CALLERS = 10_000
 

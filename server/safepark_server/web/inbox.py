@@ -1,157 +1,135 @@
-"""The inbox's pages. They are plain HTML forms; a small script keeps them up to date."""
+"""The inbox's routes. Its pages are plain HTML forms; a small script keeps them up to date."""
 
 import asyncio
 import hmac
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
-from datetime import datetime, timedelta
 from typing import Any
-from urllib.parse import parse_qsl
 
-import jinja2
-from markupsafe import escape
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from safepark.clock import spell
-from safepark.core.model import Run
-from safepark.core.needs import needs_of
+from safepark.canonical import fingerprint
+from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.tokens import issue_token, recognise, revoke_token
-from safepark.records import views
-from safepark.records.confirmations import EFFECT, exact_subject
-from safepark.records.overview import overview
-from safepark.records.park_record import park_sections
-from safepark.records.timeline import event_line
-from safepark.text import printable
+from safepark.operations.tokens import recognise
 from safepark_server.web import actions
-from safepark_server.web.admission import Visitor, cookie_name, visitor_of
+from safepark_server.web.overview import Overview
+from safepark_server.web.pages import form_of, page
+from safepark_server.web.prefix import root_of
+from safepark_server.web.refusals import wants_a_page
+from safepark_server.web.run_page import event_values, files_values, run_values
+from safepark_server.web.sign_in import own_page, sign_in_page
+from safepark_server.web.visitors import visitor_of
 from safepark_tools.tool import read_arguments
 
-_SESSION = timedelta(hours=24)
-_TIMELINE = 100
-_REFRESH_SECONDS = 15  # ages move, and an agent's death or a silent host is no event
-
-
-def _visible(value: Any) -> Any:
-    """Beyond escaping HTML: characters that would hide or reorder text are spelled out."""
-    if type(value) is str:
-        return printable(" ".join(value.split()))
-    return value
-
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    finalize=_visible,
-    trim_blocks=True,
-    lstrip_blocks=True,
+_REFRESH_SECONDS = 15  # an agent's death or a silent host is no event
+_REPEAT_SECONDS = 60
+_NO_KEY = (
+    "Nothing was done, since this browser does not have the key of its sign-in. Sign in again, with scripts allowed."
 )
-TEMPLATES.filters["code"] = lambda text: escape(printable(text.expandtabs(4)))
-
-
-def sign_in_page(problem: str = "") -> str:
-    return TEMPLATES.get_template("sign_in.html").render(problem=problem)
 
 
 class Inbox:
     def __init__(self, engine: Engine, stopping: Callable[[], bool]) -> None:
         self._engine = engine
         self._stopping = stopping
+        self._done: dict[str, tuple[float, asyncio.Task[Run]]] = {}  # the latest forms, by their fingerprint
 
     def routes(self) -> list[Route]:
         return [
             Route("/", self._index),
-            Route("/login", self._sign_in, methods=["GET", "POST"]),
+            Route("/changes", self._changes),
             Route("/events", self._events),
             Route("/runs/{run_id}", self._run),
-            Route("/runs/{run_id}/{action}", self._act, methods=["POST"]),
+            Route("/runs/{run_id}/files", self._files),
+            Route("/runs/{run_id}/events/{seq:int}", self._event),
+            Route("/runs/{run_id}/{action}", self._act, methods=["GET", "POST"]),
         ]
-
-    async def _sign_in(self, request: Request) -> Response:
-        """By the one-time link that `safepark inbox` prints, or with an operator's token."""
-        if request.method == "POST":
-            given = await _form(request)
-        else:
-            given = dict(request.query_params)
-        secret = given.get("token", "").strip()
-        token = await recognise(self._engine, secret)
-        if token and token.role == "login":
-            await revoke_token(self._engine, secret)
-        elif not (token and token.role == "operator" and request.method == "POST"):
-            if await recognise(self._engine, request.cookies.get(cookie_name(request), "")):
-                return RedirectResponse("/", 303)
-            return HTMLResponse(
-                sign_in_page("That link has been used, or that is no operator's token." if secret else ""), 401
-            )
-        secret = await issue_token(self._engine, "session", token.name, self._engine.clock.now() + _SESSION, token.id)
-        session = await recognise(self._engine, secret)
-        assert session is not None
-        response = RedirectResponse(f"/#key={Visitor(session, secret, True).csrf}", 303)
-        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(cookie_name(request), secret, httponly=True, samesite="lax", secure=secure)
-        return response
 
     async def _index(self, request: Request) -> Response:
         visitor_of(request).as_person()
-        groups = await views.inbox(self._engine)
-        runs = {view["run_id"]: await self._engine.log.load(view["run_id"]) for view in groups["needs_person"]}
-        return self._page(request, "inbox.html", groups=groups, asks={key: _asks(run)[:1] for key, run in runs.items()})
+        return self._page(request, "inbox.html", await Overview(self._engine, request).values())
 
     async def _run(self, request: Request, problem: str = "") -> Response:
+        values = await run_values(self._engine, await self._load(request), request)
+        return self._page(request, "run.html", values, problem)
+
+    async def _files(self, request: Request) -> Response:
+        return self._page(request, "files.html", await files_values(self._engine, await self._load(request), request))
+
+    async def _event(self, request: Request) -> Response:
+        values = await event_values(self._engine, await self._load(request), request.path_params["seq"])
+        return self._page(request, "event.html", values)
+
+    async def _load(self, request: Request) -> Run:
         visitor_of(request).as_person()
-        engine = self._engine
-        run = await engine.log.load(request.path_params["run_id"])
-        before = request.query_params.get("before", "")[:10]
-        last = min(run.seq, int(before) - 1) if before.isdecimal() else run.seq
-        events = await engine.log.events(run.id, max(0, last - _TIMELINE), max(0, min(last, _TIMELINE)))
-        patch = ""
-        if run.park and run.park.work and run.park.work.patch:
-            with suppress(Refusal):
-                patch = (await engine.snapshots.get(run.park.work.patch)).decode()
-        earlier_park = []
-        if run.park and not run.live_park and run.outcome != "safe_stop":
-            earlier_park = [each for each in park_sections(run, run.park, engine.clock.now()) if each.lines]
-        return self._page(
-            request,
-            "run.html",
-            409 if problem else 200,
-            problem=problem,
-            run=views.summary(engine, run),
-            asks=_asks(run),
-            supervised=run.supervision is not None,
-            sections=await overview(engine, run, with_needs=False),
-            earlier_park=earlier_park,
-            patch=patch.splitlines()[:5000],
-            events=[{**views.event_view(each), "line": event_line(each)} for each in reversed(events)],
+        return await self._engine.log.load(request.path_params["run_id"])
+
+    def _page(self, request: Request, template: str, values: dict[str, Any], problem: str = "") -> Response:
+        return page(
+            request, template, 409 if problem else 200, **values, problem=problem, shared=self._engine.database.shared
         )
 
     async def _act(self, request: Request) -> Response:
-        visitor, form = visitor_of(request), await _form(request)
+        visitor, form = visitor_of(request), await form_of(request)
         person, run_id, action = visitor.as_person(), request.path_params["run_id"], request.path_params["action"]
+        run_page = own_page(f"/runs/{run_id}") or "/"
+        if request.method != "POST":  # a form's address that was reloaded, or followed as a link
+            return RedirectResponse(root_of(request) + run_page, 303)
         if not hmac.compare_digest(form.pop("csrf", "").encode(), visitor.csrf.encode()):
+            if wants_a_page(request):
+                return sign_in_page(request, _NO_KEY, run_page, 403)
             raise Refusal("forbidden", "The form did not come from this inbox.", "Sign in again, with scripts allowed.")
-        back = "/" if form.pop("back", "") == "inbox" else f"/runs/{run_id}"
+        back = "/" if form.pop("back", "") == "inbox" else run_page
         try:
-            if action == "decide":
-                request_id = form.pop("request_id", "")
-                await actions.decide(self._engine, person, request_id, read_arguments(actions.Decision, form))
-            else:
-                await actions.operate(self._engine, person, run_id, action, read_arguments(actions.Order, form))
+            await self._once(person, run_id, action, form)
         except Refusal as refusal:
+            if refusal.code == "store_unavailable":
+                raise
             return await self._run(request, refusal.message)
-        return RedirectResponse(back, 303)
+        return RedirectResponse(root_of(request) + back, 303)
+
+    async def _once(self, person: Actor, run_id: str, action: str, form: dict[str, str]) -> None:
+        """The second half of a double click is no error."""
+        key, now = fingerprint(person, run_id, action, form), time.monotonic()
+        self._done = {each: done for each, done in self._done.items() if now - done[0] < _REPEAT_SECONDS}
+        _, twin = self._done.get(key, (0, None))
+        doing = asyncio.create_task(self._do(person, run_id, action, form, twin))
+        self._done[key] = (now, doing)
+        await asyncio.shield(doing)
+
+    async def _do(
+        self, person: Actor, run_id: str, action: str, form: dict[str, str], twin: asyncio.Task[Run] | None
+    ) -> Run:
+        if twin:
+            await asyncio.wait([twin])
+        try:
+            if action != "decide":
+                return await actions.operate(self._engine, person, run_id, action, read_arguments(actions.Order, form))
+            request_id = form.pop("request_id", "")
+            return await actions.decide(self._engine, person, request_id, read_arguments(actions.Decision, form))
+        except Refusal:
+            if twin and not twin.exception():
+                return twin.result()
+            raise
+
+    async def _changes(self, request: Request) -> Response:
+        """Pages poll this. A browser allows a host six connections, so a stream for each tab would use them up."""
+        visitor_of(request).as_person()
+        run = await self._engine.log.find(request.query_params.get("run", ""))
+        return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})
 
     async def _events(self, request: Request) -> Response:
-        visitor_of(request).as_person()
+        visitor = visitor_of(request)
+        visitor.as_person()
 
         async def changes() -> AsyncIterator[str]:
             quiet = 0
             with self._engine.log.feed.listen(poll_seconds=0.1) as listener:
-                while not self._stopping():
+                while not self._stopping() and await self._is_in_force(visitor.secret):
                     if quiet == 0:
                         yield "data: changed\n\n"
                         await asyncio.sleep(0.3)
@@ -159,36 +137,8 @@ class Inbox:
 
         return StreamingResponse(changes(), media_type="text/event-stream")
 
-    def _page(self, request: Request, template: str, status: int = 200, **values: Any) -> Response:
-        now = self._engine.clock.now()
-
-        def age(instant: str) -> str:
-            elapsed = now - datetime.fromisoformat(instant)
-            if elapsed < timedelta(minutes=1):
-                return "just now"
-            return f"{spell(elapsed).split()[0]} ago"
-
-        visitor = visitor_of(request)
-        page = TEMPLATES.get_template(template).render(
-            **values, who=visitor.token.name, age=age, shared=self._engine.database.shared
-        )
-        return HTMLResponse(page, status)
-
-
-def _asks(run: Run) -> list[dict[str, Any]]:
-    """Each need, with the whole of any request: nobody should approve what they were shown only part of."""
-    asks = []
-    for need in needs_of(run):
-        ask = {**need._asdict(), "exact": [], "effect": ""}
-        if need.action == "decide":
-            request = run.requests[need.target]
-            ask |= {"exact": exact_subject(request), "effect": EFFECT[request.kind].replace("`", "")}
-        elif need.action == "answer":
-            request = run.requests[need.target]
-            ask |= {"what": request.question, "choices": request.choices, "effect": EFFECT[request.kind]}
-        asks.append(ask)
-    return asks
-
-
-async def _form(request: Request) -> dict[str, str]:
-    return dict(parse_qsl((await request.body()).decode(errors="replace")))
+    async def _is_in_force(self, secret: str) -> bool:
+        try:
+            return await recognise(self._engine, secret) is not None
+        except Refusal:
+            return False

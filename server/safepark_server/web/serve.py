@@ -6,21 +6,22 @@ from datetime import timedelta
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
+from starlette.exceptions import HTTPException
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from safepark.core.model import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
+from safepark.host.inbox_address import inbox_address, note_address, usual_inbox_port
 from safepark.operations.tokens import issue_token
 from safepark_server.cli.output import say, warn
-from safepark_server.web.admission import Admission, answer
+from safepark_server.web.admission import Admission
 from safepark_server.web.api import Api
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.inbox import Inbox, sign_in_page
-from safepark_tools.advice import advised
+from safepark_server.web.inbox import Inbox
+from safepark_server.web.refusals import refused
+from safepark_server.web.sign_in import SignIn
 
 _LINK_LIFE = timedelta(hours=1)
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -46,16 +47,36 @@ async def serve_http(engine: Engine, address: str) -> None:
     routes = [Route("/mcp", StreamableHTTPASGIApp(sessions)), *Api(engine, callers).routes()]
     base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     warn(f"safepark: MCP is at {base}/mcp and the inbox at {base}/. Both need a token: see `safepark token`.")
+    is_everywhere = host in ("0.0.0.0", "::")
+    note_address(
+        engine.home, "http", f"http://{socket.gethostname()}:{listener.getsockname()[1]}" if is_everywhere else base
+    )
     async with sessions.run():
         await _run(engine, listener, [host, socket.gethostname()], routes)
 
 
-async def serve_inbox(engine: Engine, port: int, person: Actor) -> None:
-    listener = _listen("127.0.0.1", port)
-    token = await issue_token(engine, "login", person.name, engine.clock.now() + _LINK_LIFE)
-    say(f"http://127.0.0.1:{listener.getsockname()[1]}/login?token={token}")
-    warn("That link signs you in once. Ctrl-C stops the inbox.")
+async def serve_inbox(engine: Engine, port: int | None, person: Actor) -> None:
+    """With no `port`, the one that links lead to, if that is free."""
+    try:
+        listener = _listen("127.0.0.1", usual_inbox_port(engine.home) if port is None else port)
+    except OSError:
+        if port is not None:
+            raise
+        listener = _listen("127.0.0.1", 0)
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    note_address(engine.home, "inbox", address)
+    say(await _sign_in_link(engine, address, person))
+    warn("That link signs you in once, and `safepark inbox --link` prints another. Ctrl-C stops the inbox.")
     await _run(engine, listener, [], [])
+
+
+async def fresh_link(engine: Engine, person: Actor) -> str:
+    """To the inbox that is already being served."""
+    return await _sign_in_link(engine, inbox_address(engine.home, engine.settings), person)
+
+
+async def _sign_in_link(engine: Engine, address: str, person: Actor) -> str:
+    return f"{address}/login?token={await issue_token(engine, 'login', person.name, engine.clock.now() + _LINK_LIFE)}"
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -68,9 +89,10 @@ async def _run(engine: Engine, listener: socket.socket, names: list[str], routes
     static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
     inbox = Inbox(engine, lambda: server.should_exit)
     app = Starlette(
-        routes=[*routes, *inbox.routes(), static], exception_handlers={Refusal: _refused, OSError: _refused}
+        routes=[*routes, *SignIn(engine).routes(), *inbox.routes(), static],
+        exception_handlers=dict.fromkeys((Refusal, OSError, HTTPException), refused),
     )
-    admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)], sign_in_page())
+    admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)])
     # No access log: sign-in links and webhook URLs hold tokens.
     config = uvicorn.Config(
         admitted, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
@@ -81,8 +103,3 @@ async def _run(engine: Engine, listener: socket.socket, names: list[str], routes
         await server.serve([listener])
     finally:
         reviving.cancel()
-
-
-async def _refused(_: Request, error: Exception) -> Response:
-    assert isinstance(error, Refusal | OSError)
-    return answer(advised(error).as_result())

@@ -1,49 +1,125 @@
-// Keeps the page current: when the server says that something changed, fetch it again and swap what it shows.
-const main = document.querySelector("main");
-const status = document.getElementById("live");
-// After a refused form the address is the form's, so the page is named by its first two parts.
-const address = location.pathname.split("/").slice(0, 3).join("/") + location.search;
-let shown = main.innerHTML;
-let latest = 0;
+// Keeps the page current, sends its forms, and says so whenever it can do neither.
+import { swapIn } from "./swap.js";
+import { showTimes } from "./times.js";
+
+const POLL_MS = 1000;
+const HIDDEN_POLL_MS = 10_000;
+const REFRESH_MS = 15_000; // ages move, and an agent's death or an edit of a sealed file is no event
+const { root, follows, recovers } = document.body.dataset;
+const KEY = `key${root}`;
+const say = (id, text) => (document.getElementById(id).textContent = text);
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+// After a form that was sent without this script, the address is the form's.
+const address = follows ? `${root}/runs/${follows}${location.search}` : location.pathname + location.search;
+let latestRefresh = 0;
+let isSending = false;
+
+async function pageOf(response) {
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+async function problemIn(response) {
+  const text = await response.text();
+  if (response.headers.get("content-type")?.includes("json")) return JSON.parse(text).message;
+  const page = new DOMParser().parseFromString(text, "text/html");
+  return page.getElementById("problem")?.textContent || "The server cannot be reached.";
+}
+
+async function get(url, type, patience) {
+  let response;
+  try {
+    response = await fetch(url, { headers: { Accept: type }, signal: AbortSignal.timeout(patience) });
+  } catch (error) {
+    throw new Error(error.name === "TimeoutError" ? "The server is not answering." : "The server cannot be reached.");
+  }
+  if (response.status === 401) location.reload();
+  if (!response.ok) throw new Error(await problemIn(response));
+  return response;
+}
 
 async function refresh() {
-  const mine = ++latest;
-  const response = await fetch(address, { headers: { Accept: "text/html" } });
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (mine !== latest) return;
-  status.textContent = response.ok ? "" : response.status === 401 ? "Signed out ·" : "Not live ·";
-  const fresh = page.querySelector("main");
-  if (!response.ok || fresh.innerHTML === shown) return;
-  shown = fresh.innerHTML;
-  document.title = page.title;
+  const mine = ++latestRefresh;
+  const page = await pageOf(await get(address, "text/html", 60_000));
+  if (mine === latestRefresh) swapIn(page);
+}
 
-  // What the person was doing survives the swap.
-  for (const old of main.querySelectorAll("input[id], details[id]")) {
-    const twin = page.getElementById(old.id);
-    if (twin) Object.assign(twin, old.matches("input") ? { value: old.value } : { open: old.open });
-  }
-  const focused = document.activeElement.id;
-  const problem = document.getElementById("problem");
-  const places = new Map([...main.querySelectorAll("button[id]")].map((each) => [each.id, each.offsetTop]));
-  main.replaceChildren(...(problem ? [problem] : []), ...fresh.childNodes);
-  document.getElementById(focused)?.focus({ preventScroll: true });
-
-  // A click aimed at one run's button must not land on another's that has just moved under it.
-  for (const button of main.querySelectorAll("button[id]")) {
-    if (places.get(button.id) === button.offsetTop) continue;
-    button.style.pointerEvents = "none";
-    setTimeout(() => (button.style.pointerEvents = ""), 700);
+async function follow() {
+  let shown = null;
+  let shownAt = 0;
+  for (;;) {
+    try {
+      const { version } = await (await get(`${root}/changes?run=${follows ?? ""}`, "application/json", 8000)).json();
+      if (recovers !== undefined) {
+        await get(address, "text/html", 60_000);
+        return location.replace(address);
+      }
+      if (version !== shown || (Date.now() - shownAt > REFRESH_MS && !document.hidden)) {
+        await refresh();
+        [shown, shownAt] = [version, Date.now()];
+      }
+      say("live", "");
+    } catch (error) {
+      shown = null;
+      if (recovers === undefined) say("live", `Not live. ${error.message} Trying again.`);
+    }
+    await Promise.race([pause(document.hidden ? HIDDEN_POLL_MS : POLL_MS), comingIntoView]);
   }
 }
 
-const offline = () => (status.textContent = "Not live ·");
-const events = new EventSource("/events");
-events.onmessage = () => refresh().catch(offline);
-events.onerror = offline;
+let comingIntoView;
+function awaitTheReader() {
+  comingIntoView = new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
+  comingIntoView.then(awaitTheReader);
+}
+
+async function send(form, body) {
+  let response;
+  try {
+    const signal = AbortSignal.timeout(120_000);
+    response = await fetch(form.action, { method: "POST", body, headers: { Accept: "text/html" }, redirect: "manual", signal });
+  } catch {
+    return "The server did not answer, so this may not have been done. The page shows it once it is live again.";
+  }
+  if (response.status === 403) document.getElementById("no-key").hidden = false;
+  return response.type === "opaqueredirect" ? "" : (await problemIn(response));
+}
+
+async function submit(event) {
+  const form = event.target;
+  if (!form.dataset.done) return;
+  event.preventDefault();
+  if (isSending) return;
+  isSending = true;
+  const body = new URLSearchParams(new FormData(form, event.submitter));
+  body.set("csrf", localStorage.getItem(KEY) ?? "");
+  const typed = [...form.querySelectorAll("input[id]")].map((input) => [input, input.value]);
+  form.reset(); // or an update that comes first would take it for unsent
+  form.ariaBusy = "true";
+  const problem = await send(form, body);
+  form.ariaBusy = null;
+  for (const [input, value] of problem ? typed : []) input.value = value;
+  say("problem", problem);
+  say("done", problem ? "" : form.dataset.done);
+  setTimeout(() => say("done", ""), 6000);
+  await refresh().catch(() => {}); // `follow` says what is wrong
+  if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+  isSending = false;
+}
 
 // The key that forms need arrives once, in the sign-in's fragment, which no server sees.
 if (location.hash.startsWith("#key=")) {
-  localStorage.setItem("key", location.hash.slice("#key=".length));
-  history.replaceState(null, "", location.pathname);
+  localStorage.setItem(KEY, location.hash.slice("#key=".length));
+  history.replaceState(null, "", location.pathname + location.search);
 }
-document.addEventListener("submit", (event) => (event.target.elements.csrf.value = localStorage.getItem("key") ?? ""));
+const noKey = document.getElementById("no-key");
+if (noKey) {
+  noKey.querySelector("a").search = new URLSearchParams({ next: address.slice(root.length) });
+  noKey.hidden = Boolean(localStorage.getItem(KEY));
+}
+document.addEventListener("submit", submit);
+document.querySelector(".notices").addEventListener("click", (event) => {
+  if (event.target.matches("#problem, #done")) event.target.textContent = "";
+});
+showTimes(document);
+awaitTheReader();
+if (follows !== undefined || recovers !== undefined) follow();

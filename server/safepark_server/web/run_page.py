@@ -1,0 +1,85 @@
+"""A run's page: what is needed, what happened, the evidence, and the rest."""
+
+import asyncio
+import json
+from math import ceil
+from typing import Any
+
+from starlette.requests import Request
+
+from safepark.checks.seals import SealCheck
+from safepark.core.logged import LoggedEvent
+from safepark.core.model import Run
+from safepark.engine import Engine
+from safepark.errors import not_found
+from safepark.records import views
+from safepark.records.confirmations import exact_subject
+from safepark.records.overview import overview
+from safepark.records.park_record import park_sections
+from safepark.records.report import changes_of, report_of
+from safepark.records.timeline import event_line
+from safepark_server.web.asks import asks_of
+from safepark_server.web.diff_view import FILES_A_PAGE, Shown, changed_files, lines_of, shown_together
+from safepark_server.web.pages import number_in
+from safepark_server.web.time_bar import Axis
+
+_TIMELINE = 100
+_INLINE_EVENT = 4000  # characters; a longer one has a page of its own
+
+
+async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
+    tally, diff = await changes_of(engine, run)
+    report, files = await report_of(engine, run, tally), await changed_files(engine, run, diff)
+    checks = {each.seal_id: SealCheck(each.differences, each.unchecked) for each in report.gates}
+    before = number_in(request, "before")
+    last = run.seq if before is None else max(0, min(run.seq, before - 1))
+    events = await engine.log.events(run.id, max(0, last - _TIMELINE), min(last, _TIMELINE))
+    earlier_park = []
+    if run.park and not run.live_park and run.outcome != "safe_stop":
+        earlier_park = [each for each in park_sections(run, run.park, engine.clock.now()) if each.lines]
+    return {
+        "run": run,
+        "report": report,
+        "asks": asks_of(run, engine.clock.now()),
+        "axis": Axis.around(report.spans),
+        "exact_subject": exact_subject,
+        "files": await asyncio.to_thread(shown_together, files[:FILES_A_PAGE]),
+        "file_count": len(files),
+        "is_diff_gone": diff is None,
+        "sections": await overview(engine, run, with_needs=False, checks=checks),
+        "earlier_park": earlier_park,
+        "events": [_event(each, _INLINE_EVENT) for each in reversed(events)],
+        "is_timeline_open": before is not None,
+    }
+
+
+async def files_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
+    """A page of the changed files, or one file whole."""
+    _, diff = await changes_of(engine, run)
+    files, path = await changed_files(engine, run, diff), request.query_params.get("path")
+    if path is not None:
+        for file in (each for each in files if each.change.path == path):
+            return {
+                "run": run,
+                "files": [Shown(file, await asyncio.to_thread(lines_of, file), True)],
+                "page": 1,
+                "pages": 1,
+            }
+        raise not_found("changed file", path)
+    pages = max(1, ceil(len(files) / FILES_A_PAGE))
+    page = max(1, min(number_in(request, "page") or 1, pages))
+    shown = await asyncio.to_thread(shown_together, files[(page - 1) * FILES_A_PAGE : page * FILES_A_PAGE])
+    return {"run": run, "files": shown, "page": page, "pages": pages}
+
+
+async def event_values(engine: Engine, run: Run, seq: int) -> dict[str, Any]:
+    if not 1 <= seq <= run.seq:
+        raise not_found("event", str(seq))
+    (event,) = await engine.log.events(run.id, seq - 1, 1)
+    return {"run": run, "event": _event(event, None)}
+
+
+def _event(event: LoggedEvent, most: int | None) -> dict[str, Any]:
+    is_whole = most is None or len(event.body) <= most
+    whole = json.dumps(event.data, indent=2, ensure_ascii=False).split("\n") if is_whole else None
+    return {**views.event_view(event), "at": event.at, "by": event.actor, "line": event_line(event), "whole": whole}
