@@ -11,6 +11,7 @@ from database_server import Postgres, find_programs
 from harness import ROOT, World
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
+SEARCHED = f"{os.environ['PATH']}:/usr/sbin"
 FIRST_RELEASE = "18f8434"
 
 
@@ -35,7 +36,7 @@ def program():
     """Finds an outside program. Without it a test is skipped, except in CI."""
 
     def find(name):
-        if (found := find_programs() if name == "postgres" else shutil.which(name)) is None:
+        if (found := find_programs() if name == "postgres" else shutil.which(name, path=SEARCHED)) is None:
             (pytest.fail if EVERYTHING else pytest.skip)(f"{name} is not installed")
         return found
 

@@ -28,7 +28,10 @@ class Postgres:
         if self.user:
             shutil.chown(self.folder, self.user)
         self._run("initdb", "-D", "data", "-U", "safepark", "--auth=trust", "--no-sync", "-E", "UTF8")
+        rules = Path(self.folder, "data/pg_hba.conf")
+        rules.write_text("host all +tenants 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
         self.start()
+        self.sql(f"postgresql://safepark@127.0.0.1:{self.port}/postgres", "CREATE ROLE tenants")  # they need a password
         return self
 
     def __exit__(self, *_):
@@ -42,10 +45,15 @@ class Postgres:
     def crash(self):
         self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
-    def new_database(self):
+    def new_database(self, *options):
         name = f"db{secrets.token_hex(6)}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "safepark", name)
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "safepark", *options, name)
         return f"postgresql://safepark@127.0.0.1:{self.port}/{name}"
+
+    def sql(self, url, statements):
+        """As the database's owner."""
+        command = [self.programs / "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", statements, url]
+        return subprocess.run(command, env={}, check=True, capture_output=True, text=True).stdout.strip()
 
     def _run(self, program, *arguments):
         subprocess.run(

@@ -1,7 +1,6 @@
 """PostgreSQL: one store for many hosts. Imported only when `database_url` is set."""
 
 import asyncio
-import hashlib
 import itertools
 import os
 import re
@@ -11,38 +10,22 @@ from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import anyio
 import asyncpg
 
 from safepark.errors import Refusal
-from safepark.remedies import Remedy
-from safepark.store import schema
 from safepark.store.database import Announce, Row, Statement, Transaction
+from safepark.store.postgres_errors import ERRORS, explained
+from safepark.store.postgres_setup import Setup, in_schema, lock, set_up
+from safepark.store.postgres_url import read_url
 from safepark.text import mask
 
 _CHANNEL = "safepark_runs"
-_FORMAT_GUARD = f"""CREATE FUNCTION safepark_format_guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id) THEN
-            RAISE EXCEPTION '{schema.NEWER_RUN}%', NEW.run_id;
-        END IF;
-        RETURN NEW;
-    END $$;
-    CREATE TRIGGER format_guard BEFORE INSERT ON events
-    FOR EACH ROW WHEN (NEW.format = 1) EXECUTE FUNCTION safepark_format_guard()"""
-_TYPES = {
-    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY",
-    "sorted_text": 'TEXT COLLATE "C"',
-    "bytes": "BYTEA",
-    "format_guard": _FORMAT_GUARD,
-}
-_LOST = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-
-
-def _lock(name: str) -> str:
-    """An advisory lock, because a run that is being created has no row to lock yet."""
-    return f"SELECT pg_advisory_xact_lock({int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])})"
+_COMMAND_SECONDS = 60
+_POLL_SECONDS = 0.25
+# A host that is cut off within a transaction would otherwise keep the run's lock until its connection times out.
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 
 
 def _as_one_statement(writes: Sequence[Statement], run_id: str) -> tuple[Any, ...]:
@@ -62,52 +45,58 @@ async def _no_reset(_: Any) -> None:
     """Pooled connections keep no session state, so the pool's round trip to clear it is saved."""
 
 
-def _on(connection: Any) -> Transaction:
-    return Transaction(lambda sql, arguments: connection.fetch(_numbered(sql), *arguments))
-
-
 class Postgres:
     shared = True
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        self._migrated = False
-        self._pool = asyncpg.create_pool(url, min_size=0, max_size=8, timeout=10, command_timeout=60, reset=_no_reset)
+        self._address = read_url(url)
+        self._pool: Any = None
+        self._setup = Setup(None, is_pooled=False)
+        self._setting_up = asyncio.Lock()
 
     async def open(self) -> None:
         """Connects lazily, so that a server can start while the database is away."""
-        await self._pool
+
+    async def _ready_pool(self) -> Any:
+        async with self._setting_up:
+            if self._pool is None:
+                connection = await self._connect()
+                try:
+                    self._setup = await set_up(connection, self._address)
+                    await connection.close()
+                finally:
+                    connection.terminate()
+                self._pool = await asyncpg.create_pool(
+                    **self._address.arguments,
+                    min_size=0,
+                    max_size=8,
+                    command_timeout=_COMMAND_SECONDS,
+                    reset=_no_reset,
+                    statement_cache_size=0 if self._setup.is_pooled else 100,
+                )
+        return self._pool
+
+    async def _connect(self) -> Any:
+        return await asyncpg.connect(
+            **self._address.arguments, command_timeout=_COMMAND_SECONDS, statement_cache_size=0
+        )
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[Any]:
         try:
-            async with self._pool.acquire() as connection:
-                if not self._migrated:
-                    await self._migrate(connection)
+            async with (self._pool or await self._ready_pool()).acquire() as connection:
                 yield connection
-        except _LOST as error:
-            raise Refusal(
-                "store_unavailable",
-                f"The database at {mask(self._url)} cannot be used right now: {error or type(error).__name__}.",
-                Remedy("repeat_shortly"),
-                retryable=True,
-            ) from error
+        except ERRORS as error:
+            raise explained(error, self._address.shown, has_worked=self._pool is not None) from error
 
-    async def _migrate(self, connection: Any) -> None:
-        async with connection.transaction():
-            await connection.execute(_lock(""))
-            await connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
-            version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM schema_version")
-            statements = schema.statements_after(version, mask(self._url), **_TYPES)
-            if statements:
-                await connection.execute(";".join(statements))
-                await connection.execute("INSERT INTO schema_version VALUES ($1)", len(schema.MIGRATIONS))
-        self._migrated = True
+    def _on(self, connection: Any) -> Transaction:
+        name = self._setup.schema
+        return Transaction(lambda sql, arguments: connection.fetch(in_schema(_numbered(sql), name), *arguments))
 
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         async with self._connection() as connection:
-            return await _on(connection).fetch(sql, *arguments)
+            return await self._on(connection).fetch(sql, *arguments)
 
     write = fetch
 
@@ -116,26 +105,26 @@ class Postgres:
         with anyio.CancelScope(shield=True):
             async with self._connection() as connection:
                 try:
-                    await connection.execute(f"BEGIN; {_lock(run_id)}")
-                    transaction = _on(connection)
+                    await connection.execute(f"{_BEGIN}; {lock(run_id)}")
+                    transaction = self._on(connection)
                     yield transaction
                     if transaction.writes:
                         await transaction.fetch(*_as_one_statement(transaction.writes, run_id))
                     await connection.execute("COMMIT")
                 except BaseException:
-                    with suppress(*_LOST):
+                    with suppress(*ERRORS):
                         await connection.execute("ROLLBACK")
                     raise
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         while True:
-            with suppress(*_LOST):
-                await self._listen(announce)
-            await asyncio.sleep(0.25)
+            with suppress(Refusal, *ERRORS):
+                await self._ready_pool()
+                await (self._poll if self._setup.is_pooled else self._listen)(announce)
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _listen(self, announce: Announce) -> None:
-        connection = await asyncpg.connect(self._url, timeout=10)
-        lost = asyncio.Event()
+        connection, lost = await self._connect(), asyncio.Event()
         try:
             connection.add_termination_listener(lambda _: lost.set())
             await connection.add_listener(_CHANNEL, lambda _connection, _pid, _channel, run_id: announce(str(run_id)))
@@ -147,13 +136,28 @@ class Postgres:
         finally:
             connection.terminate()
 
+    async def _poll(self, announce: Announce) -> None:
+        """A pooler passes no notifications on."""
+        seen: set[tuple[Any, ...]] | None = None
+        while True:
+            latest = set(
+                map(tuple, await self.fetch("SELECT run_id, updated_at FROM runs ORDER BY updated_at DESC LIMIT 100"))
+            )
+            if seen is None or (latest and seen.isdisjoint(latest)):
+                announce(None)
+            for run_id, _ in latest - (latest if seen is None else seen):
+                announce(run_id)
+            seen = latest
+            await asyncio.sleep(_POLL_SECONDS)
+
     async def copy_into(self, folder: Path) -> Path:
-        url, dump = urlsplit(self._url), folder / "safepark.pgdump"
-        environment, address = dict(os.environ), self._url
-        if url.password:  # a command line can be read by everyone
-            environment["PGPASSWORD"] = unquote(url.password)
-            address = address.replace(f":{url.password}@", "@", 1)
-        argv = ["pg_dump", "--format=custom", "--no-owner", "--no-password", f"--file={dump}", f"--dbname={address}"]
+        await self.fetch("SELECT 1")  # which finds the schema
+        address, dump = self._address, folder / "safepark.pgdump"
+        environment = dict(os.environ)
+        if address.password:  # a command line can be read by everyone
+            environment["PGPASSWORD"] = address.password
+        argv = ["pg_dump", "--format=custom", "--no-owner", "--no-password", f"--file={dump}"]
+        argv += [f"--dbname={address.for_libpq}", *([f"--schema={self._setup.schema}"] if self._setup.schema else [])]
         try:
             await asyncio.to_thread(subprocess.run, argv, env=environment, capture_output=True, text=True, check=True)
         except FileNotFoundError:
@@ -163,4 +167,5 @@ class Postgres:
         return dump
 
     async def close(self) -> None:
-        self._pool.terminate()
+        if self._pool:
+            self._pool.terminate()
