@@ -12,7 +12,7 @@ from safepark.clock import Clock
 from safepark.core.draft import Draft
 from safepark.core.model import SERVER, Actor, Run
 from safepark.core.reactions import react
-from safepark.core.schedule import watches_of
+from safepark.core.schedule import may_fall_due, watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys
@@ -79,7 +79,7 @@ class Engine:
             self._introduced = True
         draft = None
         try:
-            async with self.log.change(run_id, actor, lambda draft: react(draft, settings)) as draft:
+            async with self.log.change(run_id, actor, lambda draft: react(draft, settings, self.host)) as draft:
                 yield draft
         finally:
             if draft and draft.events:
@@ -89,16 +89,23 @@ class Engine:
         if run.state == "finished":
             drop_origin(self.home, run.id)
         # A park that is under way needs no watcher unless it stalls; completing it asks for one then.
-        if any(watch.kind != "scene" for watch in watches_of(run).values()):
+        is_watched = any(watch.kind != "scene" for watch in watches_of(run).values())
+        if is_watched or (self.database.shared and run.host == self.host and may_fall_due(run)):
             self.ensure_watcher()
 
     def ensure_watcher(self) -> None:
         if self._launcher:
             self._launcher.ensure()
 
+    async def needs_a_watcher(self) -> bool:
+        """For a watch, or because another host could make something due here at any moment."""
+        if await self.watches.next_due() is not None:
+            return True
+        return self.database.shared and await self.catalog.has_runs_attended_by(self.host)
+
     async def revive_watcher(self) -> None:
         """Start the watcher if there are watches and nobody attends to them."""
-        if self._launcher and await self.watches.next_due() is not None:
+        if self._launcher and await self.needs_a_watcher():
             self._launcher.ensure()
 
     async def keep_watcher_alive(self) -> NoReturn:

@@ -3,6 +3,8 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from socket import getaddrinfo as lookup
+from unittest import mock
 
 import pytest
 
@@ -54,6 +56,46 @@ def test_local_probes_run_only_on_their_host_and_its_silence_shows(hosts):
     assert there.read("safepark://inbox")["silent_hosts"][0]["host"] == "a"
     here.later(minutes=5)
     assert len(here.run().fired_waiters) == 2
+
+
+def test_a_notice_follows_the_settings_of_the_runs_host(hosts):
+    here, there = hosts
+    here.configure(notify={"command": ["sh", "-c", "cat >> notices"]})
+    ok(here.started().call("park_run", **parking()))
+    here.later(seconds=2), there.signal(), there.later(seconds=2)
+    assert (there.show()["needs"], len(there.show()["pending"])) == ([], 1)
+    here.later(seconds=2), here.later(seconds=2)
+    assert "no wake route" in (here.home / "notices").read_text().splitlines()[1]
+    assert (there.show()["pending"], there.show()["needs"][0]["action"]) == ([], "resume")
+
+
+def test_a_change_that_is_accepted_on_another_host_is_judged_on_the_runs_own(hosts):
+    here, there = hosts
+    here.configure(gates={"tests": {"command": ["true"], "protect": ["test"]}})
+    here.write({"test": "1"})
+    agent = here.started()
+    here.write({"test": "2"})
+    request_id = agent.call("seal_artifact", path=".", gate="tests")["request_id"]
+    ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
+    there.decide(request_id), there.later(seconds=1)
+    assert (there.run().verdict, there.show()["pending"]) == (
+        "not_proven",
+        ["Host a has yet to check its seals, for the verdict."],
+    )
+    here.later(seconds=1)
+    assert (there.run().verdict, there.show()["pending"]) == ("proven", [])
+
+
+def test_a_host_that_may_not_probe_leaves_that_to_the_runs_own(hosts):
+    here, there = hosts
+    here.configure(allow_hosts=["ci.example.invalid"])
+    condition = {"kind": "port", "target": "ci.example.invalid:1"}
+    with mock.patch(
+        "socket.getaddrinfo", side_effect=lambda host, *more, **options: lookup("127.0.0.1", *more, **options)
+    ):
+        ok(here.started().call("register_waiter", operation="x", condition=condition, on_wake="go"))
+    there.later(minutes=1), there.later(minutes=1)
+    assert there.run().fired_waiters == [] and there.do(lambda engine: engine.watches.next_due()) is None
 
 
 def test_each_due_watch_goes_to_one_host(hosts):

@@ -1,6 +1,7 @@
 """Each request, failure and stuck run is announced once."""
 
 import json
+import os
 import re
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from harness import PERSON, ok, parking
 from safepark.operations.audit import verify_log
 from safepark.operations.operate import abort_run
-from web_service import Service
+from web_service import Service, certified
 
 HOSTILE = "<!channel> <@U1> @everyone <at>x</at> <https://e.example|ok> [a](b) *b* _i_ ~s~ `c` ||x|| e.example &lt;"
 
@@ -88,10 +89,15 @@ def test_an_agents_text_cannot_mention_link_or_format(world, service):
         assert not re.search(r"[<>@*~`|\[]|\b_|_\b|://|\.example|&lt;", text.replace(link, ""))
 
 
-def test_a_service_that_takes_markdown_gets_a_link_that_can_be_tapped(world, service):
-    world.configure(notify={"urls": [f"json://{service.url.removeprefix('http://')}/?format=markdown"]})
+def test_teams_gets_a_link_that_can_be_tapped(world):
+    tls, os.environ["REQUESTS_CA_BUNDLE"] = certified(world.folder)
+    teams = Service(world.cleanup, tls)
+    teams.pages["*"] = (202, {})
+    world.configure(notify={"urls": [teams.url.replace("https", "workflows") + "/workflow/signature"]})
     ok(world.started().call("ask_person", question="Which?"))
-    assert service.told()[0]["message"].endswith("](http://127.0.0.1:7275/runs/r)")
+    world.later(seconds=2)
+    (card,) = json.loads(teams.requests[0].body)["attachments"]
+    assert card["content"]["body"][-1]["text"].endswith("](http://127.0.0.1:7275/runs/r)")
 
 
 def test_doctor_sends_a_test_and_names_the_channel_that_fails(world, service):

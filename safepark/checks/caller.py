@@ -38,6 +38,22 @@ class Caller:
     person_may_answer: bool = True  # whether an answer from this client's user counts as a person's
     report: ReportProgress = silently
     origin: Callable[[], Origin] | None = None  # how its client was started, for a caller on this host
+    is_operator: bool = False  # its token may change any run
+    base_folder: str | None = None  # for relative paths where a run has no workspace
+
+    @property
+    def token(self) -> str | None:
+        return self.owner.token if self.owner else None
+
+    def may_change(self, run: Run) -> bool:
+        """A caller with no token is a local process, which has the store itself."""
+        return self.token in (None, run.token) or self.is_operator
+
+    def require_its_own(self, run: Run) -> None:
+        if not self.may_change(run):
+            whose = run.owner.describe() if run.owner else "no token"
+            remedy = Remedy("resume_it_by_name" if run.live_park or run.interruption else "leave_it_to_its_token")
+            raise Refusal("forbidden", f"Run {run.id} belongs to {whose}.", remedy, **header_of(run))
 
     def confine(self, path: str, argument: str) -> str:
         """The real path, if the caller may name it."""
@@ -73,7 +89,7 @@ class Caller:
         return fields
 
     def owns(self, run: Run) -> bool:
-        if run.id == self.run_id:
+        if run.id == self.run_id or (self.token and self.token == run.token):
             return True
         return bool(self.owner and run.owner and self.owner.id == run.owner.id)
 

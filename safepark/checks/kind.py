@@ -30,7 +30,8 @@ class Context:
         return self.saw("pending", detail).model_copy(update={"error": True, "not_before": not_before})
 
     def path(self, given: str) -> str:
-        path = os.path.join(self.run.workspace or "", os.path.expanduser(given))
+        base = self.run.workspace or (self.caller.base_folder if self.caller else None)
+        path = os.path.join(base or "", os.path.expanduser(given))
         if not os.path.isabs(path):
             raise invalid("target", f"the run has no workspace, so {given!r} must be an absolute path")
         if self.caller:

@@ -7,7 +7,6 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Run
 from safepark.core.needs import Need, needs_of
-from safepark.settings import NotifySettings
 from safepark.text import clip, within
 
 _ENDING = "ending"
@@ -20,18 +19,18 @@ class Announcement(NamedTuple):
     command: str = ""
 
 
-def untold(run: Run, settings: NotifySettings) -> list[Announcement]:
+def untold(run: Run, finishes: bool) -> list[Announcement]:
     """Each request, and the most pressing of its other needs."""
-    current = _current(run, settings)
+    current = [each for each in _current(run) if finishes or each.kind != "finish"]
     stuck = [each for each in current if each.kind == "stuck"]
     return [each for each in current if each.key not in run.told and each not in stuck[1:]]
 
 
-def lapse_what_is_over(draft: Draft, settings: NotifySettings) -> None:
+def lapse_what_is_over(draft: Draft) -> None:
     run = draft.run
     if not (run.notice or run.told):
         return
-    keys = {each.key for each in _current(run, settings)}
+    keys = {each.key for each in _current(run)}
     over = [each for each in run.told if each.split()[0] not in keys]
     if over or not keys:
         draft.observe(events.NoticeLapsed(keys=over if keys else None))
@@ -42,8 +41,8 @@ def is_news(draft: Draft, announcement: Announcement) -> bool:
     return announcement.key != _ENDING or any(isinstance(each.event, events.Ending) for each in draft.events)
 
 
-def _current(run: Run, settings: NotifySettings) -> list[Announcement]:
-    return [_of_need(run, need) for need in needs_of(run)] or _of_ending(run, settings)
+def _current(run: Run) -> list[Announcement]:
+    return [_of_need(run, need) for need in needs_of(run)] or _of_ending(run)
 
 
 def _of_need(run: Run, need: Need) -> Announcement:
@@ -56,14 +55,14 @@ def _of_need(run: Run, need: Need) -> Announcement:
     return Announcement(key, "stuck", need.what, need.command)
 
 
-def _of_ending(run: Run, settings: NotifySettings) -> list[Announcement]:
+def _of_ending(run: Run) -> list[Announcement]:
     if run.state != "finished" or run.automatic or run.only_for_seal or run.has_failed:
         return []
     summary, command = clip(run.summary or "", 300), f"safepark report {run.id}"
     park = run.park
     if run.outcome == "safe_stop" and park and park.by.kind != "person" and not park.made_final_by:
         return [Announcement(_ENDING, "failure", f"It has stopped for good: {summary}", command)]
-    if run.outcome == "succeeded" and settings.finishes:
+    if run.outcome == "succeeded":
         verdict = "It is proven." if run.verdict == "proven" else f"It is not proven{within(': ', run.verdict_reason)}."
         return [Announcement(_ENDING, "finish", f"{verdict} The agent says: {summary}", command)]
     return []

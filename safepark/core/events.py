@@ -15,6 +15,7 @@ from safepark.core.model import (
     Beginning,
     Contract,
     Conversation,
+    ErrandKind,
     EvaluatedStep,
     FollowUp,
     GateAuthority,
@@ -278,6 +279,7 @@ class GoingOn(Joining):
     claim: str | None = None
     host: str | None = None
     workspace: str | None = None
+    handed_from: Owner | None = None  # where that was another token
 
 
 class Resumed(GoingOn, stored_as="resumed"):
@@ -337,6 +339,7 @@ class WakeRecorded(Event, stored_as="wake_recorded"):
     reason: str
     route: str | None = None
     due_at: datetime | None = None
+    awaits_host: bool | None = None
 
 
 class WakeStep(Event):
@@ -364,6 +367,16 @@ class WakeAbandoned(WakeStep, stored_as="wake_abandoned"):
 
 class WakeObstructed(WakeStep, stored_as="wake_obstructed"):
     why: str
+
+
+class ErrandDue(Event, stored_as="errand_due"):
+    kind: ErrandKind
+    note: str | None = None
+
+
+class ErrandDone(Event, stored_as="errand_done"):
+    kind: ErrandKind
+    problem: str | None = None
 
 
 class NoticeDue(Event, stored_as="notice_due"):
@@ -433,6 +446,7 @@ class RequestRaised(Event, stored_as="request_raised"):
     subject: dict[str, Any] | None = None
     blocker_key: str | None = None
     asked_by: Actor | None = None  # not taken from the log, where a request of 0.1.0 would then fold otherwise
+    holder: str | None = None
     expires_at: datetime | None = None
 
 

@@ -17,6 +17,7 @@ RequestKind = Literal["mandate", "action", "command", "host", "review", "questio
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 FailureKind = Literal["limit", "outage", "sign_in"]
+ErrandKind = Literal["stop", "sweep", "save", "judge", "retry"]
 MandateBy = Literal["agent", "person", "parent"]
 Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
@@ -30,6 +31,10 @@ class Actor(Record):
     def describe(self) -> str:
         return (self.name or self.kind) + within(" via ", self.channel)
 
+    @property
+    def has_a_token(self) -> bool:
+        return "(tok-" in self.channel
+
 
 SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing this builds no validator
 
@@ -38,8 +43,16 @@ class Owner(Record):
     """Who works on the run. A `session` is a client that gives no conversation id: it never counts as crashed."""
 
     kind: Literal["conversation", "session", "supervisor"]
-    id: str
+    id: str  # over HTTP, its token's id and then its session's
     process: str | None = None
+    name: str | None = None  # of its token
+
+    @property
+    def token(self) -> str | None:
+        return self.id.split()[0] if self.kind == "session" and self.id.startswith("tok-") else None
+
+    def describe(self) -> str:
+        return f"{self.name or 'the token'} ({self.token})" if self.token else "a local agent"
 
 
 def supervisor_id(run_id: str) -> str:
@@ -112,6 +125,7 @@ class Request(Record):
     blocker_key: str | None = None
     asked_at: datetime
     asked_by: Actor | None = None
+    holder: str | None = None  # of the run at the time: an approved action is for that one alone
     expires_at: datetime | None = None
     status: RequestStatus = "pending"
     decided_by: Actor | None = None
@@ -245,6 +259,7 @@ class Wake(Record):
     handed_to: str | None = None
     obstacle: str | None = None  # why it cannot be delivered for now
     abandoned: str | None = None
+    awaits_host: bool | None = None  # another host recorded it, and the run's own has yet to choose the route
 
 
 class Beginning(Record):
@@ -332,6 +347,15 @@ class Outage(Record):
     stands: bool = True  # until the agent is woken, or goes on
 
 
+class Errand(Record):
+    """What another host has asked of the run's own."""
+
+    kind: ErrandKind
+    by: Actor
+    at: datetime
+    note: str | None = None
+
+
 class Notice(Record):
     key: str
     due_at: datetime | None = None
@@ -368,6 +392,7 @@ class Run(Record):
 
     owner: Owner | None = None
     displaced_owners: list[str] = []  # of this attempt
+    handovers: list[str] = []  # the latest ones, between tokens
     conversations: list[Conversation] = []
     kept_processes: list[str] = []  # its own jobs that outlived a park or its end, and so a conversation's marker
     supervision: Supervision | None = None
@@ -391,6 +416,7 @@ class Run(Record):
     woken_process: str | None = None  # the latest wake command, which outlives its wake
     wakes_sent: int = 0
     wakes_since_progress: int = 0
+    errands: list[Errand] = []
     notice: Notice | None = None
     told: list[str] = []  # announcements that still apply, by key; as `KEY CHANNEL` while another channel is owed one
     seals: dict[str, Seal] = {}
@@ -419,6 +445,16 @@ class Run(Record):
     def latest_branch(self) -> str | None:
         seen = self.tally or (self.park and self.park.work) or self.work
         return seen.branch if seen else self.branch
+
+    @property
+    def token(self) -> str | None:
+        """The one that its attempt belongs to."""
+        return self.owner.token if self.owner else None
+
+    @property
+    def holder(self) -> str:
+        """Local agents all count as one, since each of them can reach the store."""
+        return self.token or "local"
 
     @property
     def has_failed(self) -> bool:

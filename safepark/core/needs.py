@@ -33,6 +33,8 @@ def needs_of(run: Run) -> list[Need]:
     if run.live_park:
         needs += _of_park(run, run.live_park)
     needs += _to_go_on(run)
+    if any(errand.kind == "retry" for errand in run.errands):
+        needs = [need for need in needs if need.action != "retry"]
     for operation, plan in run.follow_ups.items():
         if plan.manual_check:
             what = f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}"
@@ -74,7 +76,7 @@ def _of_wake(run: Run, wake: Wake) -> list[Need]:
     news = _news_of(run, wake)
     if wake.obstacle and not wake.abandoned:
         return [Need("check", f"{news}, but {wake.obstacle}.", "")]
-    if wake.route and not wake.abandoned:
+    if (wake.route or wake.awaits_host) and not wake.abandoned:
         return []
     what = f"{news}, but {wake.abandoned or 'no wake route is set'}."
     if run.supervision or (can_be_continued(run) and (run.outage or wake.abandoned)):

@@ -9,7 +9,7 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.model import Request, RequestKind, Run, Waiter
 from safepark.core.states import require
-from safepark.errors import Refusal, invalid, not_found
+from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some, outside_text
 
@@ -39,6 +39,8 @@ def raise_request(
     run = draft.run
     key = key or request_key(kind, question, subject)
     for earlier in reversed(run.requests.values()):
+        if earlier.key == key and _is_for_another_holder(run, earlier):
+            break
         status = earlier.status_at(draft.now)
         usable = status == "approved" and not renew and not earlier.confirmed
         if earlier.key == key and (usable or status in ("pending", "denied") or _is_fresh_answer(run, earlier)):
@@ -59,10 +61,18 @@ def raise_request(
             key=key,
             blocker_key=blocker_key,
             asked_by=draft.actor if kind != "change" else None,
+            holder=run.holder if kind == "action" else None,
             expires_at=expires_at,
         )
     )
     return run.requests[request_id]
+
+
+def _is_for_another_holder(run: Run, request: Request) -> bool:
+    """A denial holds for everyone."""
+    if request.kind != "action" or request.status == "denied" or request.claimed_at:
+        return False
+    return request.holder != run.holder if request.holder else bool(run.handovers)
 
 
 def _is_fresh_answer(run: Run, request: Request) -> bool:
@@ -159,7 +169,20 @@ def claim_approved_action(draft: Draft, request_id: str, action: dict[str, Any])
             f"{request_id} was claimed before, so the action may already have been done.",
             Remedy("check_the_claimed_action", request_id=request_id),
         )
+    _require_in_force(draft, request)
     draft.emit(events.ActionClaimed(request_id=request_id))
+
+
+def _require_in_force(draft: Draft, request: Request) -> None:
+    """Once a run has been handed over, its new holder needs an approval of its own, which takes the old one's place."""
+    run = draft.run
+    latest = next(each for each in reversed(run.requests.values()) if each.key == request.key)
+    if latest.id == request.id and not _is_for_another_holder(run, request):
+        return
+    assert run.owner is not None
+    question = f"{request.question} This was approved for another agent; the run is now with {run.owner.describe()}."
+    renewed = raise_request(draft, "action", question, request.subject, key=request.key)
+    raise unanswered(renewed, draft.now, RecordedRefusal)
 
 
 def expire_overdue(draft: Draft) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from safepark.core.conditions import Pinned
 from safepark.core.kinds import Pace, is_polled, pace_of, traits_of
 from safepark.core.model import Park, Run, Waiter, Wake
+from safepark.core.needs import needs_of
 
 ANY_HOST = ""
 CLOCK_SKEW = timedelta(seconds=5)  # a moment further ahead than this shows that the clock was set back
@@ -23,24 +24,33 @@ class Watch(NamedTuple):
 
 
 def watches_of(run: Run) -> dict[str, Watch]:
-    if run.state == "finished" and not (run.notice and run.notice.due_at):
-        return {}
+    watches = {} if run.state == "finished" else _of_a_live_run(run)
+    if run.notice:
+        watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
+    if run.errands:
+        watches[f"{run.id} errand"] = _watch("errand", run.host, run.errands[-1].at)
+    return {watch_id: watch for watch_id, watch in watches.items() if watch}
+
+
+def may_fall_due(run: Run) -> bool:
+    """Whether a call on another host could give the run's own something to do."""
+    return run.state != "finished" or bool(run.left_running) or (run.can_still_be_proven and bool(needs_of(run)))
+
+
+def _of_a_live_run(run: Run) -> dict[str, Watch | None]:
     watches = {waiter.id: _waiter_watch(run, waiter) for waiter in run.waiters.values() if not waiter.fired}
     park = run.live_park
     if park and not run.ready and not park.contract.final:
         watches[f"{run.id} contract"] = _contract_watch(run, park)
     if park and run.awaits_proof:
         watches[f"{run.id} scene"] = _watch("scene", run.host, park.at + _STALLED_PARK_AFTER)
-    pending = run.requests_with("pending") if run.state != "finished" else []
-    expiries = [request.expires_at for request in pending if request.expires_at]
+    expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
     if run.wake:
         watches[f"{run.id} wake"] = _wake_watch(run, run.wake)
     if _needs_looking_after(run):
         watches[f"{run.id} agent"] = _watch("agent", run.host, run.created_at, run.owner and run.owner.process)
-    if run.notice:
-        watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
-    return {watch_id: watch for watch_id, watch in watches.items() if watch}
+    return watches
 
 
 def _needs_looking_after(run: Run) -> bool:
@@ -66,6 +76,8 @@ def _waiter_watch(run: Run, waiter: Waiter) -> Watch | None:
 
 
 def _wake_watch(run: Run, wake: Wake) -> Watch | None:
+    if wake.awaits_host:
+        return _watch("wake", run.host, wake.at, "unrouted")
     if wake.route is None and not wake.abandoned:  # one may be set later
         return _watch("wake", run.host, wake.at + UNROUTED_PACE)
     return _watch("wake", run.host, wake.due_at)

@@ -89,6 +89,8 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.SupervisorReplaced: Rule(LIVE,         None, "observed"),
     events.RoundEnded:        Rule(LIVE,          None, "observed"),
     events.LoopEnded:         Rule(LIVE,          None, "observed"),
+    events.ErrandDue:         Rule(ANY,           None, "reported"),
+    events.ErrandDone:        Rule(ANY,           None, "observed"),
     events.NoticeDue:         Rule(ANY,           None, "observed"),
     events.NoticeLapsed:      Rule(ANY,           None, "observed"),
     events.NoticeSent:        Rule(ANY,           None, "observed"),

@@ -109,7 +109,13 @@ class Workspace(ABC):
         return self._has_lasting_owner() and self.owner_is_present()
 
     def is_interrupted(self) -> bool:
-        return self._run.state == "active" and self._has_lasting_owner() and not self.owner_is_present()
+        return self._run.state == "active" and (
+            (self._has_lasting_owner() and not self.owner_is_present()) or self._is_given_up()
+        )
+
+    def _is_given_up(self) -> bool:
+        """On record, where its owner cannot be looked for: on another host, or behind a token that was revoked."""
+        return bool(self._run.interruption) and not (self.is_here and self._has_lasting_owner())
 
     def _has_lasting_owner(self) -> bool:
         """A session's server may come and go with each call, so neither its life nor its death says anything."""
@@ -153,4 +159,4 @@ class AbsentWorkspace(Workspace):
 
     def owner_is_present(self) -> bool:
         """It cannot be seen from here, so it is not taken for gone."""
-        return self._run.owner is not None
+        return self._run.owner is not None and not self._run.interruption

@@ -73,6 +73,7 @@ async def _runs_above(engine: Engine, caller: Caller) -> list[Run]:
 
 async def _named_parent(engine: Engine, caller: Caller, parent_id: str) -> Run:
     parent = await engine.log.load(parent_id)
+    caller.require_its_own(parent)
     caller.confine_to(engine.workspace_of(parent))
     if parent.state == "finished":
         raise wrong_state(parent)

@@ -49,7 +49,8 @@ async def ask_person(target: Target, question: str, choices: Sequence[str] = ())
 async def withdraw_request(engine: Engine, caller: Caller, request_id: str, attempt: int | None = None) -> Run:
     run = await engine.log.run_holding("request", request_id)
     async with Target(engine, caller, run.id, run, attempt).change() as draft:
-        if not (caller.owns(draft.run) or run.id in caller.attempts or not engine.workspace_of(run).owner_is_present()):
+        is_its_own = caller.owns(draft.run) or caller.is_operator or run.id in caller.attempts
+        if not is_its_own and engine.workspace_of(run).owner_is_present():
             raise Refusal("forbidden", f"{request_id} is another agent's request.", Remedy("leave_it_to_its_owner"))
         if draft.run.requests[request_id].kind == "change":
             raise Refusal("forbidden", f"{request_id} is safepark's request.", Remedy("put_the_files_back"))

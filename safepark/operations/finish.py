@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 from safepark.checks.caller import Caller
 from safepark.checks.witness import last_test_seen
 from safepark.core import events
+from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Run, Seal
 from safepark.core.states import header_of, require
 from safepark.core.verdict import verdict_given
@@ -52,6 +53,9 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
                     **left,
                 )
             )
+            if run.workspace and not engine.workspace_of(run).is_here:
+                leave_to_its_host(draft, "save")
+                leave_to_its_host(draft, "judge")
     return draft.run
 
 

@@ -84,6 +84,7 @@ class Target:
                 if caller.conversation.process:
                     since = start_of(caller.conversation.process)
                 draft.observe(events.ConversationBound(**caller.joining(since)))
+        caller.require_its_own(draft.run)
         caller.confine_to(self.engine.workspace_of(draft.run))
         caller.fence(draft.run, self.attempt)
         self._keep_to_one_owner(draft.run)
@@ -156,7 +157,7 @@ async def locate(
     """The named run; else the caller's, or the workspace's; else a new one, whose id follows from `call`."""
     if run_id is not None:
         return await named(engine, caller, run_id, attempt)
-    folder = caller.choose_workspace(workspace)
+    folder = caller.choose_workspace(workspace) or (caller.base_folder if only_for_seal else None)
     candidates = await callers_runs(engine, caller, folder, explicit=workspace is not None)
     candidates = [run for run in candidates if not run.only_for_seal or (only_for_seal and run.objective == objective)]
     candidates = [run for run in candidates if not run.only_for_seal] or candidates
@@ -189,7 +190,7 @@ async def callers_runs(engine: Engine, caller: Caller, folder: str | None, expli
     """Its own live runs or, with none, those in the folder that nobody works on. `explicit` keeps to the folder."""
     own = [run for run in await _own_runs(engine, caller) if not explicit or run.workspace == folder]
     is_sub_agent = caller.conversation is not None and caller.conversation.within is not None
-    if folder is None or is_sub_agent or not all(run.only_for_seal for run in own):
+    if folder is None or is_sub_agent or caller.token or not all(run.only_for_seal for run in own):
         return own
     return own + [run for run in await engine.log.live_in(folder) if run not in own and _is_free(engine, run)]
 
@@ -201,7 +202,15 @@ async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
     if caller.owner is None:
         return []
     own = await engine.log.runs(states=LIVE, owner=caller.owner.id)
+    if caller.token and not own:  # a token outlives its sessions and their server
+        return [run for run in await engine.log.live_of_token(caller.token) if not _is_another_sessions(run, caller)]
     return [run for run in own if not run.is_placeholder] or own
+
+
+def _is_another_sessions(run: Run, caller: Caller) -> bool:
+    assert run.owner is not None and caller.owner is not None
+    both_have_one = " " in run.owner.id and " " in caller.owner.id
+    return run.state == "active" and both_have_one and run.owner.process == caller.owner.process
 
 
 async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:
@@ -226,13 +235,13 @@ def the_only(candidates: list[Run]) -> Run:
 
 def _is_free(engine: Engine, run: Run) -> bool:
     workspace = engine.workspace_of(run)
-    return workspace.is_here and not (run.state in WORKING and workspace.owner_is_present())
+    return workspace.is_here and not run.token and not (run.state in WORKING and workspace.owner_is_present())
 
 
 async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> str:
     """A re-sent call finds the run that it opened, even a finished one and even through a new server."""
     window = int(engine.clock.now().timestamp() // _REPEAT_WINDOW_SECONDS)
-    conversation = caller.conversation.id if caller.conversation else None
+    conversation = caller.conversation.id if caller.conversation else caller.token
     for salt in (conversation, caller.owner.id if caller.owner else caller.claim):
         earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
         run = await engine.log.find(current) or await engine.log.find(earlier)

@@ -5,6 +5,8 @@ from datetime import datetime
 
 from safepark.core import events
 from safepark.core.conditions import Condition, Pinned
+from safepark.core.draft import Draft
+from safepark.core.errands import leave_to_its_host
 from safepark.core.forced_stop import stop_without_recovery
 from safepark.core.model import Actor, Contract, Run
 from safepark.core.reports import KeptJob
@@ -108,23 +110,33 @@ async def abort_run(
                 Remedy("force_the_abort"),
             )
         summary = outside_text(reason) or f"Aborted by {person.describe()}."
-        draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
+        _abort(engine, draft, summary)
     children = [each for each in await engine.log.descendants_of(run_id) if each.state != "finished"]
     for child in children:
         async with engine.change(child.id, person) as draft:
             if draft.run.state != "finished":
                 why = f"Run {run_id}, of which it was part, was aborted."
-                draft.emit(events.Aborted(outcome="aborted", summary=why, verdict_reason="the run was aborted"))
+                _abort(engine, draft, why)
         await stop_processes_of(engine, draft.run)
     await stop_processes_of(engine, run)
     return run if was_saved else await save_work(engine, run)
+
+
+def _abort(engine: Engine, draft: Draft, summary: str) -> None:
+    has_unsaved_work = draft.run.state != "parked" and draft.run.workspace
+    draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
+    if not engine.workspace_of(draft.run).is_here:
+        leave_to_its_host(draft, "stop")
+        if has_unsaved_work:
+            leave_to_its_host(draft, "save")
 
 
 async def dismiss_run(
     engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
 ) -> Run:
     """A person has seen that it failed or was interrupted. Nothing is stopped, and an interrupted run can go on."""
-    await look_after(engine, run_id)
+    if engine.workspace_of(await engine.log.load(run_id)).is_here:
+        await look_after(engine, run_id)
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require_as_shown(run, attempt)

@@ -240,6 +240,14 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         if not run.awaits_proof or is_being_woken(run):
             workspace.thaw()
             return run
+        if (
+            engine.database.shared
+            and workspace.is_here
+            and run.park
+            and run.park.by.kind == "person"
+            and not run.park.scene
+        ):
+            hold_conversation(engine, run)  # the person may have parked it from another host
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
         await report("Stopping the run's processes")
         await note_stopped(engine, run, await workspace.stop(spare_agent=True))

@@ -22,8 +22,6 @@ def promise_for(engine: Engine, run: Run) -> Promise:
     route = route_for(run, engine.settings)
     if route is None or not has_wakes_left(run, engine.settings):
         return Promise(None)
-    if not engine.workspace_of(run).is_here:  # that host's programs cannot be seen from here
-        return Promise(route)
     if route == "conversation":
         return _to_conversation(engine, run)
     if route == "command":

@@ -25,11 +25,13 @@ from safepark.host.scene.identity import lineage
 from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.operations.park import complete_park, scene_lock
+from safepark.operations.tokens import list_tokens
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.short_brief import short_news
 from safepark.records.uris import run_uri
 from safepark.remedies import Remedy
+from safepark.text import within
 
 
 class Resumption(NamedTuple):
@@ -123,6 +125,8 @@ class _Resumer:
 
     async def try_once(self, run: Run) -> Mapping[str, Any] | None:
         """None if the run moved between the look and the commit."""
+        if not (run.live_park or self.engine.workspace_of(run).is_interrupted() or await self._is_ownerless(run)):
+            self.caller.require_its_own(run)
         if run.state == "finished":
             raise wrong_state(run)
         if run.live_park:
@@ -136,6 +140,11 @@ class _Resumer:
         if run.state == "active" and not (interrupted or has_news):
             return await self._already_active(run)
         return await self._from_wait_or_crash(run, seen, interrupted)
+
+    async def _is_ownerless(self, run: Run) -> bool:
+        if run.state != "waiting" or run.token is None or self.caller.may_change(run):
+            return False
+        return all(each.id != run.token for each in await list_tokens(self.engine))
 
     async def _from_park(self, run: Run) -> Mapping[str, Any] | None:
         engine = self.engine
@@ -156,7 +165,7 @@ class _Resumer:
                 how = _way_to_restart(draft.run)
                 if findings is None:
                     return None
-                draft.emit(events.Resumed(how=how, claim=self.claim, **move, **self._joining(run)))
+                draft.emit(events.Resumed(how=how, claim=self.claim, **self._passage(run, move), **self._joining(run)))
                 return self._brief(draft, findings)
 
     async def _from_wait_or_crash(
@@ -164,9 +173,12 @@ class _Resumer:
     ) -> Mapping[str, Any] | None:
         engine = self.engine
         self._fence(run)
-        if self._destination(run) != run.workspace:
-            raise invalid("workspace", f"the run works in {run.workspace}, and only a parked run can move")
-        findings = await gather_findings(engine, run, self._remembers_its_waits(run))
+        move = self._move(run)
+        if move and run.workspace and not interrupted:
+            place = f"{run.workspace}{within(' on host ', engine.database.shared and run.host)}"
+            raise invalid("workspace", f"the run works in {place}, and only a parked or interrupted run can move")
+        passage = self._passage(run, move)
+        findings = await gather_findings(engine, run.model_copy(update=move), self._remembers_its_waits(run))
         findings.waiters_now = seen
         async with engine.change(run.id, self.caller.actor) as draft:
             if _position(draft.run) != _position(run):
@@ -178,11 +190,13 @@ class _Resumer:
             joining = self._joining(run)
             if findings.fired or not interrupted:
                 draft.emit(
-                    events.WaitEnded(how="wait", claim=self.claim, displaced=_displaced(run, joining), **joining)
+                    events.WaitEnded(
+                        how="wait", claim=self.claim, displaced=_displaced(run, joining), **passage, **joining
+                    )
                 )
             else:
                 findings.is_warm = False
-                self._take_over(draft, joining)
+                self._take_over(draft, joining, passage)
             if draft.run.state == "active":
                 return self._brief(draft, findings)
         raise _crash_loop(await complete_park(engine, run.id))
@@ -239,17 +253,22 @@ class _Resumer:
         if self.attempt is not None:
             self.caller.fence(run, self.attempt)
 
-    def _destination(self, run: Run) -> str | None:
-        if self.folder:
-            return self.caller.choose_workspace(self.folder)
-        return run.workspace
-
-    def _move(self, run: Run) -> "_Move":
-        """Parked work may move, to this host or to where it was restored."""
-        folder = self._destination(run)
-        if self.engine.workspace_of(run).is_here and folder == run.workspace:
+    def _move(self, run: Run) -> "_Passage":
+        """Work may move to where it was restored. The same path on another host is no evidence of the same files."""
+        is_here = self.engine.workspace_of(run).is_here
+        folder = self.caller.choose_workspace(self.folder) if self.folder else run.workspace
+        # Over HTTP, the server's host says nothing of where the agent works.
+        if (is_here and folder == run.workspace) or (self.caller.token and not self.folder):
             return {}
+        if run.workspace and not self.folder:
+            message = f"workspace: run {run.id} works in {run.workspace} on another host, {run.host}."
+            raise Refusal("invalid_input", message, Remedy("name_the_workspace_here", run_id=run.id), **header_of(run))
         return {"host": self.engine.host, "workspace": folder}
+
+    def _passage(self, run: Run, move: "_Passage") -> "_Passage":
+        if run.owner and run.token != self.caller.token:
+            return {**move, "handed_from": run.owner}
+        return move
 
     def _joining(self, run: Run) -> JoiningFields:
         joining = self.caller.joining()
@@ -261,7 +280,7 @@ class _Resumer:
             joining["owner"] = None  # the supervisor stays the owner of its agent's run
         return joining
 
-    def _take_over(self, draft: Draft, joining: JoiningFields) -> None:
+    def _take_over(self, draft: Draft, joining: JoiningFields, passage: "_Passage") -> None:
         run = draft.run
         count = run.forced_restarts + 1
         if run.progress.attempt == run.attempt:
@@ -275,7 +294,7 @@ class _Resumer:
             why = f"Its agent died {count} times without recording progress."
             stop_without_recovery(draft, why, "failed", by_server=True)
         else:
-            draft.emit(events.TakenOver(how="takeover", claim=self.claim, **joining))
+            draft.emit(events.TakenOver(how="takeover", claim=self.claim, **passage, **joining))
 
     def _brief(self, draft: Draft, findings: Findings) -> Mapping[str, Any]:
         run = draft.run
@@ -294,9 +313,12 @@ class _Resumer:
         return self.reply(Resumption(run, None, await brief_now(self.engine, run), Findings(), first_reply))
 
 
-class _Move(TypedDict, total=False):
+class _Passage(TypedDict, total=False):
+    """What changes when a run goes on in another place, or with another token."""
+
     host: str
     workspace: str | None
+    handed_from: Owner
 
 
 def _terms_of(run: Run) -> list[str]:

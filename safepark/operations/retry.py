@@ -4,6 +4,7 @@ from safepark import markers
 from safepark.canonical import derived_id
 from safepark.core import events
 from safepark.core.draft import Draft
+from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Actor, LoopTerms, Run
 from safepark.core.routes import can_be_continued
 from safepark.core.states import refuse_if_made_final, wrong_state
@@ -29,6 +30,8 @@ async def retry_run(
     if not (run.live_park or _is_left_to_nobody(engine, run)):
         raise wrong_state(run)
     refuse_if_made_final(run)
+    if not (engine.workspace_of(run).is_here or run.running_loop):
+        return await _retry_on_its_host(engine, run, person, outside_text(note))
     if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
         return await release_run(engine, run_id, person, note or "retry")
     duty, launch, environment = _plan(engine, run)
@@ -46,8 +49,20 @@ async def retry_run(
     return draft.run
 
 
+async def _retry_on_its_host(engine: Engine, run: Run, person: Actor, note: str | None) -> Run:
+    if not (run.supervision or run.loop or can_be_continued(run)):
+        message = f"Run {run.id} cannot be retried: it has neither a command nor a conversation to start again."
+        raise Refusal("wrong_state", message, Remedy("release_it_instead", run_id=run.id))
+    async with engine.change(run.id, person) as draft:
+        require_as_shown(draft.run, run.attempt)
+        leave_to_its_host(draft, "retry", note)
+    return draft.run
+
+
 def _is_left_to_nobody(engine: Engine, run: Run) -> bool:
     workspace = engine.workspace_of(run)
+    if not workspace.is_here:  # its own host looks more closely
+        return workspace.is_interrupted() or (run.state == "waiting" and run.ready)
     if run.running_loop or workspace.is_worked_on() or is_being_woken(run):
         return False
     return (run.state == "waiting" and run.ready) or workspace.is_interrupted()

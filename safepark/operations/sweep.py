@@ -2,24 +2,26 @@
 
 import psutil
 
+from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Run
 from safepark.core.scene import Stopped
 from safepark.core.states import header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.workspace import Elsewhere
 from safepark.operations.park import note_stopped, scene_lock
 from safepark.remedies import Remedy
 
 
 async def sweep_run(engine: Engine, run_id: str) -> list[Stopped]:
     run = await engine.log.load(run_id)
-    if not engine.workspace_of(run).is_here:
-        raise Elsewhere(run.host)
     if not _is_abandoned(engine, run):
         message = f"Run {run.id} is {run.state}, and only a finished or interrupted run is swept."
         raise Refusal("wrong_state", message, Remedy("park_or_abort_it", run_id=run.id), **header_of(run))
-    return await _sweep(engine, run.id)
+    if engine.workspace_of(run).is_here:
+        return await _sweep(engine, run.id)
+    async with engine.change(run.id) as draft:
+        leave_to_its_host(draft, "sweep")
+    return []
 
 
 async def sweep_all(engine: Engine) -> dict[str, list[Stopped]]:

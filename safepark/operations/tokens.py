@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from datetime import datetime
 
+from safepark.core import events
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.store.tokens import Role, Token, add_token, drop_expired_tokens, drop_token, lasting_tokens, token_with
@@ -29,8 +30,14 @@ async def list_tokens(engine: Engine) -> list[Token]:
 
 
 async def revoke_token(engine: Engine, id_or_secret: str) -> None:
-    if not await drop_token(engine.database, id_or_secret, _digest(id_or_secret)):
+    """A run that its agent was working on is interrupted, so that a person is told and another may take it."""
+    dropped = await drop_token(engine.database, id_or_secret, _digest(id_or_secret))
+    if dropped is None:
         raise not_found("token", id_or_secret[:20])
+    for run in await engine.log.live_of_token(dropped):
+        async with engine.change(run.id) as draft:
+            if draft.run.state == "active" and draft.run.token == dropped:
+                draft.observe(events.Interrupted(why="Its agent's token was revoked."))
 
 
 def _digest(secret: str) -> str:

@@ -7,6 +7,7 @@ from safepark.checks.protection import changes_now
 from safepark.checks.seals import check_seal
 from safepark.core import events
 from safepark.core.draft import Draft
+from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Run, Seal
 from safepark.core.verdict import Changes, ask_for_acceptance, lacks_authority, unaccepted_change, verdict_given
 from safepark.engine import Engine
@@ -42,6 +43,10 @@ async def renew_verdict(engine: Engine, run: Run, changes: Changes | None = None
     """`changes` is for a caller that has just looked."""
     if not run.can_still_be_proven:
         return run
+    if not engine.workspace_of(run).is_here:
+        async with engine.change(run.id) as draft:
+            leave_to_its_host(draft, "judge")
+        return draft.run
     evidence = await weigh_evidence(engine, run, run.outcome, run.latest_seals(), changes)
     async with engine.change(run.id) as draft:
         if draft.run.can_still_be_proven and draft.run.seals == run.seals:

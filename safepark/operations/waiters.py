@@ -90,7 +90,7 @@ async def register_waiter(
         if plan:
             draft.observe(events.FollowUpPlanned(operation=operation, plan=plan))
         _register(draft, waiter)
-        record_wake(draft, engine.settings)
+        record_wake(draft, engine.settings, engine.host)
         stored = draft.run.waiters[waiter_id]
         if stored.fired:  # the reply itself carries the news of a wait that is already over
             hand_over(draft, "reply")

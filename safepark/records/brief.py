@@ -23,7 +23,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     park = _park_that_matters(run)
     pending = [_pending(each, findings) for each in run.waiters.values() if not each.fired]
     parts = [
-        Section("Where it stands", _situation(run, park), "observed"),
+        Section("Where it stands", _situation(run, park) + _handover(run), "observed"),
         Section("How the waits ended", [line for each in findings.fired for line in _fired(each)]),
     ]
     if park:
@@ -46,6 +46,10 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     pages = ["park.md", "trace"] if run.park else ["trace"]
     parts += [Section("Seals", findings.sound + sections.protection(run), "observed"), sections.links(run, *pages)]
     return to_markdown(f"Brief: run {run.id}, attempt {run.attempt}", parts, BRIEF_CHARACTERS)
+
+
+def _handover(run: Run) -> list[str]:
+    return [f"{each} An action that was approved before needs a new approval." for each in run.handovers[-1:]]
 
 
 def _park_that_matters(run: Run) -> Park | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from safepark.checks.seals import SealCheck, try_seal
+from safepark.core.errands import pending_on_its_host
 from safepark.core.model import Run, Seal
 from safepark.engine import Engine
 from safepark.records import sections
@@ -21,6 +22,7 @@ async def overview(
     parts = []
     if with_needs:
         parts.append(Section("Needed from you", sections.needs(run)))
+    parts.append(Section("Pending", pending_on_its_host(run, engine.workspace_of(run).is_here), "observed"))
     if run.state == "finished":
         parts += _ending(run)
     if run.park and (run.live_park or run.outcome == "safe_stop"):
@@ -42,6 +44,7 @@ async def overview(
         _seal(each, (checks or {}).get(each.id) or await try_seal(engine, run, each.id)) for each in run.latest_seals()
     ]
     origin = labelled("Transcript", (each.transcript for each in run.conversations))
+    origin += labelled("Token", [run.owner.describe() if run.owner and run.token else None]) + run.handovers
     if run.supervision:
         origin += [f"Command: {run.supervision.command}", f"Launches: {run.supervision.launches}"]
     if run.loop:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from safepark.checks.seals import try_seal
 from safepark.core import events
 from safepark.core.conditions import Pinned
+from safepark.core.errands import pending_on_its_host
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import Request, Run
 from safepark.core.needs import needs_of
@@ -26,6 +27,7 @@ from safepark.records.history import (
     seconds_spent,
     spans_of,
 )
+from safepark.records.views import silent_hosts
 from safepark.records.words import branch_now, is_at_work, standing_in_words, standing_now
 from safepark.store.catalog import Query
 from safepark.text import clip
@@ -58,6 +60,8 @@ class Line(Record):
     in_words: str
     needs: list[Needed]
     awaits: list[str]
+    pending: list[str]  # on its host
+    token: str | None
     last_progress: str | None
     summary: str | None  # the agent's word, if `summary_by` says so
     summary_by: str | None
@@ -76,6 +80,7 @@ class Report(Line):
     last_test: events.SeenCommand | None
     decisions: list[Request]
     attempts: list[Attempt]
+    handovers: list[str]
     still_running: list[str]
     children: list[Line]
 
@@ -87,6 +92,7 @@ class Night(Record):
     needing_a_person: int
     earlier_needing_a_person: int  # which `since` leaves out
     needs_upgrade: list[str]
+    silent_hosts: list[str]
 
 
 async def line_of(engine: Engine, run: Run, look: bool = False) -> Line:
@@ -120,6 +126,8 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         in_words=standing_in_words(run, standing),
         needs=[Needed(**need._asdict()) for need in needs_of(run)],
         awaits=awaits,
+        pending=pending_on_its_host(run, engine.workspace_of(run).is_here),
+        token=run.owner.describe() if run.owner and run.token else None,
         last_progress=clip(run.progress.latest or "", 300) or None,
         summary=run.summary,
         summary_by=summary_by,
@@ -188,6 +196,7 @@ async def report_of(engine: Engine, run: Run, tally: Tally | None) -> Report:
         last_test=_last_test(ending),
         decisions=[each for each in run.requests.values() if each.status != "pending" and not each.of_run],
         attempts=await attempts_of(engine, run),
+        handovers=run.handovers,
         still_running=await _still_running(engine, run),
         children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],
     )
@@ -196,7 +205,9 @@ async def report_of(engine: Engine, run: Run, tally: Tally | None) -> Report:
 async def _still_running(engine: Engine, run: Run) -> list[str]:
     workspace = engine.workspace_of(run)
     if not workspace.is_here:
-        return [f"{line} (when host {run.host} last looked)" for line in run.left_running]
+        return [f"{line} (when host {run.host} last looked)" for line in run.left_running] or [
+            f"Only host {run.host} can tell."
+        ]
     return [f"{each.label}: {each.command}" for each in await workspace.still_running()]
 
 
@@ -218,4 +229,5 @@ async def night_report(engine: Engine, since: datetime | None = None) -> Night:
         needing_a_person=totals[0],
         earlier_needing_a_person=(await catalog.counts(Query(needs_person=True))).total() - totals[0],
         needs_upgrade=newer,
+        silent_hosts=[host.name for host in await silent_hosts(engine)],
     )

@@ -94,13 +94,14 @@ def parts_of(report: Report) -> list[Part]:
     ]
     parts = [
         Part("Needed from you", needs),
+        Part("Pending", _items(report.pending)),
         Part("Now", _items(waits if report.state != "finished" else [])),
         Part(AUTHORS.get(report.summary_by or "", "How it ended"), _items([report.summary])),
         Part("What the evidence contradicts", _items(report.contradictions)),
         *_changes(report),
         Part("Gates", list(_gates(report))),
         Part("Decisions and answers", _items([_decision(each) for each in report.decisions])),
-        Part("Attempts", _items(_attempts(report))),
+        Part("Attempts", _items([*_attempts(report), *report.handovers])),
         Part("Children", _items([one_line(each) for each in report.children])),
         Part("Still running", _items(report.still_running or ["Nothing was found."])),
     ]
@@ -180,6 +181,8 @@ def outlook(line: Line) -> str:
     """The one thing to know of a run."""
     if line.needs:
         return clip(line.needs[0].what, 200)
+    if line.pending:
+        return " ".join(line.pending)
     if line.contradictions:
         return line.contradictions[0]
     if line.state == "finished":
@@ -207,6 +210,7 @@ def night_headline(night: Night) -> list[str]:
         within(
             "Earlier runs that also need you: ", night.earlier_needing_a_person, "; see `safepark list --needs-me`."
         ),
+        within("Hosts that have gone silent, and do nothing for their runs: ", name_some(night.silent_hosts), "."),
         within("Upgrade safepark to see: ", name_some(night.needs_upgrade), "."),
     ]
     return list(filter(None, lines))

@@ -34,6 +34,8 @@ class RunSummary(RunHeader):
     parent: str | None
     repository: str | None
     branch: str | None
+    token: str | None  # the name and id of the one that it belongs to
+    pending: list[str]  # what its host has yet to do
 
 
 class RunPage(TypedDict):
@@ -86,6 +88,7 @@ class StoredFields(TypedDict):
     summary: str | None
     verdict_reason: str | None
     left_running: list[str]
+    handovers: list[str]
     owner: dict[str, Any] | None
     supervision: dict[str, Any] | None
     loop: dict[str, Any] | None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from safepark.core.logged import LoggedEvent
+from safepark.core.model import Owner
 from safepark.text import clip
 
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.
@@ -21,7 +22,7 @@ _TELLING = (
         "observed.status",
     ),
     *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
-    *("route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
+    *("kind", "problem", "route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
     *("conversation.client", "conversation.transcript"),
 )
 _LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
@@ -36,7 +37,9 @@ def event_line(event: LoggedEvent) -> str:
             value = ", ".join(value)
         if value:
             parts.append(f"{path.replace('.', ' ')}: {value}")
-    if event.actor.kind in ("person", "outside"):
+    if event.data.get("handed_from"):
+        parts.append(f"handed over from {Owner.model_validate(event.data['handed_from']).describe()}")
+    if event.actor.kind in ("person", "outside") or event.actor.has_a_token:
         parts.append(f"by {event.actor.describe()}")
     return " · ".join(clip(" ".join(part.split()), 200) for part in parts)
 

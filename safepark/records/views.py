@@ -7,6 +7,7 @@ from typing import Any, cast
 from safepark.canonical import plain
 from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
+from safepark.core.errands import pending_on_its_host
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import Run
 from safepark.core.needs import Need, needs_of
@@ -49,6 +50,8 @@ def summary(engine: Engine, run: Run) -> RunSummary:
         "parent": run.parent,
         "repository": run.place,
         "branch": run.latest_branch,
+        "token": run.owner.describe() if run.owner and run.token else None,
+        "pending": pending_on_its_host(run, engine.workspace_of(run).is_here),
     }
 
 

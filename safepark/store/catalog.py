@@ -77,6 +77,10 @@ class Catalog:
         )
         return [repository for (repository,) in await self._database.fetch(sql, limit)]
 
+    async def has_runs_attended_by(self, host: str) -> bool:
+        await self.catch_up()
+        return bool(await self._database.fetch("SELECT 1 FROM runs WHERE attended_by = ? LIMIT 1", host))
+
     async def latest_change(self) -> float:
         ((moment,),) = await self._database.fetch("SELECT max(updated_at) FROM runs")
         return float(moment or 0)

@@ -180,6 +180,14 @@ class Log:
     async def live_in(self, workspace: str) -> list[Run]:
         return (await self.listing(states=LIVE, workspace=workspace)).runs
 
+    async def live_of_token(self, token_id: str) -> list[Run]:
+        rows = await self._database.fetch(
+            "SELECT run_id, format, projection FROM runs WHERE owner IS NOT NULL AND (owner = ? OR owner LIKE ?)",
+            token_id,
+            f"{token_id} %",
+        )
+        return [read_run(*row) for row in rows]
+
     async def children_of(self, run_id: str) -> list[Run]:
         """The eldest first."""
         return sorted(await self.runs(parent=run_id, limit=MAX_CHILDREN), key=lambda run: run.created_at)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from safepark.core.model import Run
 from safepark.core.needs import needs_of
-from safepark.core.schedule import Watch, watches_of
+from safepark.core.schedule import Watch, may_fall_due, watches_of
 from safepark.core.standing import searchable, standing_of
 from safepark.store.database import Transaction
 from safepark.store.format import FORMAT
 
-LISTED_COLUMNS = ("repository", "needs_person", "standing", "words", "listed_at")
+LISTED_COLUMNS = ("repository", "needs_person", "standing", "words", "attended_by", "listed_at")
 _RUN_COLUMNS = (
     "state",
     "attempt",
@@ -43,7 +43,8 @@ def derive(run: Run | None) -> Derived:
 
 
 def listed(run: Run) -> tuple[object, ...]:
-    return run.place, int(bool(needs_of(run))), standing_of(run), searchable(run), run.updated_at.timestamp()
+    host = run.host if may_fall_due(run) else None
+    return run.place, int(bool(needs_of(run))), standing_of(run), searchable(run), host, run.updated_at.timestamp()
 
 
 def save(transaction: Transaction, run: Run, before: Derived) -> Derived:

@@ -60,6 +60,8 @@ MIGRATIONS: list[list[str]] = [
     [
         "ALTER TABLE runs ADD COLUMN standing TEXT",
         "ALTER TABLE runs ADD COLUMN words TEXT",
+        "ALTER TABLE runs ADD COLUMN attended_by TEXT",
+        "CREATE INDEX runs_attended ON runs (attended_by) WHERE attended_by IS NOT NULL",
         # An older release leaves those columns as they were, which shows in this one.
         "ALTER TABLE runs ADD COLUMN listed_at DOUBLE PRECISION NOT NULL DEFAULT 0",
         "CREATE INDEX runs_unlisted ON runs (run_id) WHERE listed_at <> updated_at",

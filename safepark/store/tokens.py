@@ -26,13 +26,13 @@ async def drop_expired_tokens(database: Database, now: datetime) -> None:
     await database.write("DELETE FROM tokens WHERE expires_at < ?", now.timestamp())
 
 
-async def drop_token(database: Database, token_id: str, digest: str) -> bool:
-    """Drop the token with either of those, and all that were made from it. False if there is none."""
+async def drop_token(database: Database, token_id: str, digest: str) -> str | None:
+    """Drop the token with either of those, and all that were made from it. Returns its id, if there was one."""
     sql = "DELETE FROM tokens WHERE token_id = ? OR digest = ? RETURNING token_id"
     dropped = await database.write(sql, token_id, digest)
     for (parent,) in dropped:
         await database.write("DELETE FROM tokens WHERE token_id LIKE ?", f"{parent}-%")
-    return bool(dropped)
+    return str(dropped[0][0]) if dropped else None
 
 
 async def token_with(database: Database, digest: str, now: datetime) -> Token | None:

@@ -98,6 +98,10 @@ class Watches:
             watch.revision,
         )
 
+    async def leave_to(self, host: str, watch: LeasedWatch) -> None:
+        sql = "UPDATE watches SET host = ? WHERE watch_id = ? AND revision = ?"
+        await self._database.write(sql, host, watch.watch_id, watch.revision)
+
     async def checked(self, watch_id: str) -> WatchState | None:
         rows = await self._database.fetch("SELECT due_at, checks, observed FROM watches WHERE watch_id = ?", watch_id)
         if not rows:

@@ -89,7 +89,7 @@ async def _serve(engine: Engine, stay: bool, lock_file: Path) -> None:
                     await report_alive(engine.database, engine.host, engine.clock.now(), None)
                     heartbeat_at = time.monotonic()
                 next_due = await watcher.start_due(lambda: listener.tell(None))
-                if next_due is not None or watcher.busy:
+                if next_due is not None or watcher.busy or await engine.needs_a_watcher():
                     busy_at = time.monotonic()
                 elif not stay and time.monotonic() - busy_at > IDLE_SECONDS and await _may_leave(engine):
                     return
@@ -112,4 +112,4 @@ async def _may_leave(engine: Engine) -> bool:
     # The record goes first: whoever adds a watch after our last look then finds no watcher, and starts one.
     with suppress(FileNotFoundError):
         record_path(engine.home, engine.host).unlink()
-    return await engine.watches.next_due() is None
+    return not await engine.needs_a_watcher()

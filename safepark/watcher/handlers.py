@@ -7,10 +7,12 @@ from safepark.checks.evaluate import probe
 from safepark.checks.kind import Context
 from safepark.checks.look import look_at_contract
 from safepark.core.conditions import Observation
+from safepark.core.model import Run
 from safepark.core.requests import expire_overdue
 from safepark.core.schedule import next_check, open_conditions, postponed
 from safepark.core.settle import contract_status, settle_waiter
 from safepark.engine import Engine
+from safepark.operations.errands import run_errands
 from safepark.operations.look_after import look_after
 from safepark.operations.park import complete_park
 from safepark.store.watches import LeasedWatch
@@ -30,7 +32,10 @@ async def check_waiter(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     waiter = run.waiters.get(watch.watch_id)
     if waiter is None or waiter.fired:
         return None
-    seen = _unless_lasting(await probe(waiter.condition, Context(engine, run, engine.clock.now())), watch)
+    seen = await probe(waiter.condition, Context(engine, run, engine.clock.now()))
+    if await _is_left_to_its_host(engine, run, watch, [seen]):
+        return NextTurn(engine.clock.now())
+    seen = _unless_lasting(seen, watch)
     now = engine.clock.now()
     if seen.settled or now >= waiter.deadline:
         async with engine.change(run.id) as draft:
@@ -48,6 +53,8 @@ async def check_contract(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     if park is None or run.ready:
         return None
     look = await look_at_contract(engine, run)
+    if await _is_left_to_its_host(engine, run, watch, look.checks):
+        return NextTurn(engine.clock.now())
     look.checks = [_unless_lasting(seen, watch) for seen in look.checks]
     now = engine.clock.now()
     changed = [each.status for each in look.checks] != [each.status for each in park.checks]
@@ -68,9 +75,21 @@ async def look_after_agent(engine: Engine, watch: LeasedWatch) -> NextTurn:
     return NextTurn(engine.clock.now() + _AGENT_PACE)
 
 
+async def do_errands(engine: Engine, watch: LeasedWatch) -> None:
+    await run_errands(engine, watch.run_id)
+
+
 async def expire_requests(engine: Engine, watch: LeasedWatch) -> None:
     async with engine.change(watch.run_id) as draft:
         expire_overdue(draft)
+
+
+async def _is_left_to_its_host(engine: Engine, run: Run, watch: LeasedWatch, checks: list[Observation]) -> bool:
+    """This host may lack the leave, the credential or the network that the run's own has."""
+    if run.host == engine.host or not any(each.error or each.status == "ambiguous" for each in checks):
+        return False
+    await engine.watches.leave_to(run.host, watch)
+    return True
 
 
 def _unless_lasting(seen: Observation, watch: LeasedWatch) -> Observation:

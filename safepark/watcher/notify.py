@@ -26,12 +26,12 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         run = await engine.log.load(watch.run_id)
         if run.notice is None or run.notice.due_at is None:
             return None
-        announcements = untold(run, engine.settings.notify)
+        announcements = untold(run, engine.settings.notify.finishes)
         reached, problems = await _announce(engine, run, announcements)
         tries_again = bool(problems) and watch.errors + 1 < _TRIES
         sent = events.NoticeSent(
             key=run.notice.key,
-            outcome="; ".join(problems) or ("delivered" if announcements else "no longer needed"),
+            outcome="; ".join(problems) or _outcome(announcements, engine.settings.notify.is_on),
             told=reached if tries_again else [each.key for each in announcements],
             is_partial=tries_again or None,
         )
@@ -41,6 +41,12 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     if tries_again:
         return NextTurn(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
     return None
+
+
+def _outcome(announcements: list[Announcement], has_channels: bool) -> str:
+    if not announcements:
+        return "no longer needed"
+    return "delivered" if has_channels else "not sent, since this host has no channel"
 
 
 async def _announce(engine: Engine, run: Run, announcements: list[Announcement]) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from safepark import markers
 from safepark.core import events
 from safepark.core.model import Run, Wake
 from safepark.core.outages import record_outage
+from safepark.core.reactions import routed
 from safepark.core.routes import backoff, has_wakes_left, route_for
 from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
@@ -53,7 +54,10 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
 
 async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     route, now = route_for(run, engine.settings), engine.clock.now()
-    if now - wake.at > _UNROUTED_LIFE:  # or switching waking on would start every run that was ever left
+    if wake.awaits_host:
+        unrouted = events.WakeRecorded(id=wake.id, reason=wake.reason, due_at=wake.due_at)
+        await _record(engine, run, routed(unrouted, run, engine.settings, wake.at))
+    elif now - wake.at > _UNROUTED_LIFE:  # or switching waking on would start every run that was ever left
         await _abandon(engine, run, "no wake route was set within a week")
     elif route:
         await _record(engine, run, events.WakeRecorded(id=wake.id, reason=wake.reason, route=route, due_at=now))
@@ -127,7 +131,7 @@ async def take_for_conversation(engine: Engine, run: Run) -> str | None:
     wake, now = run.wake, engine.clock.now()
     if wake is None or wake.due_at is None or wake.due_at > now or wake.process or wake.left_in_conversation:
         return None
-    if not has_wakes_left(run, engine.settings) or await _is_put_off(engine, run, wake):
+    if wake.awaits_host or not has_wakes_left(run, engine.settings) or await _is_put_off(engine, run, wake):
         return None
     if await _record(engine, run, events.WakeSent(route="conversation", due_at=now + _LOOK_AGAIN)):
         return wake_text(run)

@@ -24,6 +24,7 @@ _HANDLERS: dict[str, Callable[[Engine, LeasedWatch], Awaitable[handlers.NextTurn
     "scene": handlers.finish_park,
     "agent": handlers.look_after_agent,
     "expiry": handlers.expire_requests,
+    "errand": handlers.do_errands,
     "wake": deliver_wake,
     "notice": send_notice,
 }

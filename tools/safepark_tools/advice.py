@@ -12,11 +12,15 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
     "call_again": "Call again.",
     "check_the_disk": "Check the disk's free space and the folder's permissions, then repeat the call.",
+    "correct_the_database": (
+        "Repeating this will not help. A person must mend the database, or `database_url` in config.toml."
+    ),
     "correct_the_settings": "A person must correct that file; then try again.",
     "force_the_abort": "To abort it all the same, use --force.",
     "go_on_in_the_client": "Tell the agent there to go on, or close it and try again.",
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
+    "leave_it_to_its_token": "Only that token or an operator can change it. Start a run of your own.",
     "look_at_it_again": "Look at it again.",
     "name_a_file_instead": "Put the rest in a file, and name that.",
     "name_a_path_in_the_workspace": "Name a path inside the workspace.",
@@ -128,6 +132,10 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "name_the_request": (
         "Name the request in `target`, or ask first: request_approval, or reauthorize with outcome pending."
     ),
+    "name_the_workspace_here": (
+        "Resume it on that host. To move it here, a person runs `safepark restore {run_id} --into FOLDER`, "
+        "and you call again with that folder as `workspace`."
+    ),
     "name_your_attempt": "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop.",
     "or_cite_the_denial": "If the denial of {request_id} is that answer, use exhausted with that id in `considered`.",
     "or_give_a_gate_command": (
@@ -149,6 +157,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "reseal_the_cited_artifact": "Seal that artifact again, and cite the new seal.",
     "restore_or_rename_the_instrument": "Put it back from {copy}, or freeze the new version under another name.",
     "restore_the_instrument": "Put it back as it was (a copy is in {copy}), then call seal_artifact again.",
+    "resume_it_by_name": "To take it over, call resume_run with its run_id.",
     "resume_once_met": "Take no more work on it. Call resume_run once its restart condition is met.",
     "say_what_the_route_avoids": (
         "Call evaluate_recovery with path={path!r} again, with `avoids` saying how this route does without the "

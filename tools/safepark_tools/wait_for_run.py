@@ -3,7 +3,7 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.core.model import Run
 from safepark.engine import Engine
-from safepark.operations.wait import wait_for_run
+from safepark.operations.wait import take_wake, wait_for_news
 from safepark_tools.cleaning import Input
 from safepark_tools.results import WaitResult, about
 from safepark_tools.tool import Tool
@@ -18,13 +18,16 @@ class Arguments(Input):
 
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> WaitResult:
-    return wait_result(*await wait_for_run(engine, given.run_id, min(given.timeout, LONGEST_WAIT)))
+    run, settled = await wait_for_news(engine, given.run_id, min(given.timeout, LONGEST_WAIT))
+    if caller.may_change(run):  # or an onlooker would keep the wake from the run's own agent
+        await take_wake(engine, run, "wait_for_run")
+    return wait_result(run, settled, by_token=caller.token is not None)
 
 
-def wait_result(run: Run, settled: bool) -> WaitResult:
+def wait_result(run: Run, settled: bool, by_token: bool = False) -> WaitResult:
     if not settled:
         better = "end your turn if a wake route is set."
-        if can_run_commands(run):
+        if can_run_commands(run) and not by_token:
             better = f"prefer `safepark wait {run.id}` as a background job, or {better}"
         next_call = f"Nothing has changed. Each call costs a turn: {better}"
         return about(WaitResult, run, next_call) | {"settled": False}

@@ -12,6 +12,10 @@ from safepark_tools.results import WakeView
 
 
 def describe_wake(engine: Engine, run: Run) -> WakeView:
+    if not engine.workspace_of(run).is_here and not run.running_loop:
+        return _no_wake(
+            run, f"The settings of host {run.host} decide whether you are woken, and are not known here", "may"
+        )
     promise = promise_for(engine, run)
     if promise.obstacle:
         return _no_wake(run, f"A wake route is set, but {promise.obstacle}")
@@ -28,7 +32,7 @@ def describe_route(run: Run, settings: Settings) -> WakeView:
     return _no_wake(run, "It has used up its wakes" if route else "No wake route is configured")
 
 
-def _no_wake(run: Run, why: str) -> WakeView:
+def _no_wake(run: Run, why: str, will: str = "will") -> WakeView:
     command = f"`safepark wait {shlex.quote(run.id)}`"
     ways = (
         f"Call wait_for_run, or start {command} as a background job. "
@@ -36,10 +40,12 @@ def _no_wake(run: Run, why: str) -> WakeView:
     )
     if not can_run_commands(run):
         ways = "Call wait_for_run. Otherwise tell the user: a person must watch for the news,"
-    note = f"{why}, so this run will not wake by itself. {ways} and then have an agent call resume_run."
+    note = f"{why}, so this run {will} not wake by itself. {ways} and then have an agent call resume_run."
     return {"autonomous": False, "route": "none", "note": note}
 
 
 def can_run_commands(run: Run) -> bool:
     """Whether safepark's own commands are sure to work in the shell of the run's agent."""
+    if run.token:
+        return False
     return run.conversation is None or not client_named(run.conversation.client).sandbox_renumbers_pids

@@ -141,7 +141,12 @@ def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
 
 
 def _begin_anew(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
-    run.wake, run.resume, run.question = None, None, None
+    run.wake, run.resume, run.question, run.errands = None, None, None, []
+    if event.handed_from and event.owner:
+        handover = (
+            f"Attempt {logged.attempt} was handed from {event.handed_from.describe()} to {event.owner.describe()}."
+        )
+        run.handovers = [*run.handovers[-KEPT_CONVERSATIONS:], handover]
     if event.how:
         run.resume = Resume(claim=event.claim or "", at=logged.at, how=event.how)
     if run.outage:

@@ -3,7 +3,7 @@
 from safepark.core import events
 from safepark.core.effects.dispatch import take_effect
 from safepark.core.logged import LoggedEvent
-from safepark.core.model import Notice, Run, Wake
+from safepark.core.model import Errand, Notice, Run, Wake
 
 
 @take_effect.register
@@ -41,6 +41,7 @@ def _signal(event: events.Signalled, run: Run, logged: LoggedEvent) -> None:
 @take_effect.register
 def _record_wake(event: events.WakeRecorded, run: Run, logged: LoggedEvent) -> None:
     run.wake = Wake(id=event.id, reason=event.reason, at=logged.at, route=event.route, due_at=event.due_at)
+    run.wake.awaits_host = event.awaits_host
 
 
 @take_effect.register
@@ -72,6 +73,16 @@ def _count_wake(run: Run) -> None:
     else:
         run.wakes_sent += 1
         run.wakes_since_progress += 1
+
+
+@take_effect.register
+def _add_errand(event: events.ErrandDue, run: Run, logged: LoggedEvent) -> None:
+    run.errands = [*run.errands, Errand(kind=event.kind, by=logged.actor, at=logged.at, note=event.note)]
+
+
+@take_effect.register
+def _close_errand(event: events.ErrandDone, run: Run, logged: LoggedEvent) -> None:
+    run.errands = [each for each in run.errands if each.kind != event.kind]
 
 
 @take_effect.register

@@ -12,6 +12,7 @@ import typer
 from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
+from safepark.core.errands import pending_on_its_host
 from safepark.core.model import LoopTerms, Run
 from safepark.core.terms import PersonsTerms
 from safepark.engine import Engine
@@ -154,6 +155,8 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
         line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
+    if run.errands:
+        line = " ".join(pending_on_its_host(run, is_here=False))
     if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
         line += " Its deadline had passed, so it now has none."
     report(engine, run, line, as_json)
@@ -182,5 +185,6 @@ async def sweep_command(
     elif stopped:
         say(*(f"{run_id}: {each.label} {each.ended}: {each.command}" for run_id, each in stopped))
     else:
-        say("Nothing was left running.")
+        pending = pending_on_its_host(await engine.log.load(run_id), is_here=True) if run_id else []
+        say(*pending or ["Nothing was left running."])
     return int(any(process.survived for _, process in stopped))

@@ -24,7 +24,7 @@ def report(engine: Engine, run: Run, line: str, as_json: bool) -> None:
     if as_json:
         print_json(summary(engine, run))
     else:
-        say(line)
+        say(line, *(each for each in summary(engine, run)["pending"] if each not in line))
 
 
 @with_engine
@@ -76,7 +76,7 @@ async def park_command(
             keep_running=[KeptJob(pid=pid, reason=f"kept by {person.describe()}") for pid in keep or ()],
             report=on_progress,
         )
-    verdict, obstacles = "not yet checked", [f"Host {run.host} must check it."]
+    verdict, obstacles = "not yet checked", []
     if run.park and run.park.scene:
         verdict, obstacles = run.park.scene.verdict, [each.describe() for each in run.park.scene.remaining]
     report(engine, run, f"{run.id} is {run.state}; scene {verdict}.", as_json)

@@ -60,6 +60,8 @@ def _outlook(run: RunSummary) -> str:
         return f"{run['outcome']}, {run['verdict']}: {run['needs'][0]['command']}"
     if run["needs"]:
         return run["needs"][0]["command"] or run["needs"][0]["what"]
+    if run["pending"]:
+        return run["pending"][0]
     if run["state"] == "finished":
         return f"{run['outcome']}, {run['verdict']}"
     if run["awaits"]:

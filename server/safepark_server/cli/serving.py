@@ -73,13 +73,13 @@ async def token_command(
     revoke: Annotated[str | None, typer.Option(help="Revoke a token, by its id or its value.")] = None,
 ) -> None:
     """Make, list or revoke bearer tokens for HTTP."""
-    person = await require_person(engine, "token")
+    await require_person(engine, "token")
     if [role is not None, show_list, revoke is not None].count(True) != 1:
         raise invalid("--role", "give one of --role, --list and --revoke")
     if role is Role.agent:
         say(await issue_token(engine, "agent", name or "an agent"))
     elif role:
-        say(await issue_token(engine, "operator", name or person.name))
+        say(await issue_token(engine, "operator", name or "an operator"))
     elif revoke:
         await revoke_token(engine, revoke)
         say("The token is revoked.")

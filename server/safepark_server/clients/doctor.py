@@ -68,7 +68,7 @@ async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
         yield Check("ok", "key", "it can sign")
     except Refusal as refusal:
         yield Check("FAULT", "key", refusal.message, advised(refusal).next)
-    if await engine.watches.next_due() is None:
+    if not await engine.needs_a_watcher():
         yield Check("ok", "watcher", "there is nothing to watch; it starts on demand")
     else:
         await engine.revive_watcher()

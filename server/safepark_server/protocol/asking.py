@@ -106,7 +106,13 @@ async def ask_by_request(context: ServerRequestContext[Any, Any], question: Ques
     return None
 
 
-async def act_on(engine: Engine, question: Question, answer: object, client_name: str) -> bool:
+def person_behind(caller: Caller, client_name: str) -> Actor:
+    if caller.token:
+        return Actor(kind="person", name=caller.actor.name, channel=f"elicitation ({caller.token})")
+    return Actor(kind="person", name=f"the user of {client_name or 'the client'}", channel="elicitation")
+
+
+async def act_on(engine: Engine, question: Question, answer: object, person: Actor) -> bool:
     """Only a filled-in choice counts. Clients accept empty forms, and decline, with no person there."""
     if not isinstance(answer, types.ElicitResult) or answer.action != "accept":
         return False
@@ -114,7 +120,6 @@ async def act_on(engine: Engine, question: Question, answer: object, client_name
     is_free_text = question.wants_answer and not question.choices
     if not isinstance(choice, str) or not (choice.strip() if is_free_text else choice in question.choices):
         return False
-    person = Actor(kind="person", name=f"the user of {client_name or 'the client'}", channel="elicitation")
     with suppress(Refusal):  # someone decided first; the repeated call shows what stands
         if question.wants_answer:
             await answer_question(engine, question.request_id or "", choice, person)

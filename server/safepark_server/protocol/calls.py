@@ -60,9 +60,10 @@ class Calls:
         may_ask = tool.may_ask and caller.person_may_answer and asking.can_ask(context) and engine.settings.elicitation
         if not may_ask:
             return tool_result(await self._to_the_end(tool, caller, given))
+        person = asking.person_behind(caller, client_name)
         answered = asking.answer_in(params)
         if answered:
-            await asking.act_on(engine, *answered, client_name)
+            await asking.act_on(engine, *answered, person)
             return tool_result(await self._to_the_end(tool, caller, given))
         result = await self._to_the_end(tool, caller, given)
         question = await asking.question_for(
@@ -72,9 +73,7 @@ class Calls:
             if await asking.would_block(engine, caller, question):
                 return tool_result(result | {"next": f"{result['next']} {_ASK_IN_CHAT}"})
             return asking.ask_by_result(question)
-        if question and await asking.act_on(
-            engine, question, await asking.ask_by_request(context, question), client_name
-        ):
+        if question and await asking.act_on(engine, question, await asking.ask_by_request(context, question), person):
             result = await self._to_the_end(tool, caller, given)
         return tool_result(result)
 
@@ -86,7 +85,8 @@ class Calls:
         return await asyncio.shield(task)
 
     async def _wait(self, context: Context, tool: Tool[Any], caller: Caller, given: dict[str, Any]) -> dict[str, Any]:
-        if not wants_tasks(context) or given.get("timeout") == 0:
+        run = await self._engine.log.find(str(given.get("run_id"))) if caller.token else None
+        if not wants_tasks(context) or given.get("timeout") == 0 or (run and not caller.may_change(run)):
             return tool_result(await tool.call(self._engine, caller, given))
         result = await tool.call(self._engine, caller, given | {"timeout": 0})
         if result.get("settled") is False:

@@ -27,7 +27,7 @@ _ANSWER_WITHIN_SECONDS = 24 * 3600
 
 def build_server(engine: Engine, identify: Identify) -> Server[Any]:
     definitions = {name: tool_definition(tool) for name, tool in TOOLS.items()}
-    updates, tasks, reading = Updates(engine), Tasks(engine), _Reading(engine)
+    updates, tasks, reading = Updates(engine), Tasks(engine, lambda context: identify(context, "")), _Reading(engine)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult.model_validate({"tools": list(definitions.values())})

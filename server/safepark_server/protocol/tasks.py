@@ -5,6 +5,7 @@ https://modelcontextprotocol.io/seps/2663-tasks-extension
 
 import json
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from safepark.checks.caller import Caller
 from safepark.clock import stamp
 from safepark.engine import Engine
 from safepark.operations.wait import has_news, take_wake
@@ -23,12 +25,14 @@ from safepark_tools.wait_for_run import wait_result
 EXTENSION = "io.modelcontextprotocol/tasks"
 _POLL_MILLISECONDS = 1000
 
+Context = ServerRequestContext[Any, Any]
+
 
 class TaskParams(types.RequestParams):
     task_id: str
 
 
-def wants_tasks(context: ServerRequestContext[Any, Any]) -> bool:
+def wants_tasks(context: Context) -> bool:
     capabilities = context.session.client_capabilities
     return context.protocol_version in MODERN_PROTOCOL_VERSIONS and EXTENSION in (
         (capabilities and capabilities.extensions) or {}
@@ -36,16 +40,17 @@ def wants_tasks(context: ServerRequestContext[Any, Any]) -> bool:
 
 
 class Tasks:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, identify: Callable[[Context], Caller]) -> None:
         self._engine = engine
+        self._identify = identify
 
     async def create(self, run_id: str) -> dict[str, Any]:
         task = Task(f"task-{secrets.token_hex(16)}", run_id, self._engine.clock.now().timestamp())
         await add_task(self._engine.database, task)
         return {"resultType": "task", **self._describe(task)}
 
-    async def get(self, _: object, params: TaskParams) -> dict[str, Any]:
-        engine, task = self._engine, await self._load(params.task_id)
+    async def get(self, context: Context, params: TaskParams) -> dict[str, Any]:
+        engine, task = self._engine, await self._load(context, params.task_id)
         if task.status == "working":
             await engine.revive_watcher()
             run = await engine.log.load(task.run_id)
@@ -53,23 +58,24 @@ class Tasks:
                 await take_wake(engine, run, "task")
                 result = json.dumps(tool_result(wait_result(run, True)))
                 await settle_task(engine.database, task.id, "completed", result)
-                task = await self._load(task.id)
+                task = await self._load(context, task.id)
         return self._describe(task)
 
-    async def update(self, _: object, params: TaskParams) -> dict[str, Any]:
+    async def update(self, context: Context, params: TaskParams) -> dict[str, Any]:
         """A wait never asks for input, so there is nothing to take in."""
-        await self._load(params.task_id)
+        await self._load(context, params.task_id)
         return {}
 
-    async def cancel(self, _: object, params: TaskParams) -> dict[str, Any]:
+    async def cancel(self, context: Context, params: TaskParams) -> dict[str, Any]:
         """Ends this wait only. The run's waiters stay."""
-        task = await self._load(params.task_id)
+        task = await self._load(context, params.task_id)
         await settle_task(self._engine.database, task.id, "cancelled", None)
         return {}
 
-    async def _load(self, task_id: str) -> Task:
+    async def _load(self, context: Context, task_id: str) -> Task:
+        """A task belongs to whoever has its run now."""
         task = await find_task(self._engine.database, task_id)
-        if task is None:
+        if task is None or not self._identify(context).may_change(await self._engine.log.load(task.run_id)):
             raise MCPError(types.INVALID_PARAMS, "There is no such task.")
         return task
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -11,15 +12,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.operations.tokens import recognise
-from safepark.remedies import Remedy
-from safepark.store.tokens import Token
+from safepark_server.web.patience import promptly
 from safepark_server.web.prefix import route_of, under_its_prefix
 from safepark_server.web.refusals import answer, is_for_programs, refused, wants_a_page
 from safepark_server.web.sign_in import sign_in_page
-from safepark_server.web.visitors import Visitor, cookie_name, let_in
+from safepark_server.web.visitors import Visitor, cookie_name, is_known, let_in, visitor_of
 
 MAX_BODY = 2 << 20
-_PATIENCE_SECONDS = 5
+_LOOK_AGAIN_SECONDS = 1
 _OPEN_PATHS = ("/health", "/healthz", "/login", "/logout")
 _OPEN_FOLDERS = ("/static/", "/hooks/")
 _HEADERS = {
@@ -29,6 +29,26 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+
+
+class _Reply:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._has_begun = self._has_ended = False
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message).update(_HEADERS)
+            self._has_begun = True
+        else:
+            self._has_ended = not message.get("more_body")
+        await self._send(message)
+
+    async def cut_short(self) -> None:
+        if not self._has_begun:
+            await self.send({"type": "http.response.start", "status": 401, "headers": []})
+        if not self._has_ended:
+            await self.send({"type": "http.response.body"})
 
 
 class Admission:
@@ -42,11 +62,7 @@ class Admission:
             await self._app(scope, receive, send)
             return
 
-        async def send_guarded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
+        reply = _Reply(send)
         request = Request(scope, receive)
         try:
             scope = under_its_prefix(scope, self._engine.settings.http)
@@ -57,7 +73,18 @@ class Admission:
                 receive = await _capped(request, receive)
         except (Refusal, OSError) as error:
             app = await refused(request, error)
-        await app(scope, receive, send_guarded)
+        if not is_known(request):
+            await app(scope, receive, reply.send)
+            return
+        serving = asyncio.ensure_future(app(scope, receive, reply.send))
+        try:
+            await self._while_in_force(visitor_of(request), serving)
+        finally:
+            serving.cancel()
+        if serving.cancelled():
+            await reply.cut_short()
+        else:
+            serving.result()
 
     def _check_host_and_origin(self, request: Request) -> None:
         """On every bind address, since DNS rebinding works against a private network as well as against loopback."""
@@ -103,7 +130,7 @@ class Admission:
         token = None
         # A cookie never opens the routes for programs, so no page can ride on it there.
         if secret and not (by_cookie and for_programs):
-            token = await self._recognise(secret.strip())
+            token = await promptly(recognise(self._engine, secret.strip()))
         if token and token.role in roles:
             let_in(request, Visitor(token, secret.strip(), by_cookie))
             return None
@@ -116,14 +143,12 @@ class Admission:
             401,
         )
 
-    async def _recognise(self, secret: str) -> Token | None:
-        """This is each request's first question to the database, so one that hangs shows here."""
-        asking = asyncio.ensure_future(recognise(self._engine, secret))
-        done, _ = await asyncio.wait([asking], timeout=_PATIENCE_SECONDS)
-        if not done:
-            asking.cancel()
-            raise Refusal("store_unavailable", "The database is not answering.", Remedy("repeat_shortly"))
-        return asking.result()
+    async def _while_in_force(self, visitor: Visitor, serving: "asyncio.Future[None]") -> None:
+        """A stream ends with its token."""
+        while not (await asyncio.wait([serving], timeout=_LOOK_AGAIN_SECONDS))[0]:
+            with suppress(Refusal):
+                if await promptly(recognise(self._engine, visitor.secret)) is None:
+                    serving.cancel()
 
 
 async def _capped(request: Request, receive: Receive) -> Receive:

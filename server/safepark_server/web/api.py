@@ -16,6 +16,7 @@ from safepark.records import views
 from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
 from safepark_server.web.callers import RemoteCallers
+from safepark_server.web.patience import promptly
 from safepark_server.web.refusals import answer
 from safepark_server.web.visitors import visitor_of
 from safepark_tools import TOOLS
@@ -42,14 +43,14 @@ class Api:
 
     async def _health(self, _: Request) -> Response:
         try:
-            await self._engine.log.ids_starting("run", "", limit=1)
+            await promptly(self._engine.log.ids_starting("run", "", limit=1))
         except Refusal as refusal:  # anyone may ask, so the details stay out
             return answer({"ok": False, "code": refusal.code})
         return answer({"ok": True, "version": __version__})
 
     async def _hook(self, request: Request) -> Response:
         """The body is ignored: it is a stranger's text, and the call itself is the news."""
-        token = await recognise(self._engine, request.path_params["token"])
+        token = await promptly(recognise(self._engine, request.path_params["token"]))
         if token is None or token.role != "waiter":
             return answer({"ok": False, "code": "forbidden", "message": "This webhook URL is not valid."}, 401)
         await signal_waiter(self._engine, token.name)

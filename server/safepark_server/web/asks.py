@@ -54,6 +54,8 @@ def _what_follows(run: Run, request: Request) -> str:
     if run.state == "finished":
         return "The run has finished" + (", and is proven." if run.verdict == "proven" else ".")
     told = "The agent may not do this, and must find another way or stop. " * (request in run.denials)
+    if run.wake and run.wake.awaits_host:
+        return f"{told}Host {run.host} wakes it, if its settings have a route."
     if run.wake:
         is_woken = run.wake.route and not run.wake.abandoned
         return told + ("safepark is waking it." if is_woken else "Nothing wakes it by itself.")

@@ -1,6 +1,7 @@
 """Who is on the other end of an HTTP request."""
 
 import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +13,11 @@ from safepark.engine import Engine
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.scene.identity import identify
 from safepark_server.protocol.callers import conversation_in
+from safepark_server.web.peers import is_direct_and_local, works_in
 from safepark_server.web.visitors import visitor_of
 
 _REMEMBERED_CALLERS = 10_000
+_LOOK_HOLDS_SECONDS = 30
 
 
 class RemoteCallers:
@@ -22,6 +25,7 @@ class RemoteCallers:
         self._engine = engine
         self._folder = usable_workspace(os.getcwd())
         self._process = identify(os.getpid())
+        self._looks: dict[tuple[str, int], tuple[float, bool]] = {}
         self._attempts: dict[str, dict[str, int]] = {}
 
     def identify(self, request: Request, meta: Mapping[str, Any] | None = None) -> Caller:
@@ -33,10 +37,15 @@ class RemoteCallers:
         if len(self._attempts) > _REMEMBERED_CALLERS:
             del self._attempts[next(iter(self._attempts))]
         roots = self._engine.settings.http.roots or ([self._folder] if self._folder else [])
+        folder = (
+            self._folder if self._folder and is_inside(self._folder, roots) and is_direct_and_local(request) else None
+        )
         caller = Caller(
             actor=Actor(kind="agent", name=token.name, channel=f"http ({token.id})"),
-            owner=Owner(kind="session", id=key, process=self._process),
-            workspace=self._folder if self._folder and is_inside(self._folder, roots) else None,
+            owner=Owner(kind="session", id=key, process=self._process, name=token.name),
+            workspace=folder if folder and self._works_in(folder, request) else None,
+            base_folder=folder,
+            is_operator=token.role == "operator",
             roots=roots,
             roots_bind_runs=bool(self._engine.settings.http.roots),
             attempts=self._attempts[key],
@@ -46,3 +55,13 @@ class RemoteCallers:
         if session:  # without one, callers that share a token cannot be told apart, so each call is its own claimant
             caller.claim = key
         return caller
+
+    def _works_in(self, folder: str, request: Request) -> bool:
+        """A park would otherwise call the server's own folder clean and saved, whatever the agent had worked on."""
+        assert request.client is not None
+        token, now = visitor_of(request).token.id, time.monotonic()
+        key = (token, request.client.port)
+        self._looks = {each: look for each, look in self._looks.items() if now - look[0] < _LOOK_HOLDS_SECONDS}
+        if key not in self._looks:
+            self._looks[key] = (now, works_in(folder, request.client.port, request.scope["server"][1]))
+        return self._looks[key][1]

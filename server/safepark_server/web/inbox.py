@@ -14,7 +14,6 @@ from safepark.canonical import fingerprint
 from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.tokens import recognise
 from safepark_server.web import actions
 from safepark_server.web.overview import Overview
 from safepark_server.web.pages import form_of, page
@@ -123,22 +122,15 @@ class Inbox:
         return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})
 
     async def _events(self, request: Request) -> Response:
-        visitor = visitor_of(request)
-        visitor.as_person()
+        visitor_of(request).as_person()
 
         async def changes() -> AsyncIterator[str]:
             quiet = 0
             with self._engine.log.feed.listen(poll_seconds=0.1) as listener:
-                while not self._stopping() and await self._is_in_force(visitor.secret):
+                while not self._stopping():
                     if quiet == 0:
                         yield "data: changed\n\n"
                         await asyncio.sleep(0.3)
                     quiet = 0 if await listener.changes(1) else (quiet + 1) % _REFRESH_SECONDS
 
         return StreamingResponse(changes(), media_type="text/event-stream")
-
-    async def _is_in_force(self, secret: str) -> bool:
-        try:
-            return await recognise(self._engine, secret) is not None
-        except Refusal:
-            return False

@@ -11,6 +11,7 @@ from safepark.engine import Engine
 from safepark.operations.tokens import issue_token, recognise, revoke_token
 from safepark.store.tokens import Token
 from safepark_server.web.pages import form_of, page
+from safepark_server.web.patience import promptly
 from safepark_server.web.prefix import root_of, route_of
 from safepark_server.web.visitors import BY_LINK, Visitor, cookie_name
 
@@ -51,7 +52,7 @@ class SignIn:
         wanted = own_page(given.get("next")) or own_page(request.cookies.get(_wanted_cookie(request))) or "/"
         if not secret:
             return sign_in_page(request, wanted=wanted)
-        token = await recognise(self._engine, secret)
+        token = await promptly(recognise(self._engine, secret))
         if token and token.role == "login":
             await revoke_token(self._engine, secret)
             return await self._open_session(request, token, BY_LINK, wanted)

@@ -1,0 +1,32 @@
+"""What only a run's own host can do for it, and how that is shown until it is done."""
+
+from safepark.core import events
+from safepark.core.draft import Draft
+from safepark.core.model import ErrandKind, Run
+
+_TO_DO: dict[ErrandKind, str] = {
+    "stop": "stop its processes, which may still be running",
+    "sweep": "stop what it left running",
+    "save": "save its work",
+    "judge": "check its seals, for the verdict",
+    "retry": "start its agent again",
+}
+
+
+def leave_to_its_host(draft: Draft, kind: ErrandKind, note: str | None = None) -> None:
+    if all(errand.kind != kind for errand in draft.run.errands):
+        draft.emit(events.ErrandDue(kind=kind, note=note))
+
+
+def pending_on_its_host(run: Run, is_here: bool) -> list[str]:
+    to_do = [_TO_DO[errand.kind] for errand in run.errands]
+    wake = run.wake
+    if wake and wake.awaits_host:
+        to_do.append("wake its agent, if its settings have a route")
+    elif wake and wake.due_at and not (is_here or wake.sends):
+        to_do.append("wake its agent")
+    if not is_here and run.awaits_proof:
+        to_do.append("stop its processes, save its work and prove the scene")
+    if not is_here and run.notice and run.notice.due_at:
+        to_do.append("tell a person, if its settings have a channel")
+    return [f"Host {run.host} has yet to {each}." for each in to_do]

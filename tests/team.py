@@ -1,0 +1,61 @@
+"""An HTTP server, and callers with tokens of their own."""
+
+import json
+import re
+import subprocess
+
+import httpx2
+
+from database_server import free_port
+from harness import SAFEPARK
+from safepark.operations.tokens import issue_token, recognise
+
+_VERSION = "2026-07-28"
+
+
+class Member:
+    def __init__(self, site, role, name):
+        world = site.world
+        self.secret = world.do(issue_token, role, name) if role else None
+        self.id = role and world.do(recognise, self.secret).id
+        headers = {"Authorization": f"Bearer {self.secret}"} if role else {}
+        client = httpx2.Client(base_url=site.url, headers=headers, trust_env=False, timeout=60)
+        self.http = world.cleanup.enter_context(client)
+
+    def request(self, method, name, params, capabilities=None):
+        meta = {"io.modelcontextprotocol/protocolVersion": _VERSION}
+        meta["io.modelcontextprotocol/clientCapabilities"] = capabilities or {}
+        headers = {"Accept": "application/json, text/event-stream", "MCP-Protocol-Version": _VERSION}
+        headers |= {"Mcp-Method": method, "Mcp-Name": name}
+        body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
+        response = self.http.post("/mcp", json=body, headers=headers)
+        if response.status_code == 401:
+            return {"structuredContent": {"ok": False, "code": "unauthorised"}}
+        reply = json.loads(re.search(r"\{.*\}", response.text)[0])
+        return reply.get("result") or reply
+
+    def call(self, tool, **arguments):
+        return self.request("tools/call", tool, {"name": tool, "arguments": arguments})["structuredContent"]
+
+
+class Site:
+    def __init__(self, world):
+        self.world, self.url = world, f"http://127.0.0.1:{free_port()}"
+        self._server = None
+        self.restart()
+
+    def restart(self):
+        if self._server:
+            self._server.kill(), self._server.wait()
+        command = [SAFEPARK, "serve", "--http", self.url.removeprefix("http://")]
+        self._server = self.world.spawn(command, stderr=subprocess.PIPE)
+        self._server.stderr.readline()
+
+    def agent(self, name):
+        return Member(self, "agent", name)
+
+    def operator(self, name="on call"):
+        return Member(self, "operator", name)
+
+    def nobody(self):
+        return Member(self, None, None)
