@@ -167,3 +167,29 @@ def test_the_link_signs_in_once(page, chromium):
     assert stranger.goto(page.link).status == 401
     expect(stranger.get_by_label("Operator token")).to_be_visible()
     stranger.close()
+
+
+def test_several_needs_of_one_kind_and_a_chosen_filter_survive_updates(world, page):
+    world.configure(gates={"tests": {"command": ["true"]}})
+    seals = [{"kind": "seal", "target": name, "gate": "tests"} for name in "abc"]
+    agent = world.started()
+    ok(world.agent().call("start_run", run_id="later", objective="y", workspace=str(world.user_home / "..")))
+    page.goto(f"{page.base}/?repository={world.workspace}")
+    ok(agent.call("park_run", **parking(*seals)))
+    expect(page.locator(".ask")).to_have_count(3)
+    world.started("new")
+    expect(page.locator("#run-new")).to_be_visible()
+    expect(page.get_by_label("Repository")).to_have_value(str(world.workspace))
+
+
+def test_typing_goes_on_while_the_run_does_and_a_slow_action_holds_up_no_other(world, page):
+    world.configure(quiet_seconds=600)
+    agent = world.started()
+    ok(agent.call("request_approval", run_id="r", question="May I?"))
+    page.goto(f"{page.base}/runs/r")
+    page.get_by_text("Other actions").click(), page.get_by_label("Reason for parking").fill("a free")
+    ok(agent.call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
+    expect(page.locator(".verdict")).to_have_text("It is waiting.")
+    page.keyboard.type("ze"), press(page, "Park it"), press(page, "Approve")
+    until(lambda: world.run().requests_with("approved") and world.run().park)
+    assert world.run().park.recovery.blocker.summary == "a freeze"

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from safepark.canonical import fingerprint
 from safepark.core.model import Request, Run
 from safepark.core.needs import Need, needs_of
 from safepark.core.routes import can_be_continued
@@ -20,6 +21,12 @@ class Ask(NamedTuple):
     next: str = ""  # what follows from the decision
     can_retry: bool = False
     can_dismiss: bool = False
+
+    @property
+    def key(self) -> str:
+        """Tells it from the run's other needs, and stays while its details change."""
+        assert self.need is not None
+        return f"{self.need.action}-{fingerprint(self.need.command or self.need.what)[:8]}"
 
     @property
     def exact(self) -> list[str]:

@@ -93,7 +93,7 @@ class Overview:
             "link": self._link,
             "filters": {name: f"{each.title} ({each.count(counts):,})" for name, each in FILTERS.items()},
             "periods": PERIODS,
-            "repositories": await catalog.repositories(_REPOSITORIES),
+            "repositories": {*await catalog.repositories(_REPOSITORIES), *filter(None, [query.repository])},
             "needy": GROUPS["needs"].count(counts),
             "axis": Axis.around(spans, self._now - NIGHT),
             "decided": await self._just_decided(found["groups"]),

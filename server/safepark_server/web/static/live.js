@@ -12,7 +12,6 @@ const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 // After a form that was sent without this script, the address is the form's.
 const address = follows ? `${root}/runs/${follows}${location.search}` : location.pathname + location.search;
 let latestRefresh = 0;
-let isSending = false;
 
 async function pageOf(response) {
   return new DOMParser().parseFromString(await response.text(), "text/html");
@@ -88,22 +87,20 @@ async function submit(event) {
   const form = event.target;
   if (!form.dataset.done) return;
   event.preventDefault();
-  if (isSending) return;
-  isSending = true;
+  if (form.ariaBusy) return;
   const body = new URLSearchParams(new FormData(form, event.submitter));
   body.set("csrf", localStorage.getItem(KEY) ?? "");
   const typed = [...form.querySelectorAll("input[id]")].map((input) => [input, input.value]);
   form.reset(); // or an update that comes first would take it for unsent
   form.ariaBusy = "true";
   const problem = await send(form, body);
-  form.ariaBusy = null;
   for (const [input, value] of problem ? typed : []) input.value = value;
   say("problem", problem);
   say("done", problem ? "" : form.dataset.done);
   setTimeout(() => say("done", ""), 6000);
   await refresh().catch(() => {}); // `follow` says what is wrong
   if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
-  isSending = false;
+  form.ariaBusy = null;
 }
 
 // The key that forms need arrives once, in the sign-in's fragment, which no server sees.

@@ -14,12 +14,17 @@ function copyAttributes(old, fresh) {
   }
 }
 
+function nextWithId(node, id) {
+  while (node && node.id !== id) node = node.nextSibling;
+  return node;
+}
+
 function morphChildren(old, fresh) {
   const ids = new Set([...fresh.children].map((each) => each.id));
   for (const child of [...old.children]) if (child.id && !ids.has(child.id)) child.remove();
   let place = old.firstChild;
   for (const wanted of [...fresh.childNodes]) {
-    const twin = wanted.id ? [...old.children].find((each) => each.id === wanted.id) : place;
+    const twin = wanted.id ? nextWithId(place, wanted.id) : place;
     if (!twin || !isAlike(twin, wanted)) {
       old.insertBefore(wanted, place);
       continue;
