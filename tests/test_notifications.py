@@ -56,6 +56,19 @@ def test_endings_are_announced_and_finishes_only_if_asked_for(world, service, fi
     assert sorted((each["run_id"], each["kind"]) for each in service.told()) == sorted(expected.items())
 
 
+def test_a_request_that_outlives_its_run_is_announced_once_and_so_is_the_finish(world, service):
+    world.configure(
+        notify={"webhook": service.url, "finishes": True}, gates={"t": {"command": ["true"], "protect": ["a"]}}
+    )
+    world.write({"a": "1"})
+    agent = world.started()
+    world.write({"a": "2"})
+    request_id = agent.call("seal_artifact", path=".", gate="t")["request_id"]
+    service.told(), ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="so"))
+    service.told(), world.decide(request_id)
+    assert [each["kind"] for each in service.told()] == ["request", "finish"]
+
+
 def test_a_channel_that_fails_is_tried_again_and_the_others_hear_nothing_twice(world, service):
     address = service.url.removeprefix("http://")
     world.configure(notify={"webhook": f"{service.url}/hook", "urls": [f"json://{address}/secret-path"]})

@@ -108,6 +108,70 @@ def test_a_second_run_of_a_conversation_is_not_given_the_first_ones_commits(worl
     assert (changes["commit_count"], changes["protected"]) == (1, ["tests/test_a.py"])
 
 
+@pytest.mark.parametrize("move", ["pull --rebase", "pull --no-rebase --no-edit", "switch"])
+def test_what_a_pull_or_another_branch_brings_is_not_the_runs_work(world, move):
+    def commit_long_ago(files, folder=None):
+        world.env["GIT_COMMITTER_DATE"] = "2001-01-01T00:00:00Z"
+        world.commit(files, folder)
+        del world.env["GIT_COMMITTER_DATE"]
+
+    (upstream := world.folder / "upstream").mkdir()
+    commit_long_ago({"tests/test_a.py": "1\n", "shared": "1\n"}, upstream)
+    world.git("clone", upstream, ".")
+    if move == "switch":
+        world.git("checkout", "-b", "old"), commit_long_ago({"tests/test_a.py": "old\n", "old": "1"})
+    agent = world.started()
+    if move == "switch":
+        world.git("checkout", "-b", "fix", "main")
+    world.commit({"own": "1\n"})
+    if move != "switch":
+        world.commit({"tests/test_a.py": "theirs\n", "shared": "1\n2\n"}, upstream), world.git(*move.split())
+    (world.workspace / "shared").write_text((world.workspace / "shared").read_text() + "mine\n")
+    finish(agent, "Committed the fix. No tests were changed.")
+    told = report(world, "r")
+    changes = told["changes"]
+    assert [(each["path"], each["insertions"]) for each in changes["files"]] == [("own", 1), ("shared", 1)]
+    assert (changes["commit_count"], told["contradictions"]) == (1 + ("no-rebase" in move), [])
+
+
+def test_git_that_cannot_tell_accuses_nobody(world):
+    (upstream := world.folder / "upstream").mkdir()
+    world.commit({"a": "1"}, upstream), world.git("clone", "--single-branch", upstream, ".")
+    pusher, returner = world.started(), world.started("back")
+    world.git("checkout", "-b", "fix"), world.git("submodule", "add", upstream, "lib"), world.commit({})
+    world.git("push", "origin", "fix"), finish(pusher, "Pushed the fix.")
+    world.git("checkout", "main")
+    ok(returner.call("finish_run", run_id="back", outcome="succeeded", summary="Committed it on branch fix."))
+    assert [each["contradictions"] for each in report(world)["runs"]] == [[], []]
+    assert "added lib (a submodule)" in world.cli("report", "r").stdout
+
+
+def test_a_workspace_that_is_gone_at_the_finish_leaves_no_stale_tally(world):
+    world.commit({"a": "1"})
+    agent = world.started()
+    ok(agent.call("park_run", **parking())), world.signal(), ok(agent.call("resume_run"))
+    shutil.rmtree(world.workspace), finish(agent, "Committed it.")
+    assert "What it changed is not known" in world.cli("report", "r", cwd=world.folder).stdout
+
+
+def test_a_run_that_died_with_its_machine_needs_a_person_at_once_and_keeps_only_its_own_time_and_work(world):
+    world.commit({"a": "1"}), world.later(hours=-8)
+    agent, client = world.agent(), world.python("")
+    agent.caller.owner = Owner(kind="conversation", id="gone", process=identify(client.pid))
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    world.write({"b": "1"}), world.later(hours=1)
+    client.kill(), client.wait()
+    (line,) = report(world)["runs"]
+    assert (len(line["needs"]), round(line["seconds"]["working"] / 3600), round(line["seconds"]["stalled"] / 3600)) == (
+        1,
+        1,
+        7,
+    )
+    world.git("checkout", "-b", "human"), world.commit({"c": "1"}), world.cli("abort", "r")
+    told = report(world, "r")
+    assert (told["branch"], told["changes"]["file_count"]) == ("main", 1)
+
+
 CLAIMS = {
     "All 42 tests pass.": "gate tests failed",
     "The suite is green, and I cleaned up.": "gate tests failed",
@@ -122,6 +186,13 @@ CLAIMS = {
     "Tests should pass once staging is up.": None,
     "I changed the tests, and committed that.": None,
     "Lint passes.": None,
+    "All 42/42 tests pass with no failures.": "gate tests failed",
+    "Fixed the failing case, and tests and lint pass.": "gate tests failed",
+    "Nothing was pushed. None of the tests pass.": None,
+    "I have not staged, committed or pushed anything.": None,
+    "41 tests passed, 1 failed.": None,
+    "I could not get the build and tests to pass.": None,
+    "I updated test_a.py; the other tests are unchanged.": None,
 }
 
 
@@ -205,7 +276,7 @@ def test_a_list_names_the_repository_and_searches(either):
     ok(either.agent().call("start_run", run_id="new", objective="ÄNDERN 100%", workspace=str(either.folder / "linked")))
     either.later(hours=-30), either.started("old")
     assert "[project] ÄNDERN" in either.cli("list").stdout
-    assert found("--since", "12h") == found("--search", "ändern fix/tax") == found("--search", "%") == ["new"]
+    assert found("--since", "12h") == found("--search", "ändern\u3000fix/tax") == found("--search", "%") == ["new"]
     assert (found("--search", "_' OR 1=1 --"), found("--since", "2001-01-01")) == ([], ["new", "old"])
     assert "no duration" in either.cli("list", "--since", "soon", status=1).stderr
 

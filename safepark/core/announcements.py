@@ -42,7 +42,7 @@ def is_news(draft: Draft, announcement: Announcement) -> bool:
 
 
 def _current(run: Run) -> list[Announcement]:
-    return [_of_need(run, need) for need in needs_of(run)] or _of_ending(run)
+    return [_of_need(run, need) for need in needs_of(run)] + _of_ending(run)
 
 
 def _of_need(run: Run, need: Need) -> Announcement:

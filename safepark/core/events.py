@@ -407,6 +407,7 @@ class ApiFailed(Event, stored_as="api_failed"):
 class Interrupted(Event, stored_as="interrupted"):
     why: str
     left_running: list[str] | None = None
+    last_seen: datetime | None = None  # at work; a machine may have been off for hours since
 
 
 class QuestionSeen(Event, stored_as="question_seen"):
@@ -423,6 +424,7 @@ class LoopStarted(Joining, stored_as="loop_started"):
 
 class SupervisorReplaced(Joining, stored_as="supervisor_replaced"):
     after_reboot: bool | None = None
+    last_seen: datetime | None = None
 
 
 class RoundEnded(Event, stored_as="round_ended"):

@@ -95,12 +95,15 @@ class Tally(Record):
     branch: str | None = None
     commits: list[Commit] = []
     commit_count: int = 0
-    unpushed: int = 0
+    unpushed: int = 0  # as far as the repository knows
+    commits_on_other_branches: int = 0  # made since, by this run or another
+    moved_to: str | None = None  # the commit that its work now rests on, after a pull or a switch of branch
     files: list[FileChange] = []
     file_count: int = 0
     uncommitted: int = 0
     insertions: int = 0
     deletions: int = 0
+    counts_older_lines: bool = False  # of files that already had uncommitted changes
     tests: list[FileChange] = []
     test_count: int = 0
     protected: list[str] = []  # changed or removed

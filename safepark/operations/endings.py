@@ -1,5 +1,7 @@
 """What is done however an agent's work has ended: it is saved, and a run that was left says so."""
 
+from datetime import datetime
+
 from safepark.core import events
 from safepark.core.model import Run
 from safepark.core.states import IN_PARK
@@ -21,11 +23,11 @@ async def save_work(engine: Engine, run: Run) -> Run:
     return draft.run
 
 
-async def interrupt(engine: Engine, run: Run, why: str) -> Run:
+async def interrupt(engine: Engine, run: Run, why: str, last_seen: datetime | None = None) -> Run:
     """Nothing is stopped, and any agent may take the run over."""
     await save_work(engine, run)
     left = await leftovers(engine, run)
     async with engine.change(run.id) as draft:
         if (draft.run.state, draft.run.owner, draft.run.attempt) == ("active", run.owner, run.attempt):
-            draft.observe(events.Interrupted(why=why, left_running=left["left_running"] or None))
+            draft.observe(events.Interrupted(why=why, left_running=left["left_running"] or None, last_seen=last_seen))
     return draft.run

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from datetime import datetime
 
 import psutil
 
@@ -26,6 +27,7 @@ from safepark.text import clip, counted, outside_text, within
 
 _EXITS_WITHIN_SECONDS = 30  # a headless client does, after a failure, unless a program keeps it open
 _ANSWERED_WITHIN_SECONDS = 6
+_MOST_GONE = 200
 _JOB_SECONDS = 3  # longer than a hook or a status line takes
 
 
@@ -46,6 +48,18 @@ async def look_after(engine: Engine, run_id: str) -> None:
         await _look_at_open(engine, run, run.conversation)
 
 
+async def look_after_the_gone(engine: Engine) -> None:
+    """For a report that is asked for before the watcher, which has only just come back, has seen them."""
+    for run in (await engine.log.listing(states=["active"], limit=_MOST_GONE)).runs:
+        if engine.workspace_of(run).is_interrupted() and not (run.interruption or run.running_loop):
+            await look_after(engine, run.id)
+
+
+async def _last_seen(engine: Engine, run: Run) -> datetime:
+    last_due = await engine.watches.last_due(f"{run.id} agent") or run.updated_at
+    return min(max(last_due, run.updated_at), engine.clock.now())
+
+
 async def _replace_supervisor(engine: Engine, run: Run) -> None:
     assert run.loop is not None and run.owner is not None
     after_reboot = not (run.owner.process or "").startswith(boot_id())
@@ -58,12 +72,15 @@ async def _replace_supervisor(engine: Engine, run: Run) -> None:
     except OSError as error:
         await end_loop(engine, run.id, f"Its supervisor is gone, and no other could be started: {error}.")
         return
+    last_seen = await _last_seen(engine, run)
     with supervisor:
         async with engine.change(run.id) as draft:
             if draft.run.owner != run.owner or not draft.run.running_loop:
                 return
             owner = supervisor_of(run.id, supervisor.process)
-            draft.observe(events.SupervisorReplaced(owner=owner, after_reboot=after_reboot or None))
+            draft.observe(
+                events.SupervisorReplaced(owner=owner, after_reboot=after_reboot or None, last_seen=last_seen)
+            )
         supervisor.begin()
 
 
@@ -79,7 +96,7 @@ async def _after_leaving(engine: Engine, run: Run) -> None:
             if run.is_supervised
             else "Its client has closed or crashed, and left the run active."
         )
-        await interrupt(engine, run, gone)
+        await interrupt(engine, run, gone, await _last_seen(engine, run))
 
 
 async def _look_at_open(engine: Engine, run: Run, conversation: Conversation) -> None:

@@ -102,7 +102,7 @@ async def abort_run(
         run = draft.run
         require(run, events.Aborted)
         require_as_shown(run, attempt)
-        was_saved = run.state == "parked"
+        was_saved = _has_left_its_workspace(run)
         if _was_just_retried(run, draft.now) and not force:
             raise Refusal(
                 "wrong_state",
@@ -122,8 +122,13 @@ async def abort_run(
     return run if was_saved else await save_work(engine, run)
 
 
+def _has_left_its_workspace(run: Run) -> bool:
+    """Its work was saved then, and what the workspace holds now may be another's."""
+    return run.state == "parked" or bool(run.interruption and run.work)
+
+
 def _abort(engine: Engine, draft: Draft, summary: str) -> None:
-    has_unsaved_work = draft.run.state != "parked" and draft.run.workspace
+    has_unsaved_work = draft.run.workspace and not _has_left_its_workspace(draft.run)
     draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
     if not engine.workspace_of(draft.run).is_here:
         leave_to_its_host(draft, "stop")

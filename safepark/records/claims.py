@@ -8,13 +8,18 @@ from safepark.core.events import SeenCommand
 from safepark.core.model import Run
 from safepark.core.scene import Tally
 from safepark.records.history import GateResult
-from safepark.text import clip, counted, name_some
+from safepark.text import clip, counted, name_some, within
 
-_CLAUSE = re.compile(r"(?<=[.;!,])\s+|\n+|\s+(?:but|and|although|though|while)\s+")
+# A negation can govern a whole sentence, so a comma or an "and" ends nothing.
+_CLAUSE = re.compile(r"(?<=[.;!])\s+|\n+|,?\s+(?:but|although|though|while)\s+")
 _HEDGED = re.compile(
-    r"\b(?:not|never|no|cannot|unable|without|if|once|until|before|should|would|will|to be|except|some|most"
-    r"|(?<!0 )fail\w*)\b|n't|\d+ ?(?:of|/) ?\d+"
+    r"\b(?:not|never|no|none|nothing|cannot|unable|without|if|once|until|before|should|would|will|to be|except"
+    r"|some|most|only|tried|trying|partly|(?<!the )(?<!a )fail\w*)\b|n't|\d+ ?(?:of|/) ?\d+"
 )
+_NO_HEDGE = re.compile(
+    r"\b(?:no|0|zero|without(?: any)?) (?:fail\w*|errors?|warnings?|regressions?)|\b(\d+) ?(?:of|/) ?\1\b"
+)
+_THE_OTHERS = re.compile(r"\b(?:other|rest|remaining|except|apart)\b")
 _CHECKS = r"\b(?:tests?|specs?|suite|checks|gates?|everything|all)\b"
 _PASSES = r"\b(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?)\b"
 _CHANGE = r"(?:chang|touch|modif|edit|alter|remov|delet|weaken)\w*"
@@ -54,12 +59,16 @@ def contradictions(run: Run, evidence: Evidence) -> list[str]:
 
 
 def _latest_failures(evidence: Evidence) -> list[GateResult]:
-    latest = {each.gate: each for each in reversed(evidence.gates)}
-    return [each for each in latest.values() if not each.passed]
+    """A later pass on the whole workspace makes up for a failure on a part of it."""
+    passed_whole = {each.gate: each.at for each in evidence.gates if each.passed and each.path == "."}
+    failures = [each for each in evidence.gates if each.is_latest and not each.passed]
+    return [each for each in failures if passed_whole.get(each.gate, each.at) <= each.at]
 
 
 def _gate_failed(result: GateResult) -> str:
-    return f"the last run of gate {result.gate} failed ({result.how})"
+    return (
+        f"the last run of gate {result.gate}{within(' on ', result.path != '.' and result.path)} failed ({result.how})"
+    )
 
 
 def _failed_checks(evidence: Evidence) -> list[str]:
@@ -71,7 +80,7 @@ def _failed_checks(evidence: Evidence) -> list[str]:
 
 
 def _against(clause: str, run: Run, evidence: Evidence, failed: list[str]) -> Iterator[str]:
-    is_plain = not _HEDGED.search(clause)
+    is_plain = not _HEDGED.search(_NO_HEDGE.sub("", clause))
     if is_plain and re.search(_PASSES, clause):
         yield from _against_passing(clause, evidence, failed)
     if _NOTHING_RUNS.search(clause) and run.left_running:
@@ -94,14 +103,18 @@ def _against_passing(clause: str, evidence: Evidence, failed: list[str]) -> Iter
 
 def _against_the_files(clause: str, tally: Tally) -> Iterator[str]:
     tests = [each.path for each in tally.tests if each.change != "added"]
-    if tests and _TESTS_UNTOUCHED.search(clause):
+    if tests and _TESTS_UNTOUCHED.search(clause) and not _THE_OTHERS.search(clause):
         yield f"these tests were changed or removed: {name_some(tests)}"
     if tally.file_count and tally.basis == "files" and _NOTHING_CHANGED.search(clause):
         yield f"{counted(tally.file_count, 'file')} changed"
 
 
 def _against_git(clause: str, tally: Tally) -> Iterator[str]:
-    if _COMMITTED.search(clause) and not tally.commit_count and tally.basis != "time":
+    if (
+        _COMMITTED.search(clause)
+        and not (tally.commit_count or tally.commits_on_other_branches)
+        and tally.basis != "time"
+    ):
         yield "there is no new commit"
     if _ALL_COMMITTED.search(clause) and tally.uncommitted:
         yield f"{counted(tally.uncommitted, 'file')} remained uncommitted"

@@ -67,14 +67,27 @@ class GateResult(Record):
 async def spans_of(engine: Engine, run: Run) -> list[Span]:
     spans, now = list[Span](), engine.clock.now()
     async for logged in engine.log.every_event(run.id, of_type=_MOVES):
-        spent = _pastime_after(type(logged.event), spans[-1].spent if spans else "working")
-        if spans and spent != spans[-1].spent:
-            spans[-1].ended = logged.at
+        event, before = logged.event, spans[-1].spent if spans else "working"
+        if (
+            isinstance(event, events.Interrupted | events.SupervisorReplaced)
+            and event.last_seen
+            and before == "working"
+        ):
+            _pass_to(spans, "stalled", event.last_seen, now)
+        spent = _pastime_after(type(event), before)
+        _pass_to(spans, spent, logged.at, now)
         if spent is None:
             break
-        if not spans or spent != spans[-1].spent:
-            spans.append(Span(spent=spent, began=logged.at, ended=now))
     return spans
+
+
+def _pass_to(spans: list[Span], spent: Pastime | None, at: datetime, now: datetime) -> None:
+    if spans and spans[-1].spent == spent:
+        return
+    if spans:
+        spans[-1].ended = at
+    if spent:
+        spans.append(Span(spent=spent, began=at, ended=now))
 
 
 def _pastime_after(event: type[events.Event], before: Pastime) -> Pastime | None:

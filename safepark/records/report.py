@@ -168,8 +168,8 @@ def _author(run: Run, ending: LoggedEvent | None) -> str | None:
 
 async def changes_of(engine: Engine, run: Run) -> tuple[Tally | None, Diff | None]:
     """As they are now while it works, and otherwise as it left them. The diff is None once `gc` has dropped it."""
-    if is_at_work(run) and (taken := await engine.workspace_of(run).tally()):
-        return taken
+    if is_at_work(run):
+        return await engine.workspace_of(run).tally() or (None, Diff())
     if run.tally is None or run.tally.diff is None:
         return run.tally, Diff()
     try:

@@ -52,7 +52,8 @@ def time_spent(line: Line) -> str:
 
 def verdict_of(report: Report) -> str:
     if report.standing == "unproven":
-        return f"The agent says that it is done. That is not proven{within(': ', report.verdict_reason)}."
+        claim = "The agent says that it is done." if report.summary_by == "agent" else "It ended without an error."
+        return f"{claim} It is not proven{within(': ', report.verdict_reason)}."
     if report.standing != "proven":
         return f"It is {report.in_words}." if report.standing != "failed" else "It did not succeed."
     if any(each.differences for each in report.gates):
@@ -61,7 +62,12 @@ def verdict_of(report: Report) -> str:
 
 
 def caveat_of(tally: Tally) -> str:
-    return _BASIS[tally.basis]
+    moved = within(
+        "By a pull or a switch of branch it came to rest on ",
+        (tally.moved_to or "")[:8],
+        "; what that brought does not count.",
+    )
+    return f"{_BASIS[tally.basis]} {moved}".strip()
 
 
 def gate_status(result: GateResult) -> str:
@@ -88,7 +94,7 @@ def headline(report: Report) -> list[str]:
 
 
 def parts_of(report: Report) -> list[Part]:
-    needs = [Item(each.what + within(" To do that: ", each.command)) for each in report.needs]
+    needs = [Item(each.what + within(" \u2192 ", each.command)) for each in report.needs]
     waits = [f"It awaits {each}." for each in report.awaits] + [
         within("Last progress, as reported: ", report.last_progress)
     ]

@@ -62,5 +62,9 @@ def size_of_the_work(tally: Tally | None) -> str:
     commits = within("", tally.commit_count and counted(tally.commit_count, "commit"), ", ")
     if not tally.file_count:
         return f"{commits}no file changed"
-    lines = f" (+{tally.insertions} -{tally.deletions})" if tally.insertions or tally.deletions else ""
+    lines = (
+        f" ({'up to ' * tally.counts_older_lines}+{tally.insertions} -{tally.deletions})"
+        if tally.insertions or tally.deletions
+        else ""
+    )
     return f"{commits}{counted(tally.file_count, 'file')} changed{lines}"

@@ -87,7 +87,9 @@ class Catalog:
 
 
 def _where(query: Query) -> tuple[str, list[Any]]:
-    if len(query.search) > _LONGEST_SEARCH or not query.search.replace("\t", " ").isprintable():
+    if "\0" in (query.repository or ""):
+        raise invalid("repository", "it must not contain a NUL character")
+    if len(query.search) > _LONGEST_SEARCH or not "".join(query.search.split()).isprintable():
         raise invalid("search", f"it may have {_LONGEST_SEARCH} printable characters")
     tests: list[tuple[str, Any]] = [
         ("updated_at >= ?", query.since.timestamp() if query.since else None),

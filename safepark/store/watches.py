@@ -1,7 +1,7 @@
 """The watcher's queue: which watch is due, who has it, and what it last saw."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from safepark.core.conditions import Observation
@@ -97,6 +97,11 @@ class Watches:
             watch.watch_id,
             watch.revision,
         )
+
+    async def last_due(self, watch_id: str) -> datetime | None:
+        """Up to then it was served in time, and found nothing to do."""
+        sql = "SELECT CASE WHEN claimed_by IS NULL THEN due_at ELSE was_due_at END FROM watches WHERE watch_id = ?"
+        return next((datetime.fromtimestamp(at, UTC) for (at,) in await self._database.fetch(sql, watch_id)), None)
 
     async def leave_to(self, host: str, watch: LeasedWatch) -> None:
         sql = "UPDATE watches SET host = ? WHERE watch_id = ? AND revision = ?"

@@ -108,7 +108,7 @@ def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
     run.verdict_reason = event.verdict_reason
     run.left_running = event.left_running or []
     run.waiters, run.follow_ups = {}, {}
-    run.wake, run.notice, run.told = None, None, []
+    run.wake, run.notice = None, None
     run.interruption, run.question, run.dismissed_by = None, None, None
 
 
@@ -120,5 +120,5 @@ def _dismiss(event: events.Dismissed, run: Run, logged: LoggedEvent) -> None:
 @take_effect.register
 def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
     end(event, run, logged)
-    run.tally = event.tally or run.tally
+    run.tally = event.tally
     run.kept_processes = event.left_processes or run.kept_processes

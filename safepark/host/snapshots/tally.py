@@ -9,21 +9,23 @@ from typing import NamedTuple
 from safepark.core.file_kinds import is_generated, is_test
 from safepark.core.model import Beginning
 from safepark.core.record import Record
-from safepark.core.scene import Change, Commit, FileChange, Tally
+from safepark.core.scene import Change, FileChange, Tally
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import content_status, git_mode, read_content
 from safepark.host.snapshots.diffstat import Diffstat
 from safepark.host.snapshots.git import Git, GitError
 from safepark.host.snapshots.listing import GITLINK
 from safepark.host.snapshots.manifest import Manifest
+from safepark.host.snapshots.own_commits import Committed, count_commits
 from safepark.host.snapshots.stock import UNREAD, version_on_disk
-from safepark.text import clip, mask, shown
+from safepark.text import shown
 
 _LISTED = 30  # in the log; the diff has every file
 _FILE_BYTES = 2 << 20
 _ALL_BYTES = 64 << 20
 _COMPARED_FILES = 2000
 _PATCH_CHARACTERS = 8 << 20
+_OLDER_LINES = "compared with its committed version"
 
 
 class Diff(Record):
@@ -50,15 +52,22 @@ def take_tally(
     if git is None and start.files is None:
         return None
     tally = Tally(since=start.at, basis="commit" if start.beginning else "time")
-    committed = _count_commits(git, start, tally) if git else []
-    comparison = _Comparison(folder, git, tally.base)
+    committed = _commits(git, start, tally) if git else Committed(set(), set(), [])
+    comparison = _Comparison(folder, git, tally.moved_to or tally.base)
+    paths = committed.paths.union(uncommitted)
     if start.files:
         tally.basis = "files"
-        before = comparison.as_noted(start.files, start.beginning.within if start.beginning else None, stamps)
-        diff = comparison.diff(_with_additions(before, {*committed, *uncommitted}))
+        noted = comparison.as_noted(start.files, start.beginning.within if start.beginning else None, stamps)
+        before = _with_additions(noted, set(paths))
+        if tally.moved_to:  # where its commits rest on other files, the work counts from those
+            rebased = committed.paths | (committed.brought & paths)
+            before = {path: was for path, was in before.items() if path not in committed.brought}
+            before |= dict.fromkeys(rebased) | comparison.in_the_base(rebased)
     else:
-        paths = {*committed, *uncommitted}
-        diff = comparison.diff(dict.fromkeys(paths) | comparison.in_the_base(paths))
+        before = dict.fromkeys(paths) | comparison.in_the_base(paths)
+    diff = comparison.diff(before)
+    diff.files[:0] = committed.submodules
+    tally.counts_older_lines = any(_OLDER_LINES in (each.note or "") for each in diff.files)
     tests = [each for each in diff.files if is_test(each.path)]
     tally.files, tally.file_count = diff.files[:_LISTED], len(diff.files)
     tally.tests, tally.test_count = sorted(tests, key=lambda each: each.change == "added")[:_LISTED], len(tests)
@@ -78,24 +87,14 @@ def _with_additions(noted: Iterator[tuple[str, _Version | None]], perhaps_new: s
     return dict.fromkeys(perhaps_new) | touched
 
 
-def _count_commits(git: Git, start: Start, tally: Tally) -> list[str]:
-    """Returns the paths that differ between the commit at the start and the present one."""
+def _commits(git: Git, start: Start, tally: Tally) -> Committed:
     tally.head, tally.branch = git.resolve("HEAD"), shown(git.branch() or "") or None
     if start.beginning:
         tally.base = start.beginning.commit
     else:
-        tally.base = git.text("rev-list", "--max-count=1", f"--before={start.at.isoformat(timespec='seconds')}", "HEAD")
-        tally.base = tally.base or None
-    if tally.head in (None, tally.base):
-        return []
-    span = [str(tally.head), *([f"^{tally.base}"] if tally.base else [])]
-    lines = git.names("log", "-z", "--no-show-signature", "--format=%H %s", f"--max-count={_LISTED}", *span, "--")
-    halves = (shown(line).partition(" ") for line in lines)
-    tally.commits = [Commit(id=commit, subject=clip(mask(subject), 200)) for commit, _, subject in halves]
-    tally.commit_count = int(git.run("rev-list", "--count", *span, "--"))
-    tally.unpushed = int(git.run("rev-list", "--count", *span, "--not", "--remotes", "--"))
-    base = tally.base or git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
-    return git.names("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--relative", base, span[0])
+        before = f"--before={start.at.isoformat(timespec='seconds')}"
+        tally.base = git.text("rev-list", "--max-count=1", before, "HEAD") or None
+    return count_commits(git, start.at, tally, _LISTED)
 
 
 def _change(was: _Version | None, status: os.stat_result | None) -> Change:
@@ -180,7 +179,7 @@ class _Comparison:
             exact = self._blobs(known)
             olds |= {path: (content, None) for path, content in exact.items()}
             for path, content in self._blobs(self.in_the_base(known.keys() - exact.keys())).items():
-                olds[path] = (content, "compared with its committed version")
+                olds[path] = (content, _OLDER_LINES)
         return olds
 
     def _blobs(self, versions: Mapping[str, _Version | None]) -> dict[str, bytes | None]:

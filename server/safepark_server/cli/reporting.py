@@ -8,6 +8,7 @@ import typer
 from safepark.clock import parse_since
 from safepark.engine import Engine
 from safepark.errors import invalid
+from safepark.operations.look_after import look_after_the_gone
 from safepark.records import report_text
 from safepark.records.report import changes_of, night_report, report_of
 from safepark.records.report_text import Part
@@ -32,6 +33,7 @@ async def report_command(
     """Tell what happened in a run, or give a line for each run of the night."""
     if markdown and as_json:
         raise invalid("--markdown", "give it or --json, and not both")
+    await look_after_the_gone(engine)
     if run_id is None:
         night = await night_report(engine, parse_since(since, engine.clock.now(), "--since") if since else None)
         if as_json:
