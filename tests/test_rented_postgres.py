@@ -109,6 +109,7 @@ def test_a_database_that_cannot_hold_every_character_is_refused_at_once(world, p
         ("postgresql://me@srv:p%2Fw@[::1]:5/db", "postgresql://me%40srv@[::1]:5/db", "p/w"),
         ("postgresql://u:p/a?b=c@one:1,two:2/db", "postgresql://u@one:1,two:2/db", "p/a?b=c"),
         ("postgresql:///db?host=/run/postgresql", "postgresql:///db", None),
+        ("postgresql://db?dbname=team&password=hunter2&user=me@srv", "postgresql://db", "hunter2"),
         ("postgresql://u:p@h?sslmode=disable", "postgresql://u@h", "p"),
     ],
 )
@@ -165,3 +166,21 @@ def test_it_works_behind_pgbouncer(world, postgres, program, mode):
     assert "signalled" in following.stdout.readline()
     world.configure(database_url=url.replace("safepark@", "stranger@"))
     assert json.loads(world.cli("list", "--json", status=1).stdout)["code"] == "store_unusable"
+
+
+def test_a_port_past_the_last_and_a_role_without_the_schema_are_named(world, postgres):
+    url = postgres.new_database()
+    world.configure(database_url=url)
+    world.cli("list")
+    world.configure(database_url=tenant(postgres, url, "plain"))
+    assert "may not use the schema safepark" in world.cli("list", status=1).stderr
+    world.configure(database_url="postgresql://127.0.0.1:99999/db")
+    assert "host and port cannot be read" in world.cli("list", status=None).stderr
+
+
+def test_a_database_that_is_closed_for_maintenance_is_worth_another_try(world, postgres):
+    url = postgres.new_database()
+    base, _, database = url.rpartition("/")
+    postgres.sql(f"{base}/postgres", f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+    world.configure(database_url=url)
+    assert "cannot be used right now" in world.cli("list", status=None).stderr

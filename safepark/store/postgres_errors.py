@@ -10,8 +10,8 @@ from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
 ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-# A lost connection, a rolled-back transaction, a lack of resources, a shutdown, a time-out, an I/O error.
-_PASSING_STATES = ("08", "40", "53", "57", "55P03", "25P03", "58")
+# A lost connection, a rolled-back transaction, a lack of resources, maintenance, a shutdown, a time-out, an I/O error.
+_PASSING_STATES = ("08", "40", "53", "57", "55000", "55P03", "25P03", "58")
 # PgBouncer gives every error the state of a lost connection.
 _POOLERS_FINAL_WORDS = re.compile(
     r"no such (?:database|user)|authentication failed|unsupported startup|not allowed|SSL required"

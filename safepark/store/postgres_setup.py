@@ -61,12 +61,16 @@ async def set_up(connection: Any, address: Address) -> Setup:
 async def _schema_of_the_store(connection: Any, address: Address) -> str | None:
     if address.names_a_schema:
         return None
-    exists = await connection.fetchval("SELECT has_schema_privilege(to_regnamespace($1)::oid, 'USAGE')", OWN_SCHEMA)
-    if exists and await connection.fetchval(_HAS_A_STORE, f"{OWN_SCHEMA}.watches"):
+    # None if there is no such schema.
+    is_usable = await connection.fetchval("SELECT has_schema_privilege(to_regnamespace($1)::oid, 'USAGE')", OWN_SCHEMA)
+    if is_usable and await connection.fetchval(_HAS_A_STORE, f"{OWN_SCHEMA}.watches"):
         return OWN_SCHEMA
     if await connection.fetchval(_HAS_A_STORE, "watches"):
         return None
-    if not exists:
+    if is_usable is False:
+        remedy = "use the role that owns it, or grant this one that role"
+        raise unusable(address.shown, f"this role may not use the schema {OWN_SCHEMA}; {remedy}")
+    if is_usable is None:
         if not await connection.fetchval("SELECT has_database_privilege(current_database(), 'CREATE')"):
             remedy = f"its owner can run `CREATE SCHEMA {OWN_SCHEMA} AUTHORIZATION ROLE` for safepark's role"
             raise unusable(address.shown, f"this role may not make a schema; {remedy}")

@@ -20,6 +20,7 @@ _WITHOUT_EFFECT = re.compile(
 _ONLY_IF_OPTIONAL = ("channel_binding", "gssencmode")
 _UNSUPPORTED = ("hostaddr", "require_auth", "requirepeer", "replication", "sslcertmode")
 _CONNECT_SECONDS = 10
+_LAST_PORT = 65535
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Address:
 def read_url(url: str) -> Address:
     user, password, rest = _split(url.partition("://")[2])
     place, _, query = rest.partition("?")
-    if not _HOSTS.fullmatch(place.partition("/")[0]):
+    hosts = place.partition("/")[0]
+    if not _HOSTS.fullmatch(hosts) or any(int(port) > _LAST_PORT for port in re.findall(r":(\d+)(?:,|$)", hosts)):
         raise _unusable("its host and port cannot be read")
     options = dict(parse_qsl(query.replace("+", "%2B")))
     password = options.pop("password", password)
@@ -54,8 +56,8 @@ def _split(text: str) -> tuple[str, str | None, str]:
     """The user, the password and the rest. A password is often pasted in as it is, with a `/` or an `@`."""
     before_the_query, _, query = text.partition("?")
     # An `@` in the query is no separator, if what stands before that is a whole address.
-    hosts, has_path, _ = before_the_query.rpartition("@")[2].partition("/")
-    has_query = bool(has_path and _HOSTS.fullmatch(hosts) and re.match(r"\w+=", query))
+    hosts = before_the_query.rpartition("@")[2].partition("/")[0]
+    has_query = bool(_HOSTS.fullmatch(hosts) and re.match(r"[a-z_]{4,}=", query))
     credentials, _, rest = (before_the_query if has_query else text).rpartition("@")
     user, has_password, password = credentials.partition(":")
     return unquote(user), unquote(password) if has_password else None, f"{rest}?{query}" if has_query else rest
