@@ -1,5 +1,6 @@
 """An HTTP server, and callers with tokens of their own."""
 
+import copy
 import json
 import re
 import subprocess
@@ -22,6 +23,13 @@ class Member:
         client = httpx2.Client(base_url=site.url, headers=headers, trust_env=False, timeout=60)
         self.http = world.cleanup.enter_context(client)
 
+    def at(self, site):
+        """The same token, through another server."""
+        twin = copy.copy(self)
+        client = httpx2.Client(base_url=site.url, headers=self.http.headers, trust_env=False, timeout=60)
+        twin.http = site.world.cleanup.enter_context(client)
+        return twin
+
     def request(self, method, name, params, capabilities=None):
         meta = {"io.modelcontextprotocol/protocolVersion": _VERSION}
         meta["io.modelcontextprotocol/clientCapabilities"] = capabilities or {}
@@ -36,6 +44,24 @@ class Member:
 
     def call(self, tool, **arguments):
         return self.request("tools/call", tool, {"name": tool, "arguments": arguments})["structuredContent"]
+
+
+class Session:
+    """A member's session on an older protocol, which has them."""
+
+    def __init__(self, member):
+        self._http, self._headers = member.http, {"Accept": "application/json, text/event-stream"}
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "ci", "version": "1"}}
+        session = self._send(id=0, method="initialize", params=hello).headers["mcp-session-id"]
+        self._headers |= {"mcp-session-id": session, "MCP-Protocol-Version": "2025-06-18"}
+        self._send(method="notifications/initialized")
+
+    def _send(self, **message):
+        return self._http.post("/mcp", headers=self._headers, json={"jsonrpc": "2.0", **message})
+
+    def call(self, tool, **arguments):
+        response = self._send(id=1, method="tools/call", params={"name": tool, "arguments": arguments})
+        return json.loads(re.search(r"\{.*\}", response.text)[0])["result"]["structuredContent"]
 
 
 class Site:

@@ -9,14 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import press
-from harness import ASKING, BLOCKER, DECISION, RECOVERY, SIGNAL, ok, parking, refused
+from harness import ASKING, BLOCKER, DECISION, RECOVERY, SIGNAL, TALK, ok, parking, refused
 from safepark.operations.audit import verify_log
 from safepark.operations.tokens import revoke_token
 from safepark_server.protocol.tasks import EXTENSION
 from safepark_server.web.api import Api
 from safepark_server.web.inbox import Inbox
 from safepark_tools import TOOLS
-from team import Site
+from team import Session, Site
 
 ACTION = {"deploy": "production"}
 WAIT = {"operation": "ci", "condition": SIGNAL, "on_wake": "merge"}
@@ -254,3 +254,45 @@ def test_errors_before_sign_in_give_away_no_path(world, site):
     for path, accept in itertools.product(("/", "/health", "/login?token=x", "/api/runs"), ("text/html", "*/*")):
         response = stranger.get(path, headers={"Accept": accept, "Authorization": "Bearer wrong"})
         assert response.status_code == 500 and str(world.folder) not in response.text and "colour" not in response.text
+
+
+def test_sessions_that_share_a_token_keep_their_runs_apart(world, site):
+    member = site.agent("ci")
+    one, two, three = (Session(member) for _ in range(3))
+    ok(one.call("start_run", run_id="r", objective="billing"))
+    ok(one.call("register_waiter", **WAIT))
+    second = ok(two.call("park_run", **parking(objective="docs")))["run_id"]
+    third = ok(three.call("park_run", **parking(objective="release")))["run_id"]
+    assert (world.run().state, world.run(second).objective, world.run(third).objective) == (
+        "waiting",
+        "docs",
+        "release",
+    )
+
+
+def test_an_owner_goes_on_through_either_of_two_servers(world, site):
+    agent = site.agent("a")
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    ok(agent.call("park_run", **parking()))
+    world.signal()
+    ok(agent.at(Site(world)).call("resume_run"))
+    assert ok(agent.call("record_progress", run_id="r", note="on"))["attempt"] == 2
+    refused(agent.call("record_progress", run_id="r", attempt=1, note="late"), "stale_attempt")
+
+
+def test_a_local_note_after_a_restart_leaves_the_run_to_its_token(world, site):
+    agent = site.agent("a")
+    ok(agent.call("start_run", run_id="r", objective="x", workspace="."))
+    site.restart()
+    ok(world.server(CLAUDE_CODE_SESSION_ID=TALK, CLAUDECODE="1").call("record_progress", run_id="r", note="fyi"))
+    assert world.run().token == agent.id
+
+
+def test_a_revoked_tokens_run_needs_a_person_once_its_wait_is_cancelled(world, site):
+    agent = site.agent("a")
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    waiter_id = ok(agent.call("register_waiter", **WAIT))["waiter_id"]
+    world.do(revoke_token, agent.id)
+    ok(site.operator().call("cancel_waiter", waiter_id=waiter_id))
+    assert "revoked" in world.show()["needs"][0]["what"]
+    ok(site.agent("b").call("resume_run", run_id="r"))

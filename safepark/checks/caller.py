@@ -89,9 +89,11 @@ class Caller:
         return fields
 
     def owns(self, run: Run) -> bool:
-        if run.id == self.run_id or (self.token and self.token == run.token):
-            return True
-        return bool(self.owner and run.owner and self.owner.id == run.owner.id)
+        return self.is_its_owner(run) or bool(self.token and self.token == run.token)
+
+    def is_its_owner(self, run: Run) -> bool:
+        """This very caller, and not only one with the same token."""
+        return run.id == self.run_id or bool(self.owner and run.owner and self.owner.id == run.owner.id)
 
     def refuse_to_end_a_relative(self, run: Run) -> None:
         """A sub-agent parks or finishes neither its parent's run nor a sibling's."""
@@ -112,6 +114,8 @@ class Caller:
 
     def fence(self, run: Run, given: int | None) -> None:
         """Refuse a caller that speaks for any attempt but the current one."""
+        if given is None and self.token and self.is_its_owner(run):  # it may have resumed through another server
+            return
         stated = given or self.attempts.get(run.id)
         if stated == run.attempt:
             return

@@ -21,6 +21,7 @@ from safepark.errors import Refusal
 from safepark.host.scene.identity import moment_of, start_of
 from safepark.operations.begin import Ground, find_ground
 from safepark.operations.comeback import keep_origin
+from safepark.operations.tokens import interrupt_run_of, is_revoked
 from safepark.remedies import Remedy
 from safepark.text import clip
 
@@ -47,11 +48,15 @@ class Target:
 
     @asynccontextmanager
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
+        token = self.found.token if self.found else None
+        revoked = token if token and token != self.caller.token and await is_revoked(self.engine, token) else None
         async with self.engine.change(self.run_id, self.caller.actor) as draft:
             if rehearsal:
                 draft.adopt(rehearsal)
             self._enter(draft)
             yield draft
+            if revoked:  # the change may have ended its wait
+                interrupt_run_of(draft, revoked)
             keep_origin(self.engine, self.caller, draft.run)
 
     def rehearse(self) -> Draft:
@@ -110,7 +115,7 @@ class Target:
     def _adopt(self, draft: Draft) -> None:
         """A conversation that works on a run nobody else is working on becomes the one whose jobs it owns."""
         run, mine = draft.run, self.caller.conversation
-        if mine is None or run.state not in WORKING or not self.engine.workspace_of(run).is_here:
+        if mine is None or run.token or run.state not in WORKING or not self.engine.workspace_of(run).is_here:
             return
         if run.conversation and (run.conversation.id, run.conversation.process) == (mine.id, mine.process):
             return
@@ -181,7 +186,9 @@ async def locate(
 
 def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_seal: bool) -> bool:
     """Another agent's park is not this agent's new work, unless it is waiting for a seal."""
-    if caller.owns(run) or run.state in WORKING or objective in (None, run.objective):
+    if run.state in WORKING:
+        return not _is_another_sessions(run, caller)
+    if caller.is_its_owner(run) or objective in (None, run.objective):
         return True
     return only_for_seal and bool(demand_marks(run))
 
@@ -203,14 +210,17 @@ async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
         return []
     own = await engine.log.runs(states=LIVE, owner=caller.owner.id)
     if caller.token and not own:  # a token outlives its sessions and their server
-        return [run for run in await engine.log.live_of_token(caller.token) if not _is_another_sessions(run, caller)]
+        of_its_token = await engine.log.live_of_token(caller.token)
+        return [run for run in of_its_token if not (run.state == "active" and _is_another_sessions(run, caller))]
     return [run for run in own if not run.is_placeholder] or own
 
 
 def _is_another_sessions(run: Run, caller: Caller) -> bool:
-    assert run.owner is not None and caller.owner is not None
+    """Of the same token and the same server, so it may well be open still."""
+    if not (caller.token and caller.owner and run.owner) or caller.is_its_owner(run):
+        return False
     both_have_one = " " in run.owner.id and " " in caller.owner.id
-    return run.state == "active" and both_have_one and run.owner.process == caller.owner.process
+    return both_have_one and run.owner.process == caller.owner.process
 
 
 async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:

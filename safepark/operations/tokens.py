@@ -5,6 +5,7 @@ import secrets
 from datetime import datetime
 
 from safepark.core import events
+from safepark.core.draft import Draft
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.store.tokens import Role, Token, add_token, drop_expired_tokens, drop_token, lasting_tokens, token_with
@@ -36,8 +37,17 @@ async def revoke_token(engine: Engine, id_or_secret: str) -> None:
         raise not_found("token", id_or_secret[:20])
     for run in await engine.log.live_of_token(dropped):
         async with engine.change(run.id) as draft:
-            if draft.run.state == "active" and draft.run.token == dropped:
-                draft.observe(events.Interrupted(why="Its agent's token was revoked."))
+            interrupt_run_of(draft, dropped)
+
+
+async def is_revoked(engine: Engine, token_id: str) -> bool:
+    return all(each.id != token_id for each in await list_tokens(engine))
+
+
+def interrupt_run_of(draft: Draft, revoked_token: str) -> None:
+    run = draft.run
+    if run.state == "active" and run.token == revoked_token and not run.interruption:
+        draft.observe(events.Interrupted(why="Its agent's token was revoked."))
 
 
 def _digest(secret: str) -> str:
