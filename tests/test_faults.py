@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import ISOLATED, ok, parking, refused
+from harness import ISOLATED, ok, parking, refused, until
 
 
 def mount(*arguments):
@@ -48,6 +48,7 @@ def test_a_read_only_home(small_disk):
 @pytest.mark.parametrize("offset", [0, 4096])
 def test_a_damaged_database_is_named_and_left_as_it_is(world, offset):
     world.cli("run", "--id", "r", "--", "true")
+    until(lambda: not world.processes("safepark.watcher"))  # or the newest pages are still in its write-ahead log
     file = world.home / "safepark.db"
     file.write_bytes(damaged := file.read_bytes()[:offset] + b"\xff" * 50_000 + file.read_bytes()[offset + 50_000 :])
     assert "is damaged" in world.cli("verify", "--log", status=1).stderr
