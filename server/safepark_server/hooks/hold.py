@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_ONLY_LOOKS = r"([\w./-]*/)?safepark (wait|show|list|trace)( [\w.=-]+)*"
+_ONLY_LOOKS = r"([\w./-]*/)?safepark (wait|show|list|trace|report)( [\w.=-]+)*"
 # What the result of a park may ask for. The client's own permissions still decide.
 _ONLY_STOPS = (
     r"kill( -\w+)?( [1-9]\d*)+|tmux( -[LS] [\w./-]+)? kill-(session|window|pane)( -t [\w:.%@-]+)?"
