@@ -106,7 +106,7 @@ def test_the_format_is_raised_whenever_what_is_stored_changes():
 
     models = [Run, *EVENT_TYPES.values()]
     digest = fingerprint(sorted(EVENT_TYPES), sorted(KINDS), [shape(each.model_json_schema()) for each in models])
-    assert (store_format.FORMAT, digest[:12]) == (2, "aee0f24916e6"), (
+    assert (store_format.FORMAT, digest[:12]) == (2, "3e1fd8c79bfe"), (
         "raise FORMAT if this one is released, and pin anew"
     )
 

@@ -8,9 +8,12 @@ from unittest import mock
 
 import pytest
 
-from harness import SAFEPARK, SIGNAL, World, ok, parking, refused, until
+from harness import PERSON, SAFEPARK, SIGNAL, World, ok, parking, refused, until
+from hook_events import Talk
 from safepark.operations.audit import verify_log
+from safepark.operations.decide import answer_question
 from safepark.operations.restore import restore_work
+from team import Site
 
 
 @pytest.fixture
@@ -150,3 +153,35 @@ def test_asyncpg_is_imported_only_for_postgres(world):
     world.configure(database_url="postgresql://me:hunter2@127.0.0.1:1/db")
     message = world.cli("list", status=1).stderr
     assert "cannot be used" in message and "hunter2" not in message
+
+
+def test_an_answer_on_another_host_wakes_an_agent_that_has_ended_its_turn(hosts):
+    here, there = hosts
+    talk = Talk(here, CLAUDE_CODE_ENTRYPOINT="cli").started()
+    request_id = ok(talk.call("ask_person", question="Which host?"))["request_id"]
+    talk.hook("Stop", last_assistant_message="I have asked.")
+    there.do(answer_question, request_id, "db2", PERSON)
+    here.later(seconds=1)
+    until(lambda: here.run().wake)
+
+
+def test_a_tokens_run_with_no_workspace_parks_and_goes_on_through_any_hosts_server(hosts):
+    here, there = hosts
+    agent = Site(here).agent("a")
+    elsewhere = agent.at(Site(there))
+    ok(agent.call("start_run", run_id="r", objective="x"))
+    ok(elsewhere.call("park_run", **parking()))
+    assert there.run().park.scene.verdict == "unverified"
+    there.signal()
+    ok(elsewhere.call("resume_run"))
+    assert there.run().host == "b"
+
+
+def test_a_finish_through_another_hosts_server_still_lists_what_is_left_running(hosts):
+    here, there = hosts
+    agent = Site(here).agent("a")
+    ok(agent.call("start_run", run_id="r", objective="x", workspace="."))
+    here.spawn([SAFEPARK, "exec", "--run", "r", "--", "sh", "-c", "touch began; exec sleep 555"])
+    until((here.workspace / "began").exists)
+    ok(agent.at(Site(there)).call("finish_run", run_id="r", outcome="succeeded", summary="done"))
+    until(lambda: any("sleep 555" in line for line in there.run().left_running))

@@ -95,3 +95,31 @@ def test_a_retry_and_a_sweep_on_one_host_are_done_by_the_other(world, machines):
     assert (a.lines("launches"), a.has("sleep 778")) == (["again"], True)
     b.safepark("sweep r")
     until(lambda: not a.has("sleep 778"))
+
+
+def test_the_host_that_a_run_leaves_still_stops_what_ran_there(world, machines):
+    a, b = machines
+    ok(a.server().call("start_run", run_id="r", objective="x"))
+    a.sh(f"{SAFEPARK} exec --run r -- sleep 777 >/dev/null 2>&1 &")
+    until(lambda: a.has("keeper.py"))
+    a.wire.cut()
+    b.safepark("park r --until-signal go", status=None), b.safepark("signal r go")
+    ok(b.server().call("resume_run", run_id="r", workspace="."))
+    assert b.shown()["pending"] == ["Host a has yet to stop what was running there when the run moved."]
+    a.wire.mend()
+    until(lambda: not world.run().errands)
+    assert (a.has("sleep 777"), b.shown()["pending"]) == (False, [])
+
+
+def test_an_errand_that_fails_says_why_and_a_sweep_of_all_reaches_other_hosts(world, machines):
+    a, b = machines
+    a.safepark("run --id r --restart-limit 1 -- sh -c 'kill -9 $$'", status=75)
+    a.sh('find "$SAFEPARK_HOME" -type f -path "*launch*" -delete')
+    b.safepark("retry r")
+    until(lambda: not world.run().errands)
+    assert "Host a could not start its agent again. Run r cannot be retried" in b.shown()["pending"][-1]
+    a.safepark("run --id clean -- true")
+    assert "Nothing was left running" in b.safepark("sweep clean")
+    a.safepark("run --id job -- sh -c 'setsid sleep 778 >/dev/null 2>&1 &'")
+    assert "Nothing was left running" not in b.safepark("sweep")
+    until(lambda: not a.has("sleep 778"))

@@ -2,24 +2,16 @@
 
 from safepark.core import events
 from safepark.core.draft import Draft
-from safepark.core.model import ErrandKind, Run
-
-_TO_DO: dict[ErrandKind, str] = {
-    "stop": "stop its processes, which may still be running",
-    "sweep": "stop what it left running",
-    "save": "save its work",
-    "judge": "check its seals, for the verdict",
-    "retry": "start its agent again",
-}
+from safepark.core.model import TO_DO, ErrandKind, Run
 
 
 def leave_to_its_host(draft: Draft, kind: ErrandKind, note: str | None = None) -> None:
-    if all(errand.kind != kind for errand in draft.run.errands):
+    if all(errand.kind != kind or errand.host for errand in draft.run.errands):
         draft.emit(events.ErrandDue(kind=kind, note=note))
 
 
 def pending_on_its_host(run: Run, is_here: bool) -> list[str]:
-    to_do = [_TO_DO[errand.kind] for errand in run.errands]
+    to_do = [TO_DO[errand.kind] for errand in run.errands if errand.host is None]
     wake = run.wake
     if wake and wake.awaits_host:
         to_do.append("wake its agent, if its settings have a route")
@@ -29,4 +21,6 @@ def pending_on_its_host(run: Run, is_here: bool) -> list[str]:
         to_do.append("stop its processes, save its work and prove the scene")
     if not is_here and run.notice and run.notice.due_at:
         to_do.append("tell a person, if its settings have a channel")
-    return [f"Host {run.host} has yet to {each}." for each in to_do]
+    lines = [f"Host {run.host} has yet to {each}." for each in to_do]
+    lines += [f"Host {errand.host} has yet to {TO_DO[errand.kind]}." for errand in run.errands if errand.host]
+    return [*lines, run.failed_errand] if run.failed_errand else lines

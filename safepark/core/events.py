@@ -372,11 +372,20 @@ class WakeObstructed(WakeStep, stored_as="wake_obstructed"):
 class ErrandDue(Event, stored_as="errand_due"):
     kind: ErrandKind
     note: str | None = None
+    host: str | None = None  # one that the run is leaving
 
 
 class ErrandDone(Event, stored_as="errand_done"):
     kind: ErrandKind
     problem: str | None = None
+    host: str | None = None
+
+
+class LeftoversSeen(Event, stored_as="leftovers_seen"):
+    """By its own host, where a run was finished on another."""
+
+    left_running: list[str]
+    left_processes: list[str] | None = None
 
 
 class NoticeDue(Event, stored_as="notice_due"):

@@ -17,7 +17,7 @@ RequestKind = Literal["mandate", "action", "command", "host", "review", "questio
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 FailureKind = Literal["limit", "outage", "sign_in"]
-ErrandKind = Literal["stop", "sweep", "save", "judge", "retry"]
+ErrandKind = Literal["stop", "sweep", "save", "judge", "retry", "answer", "list", "vacate"]
 MandateBy = Literal["agent", "person", "parent"]
 Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
@@ -347,13 +347,27 @@ class Outage(Record):
     stands: bool = True  # until the agent is woken, or goes on
 
 
+TO_DO: dict[ErrandKind, str] = {
+    "stop": "stop its processes, which may still be running",
+    "sweep": "stop what it left running",
+    "save": "save its work",
+    "judge": "check its seals, for the verdict",
+    "retry": "start its agent again",
+    "answer": "wake its agent for the answer, if it has stopped",
+    "list": "list what it left running",
+    "vacate": "stop what was running there when the run moved",
+}
+
+
 class Errand(Record):
     """What another host has asked of the run's own."""
 
     kind: ErrandKind
     by: Actor
     at: datetime
+    seq: int  # of the event that asked for it
     note: str | None = None
+    host: str | None = None  # one that the run has left
 
 
 class Notice(Record):
@@ -417,6 +431,7 @@ class Run(Record):
     wakes_sent: int = 0
     wakes_since_progress: int = 0
     errands: list[Errand] = []
+    failed_errand: str | None = None  # in words
     notice: Notice | None = None
     told: list[str] = []  # announcements that still apply, by key; as `KEY CHANNEL` while another channel is owed one
     seals: dict[str, Seal] = {}

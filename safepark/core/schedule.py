@@ -27,8 +27,9 @@ def watches_of(run: Run) -> dict[str, Watch]:
     watches = {} if run.state == "finished" else _of_a_live_run(run)
     if run.notice:
         watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
-    if run.errands:
-        watches[f"{run.id} errand"] = _watch("errand", run.host, run.errands[-1].at)
+    for errand in run.errands:
+        host = errand.host or run.host
+        watches[f"{run.id} errand {host}"] = _watch("errand", host, errand.at)
     return {watch_id: watch for watch_id, watch in watches.items() if watch}
 
 

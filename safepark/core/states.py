@@ -91,6 +91,7 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.LoopEnded:         Rule(LIVE,          None, "observed"),
     events.ErrandDue:         Rule(ANY,           None, "reported"),
     events.ErrandDone:        Rule(ANY,           None, "observed"),
+    events.LeftoversSeen:     Rule(ANY,           None, "observed"),
     events.NoticeDue:         Rule(ANY,           None, "observed"),
     events.NoticeLapsed:      Rule(ANY,           None, "observed"),
     events.NoticeSent:        Rule(ANY,           None, "observed"),

@@ -8,6 +8,7 @@ from safepark.core.model import Run
 from safepark.core.scene import SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
 from safepark.host.digest import Artifact
+from safepark.host.scene.proof import NO_WORKSPACE
 from safepark.host.snapshots.drift import Drift
 from safepark.host.snapshots.stock import Stock
 from safepark.host.snapshots.tally import Diff
@@ -140,7 +141,10 @@ class AbsentWorkspace(Workspace):
     def thaw(self) -> None:
         """Nothing of it was frozen here."""
 
-    async def prove_at_once(self) -> None:
+    async def prove_at_once(self) -> Scene | None:
+        """A token's run with no folder has nothing on the host of whichever server opened it."""
+        if self._run.token and self._run.workspace is None:
+            return Scene(verdict="unverified", reason=NO_WORKSPACE)
         return None
 
     async def prove(self, report: ReportProgress) -> None:

@@ -11,6 +11,7 @@ from safepark.conversations import read_note
 from safepark.core import events, requests
 from safepark.core.conditions import Condition, Pinned, observation
 from safepark.core.draft import Draft
+from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Actor, Request, Run, Waiter
 from safepark.core.states import WORKING, require
 from safepark.engine import Engine
@@ -62,10 +63,23 @@ async def answer_question(engine: Engine, request_id: str, text: str, person: Ac
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.answer(draft, request_id, text, note)
-        is_awaited = requests.waiters_for(draft.run, draft.run.requests[request_id])
-        if draft.run.state in WORKING and not is_awaited and _is_idle(engine, run):
-            _wake_for_the_answer(draft, request_id)
+        _pass_on(engine, draft, request_id)
     return draft.run
+
+
+async def pass_on_answer(engine: Engine, run: Run, request_id: str) -> None:
+    async with engine.change(run.id) as draft:
+        _pass_on(engine, draft, request_id)
+
+
+def _pass_on(engine: Engine, draft: Draft, request_id: str) -> None:
+    run = draft.run
+    if run.state not in WORKING or requests.waiters_for(run, run.requests[request_id]):
+        return
+    if _is_idle(engine, run):
+        _wake_for_the_answer(draft, request_id)
+    elif run.conversation and not engine.workspace_of(run).is_here:  # only its own host sees a turn end
+        leave_to_its_host(draft, "answer", request_id)
 
 
 def _is_idle(engine: Engine, run: Run) -> bool:

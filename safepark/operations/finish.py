@@ -54,6 +54,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
                 )
             )
             if run.workspace and not engine.workspace_of(run).is_here:
+                leave_to_its_host(draft, "list")
                 leave_to_its_host(draft, "save")
                 leave_to_its_host(draft, "judge")
     return draft.run

@@ -25,7 +25,7 @@ from safepark.host.scene.identity import lineage
 from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.operations.park import complete_park, scene_lock
-from safepark.operations.tokens import list_tokens
+from safepark.operations.tokens import is_revoked
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.short_brief import short_news
@@ -144,7 +144,7 @@ class _Resumer:
     async def _is_ownerless(self, run: Run) -> bool:
         if run.state != "waiting" or run.token is None or self.caller.may_change(run):
             return False
-        return all(each.id != run.token for each in await list_tokens(self.engine))
+        return await is_revoked(self.engine, run.token)
 
     async def _from_park(self, run: Run) -> Mapping[str, Any] | None:
         engine = self.engine
@@ -165,6 +165,7 @@ class _Resumer:
                 how = _way_to_restart(draft.run)
                 if findings is None:
                     return None
+                _vacate(draft, move)
                 draft.emit(events.Resumed(how=how, claim=self.claim, **self._passage(run, move), **self._joining(run)))
                 return self._brief(draft, findings)
 
@@ -176,7 +177,9 @@ class _Resumer:
         move = self._move(run)
         if move and run.workspace and not interrupted:
             place = f"{run.workspace}{within(' on host ', engine.database.shared and run.host)}"
-            raise invalid("workspace", f"the run works in {place}, and only a parked or interrupted run can move")
+            raise invalid(
+                "workspace", f"the run works in {place}, and only a parked run can move, or an interrupted one"
+            )
         passage = self._passage(run, move)
         findings = await gather_findings(engine, run.model_copy(update=move), self._remembers_its_waits(run))
         findings.waiters_now = seen
@@ -258,7 +261,7 @@ class _Resumer:
         is_here = self.engine.workspace_of(run).is_here
         folder = self.caller.choose_workspace(self.folder) if self.folder else run.workspace
         # Over HTTP, the server's host says nothing of where the agent works.
-        if (is_here and folder == run.workspace) or (self.caller.token and not self.folder):
+        if (is_here and folder == run.workspace) or (self.caller.token and run.workspace and not self.folder):
             return {}
         if run.workspace and not self.folder:
             message = f"workspace: run {run.id} works in {run.workspace} on another host, {run.host}."
@@ -294,6 +297,7 @@ class _Resumer:
             why = f"Its agent died {count} times without recording progress."
             stop_without_recovery(draft, why, "failed", by_server=True)
         else:
+            _vacate(draft, passage)
             draft.emit(events.TakenOver(how="takeover", claim=self.claim, **passage, **joining))
 
     def _brief(self, draft: Draft, findings: Findings) -> Mapping[str, Any]:
@@ -319,6 +323,13 @@ class _Passage(TypedDict, total=False):
     host: str
     workspace: str | None
     handed_from: Owner
+
+
+def _vacate(draft: Draft, move: _Passage) -> None:
+    """The host that a run leaves still has to stop what runs there."""
+    run = draft.run
+    if move.get("host", run.host) != run.host and (run.awaits_proof or run.left_running):
+        draft.emit(events.ErrandDue(kind="vacate", host=run.host))
 
 
 def _terms_of(run: Run) -> list[str]:

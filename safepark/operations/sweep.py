@@ -5,6 +5,7 @@ import psutil
 from safepark.core.errands import leave_to_its_host
 from safepark.core.model import Run
 from safepark.core.scene import Stopped
+from safepark.core.schedule import may_fall_due
 from safepark.core.states import header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -17,24 +18,24 @@ async def sweep_run(engine: Engine, run_id: str) -> list[Stopped]:
     if not _is_abandoned(engine, run):
         message = f"Run {run.id} is {run.state}, and only a finished or interrupted run is swept."
         raise Refusal("wrong_state", message, Remedy("park_or_abort_it", run_id=run.id), **header_of(run))
-    if engine.workspace_of(run).is_here:
-        return await _sweep(engine, run.id)
-    async with engine.change(run.id) as draft:
-        leave_to_its_host(draft, "sweep")
-    return []
+    return await _sweep(engine, run.id)
 
 
 async def sweep_all(engine: Engine) -> dict[str, list[Stopped]]:
-    """What was stopped, for each run that had left something."""
-    candidates = [run.id async for run in engine.log.every_run("active")]
-    booted_at = psutil.boot_time()
+    """What was stopped, for each run that had left something. Where that is up to another host, nothing yet."""
+    candidates = [run async for run in engine.log.every_run("active")]
+    booted_at = 0 if engine.database.shared else psutil.boot_time()
     async for run in engine.log.every_run("finished"):
         if run.updated_at.timestamp() < booted_at:  # nothing that it or an earlier one left can be alive
             break
         if run.left_running:
-            candidates.append(run.id)
-    swept = {run_id: await _sweep(engine, run_id) for run_id in candidates}
-    return {run_id: stopped for run_id, stopped in swept.items() if stopped}
+            candidates.append(run)
+    swept = {}
+    for run in candidates:
+        stopped = await _sweep(engine, run.id)
+        if stopped or (run.left_running and not engine.workspace_of(run).is_here):
+            swept[run.id] = stopped
+    return swept
 
 
 async def _sweep(engine: Engine, run_id: str) -> list[Stopped]:
@@ -42,6 +43,9 @@ async def _sweep(engine: Engine, run_id: str) -> list[Stopped]:
         run = await engine.log.load(run_id)
         if not _is_abandoned(engine, run):
             return []
+        if not engine.workspace_of(run).is_here and may_fall_due(run):
+            async with engine.change(run.id) as draft:
+                leave_to_its_host(draft, "sweep")
         stopped = await engine.workspace_of(run).sweep()
         await note_stopped(engine, run, stopped)
         return stopped

@@ -141,7 +141,9 @@ def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
 
 
 def _begin_anew(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
-    run.wake, run.resume, run.question, run.errands = None, None, None, []
+    run.wake, run.resume, run.question, run.failed_errand = None, None, None, None
+    # On a host that it comes back to, what it left there is its own again.
+    run.errands = [each for each in run.errands if each.host not in (None, run.host)]
     if event.handed_from and event.owner:
         handover = (
             f"Attempt {logged.attempt} was handed from {event.handed_from.describe()} to {event.owner.describe()}."

@@ -3,7 +3,7 @@
 from safepark.core import events
 from safepark.core.effects.dispatch import take_effect
 from safepark.core.logged import LoggedEvent
-from safepark.core.model import Errand, Notice, Run, Wake
+from safepark.core.model import TO_DO, Errand, Notice, Run, Wake
 
 
 @take_effect.register
@@ -77,12 +77,21 @@ def _count_wake(run: Run) -> None:
 
 @take_effect.register
 def _add_errand(event: events.ErrandDue, run: Run, logged: LoggedEvent) -> None:
-    run.errands = [*run.errands, Errand(kind=event.kind, by=logged.actor, at=logged.at, note=event.note)]
+    errand = Errand(kind=event.kind, by=logged.actor, at=logged.at, seq=logged.seq, note=event.note, host=event.host)
+    run.errands, run.failed_errand = [*run.errands, errand], None
 
 
 @take_effect.register
 def _close_errand(event: events.ErrandDone, run: Run, logged: LoggedEvent) -> None:
-    run.errands = [each for each in run.errands if each.kind != event.kind]
+    run.errands = [each for each in run.errands if (each.kind, each.host) != (event.kind, event.host)]
+    if event.problem:
+        run.failed_errand = f"Host {event.host or run.host} could not {TO_DO[event.kind]}. {event.problem}"
+
+
+@take_effect.register
+def _note_leftovers(event: events.LeftoversSeen, run: Run, logged: LoggedEvent) -> None:
+    run.left_running = event.left_running
+    run.kept_processes = event.left_processes or run.kept_processes
 
 
 @take_effect.register

@@ -155,7 +155,7 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
         line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
-    if run.errands:
+    if any(errand.kind == "retry" for errand in run.errands):
         line = " ".join(pending_on_its_host(run, is_here=False))
     if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
         line += " Its deadline had passed, so it now has none."
@@ -180,11 +180,13 @@ async def sweep_command(
         run_id = await engine.log.expand("run", run_id)
         swept = {run_id: await sweep_run(engine, run_id)}
     stopped = [(run_id, process) for run_id, processes in swept.items() for process in processes]
+    pending = [
+        f"{run_id}: {line}" for run_id in swept for line in pending_on_its_host(await engine.log.load(run_id), True)
+    ]
     if as_json:
-        print_json({"stopped": [{"run_id": run_id, **plain(process)} for run_id, process in stopped]})
-    elif stopped:
-        say(*(f"{run_id}: {each.label} {each.ended}: {each.command}" for run_id, each in stopped))
+        listed = [{"run_id": run_id, **plain(process)} for run_id, process in stopped]
+        print_json({"stopped": listed, "pending": pending} if pending else {"stopped": listed})
     else:
-        pending = pending_on_its_host(await engine.log.load(run_id), is_here=True) if run_id else []
-        say(*pending or ["Nothing was left running."])
+        lines = [f"{run_id}: {each.label} {each.ended}: {each.command}" for run_id, each in stopped]
+        say(*lines + pending or ["Nothing was left running."])
     return int(any(process.survived for _, process in stopped))
