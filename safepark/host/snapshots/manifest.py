@@ -2,7 +2,9 @@
 
 import os
 import zlib
+from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal, NamedTuple, cast
 
 from pydantic import Field
@@ -12,6 +14,7 @@ from safepark.core.record import Record
 # Where a file's content is: in a repository (with its number), in the content store, or nowhere.
 Place = Literal["git", "copied", "uncopied"]
 IndexFlag = Literal["skip_worktree", "intent_to_add", "assume_unchanged"]
+_PIECE_BYTES = 1 << 18
 
 
 class Entry(NamedTuple):
@@ -96,21 +99,36 @@ class ManifestWriter:
 
 
 class Manifest:
+    """Read a piece at a time, since that of a large workspace unpacks to tens of megabytes."""
+
     def __init__(self, stored: bytes) -> None:
-        self._text, _, header = os.fsdecode(zlib.decompress(stored)).rpartition("\0")
-        self.header = Header.model_validate_json(header)
+        self._stored = stored
+
+    def _pieces(self) -> Iterator[tuple[bytes, bytes]]:
+        """Whole records, each with its NUL, and what follows them so far."""
+        decompressor, rest = zlib.decompressobj(), b""
+        for start in range(0, len(self._stored), _PIECE_BYTES):
+            unpacked = rest + decompressor.decompress(self._stored[start : start + _PIECE_BYTES])
+            records, end, rest = unpacked.rpartition(b"\0")
+            yield records + end, rest
+
+    def _records(self) -> Iterator[str]:
+        for records, _ in self._pieces():
+            yield from os.fsdecode(records).split("\0")[:-1]
+
+    @cached_property
+    def header(self) -> Header:
+        ((_, text),) = deque(self._pieces(), maxlen=1)
+        return Header.model_validate_json(text)
 
     def entries(self) -> Iterator[Entry]:
-        start = 0
-        while start < len(self._text):
-            end = self._text.find("\0", start) % (len(self._text) + 1)
-            place, digest, repository, stamp, path = self._text[start:end].split(" ", 4)
+        for record in self._records():
+            place, digest, repository, stamp, path = record.split(" ", 4)
             yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
-            start = end + 1
 
     def digests_by_version(self) -> dict[str, str]:
         """Of the files that were read, each by its `version_of`. Far quicker than `entries`."""
-        halves = (line.partition(" -1 ") for line in self._text.split("\0") if not line.startswith("git"))
+        halves = (record.partition(" -1 ") for record in self._records() if not record.startswith("git"))
         return {version: head[-64:] for head, _, version in halves if len(head) > 64}
 
     def content_digests(self) -> set[str]:
