@@ -5,6 +5,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from harness import ROOT, SAFEPARK, SIGNAL, ok, parking
 
 
@@ -98,3 +100,11 @@ def test_a_narrow_terminal_shows_every_column_and_marks_each_cut(world):
         and [("migrate" in row, "safepark signal" in row, "…" in row) for row in rows] == [(True,) * 3] * 2
     )
     assert "\x1b" not in world.cli("list", FORCE_COLOR="1").stdout + world.cli("show", "short", FORCE_COLOR="1").stdout
+
+
+@pytest.mark.parametrize("command", ["list", "show r", "report r", "report r --markdown", "trace r", "--help"])
+def test_output_under_a_code_page_that_lacks_a_character_still_prints(world, command):
+    ok(world.agent().call("start_run", run_id="r", objective="移行 → done"))
+    arguments, env = [SAFEPARK, *command.split()], world.env | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(arguments, env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"") and done.stdout

@@ -1,6 +1,7 @@
 """The `safepark` command. What must start quickly skips the argument parser, whose import is slow."""
 
 import gc
+import io
 import sys
 
 
@@ -14,6 +15,8 @@ def main() -> None:
         from safepark_server.protocol.stdio import serve_stdio
 
         sys.exit(serve_stdio())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's code page may lack what an agent wrote
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.disable()  # importing makes a great many objects, and all of them stay
     from safepark_server.cli.app import build_app
 
