@@ -1,12 +1,13 @@
 import json
 import os
+import subprocess
 import tomllib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import SAFEPARK
+from harness import ISOLATED, SAFEPARK
 from safepark.clients import CLIENTS
 from safepark_server.clients import jsonc
 from stand_in import StandIn
@@ -181,3 +182,40 @@ def test_doctor_starts_the_client_as_a_wake_would(world):
     assert "ok    claude-code wake: it starts under a supervisor" in world.cli("doctor").stdout
     (world.folder / "bin/claude").write_text("#!/bin/sh\necho node is missing; exit 1")
     assert "does not start under a supervisor: node is missing" in world.cli("doctor", status=1).stdout
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "cursor", "vscode"])
+def test_a_projects_files_name_nothing_of_this_machine_and_work_by_the_path(world, client):
+    world.cli("install", client, "--scope", "project")
+    written = "".join(path.read_text() for path in world.workspace.rglob("*") if path.is_file())
+    assert "safepark" in written and SAFEPARK not in written and str(world.folder) not in written
+    with_it = f"{os.path.dirname(SAFEPARK)}:/usr/bin:/bin"
+    assert f"ok    {client} server" in world.cli("doctor", PATH=with_it).stdout
+    assert "on the PATH" in world.cli("doctor", PATH="/usr/bin:/bin", status=1).stdout
+
+
+def mount_over(world, name, *options):
+    if not ISOLATED:
+        pytest.skip("mounts only inside tests/isolated")
+    world.write({name: '{"theme": "dark"}'}, world.user_home)
+    path = world.user_home / name
+    subprocess.run(["mount", "--bind", *options, path, path], check=True)
+    world.cleanup.callback(subprocess.run, ["umount", "--lazy", path])
+    return path
+
+
+def test_a_file_that_is_a_bind_mount_is_installed_into(world):
+    path = mount_over(world, ".claude.json")
+    world.cli("install", "claude-code")
+    assert set(json.loads(path.read_text())) == {"theme", "mcpServers"}
+    world.cli("uninstall", "claude-code")
+    assert json.loads(path.read_text()) == {"theme": "dark"}
+
+
+@pytest.mark.parametrize("first", [{}, {".claude.json": "{}"}])
+def test_a_file_that_cannot_be_written_leaves_all_as_they_were(world, first):
+    world.write(first, world.user_home)
+    mount_over(world, ".claude/settings.json", "-o", "ro")
+    before = files(world)
+    assert "settings.json" in world.cli("install", "claude-code", status=1).stderr
+    assert files(world) == before

@@ -60,6 +60,7 @@ class Codex(Client):
         folder = user_folder("CODEX_HOME", ".codex")
         # Codex passes a server only the variables that are listed.
         passed_on = [
+            *(["SAFEPARK_HOME"] if program.is_portable else []),
             "SAFEPARK_RUN",
             "SAFEPARK_ATTEMPT",
             "CODEX_HOME",

@@ -26,6 +26,11 @@ class Program:
         self.home = home  # a SAFEPARK_HOME to pass on, since some clients drop the environment
         self.variables = variables  # that the settings name, and that some clients withhold unless asked
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether it relies on the client's environment for its path and its home."""
+        return list(self.argv) == [NAME]
+
     def server(self, env: Mapping[str, str] | None = None, **extra: Any) -> dict[str, Any]:
         entry: dict[str, Any] = {"command": self.argv[0], "args": [*self.argv[1:], "serve"]}
         if self.home:

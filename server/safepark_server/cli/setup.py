@@ -20,6 +20,7 @@ Client = Annotated[ClientName, typer.Argument(metavar="CLIENT", case_sensitive=F
 _WITH_HOOKS = ", ".join(name for name, client in CLIENTS.items() if client.hook_events)
 ScopeOption = Annotated[Scope, typer.Option(case_sensitive=False, help="Your own files, or this project's.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes, and write nothing.")]
+_ABOUT_PROJECT_FILES = "These files can be committed. The client needs `safepark` on its PATH."
 
 
 def install_command(
@@ -48,7 +49,7 @@ def install_command(
     if not changes:
         say("Nothing to change.")
     elif not (dry_run or uninstall):
-        say(CLIENTS[client].afterwards)
+        say(CLIENTS[client].afterwards, *([_ABOUT_PROJECT_FILES] if scope is Scope.project else []))
 
 
 def _wants_waking(client: str, wake: bool | None, dry_run: bool) -> bool:

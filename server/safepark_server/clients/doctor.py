@@ -84,7 +84,7 @@ async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
 async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     reinstall = f"Run `safepark install {name}`."
     if scope is Scope.project:
-        reinstall = f"Run `safepark install {name} --scope project`."
+        reinstall = f"Have `safepark` on the PATH, and run `safepark install {name} --scope project`."
     documents: list[tuple[ConfigFile, dict[str, Any]]] = []
     for file in CLIENTS[name].files(this_program()):
         path = path_of(file, scope)
@@ -128,12 +128,14 @@ async def _installed(
             yield Check("FAULT", f"{name} permissions", problem, reinstall)
 
 
-def _bare_environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_BY_CLIENTS if name in os.environ}
+def _bare_environment(program: str) -> dict[str, str]:
+    """A project's entries name neither a path nor a home, and rely on the client's own environment for both."""
+    names = [*_PASSED_BY_CLIENTS, *(["SAFEPARK_HOME"] if program == NAME else [])]
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
-    environment = _bare_environment() | entry.get("env", {})
+    environment = _bare_environment(entry["command"]) | entry.get("env", {})
     home = home_folder(environment)
     if home != home_folder():
         return Check("FAULT", subject, f"it uses the home {home}, but this shell uses {home_folder()}", remedy)
@@ -161,7 +163,8 @@ async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: 
     event = next(iter(file.hooks))
     command = next(our_hooks(document, event))[2]["command"]
     probe = json.dumps({"hook_event_name": event, "session_id": "doctor", "tool_name": "Bash"}).encode()
-    ended = await run_bounded(shlex.split(command), Path.cwd(), 20, stdin=probe, env=_bare_environment())
+    argv = shlex.split(command)
+    ended = await run_bounded(argv, Path.cwd(), 20, stdin=probe, env=_bare_environment(argv[0]))
     if ended.code != 0 or ended.output:
         return Check("FAULT", subject, f"`{command}` {ended.problem or ended.output.strip()}", remedy)
     if missing:

@@ -1,14 +1,17 @@
-"""`safepark install`: every file is worked out first, so one that cannot be read leaves all of them alone."""
+"""`safepark install`: every file is worked out first, so one that cannot be read leaves them all alone."""
 
+import errno
 import os
 import shutil
 import sys
+from contextlib import ExitStack
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from safepark.clients import CLIENTS
-from safepark.clients.config import ConfigFile, Program
+from safepark.clients.config import NAME, ConfigFile, Program
 from safepark.errors import Refusal, invalid
 from safepark.home import SETTINGS_FILE, home_folder, write_whole
 from safepark.settings import SettingsFile
@@ -39,6 +42,12 @@ def this_program() -> Program:
     return Program(argv, home_folder() if os.environ.get("SAFEPARK_HOME") else None, variables)
 
 
+def program_for(scope: Scope) -> Program:
+    """A project's files get committed, so they name nothing of this machine."""
+    program = this_program()
+    return Program([NAME], variables=program.variables) if scope is Scope.project else program
+
+
 def path_of(file: ConfigFile, scope: Scope) -> Path | None:
     if scope is Scope.user:
         return Path(file.user)
@@ -55,7 +64,7 @@ def read_text(path: Path) -> str:
 
 def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
     changes = []
-    for file in CLIENTS[client].files(this_program()):
+    for file in CLIENTS[client].files(program_for(scope)):
         path = path_of(file, scope)
         if path is None:
             raise invalid("--scope", f"{client} has no project settings")
@@ -79,6 +88,22 @@ def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
 
 
 def apply_changes(changes: list[Change]) -> None:
-    for change in changes:
-        path = change.path.resolve()  # dotfiles are often links, which must stay links
-        write_whole(path, change.after.encode(), mode=path.stat().st_mode & 0o777 if path.exists() else 0o600)
+    """All of them or, after a failure, none."""
+    with ExitStack() as undoing:
+        for change in changes:
+            path = change.path.resolve()  # dotfiles are often links, which must stay links
+            undo = partial(_write, path, change.before) if path.exists() else path.unlink
+            _write(path, change.after)
+            undoing.callback(undo)
+        undoing.pop_all()
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        write_whole(path, text.encode(), mode=path.stat().st_mode & 0o777 if path.exists() else 0o600)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        with path.open("r+b") as file:  # a bind mount, as in a dev container, cannot be replaced
+            file.write(text.encode())
+            file.truncate()
