@@ -4,7 +4,9 @@ import os
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple, cast
 
 from pydantic import Field
@@ -79,7 +81,8 @@ class ManifestWriter:
     def __init__(self) -> None:
         self._compressor = zlib.compressobj(1)
         self._pending: list[str] = []
-        self._chunks: list[bytes] = []
+        self._chunks: list[Future[bytes]] = []
+        self._aside = ThreadPoolExecutor(1)  # compresses on another core, in order
         self.count = 0
 
     def add(self, place: Place, digest: str, repository: int, stamp: bytes, path: str) -> None:
@@ -91,10 +94,11 @@ class ManifestWriter:
     def finish(self, header: Header) -> bytes:
         self._pending.append(header.model_dump_json())
         self._flush()
-        return b"".join([*self._chunks, self._compressor.flush()])
+        self._aside.shutdown()
+        return b"".join([*(chunk.result() for chunk in self._chunks), self._compressor.flush()])
 
     def _flush(self) -> None:
-        self._chunks.append(self._compressor.compress(os.fsencode("".join(self._pending))))
+        self._chunks.append(self._aside.submit(self._compressor.compress, os.fsencode("".join(self._pending))))
         self._pending.clear()
 
 
@@ -113,21 +117,23 @@ class Manifest:
             yield records + end, rest
 
     def _records(self) -> Iterator[str]:
-        for records, _ in self._pieces():
-            yield from os.fsdecode(records).split("\0")[:-1]
+        return chain.from_iterable(os.fsdecode(records).split("\0")[:-1] for records, _ in self._pieces())
 
     @cached_property
     def header(self) -> Header:
         ((_, text),) = deque(self._pieces(), maxlen=1)
         return Header.model_validate_json(text)
 
+    def rows(self) -> Iterator[list[str]]:
+        """The fields of each `Entry` as they are stored, the stamp in hex. Far quicker than `entries`."""
+        return (record.split(" ", 4) for record in self._records())
+
     def entries(self) -> Iterator[Entry]:
-        for record in self._records():
-            place, digest, repository, stamp, path = record.split(" ", 4)
+        for place, digest, repository, stamp, path in self.rows():
             yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
 
     def digests_by_version(self) -> dict[str, str]:
-        """Of the files that were read, each by its `version_of`. Far quicker than `entries`."""
+        """Of the files that were read, each by its `version_of`."""
         halves = (record.partition(" -1 ") for record in self._records() if not record.startswith("git"))
         return {version: head[-64:] for head, _, version in halves if len(head) > 64}
 

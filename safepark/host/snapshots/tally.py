@@ -1,7 +1,7 @@
 """What has changed in a workspace since its run began: the commits, and each file with its lines."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -57,8 +57,7 @@ def take_tally(
     paths = committed.paths.union(uncommitted)
     if start.files:
         tally.basis = "files"
-        noted = comparison.as_noted(start.files, start.beginning.within if start.beginning else None, stamps)
-        before = _with_additions(noted, set(paths))
+        before = comparison.as_noted(start.files, start.beginning.within if start.beginning else None, stamps, paths)
         if tally.moved_to:  # where its commits rest on other files, the work counts from those
             rebased = committed.paths | (committed.brought & paths)
             before = {path: was for path, was in before.items() if path not in committed.brought}
@@ -76,15 +75,6 @@ def take_tally(
     if git:
         tally.uncommitted = len({each.path for each in diff.files}.intersection(map(shown, uncommitted)))
     return tally, diff
-
-
-def _with_additions(noted: Iterator[tuple[str, _Version | None]], perhaps_new: set[str]) -> dict[str, _Version | None]:
-    touched: dict[str, _Version | None] = {}
-    for path, version in noted:
-        perhaps_new.discard(path)
-        if version:
-            touched[path] = version
-    return dict.fromkeys(perhaps_new) | touched
 
 
 def _commits(git: Git, start: Start, tally: Tally) -> Committed:
@@ -109,15 +99,19 @@ class _Comparison:
         self._bytes_left = _ALL_BYTES
 
     def as_noted(
-        self, files: Manifest, within: str | None, stamps: Mapping[str, bytes] | None
-    ) -> Iterator[tuple[str, _Version | None]]:
-        """Each file of the start, with its version then if it has been written since."""
-        prefix = f"{within}/" if within else ""
-        for entry in files.entries():
-            if entry.path.startswith(prefix):
-                path = entry.path[len(prefix) :]
-                is_untouched = entry.stamp == (self._stamp(path) if stamps is None else stamps.get(path))
-                yield path, None if is_untouched else _Version(entry.digest, git_mode(tree.mode_of(entry.stamp)))
+        self, files: Manifest, within: str | None, stamps: Mapping[str, bytes] | None, perhaps_new: Collection[str]
+    ) -> dict[str, _Version | None]:
+        """The version at the start of each file that has been written since, and None for each that is new."""
+        prefix, new = f"{within}/" if within else "", set(perhaps_new)
+        stamp_now = self._stamp if stamps is None else stamps.get
+        touched: dict[str, _Version | None] = {}
+        for _, digest, _, stamp, path in files.rows():
+            if path.startswith(prefix):
+                path, stamp_then = path[len(prefix) :], bytes.fromhex(stamp)
+                new.discard(path)
+                if stamp_then != stamp_now(path):
+                    touched[path] = _Version(digest, git_mode(tree.mode_of(stamp_then)))
+        return dict.fromkeys(new) | touched
 
     def _stamp(self, path: str) -> bytes | None:
         status = content_status(self._root + path)
