@@ -1,11 +1,13 @@
 import hashlib
 import os
+import random
 import shutil
 from datetime import timedelta
 
 import pytest
 
 from harness import ok, parking
+from safepark.host.snapshots.manifest import Entry, Header, Manifest, ManifestWriter
 from safepark.operations.gc import collect_garbage
 from safepark.operations.restore import restore_work
 
@@ -220,3 +222,14 @@ def test_a_repository_that_git_cannot_read_is_saved_as_files(world):
     ok(world.started().call("park_run", **parking()))
     assert "Not copied: the git state" in world.read("park.md")
     assert world.do(restore_work, "r", world.folder / "copy").files == 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 30_000])
+def test_a_manifest_of_many_pieces_reads_back_whole(count):
+    chance = random.Random(count)
+    entries = [Entry("copied", chance.randbytes(32).hex(), -1, b"stamp", f"é {n}/移\udcff\n") for n in range(count)]
+    header, writer = Header(logs={str(n): chance.randbytes(32).hex() for n in range(count)}), ManifestWriter()
+    for entry in entries:
+        writer.add(*entry)
+    stored = writer.finish(header)
+    assert (Manifest(stored).header, list(Manifest(stored).entries())) == (header, entries)

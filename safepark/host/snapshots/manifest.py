@@ -107,22 +107,25 @@ class Manifest:
 
     def __init__(self, stored: bytes) -> None:
         self._stored = stored
+        self._header: bytes | None = None  # it comes last, so any pass over the records finds it
 
-    def _pieces(self) -> Iterator[tuple[bytes, bytes]]:
-        """Whole records, each with its NUL, and what follows them so far."""
+    def _pieces(self) -> Iterator[bytes]:
+        """Whole records, each with its NUL."""
         decompressor, rest = zlib.decompressobj(), b""
         for start in range(0, len(self._stored), _PIECE_BYTES):
             unpacked = rest + decompressor.decompress(self._stored[start : start + _PIECE_BYTES])
             records, end, rest = unpacked.rpartition(b"\0")
-            yield records + end, rest
+            yield records + end
+        self._header = rest
 
     def _records(self) -> Iterator[str]:
-        return chain.from_iterable(os.fsdecode(records).split("\0")[:-1] for records, _ in self._pieces())
+        return chain.from_iterable(os.fsdecode(piece).split("\0")[:-1] for piece in self._pieces())
 
     @cached_property
     def header(self) -> Header:
-        ((_, text),) = deque(self._pieces(), maxlen=1)
-        return Header.model_validate_json(text)
+        if self._header is None:
+            deque(self._pieces(), maxlen=0)
+        return Header.model_validate_json(self._header or b"")
 
     def rows(self) -> Iterator[list[str]]:
         """The fields of each `Entry` as they are stored, the stamp in hex. Far quicker than `entries`."""
