@@ -51,8 +51,13 @@ def _of_need(run: Run, need: Need) -> Announcement:
     if need.action == "dismiss":
         return Announcement(_ENDING, "failure", need.what, f"safepark report {run.id}")
     # The wording of a need changes with its details, such as what is left running.
-    key = derived_id("need", run.attempt, need.action, need.what if need.action == "check" else need.target)
-    return Announcement(key, "stuck", need.what, need.command)
+    about = need.what if need.action == "check" else (need.target, *_cause_of_standstill(run))
+    return Announcement(derived_id("need", run.attempt, need.action, about), "stuck", need.what, need.command)
+
+
+def _cause_of_standstill(run: Run) -> tuple[object, ...]:
+    """One attempt can need the same action for one reason after another."""
+    return run.live_park and run.live_park.at, run.wake is not None, bool(run.wake and run.wake.abandoned)
 
 
 def _of_ending(run: Run) -> list[Announcement]:
