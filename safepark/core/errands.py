@@ -6,7 +6,7 @@ from safepark.core.model import TO_DO, ErrandKind, Run
 
 
 def leave_to_its_host(draft: Draft, kind: ErrandKind, note: str | None = None) -> None:
-    if all(errand.kind != kind or errand.host for errand in draft.run.errands):
+    if all(errand.kind != kind for errand in draft.run.errands):
         draft.emit(events.ErrandDue(kind=kind, note=note))
 
 
