@@ -14,6 +14,7 @@ import pytest
 
 from harness import ISOLATED, SAFEPARK, TALK, alive, ok, parking, until
 from safepark.host.scene.identity import identify, signal_process
+from safepark.host.scene.procfs import Procfs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 MARKED = {"SAFEPARK_RUN": "r"}
@@ -200,3 +201,13 @@ def test_a_port_that_outlives_the_stopped_job_is_said_to_be_held(world):
         world.python("", MARKED, pass_fds=[shared.fileno()])
         park(agent)
         assert f"tcp:{shared.getsockname()[1]} is STILL HELD" in world.read("park.md")
+
+
+def test_a_process_that_is_exiting_is_never_seen_without_its_command_line(world):
+    """Without it, a keeper that has done its job would pass for a stray."""
+    process, table, seen = world.python("memory = b'x' * (200 << 20)"), Procfs(), set()
+    seen.add(tuple(table.read(process.pid).argv))
+    process.kill()
+    while found := table.read(process.pid):
+        seen.add(tuple(found.argv))
+    assert len(seen) == 1

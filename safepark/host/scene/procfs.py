@@ -10,6 +10,7 @@ from safepark.host.scene.table import READ_VARIABLES, FileUse, Process
 
 _VARIABLE = re.compile(b"\0(%s)=([^\0]*)" % "|".join(READ_VARIABLES).encode())
 _SHARED_WRITABLE = re.compile(rb" rw.s \S+ \S+ \d+ +(/.*)")
+_PF_EXITING = 4
 _LISTENING = {"tcp": b"0A", "udp": b"07"}
 
 
@@ -34,6 +35,8 @@ class Procfs:
         if ids is None or int(ids[1]) != pid:  # a thread answers to its id too
             return None
         argv = os.fsdecode(_of_live_thread(pid, "cmdline")).rstrip("\0").split("\0")
+        if not argv[0] and _is_exiting(pid):  # without its command line, one of our own would pass for a stray
+            return None
         return Process(pid, parent, f"{boot_id()}/{pid}/{start}", name, argv if argv[0] else [name], int(ids[2]))
 
     def markers(self, pid: int) -> Mapping[str, str]:
@@ -74,6 +77,17 @@ class Procfs:
             return os.readlink(f"/proc/{pid}/fd/{descriptor}")
         except OSError:
             return ""
+
+
+def _is_exiting(pid: int) -> bool:
+    """Whether every thread is on its way out. A process loses its memory some time before it becomes a zombie."""
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError):
+                flags = int(read_proc(f"{pid}/task/{thread}/stat").rpartition(b")")[2].split()[6])
+                if not flags & _PF_EXITING:
+                    return False
+    return True
 
 
 def _of_live_thread(pid: int, name: str) -> bytes:
