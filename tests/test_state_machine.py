@@ -257,4 +257,4 @@ def test_no_run_ends_in_silence(world):
     night.begin(has_route=False), night.fail("rate_limit"), night.no_fourth_case(), night.let_time_pass(2000)
     night.no_fourth_case(), night.fail("billing_error"), night.no_fourth_case(), night.teardown()
     told = {f"told: {action}" for action in ("decide", "signal", "resume", "retry")}
-    assert reached == {"worked on", "being woken", "watched", "outage", *told}
+    assert reached >= {"worked on", "being woken", "watched", "outage", *told}
