@@ -6,25 +6,22 @@ A file's is the SHA-256 of its bytes. A tree's is the SHA-256 of its manifest, w
 
 import hashlib
 import os
-import stat
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from urllib.parse import unquote
 
 from safepark.core.model import Run
 from safepark.errors import Refusal
+from safepark.host.hashing import Hashed, hash_files, stamp_files
 from safepark.host.paths import is_inside
 from safepark.host.scene import tree
-from safepark.host.snapshots.content import digest_content, git_mode
+from safepark.host.snapshots.content import git_mode
 from safepark.host.snapshots.index import quoted
 from safepark.host.snapshots.listing import survey
 from safepark.remedies import Remedy
 from safepark.text import shown
-
-_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -44,17 +41,12 @@ class Artifact:
 
     def changes_since_read(self) -> list[str]:
         """Any write counts, even one that put the old bytes back: a gate may have seen what was there in between."""
-        now = _stamps(self.path, self.without)
-        changed = {name for name in now.keys() | self.stamps.keys() if now.get(name) != self.stamps.get(name)}
+        now, changed = dict(stamp_files(self.path, _names(self.path, self.without))), set()
+        if now != self.stamps:
+            changed = {name for name in now.keys() | self.stamps.keys() if now.get(name) != self.stamps.get(name)}
         # Timestamps have a grain, so a file written just before it was read could be rewritten without moving them.
-        recent = [
-            name for name, packed in self.stamps.items() if name not in changed and _within_grain(packed, self.read_at)
-        ]
-        changed |= {
-            name
-            for name, line in zip(recent, _lines(self.path, recent, now), strict=True)
-            if line not in self._line_set
-        }
+        recent = [name for name, packed in now.items() if _within_grain(packed, self.read_at) and name not in changed]
+        changed |= {each[0] for each in hash_files(self.path, recent) if _line(each) not in self._line_set}
         return sorted(shown(name) or os.path.basename(self.path) for name in changed)
 
     @cached_property
@@ -91,14 +83,10 @@ def read_place(path: str, without: Sequence[str] = ()) -> Artifact | None:
 def read_artifact(path: str, without: Sequence[str] = ()) -> Artifact | None:
     """None if there is nothing to digest."""
     read_at = time.time_ns()
-    stamps = _stamps(path, without)
-    if not stamps:
+    hashed = sorted(hash_files(path, _names(path, without)), key=lambda each: quoted(each[0]))
+    if not hashed:
         return None
-    names = sorted(stamps, key=quoted)
-    batches = [names[start : start + _BATCH] for start in range(0, len(names), _BATCH)]
-    # Hashing frees the interpreter lock, but a task for each file would cost more than it gains.
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        lines = [line for batch in pool.map(lambda batch: _lines(path, batch, stamps), batches) for line in batch]
+    stamps, lines = {name: stamp for name, stamp, _ in hashed}, map(_line, hashed)
     return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at, without)
 
 
@@ -126,49 +114,34 @@ def parse_manifest(manifest: bytes) -> dict[str, tuple[str, str]]:
     return {path: (mode, digest) for mode, digest, path in rows}
 
 
-def _stamps(path: str, without: Sequence[str]) -> dict[str, bytes]:
-    try:
-        status = os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    if not stat.S_ISDIR(status.st_mode):
-        if tree.is_content(status.st_mode):
-            return {"": tree.pack(status)}
-        return {}
-    stamps = _tree_stamps(path)
-    for name in without:
-        stamps.pop(name, None)
-    return stamps
-
-
-def _tree_stamps(path: str) -> dict[str, bytes]:
-    stamps = {}
-    is_real = cache(lambda folder: os.path.realpath(folder) == os.path.normpath(folder))
+def _names(path: str, without: Sequence[str]) -> list[str]:
+    """What may be files of the artifact."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        return [""]
+    names: dict[str, None] = {}
     for part in survey(path, honour_ignores=True):
         # Python writes these beside any code that a gate imports, ignored or not.
         part.untracked = [name for name in part.untracked if "__pycache__/" not in name]
-        for name in part.paths():
-            file = f"{path}/{name}"
-            folder = file.rpartition("/")[0]
-            if not is_real(folder):  # a tracked folder may have been replaced by a link out of the tree
-                continue
-            try:
-                status = os.lstat(file)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            if tree.is_content(status.st_mode):
-                stamps[name] = tree.pack(status)
-    return stamps
+        names |= dict.fromkeys(part.paths())
+    for name in without:
+        names.pop(name, None)
+    # A tracked folder may have been replaced by a link out of the tree.
+    links = tuple(f"{each}/" for each in _folders_of(names) if os.path.islink(f"{path}/{each}"))
+    return [name for name in names if not name.startswith(links)]
 
 
-def _lines(root: str, names: Sequence[str], stamps: dict[str, bytes]) -> list[str]:
-    lines = []
-    for name in names:
-        mode = tree.unpack(stamps[name]).mode
-        lines.append(f"{git_mode(mode)} {digest_content(f'{root}/{name}' if name else root, mode)} {quoted(name)}\n")
-    return lines
+def _folders_of(names: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
+    while names := {name.rpartition("/")[0] for name in names} - folders - {""}:
+        folders |= names
+    return folders
+
+
+def _line(hashed: Hashed) -> str:
+    name, stamp, digest = hashed
+    return f"{git_mode(tree.mode_of(stamp))} {digest} {quoted(name)}\n"
 
 
 def _within_grain(packed: bytes, read_at: int) -> bool:
-    ctime = tree.unpack(packed).ctime
+    ctime = tree.ctime_of(packed)
     return read_at - ctime < (20_000_000 if ctime % 10**9 else 2 * 10**9)

@@ -37,6 +37,10 @@ def size_of(packed: bytes) -> int:
     return int.from_bytes(packed[4:12], "little")
 
 
+def ctime_of(packed: bytes) -> int:
+    return int.from_bytes(packed[20:28], "little", signed=True)
+
+
 def is_content(mode: int) -> bool:
     return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
 

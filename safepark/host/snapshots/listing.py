@@ -15,6 +15,7 @@ _ENTRY = re.compile(
     r"(\d{6}) (\w+) (\d)\t([^\0]*)\0"
     r"(?:  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\tflags: (\w+)\n)?"
 )
+_MODE_AND_PATH = re.compile(r"(\d{6}) \w+ \d\t([^\0]*)\0")
 _GITLINK_ENTRY = re.compile(rf"{GITLINK} \w+ \d\t([^\0]*)\0")
 _SPARSE_FOLDER = re.compile(r"040000 \w+ 0\t([^\0]*)\0")
 
@@ -34,7 +35,7 @@ class Part:
         return (found.groups("0") for found in _ENTRY.finditer(self.index))
 
     def paths(self) -> Iterator[str]:
-        tracked = dict.fromkeys(entry[3] for entry in self.entries() if entry[0] != GITLINK)
+        tracked = dict.fromkeys(path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK)
         return (self.prefix + path for paths in (tracked, self.untracked) for path in paths)
 
 
