@@ -32,7 +32,7 @@ class Database(Protocol):
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]: ...
 
     async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
-        """One statement in a transaction of its own; returns its RETURNING rows."""
+        """One statement in a transaction of its own; returns its RETURNING rows, which SQLite has only from 3.35."""
 
     def transaction(self, run_id: str) -> AbstractAsyncContextManager[Transaction]:
         """Excludes every other transaction on that run, and is on disk when the block ends."""

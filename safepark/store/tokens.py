@@ -28,10 +28,12 @@ async def drop_expired_tokens(database: Database, now: datetime) -> None:
 
 async def drop_token(database: Database, token_id: str, digest: str) -> str | None:
     """Drop the token with either of those, and all that were made from it. Returns its id, if there was one."""
-    sql = "DELETE FROM tokens WHERE token_id = ? OR digest = ? RETURNING token_id"
-    dropped = await database.write(sql, token_id, digest)
-    for (parent,) in dropped:
-        await database.write("DELETE FROM tokens WHERE token_id LIKE ?", f"{parent}-%")
+    async with database.transaction("") as transaction:  # so that a login token is used once
+        dropped = await transaction.fetch(
+            "SELECT token_id FROM tokens WHERE token_id = ? OR digest = ?", token_id, digest
+        )
+        for (parent,) in dropped:
+            transaction.queue("DELETE FROM tokens WHERE token_id = ? OR token_id LIKE ?", parent, f"{parent}-%")
     return str(dropped[0][0]) if dropped else None
 
 

@@ -45,18 +45,17 @@ class Watches:
     async def lease_due(self, now: datetime, limit: int, kinds: Sequence[str] = ()) -> list[LeasedWatch]:
         """Take watches for a while, those that have not been failing first. If this host dies, they fall due again."""
         of_kinds = f" AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-        rows = await self._database.write(
+        mine, until = (self._host, ANY_HOST), (now + _LEASE).timestamp()
+        await self._database.write(
             "UPDATE watches SET was_due_at = due_at, due_at = ?, claimed_by = ? "
             f"WHERE watch_id IN (SELECT watch_id FROM watches WHERE host IN (?, ?) AND due_at <= ?{of_kinds} "
-            f"ORDER BY errors > 0, due_at LIMIT ?{self._database.skip_locked}) "
-            "RETURNING watch_id, run_id, kind, revision, checks, errors, was_due_at",
-            (now + _LEASE).timestamp(),
-            self._host,
-            self._host,
-            ANY_HOST,
-            now.timestamp(),
-            *kinds,
-            limit,
+            f"ORDER BY errors > 0, due_at LIMIT ?{self._database.skip_locked})",
+            *(until, self._host, *mine, now.timestamp(), *kinds, limit),
+        )
+        rows = await self._database.fetch(  # SQLite has RETURNING only from 3.35
+            "SELECT watch_id, run_id, kind, revision, checks, errors, was_due_at FROM watches "
+            f"WHERE host IN (?, ?) AND due_at = ? AND claimed_by = ?{of_kinds}",
+            *(*mine, until, self._host, *kinds),
         )
         return [LeasedWatch(*row) for row in rows]
 
