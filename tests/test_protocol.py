@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.shared.exceptions import MCPError
 
-from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, refused
+from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, refused, until
 from safepark_server.wire import StdioClient
 
 both = pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -193,3 +193,63 @@ tool.start_result = lambda *given: (print("stray", flush=True), os.system("echo 
 safepark_server.main.main()"""
     with StdioClient([sys.executable, "-c", noisy, "serve"], world.env, world.workspace) as client:
         assert ok(client.call("start_run", objective="x"))["accepted"]
+
+
+def test_tasks_are_refused_to_a_client_that_declared_none(world):
+    server = world.server()
+    for method in ("tasks/get", "tasks/update", "tasks/cancel"):
+        server.send({"id": 99, "method": method, "params": {"taskId": "task-1"}})
+        assert server.receive()["error"]["code"] == -32021
+
+
+def test_a_cancelled_park_goes_on_without_a_word(world):
+    world.configure(quiet_seconds=6)  # it would report again after five
+    server = world.server()
+    ok(server.call("start_run", run_id="r", objective="x"))
+    call = {"name": "park_run", "arguments": parking(), "_meta": {"progressToken": "p"}}
+    server.send({"id": 99, "method": "tools/call", "params": call})
+    until(lambda: "Watching" in server.receive()["params"]["message"])
+    server.send({"method": "notifications/cancelled", "params": {"requestId": 99}})
+    until(lambda: world.run().state == "parked")
+    server.request("ping")
+    assert server.notifications == []
+
+
+@pytest.mark.anyio
+async def test_an_answer_counts_after_its_call_has_returned(world):
+    impatient = (
+        "import safepark_server.protocol.asking as a, safepark_server.main as m; a._PATIENCE_SECONDS = 0.1; m.main()"
+    )
+    server = StdioServerParameters(
+        command=sys.executable, args=["-c", impatient, "serve"], env=world.env, cwd=world.workspace
+    )
+    is_back, dialogs = anyio.Event(), []
+
+    async def person(_, asked):
+        dialogs.append(asked)
+        await is_back.wait()
+        return types.ElicitResult(action="accept", content={"decision": "approve"})
+
+    async with Client(server, mode="legacy", elicitation_callback=person) as client:
+        ok(await call(client, "start_run", run_id="r", objective="x"))
+        for _ in range(2):
+            assert (await call(client, "request_approval", run_id="r", question="Deploy?"))["request_status"] == "pending"
+        is_back.set()
+        await anyio.to_thread.run_sync(until, lambda: world.run().requests_with("approved"))
+    assert len(dialogs) == 1
+
+
+@pytest.mark.anyio
+async def test_a_server_that_starts_in_the_home_folder_takes_the_project_from_roots(world):
+    project, other = world.folder / "my café", world.workspace
+    project.mkdir()
+    server = StdioServerParameters(command=SAFEPARK, args=["serve"], env=world.env, cwd=world.user_home)
+    cases = [([project], str(project)), ([other], str(other)), ([project, other], None), ([world.user_home], None)]
+
+    async def roots(_):
+        return types.ListRootsResult(roots=[types.Root(uri=each.as_uri()) for each in folders])
+
+    async with Client(server, mode="legacy", list_roots_callback=roots) as client:
+        for number, (folders, workspace) in enumerate(cases):  # noqa: B007 (`roots` reads it)
+            ok(await call(client, "start_run", run_id=f"r{number}", objective="x"))
+            assert world.run(f"r{number}").workspace == workspace

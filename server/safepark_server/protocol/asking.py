@@ -21,6 +21,7 @@ from safepark.operations.decide import answer_question, decide_request
 from safepark.operations.operate import release_run
 from safepark.records.confirmations import describe_release, describe_request, what_is_granted
 
+ANSWER_WITHIN_SECONDS = 24 * 3600
 _DIALOG_WIDTH = 76  # of the narrowest terminal in common use
 _KEY = "decision"
 _PATIENCE_SECONDS = 50
@@ -99,11 +100,30 @@ def answer_in(params: types.CallToolRequestParams) -> tuple[Question, object] | 
     return Question(*json.loads(params.request_state)), (params.input_responses or {}).get(_KEY)
 
 
-async def ask_by_request(context: ServerRequestContext[Any, Any], question: Question) -> types.ElicitResult | None:
-    with suppress(MCPError, TimeoutError, ValueError):
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            return await context.session.elicit_form(question.message, question.schema, context.request_id)
-    return None
+class Dialogs:
+    """Before 2026-07-28, the server asks. A dialog stays open after its call has returned, and its answer counts."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._open: dict[tuple[object, ...], asyncio.Task[bool]] = {}
+
+    async def ask(
+        self, context: ServerRequestContext[Any, Any], caller: Caller, question: Question, person: Actor
+    ) -> bool:
+        """Whether it was answered in the time that a client gives a call."""
+        key = (caller.claim, person.channel, *question[:3])
+        if key not in self._open:
+            self._open[key] = asyncio.create_task(self._await_answer(context, question, person))
+            self._open[key].add_done_callback(lambda _: self._open.pop(key))
+        answered, _ = await asyncio.wait([self._open[key]], timeout=_PATIENCE_SECONDS)
+        return any(each.result() for each in answered)
+
+    async def _await_answer(self, context: ServerRequestContext[Any, Any], question: Question, person: Actor) -> bool:
+        with suppress(MCPError, TimeoutError, ValueError):
+            async with asyncio.timeout(ANSWER_WITHIN_SECONDS):
+                answer = await context.session.elicit_form(question.message, question.schema, context.request_id)
+            return await act_on(self._engine, question, answer, person)
+        return False
 
 
 def person_behind(caller: Caller, client_name: str) -> Actor:

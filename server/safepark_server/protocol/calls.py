@@ -15,10 +15,10 @@ from safepark.checks.caller import Caller
 from safepark.clients import client_named
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.workspace import ReportProgress
 from safepark.text import clip, printable
 from safepark_server.protocol import asking
 from safepark_server.protocol.results import tool_result
+from safepark_server.protocol.roots import Roots
 from safepark_server.protocol.tasks import Tasks, wants_tasks
 from safepark_tools import TOOLS
 from safepark_tools.advice import advised
@@ -35,6 +35,8 @@ class Calls:
         self._engine = engine
         self._identify = identify
         self._tasks = tasks
+        self._roots = Roots()
+        self._dialogs = asking.Dialogs(engine)
         self._running: set[asyncio.Task[Result]] = set()
 
     async def handle(self, context: Context, params: types.CallToolRequestParams) -> Any:
@@ -44,14 +46,18 @@ class Calls:
         client = context.session.client_params
         client_name = clip(printable(client.client_info.name), 60) if client else ""
         caller = self._identify(context, client_name)
-        if context.meta and context.meta.get("progress_token") is not None:
-            caller.report = _reporter(context)
+        if not caller.workspace and not caller.token:
+            caller.workspace = await self._roots.workspace_of(context)
+        progress = _Progress(context)
+        caller.report = progress.report
         try:
             if tool.name == "wait_for_run":
                 return await self._wait(context, tool, caller, params.arguments or {})
             return await self._call_and_ask(context, tool, caller, params, client_name)
         except Refusal as refusal:
             return tool_result(advised(refusal).as_result())
+        finally:
+            progress.is_wanted = False  # a park goes on after its call was cancelled
 
     async def _call_and_ask(
         self, context: Context, tool: Tool[Any], caller: Caller, params: types.CallToolRequestParams, client_name: str
@@ -73,7 +79,7 @@ class Calls:
             if await asking.would_block(engine, caller, question):
                 return tool_result(result | {"next": f"{result['next']} {_ASK_IN_CHAT}"})
             return asking.ask_by_result(question)
-        if question and await asking.act_on(engine, question, await asking.ask_by_request(context, question), person):
+        if question and await self._dialogs.ask(context, caller, question, person):
             result = await self._to_the_end(tool, caller, given)
         return tool_result(result)
 
@@ -94,11 +100,13 @@ class Calls:
         return tool_result(result)
 
 
-def _reporter(context: Context) -> ReportProgress:
-    steps = itertools.count(1)
+class _Progress:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._steps = itertools.count(1)
+        self.is_wanted = bool(context.meta and context.meta.get("progress_token") is not None)
 
-    async def report(message: str) -> None:
-        with suppress(Exception):  # the client may have left, and the work goes on
-            await context.session.report_progress(next(steps), message=message)
-
-    return report
+    async def report(self, message: str) -> None:
+        if self.is_wanted:
+            with suppress(Exception):  # the client may have left, and the work goes on
+                await self._context.session.report_progress(next(self._steps), message=message)

@@ -15,6 +15,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark_resources import resources
 from safepark_resources.prompts import INSTRUCTIONS, PROMPTS
+from safepark_server.protocol.asking import ANSWER_WITHIN_SECONDS
 from safepark_server.protocol.calls import Calls, Identify
 from safepark_server.protocol.results import tool_definition
 from safepark_server.protocol.tasks import EXTENSION, TaskParams, Tasks
@@ -22,7 +23,7 @@ from safepark_server.protocol.updates import Updates
 from safepark_tools import TOOLS
 from safepark_tools.advice import advised
 
-_ANSWER_WITHIN_SECONDS = 24 * 3600
+_COMPLETIONS = 50
 
 
 def build_server(engine: Engine, identify: Identify) -> Server[Any]:
@@ -49,7 +50,7 @@ def build_server(engine: Engine, identify: Identify) -> Server[Any]:
         on_get_prompt=_get_prompt,
         on_completion=reading.complete,
     )
-    security = RequestStateSecurity.ephemeral(ttl=_ANSWER_WITHIN_SECONDS)
+    security = RequestStateSecurity.ephemeral(ttl=ANSWER_WITHIN_SECONDS)
     server.middleware.append(RequestStateBoundary(security, default_audience="safepark"))
     server.extensions[EXTENSION] = {}
     for method, handler in (("tasks/get", tasks.get), ("tasks/update", tasks.update), ("tasks/cancel", tasks.cancel)):
@@ -77,11 +78,12 @@ class _Reading:
         typed, values = params.argument.value, []
         with _as_protocol_error():
             if isinstance(params.ref, types.ResourceTemplateReference) and "/seals/" in params.ref.uri:
-                seals = await self._engine.log.ids_starting("seal", max(typed, "seal-", key=len))
+                seals = await self._engine.log.ids_starting("seal", max(typed, "seal-", key=len), _COMPLETIONS + 1)
                 values = [each for each in seals if each.startswith(typed) and each.startswith("seal-")]
             elif params.argument.name in ("id", "run_id"):
-                values = await self._engine.log.ids_starting("run", typed)
-        return types.CompleteResult(completion=types.Completion(values=values))
+                values = await self._engine.log.ids_starting("run", typed, _COMPLETIONS + 1)
+        completion = types.Completion(values=values[:_COMPLETIONS], has_more=len(values) > _COMPLETIONS)
+        return types.CompleteResult(completion=completion)
 
 
 async def _list_templates(*_: object) -> types.ListResourceTemplatesResult:

@@ -74,6 +74,10 @@ class Tasks:
 
     async def _load(self, context: Context, task_id: str) -> Task:
         """A task belongs to whoever has its run now."""
+        if not wants_tasks(context):
+            needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {EXTENSION: {}}}}
+            message = f"Tasks are for a client that declares the extension {EXTENSION}."
+            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, needed)
         task = await find_task(self._engine.database, task_id)
         if task is None or not self._identify(context).may_change(await self._engine.log.load(task.run_id)):
             raise MCPError(types.INVALID_PARAMS, "There is no such task.")
