@@ -108,7 +108,8 @@ def test_the_host_that_a_run_leaves_still_stops_what_ran_there(world, machines):
     assert b.shown()["pending"] == ["Host a has yet to stop what was running there when the run moved."]
     a.wire.mend()
     until(lambda: not world.run().errands)
-    assert (a.has("sleep 777"), b.shown()["pending"]) == (False, [])
+    assert b.shown()["pending"] == []
+    until(lambda: not a.has("sleep 777"))  # `safepark exec` has those words too, and leaves after its job
 
 
 def test_an_errand_that_fails_says_why_and_a_sweep_of_all_reaches_other_hosts(world, machines):
