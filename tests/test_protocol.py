@@ -233,7 +233,9 @@ async def test_an_answer_counts_after_its_call_has_returned(world):
     async with Client(server, mode="legacy", elicitation_callback=person) as client:
         ok(await call(client, "start_run", run_id="r", objective="x"))
         for _ in range(2):
-            assert (await call(client, "request_approval", run_id="r", question="Deploy?"))["request_status"] == "pending"
+            assert (await call(client, "request_approval", run_id="r", question="Deploy?"))[
+                "request_status"
+            ] == "pending"
         is_back.set()
         await anyio.to_thread.run_sync(until, lambda: world.run().requests_with("approved"))
     assert len(dialogs) == 1
