@@ -6,7 +6,9 @@ from contextlib import suppress
 
 
 class Relay:
-    def __init__(self, cleanup, port, listener=None):
+    def __init__(self, cleanup, port, listener=None, rewrite=bytes):
+        """`rewrite` changes what goes to the port."""
+        self._rewrite = rewrite
         self._port, self._sockets, self._is_cut = port, [], False
         self._flowing = threading.Event()
         self._flowing.set()
@@ -48,13 +50,13 @@ class Relay:
             near.close()
             return
         self._sockets += [near, far]
-        for ends in ((near, far), (far, near)):
+        for ends in ((near, far, self._rewrite), (far, near, bytes)):
             threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
 
-    def _pass_on(self, source, sink):
+    def _pass_on(self, source, sink, rewrite):
         with suppress(OSError), source:
             while chunk := source.recv(65536):
                 self._flowing.wait()
-                sink.sendall(chunk)
+                sink.sendall(rewrite(chunk))
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

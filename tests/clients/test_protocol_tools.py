@@ -1,13 +1,12 @@
 """MCP Inspector and the conformance suite."""
 
-import asyncio
 import re
 import subprocess
-from contextlib import suppress
 
 import pytest
 
 from harness import ROOT
+from relay import Relay
 from safepark.operations.tokens import issue_token
 
 pytestmark = pytest.mark.clients
@@ -32,32 +31,15 @@ def test_the_inspector_script_parks_and_resumes(world):
     ), said
 
 
-@pytest.mark.anyio
-async def test_the_conformance_scenarios_for_any_server(world):
+def test_the_conformance_scenarios_for_any_server(world):
     port, token = int(world.serve_http().rpartition(":")[2]), world.do(issue_token, "agent", "suite")
-    connections = []  # the loop keeps only a weak reference to a task
 
-    async def add_token(reader, writer):
+    def add_token(chunk):
         """The suite cannot send a token, so this adds one to each request and changes nothing else."""
-        connections.append(asyncio.current_task())
-        upstream_reader, upstream = await asyncio.open_connection("127.0.0.1", port)
+        return chunk.replace(b" HTTP/1.1\r\n", f" HTTP/1.1\r\nAuthorization: Bearer {token}\r\n".encode(), 1)
 
-        async def pump(source, sink, header=b""):
-            with suppress(ConnectionError):
-                while chunk := await source.read(65536):
-                    sink.write(chunk.replace(b" HTTP/1.1\r\n", b" HTTP/1.1\r\n" + header, 1))
-            sink.close()
-
-        with suppress(asyncio.CancelledError):  # a stream may still be open when the test ends
-            await asyncio.gather(
-                pump(reader, upstream, f"Authorization: Bearer {token}\r\n".encode()),
-                pump(upstream_reader, writer),
-            )
-
-    proxy = await asyncio.start_server(add_token, "127.0.0.1", 0)
-    url = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}/mcp"
+    url = f"http://127.0.0.1:{Relay(world.cleanup, port, rewrite=add_token).address[1]}/mcp"
     for scenario in SCENARIOS:
         suite = world.spawn(["conformance", "server", "--url", url, "--scenario", scenario], stderr=subprocess.STDOUT)
-        said, _ = await asyncio.to_thread(suite.communicate, timeout=60)
+        said, _ = suite.communicate(timeout=60)
         assert suite.returncode == 0 and re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", said), said
-    proxy.close()
