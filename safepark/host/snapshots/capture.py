@@ -98,7 +98,9 @@ class Capture:
         if part.trouble:
             self._not_copied.append(f"the git state of {shown(part.prefix) or 'the workspace'} ({shown(part.trouble)})")
         untracked = [
-            path for path in part.untracked if tree.is_content(tree.mode_of(self._stamps.get(part.prefix + path, b"")))
+            path
+            for path in part.untracked
+            if (packed := self._stamps.get(part.prefix + path)) and tree.is_content(tree.mode_of(packed))
         ]
         self._uncommitted += [part.prefix + path for path in untracked]
         self._compare(part, changed | dict.fromkeys(untracked))

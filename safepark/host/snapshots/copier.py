@@ -59,16 +59,15 @@ class Copier:
 
     def _copy(self, path: str) -> None:
         packed = self._stamps[path]
-        stamp = tree.unpack(packed)
-        digest = self._earlier.digest_of(path, packed, stamp)
-        if stamp.size > self._limits.file_bytes or stamp.size > self.room:
-            digest = digest or _read(digest_content, self._root + path, stamp.mode)
-            self.not_copied.append(f"{shown(path)} ({stamp.size} bytes, sha256 {digest})")
+        size, digest = tree.size_of(packed), self._earlier.digest_of(path, packed)
+        if size > self._limits.file_bytes or size > self.room:
+            digest = digest or _read(digest_content, self._root + path, tree.mode_of(packed))
+            self.not_copied.append(f"{shown(path)} ({size} bytes, sha256 {digest})")
             self.manifest.add("uncopied", digest, -1, packed, path)
             return
-        if not (digest and self._batch.has_untouched(digest, stamp.size, self._earlier.ended)):
-            digest = self._batch.add(_read(read_content, self._root + path, stamp.mode))
-        self.room -= stamp.size
+        if not (digest and self._batch.has_untouched(digest, size, self._earlier.ended)):
+            digest = self._batch.add(_read(read_content, self._root + path, tree.mode_of(packed)))
+        self.room -= size
         self.copied += 1
         self.manifest.add("copied", digest, -1, packed, path)
 

@@ -38,8 +38,8 @@ class EarlierSave:
             earlier._settled_before, earlier.ended = began - _TICK_NS, ended
         return earlier
 
-    def digest_of(self, path: str, packed: bytes, stamp: tree.Stamp) -> str | None:
-        if stamp.ctime < self._settled_before:
+    def digest_of(self, path: str, packed: bytes) -> str | None:
+        if tree.ctime_of(packed) < self._settled_before:
             return self._digests.get(version_of(path, packed))
         return None
 
