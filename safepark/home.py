@@ -1,6 +1,8 @@
-"""Where safepark keeps its state. Hooks load this before every tool call, so it imports only `os`."""
+"""Where safepark keeps its state. Hooks load this before every tool call, so it imports next to nothing."""
 
 import os
+import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,12 +40,27 @@ def write_whole(path: "str | os.PathLike[str]", content: bytes, *, mode: int = 0
             os.chmod(partial, mode)
             if durable:
                 os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     finally:
         if os.path.exists(partial):
             os.unlink(partial)
     if durable:
         sync_path(folder)
+
+
+def _replace(partial: str, path: "str | os.PathLike[str]") -> None:
+    for _ in range(100 if sys.platform == "win32" else 0):  # which replaces no file while someone is reading it
+        try:
+            return os.replace(partial, path)
+        except PermissionError:
+            time.sleep(0.02)
+    return os.replace(partial, path)
+
+
+def user_id() -> int | None:
+    if sys.platform == "win32":
+        return None
+    return os.getuid()
 
 
 def sync_path(path: "str | os.PathLike[str]") -> None:

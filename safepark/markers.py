@@ -1,6 +1,7 @@
 """The environment variables and limits that tell whose process something is."""
 
 import os
+import sys
 import zlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -39,21 +40,22 @@ def is_tag_of(home: str, limit: int) -> bool:
 
 
 def read_limit_tag(pid: int) -> int:
-    try:
+    if sys.platform == "linux":
         import resource
 
-        return resource.prlimit(pid, RLIMIT_LOCKS)[0]
-    except (OSError, ImportError, AttributeError):
-        return -1
+        with suppress(OSError):
+            return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    return -1
 
 
 def set_limit_tag(pid: int, tag: int | None) -> None:
     """Tag a process, or with None clear its tag. Where the platform has no such limit, nothing happens."""
-    with suppress(OSError, ValueError, ImportError, AttributeError):
+    if sys.platform == "linux":
         import resource
 
-        hard = resource.prlimit(pid, RLIMIT_LOCKS)[1]
-        resource.prlimit(pid, RLIMIT_LOCKS, (hard if tag is None else tag, hard))
+        with suppress(OSError, ValueError):
+            hard = resource.prlimit(pid, RLIMIT_LOCKS)[1]
+            resource.prlimit(pid, RLIMIT_LOCKS, (hard if tag is None else tag, hard))
 
 
 def unmarked(without: Collection[str] = (), environment: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -12,7 +12,7 @@ from safepark.clients import CLIENTS
 from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.home import home_folder
+from safepark.home import home_folder, user_id
 from safepark.host.scene.identity import ancestors
 from safepark.host.scene.table import process_table
 from safepark.remedies import Remedy
@@ -29,7 +29,7 @@ async def require_person(engine: Engine, command: str) -> Actor:
     try:
         name = getpass.getuser()
     except (KeyError, OSError):
-        name = f"uid {os.getuid()}"
+        name = f"uid {user_id()}"
     return Actor(kind="person", name=name, channel="terminal" if os.isatty(0) else "command line")
 
 

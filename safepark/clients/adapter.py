@@ -65,6 +65,10 @@ class Client:
     sandbox_renumbers_pids = False  # nor can safepark's commands work in it
     distrusts_advised_flags = False  # it denies a command whose flags it has seen in a tool's result
 
+    @property
+    def marks_its_jobs(self) -> bool:
+        return bool(self.conversation_variable or self.shell_variable)
+
     def may_tag(self, argv: Sequence[str]) -> bool:
         """Whether the process with that command line should be tagged, for its shell jobs to inherit."""
         return False
@@ -79,11 +83,23 @@ class Client:
 
     # Hooks
 
-    hook_events: Mapping[str, Moment] = {}
+    hook_events: dict[str, Moment] = {}
     held_tools: Sequence[str] = ()  # its shell and edit tools
     shell_tools: Sequence[str] = ()
     call_meta = ""  # the key of a call's `_meta` that gives the id which its hook saw; it tells sub-agents apart
     automatic_prompts: Sequence[str] = ()  # text that shows that nobody typed a prompt
+
+    names_calls_to_hooks = False  # one server serves several conversations, and only the hook sees which is calling
+    hooks_run_apart = False  # its hooks and its servers are started by two processes, which share a parent
+    shares_a_process = False  # between projects, so a server's folder need not be its conversation's
+    hooks_need_no_shell = False  # a hook may be given as a program and its arguments
+
+    def translate(self, event: dict[str, Any]) -> dict[str, Any]:
+        """With the fields that Claude Code would send."""
+        return event
+
+    def is_safeparks(self, tool: str) -> bool:
+        return "safepark" in tool
 
     def sent(self, event: Mapping[str, Any]) -> bool:
         """Whether a hook's event bears its signs, for a hook that was set up without `--client`."""
@@ -127,10 +143,14 @@ class Client:
         decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": decision}
 
-    def add_context(self, event: Mapping[str, Any], text: str) -> dict[str, Any]:
+    def mark_command(self, event: Mapping[str, Any]) -> dict[str, Any] | None:
+        """For a client that marks no shell job itself: the answer that gives it `conversation_variable`."""
+        return None
+
+    def add_context(self, event: Mapping[str, Any], text: str) -> dict[str, Any] | None:
         return {"hookSpecificOutput": {"hookEventName": event["hook_event_name"], "additionalContext": text}}
 
-    def hold_stop(self, reason: str) -> dict[str, Any]:
+    def hold_stop(self, reason: str) -> dict[str, Any] | None:
         return {"decision": "block", "reason": reason}
 
     # Noticing how it ended
@@ -171,7 +191,9 @@ class Client:
 
     def _is_program(self, path: str) -> bool:
         name = os.path.splitext(os.path.basename(path))[0]
-        return bool(self.program) and (name == self.program or any(part in path for part in self.program_paths))
+        return bool(self.program) and (
+            name == self.program or any(part in path.replace(os.sep, "/") for part in self.program_paths)
+        )
 
     def carry(self, start: Start, with_grants: bool) -> Carried:
         """The options with which to continue the conversation."""

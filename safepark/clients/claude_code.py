@@ -93,6 +93,7 @@ class ClaudeCode(Client):
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
     shell_tools = ("Bash", "PowerShell", "Monitor")
+    hooks_need_no_shell = True  # on Windows its shell is Git Bash or PowerShell, whichever it finds
     call_meta = "claudecode/toolUseId"
     automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 
@@ -110,7 +111,7 @@ class ClaudeCode(Client):
     def files(self, program: Program) -> list[ConfigFile]:
         hooks = program.hooks(self)
         # An open conversation is woken from inside, by a hook that waits in the background.
-        rewake = program.hook(self.name, "--rewake", asyncRewake=True, timeout=_REWAKE_SECONDS)
+        rewake = program.hook(self, "--rewake", asyncRewake=True, timeout=_REWAKE_SECONDS)
         for event in ("Stop", "StopFailure", "SessionStart"):
             hooks[event].append({"hooks": [rewake]})
         return [

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Hooks = dict[str, list[dict[str, Any]]]
 
 NAME = "safepark"
+SCRIPT_MARK = "Written by `safepark install`"
 
 
 class Program:
@@ -39,24 +40,55 @@ class Program:
             entry["env"] = dict(env)
         return entry | extra
 
-    def hook(self, client: str, *flags: str, **extra: Any) -> dict[str, Any]:
-        argv = [*self.argv, "hook", "--client", client, *flags]
-        if self.home:
-            argv = ["env", f"SAFEPARK_HOME={self.home}", *argv]
-        return {"type": "command", "command": shlex.join(argv), **extra}
+    def hook_argv(self, client: Client, *flags: str) -> list[str]:
+        home = ["--home", self.home] if self.home else []
+        return [*self.argv, "hook", "--client", client.name, *flags, *home]
+
+    def hook_line(self, client: Client, *flags: str) -> str:
+        """For the shell in which clients run hooks: PowerShell on Windows."""
+        if sys.platform == "win32":
+            return _for_powershell(self.hook_argv(client, *flags))
+        home = ["env", f"SAFEPARK_HOME={self.home}"] if self.home else []
+        return shlex.join([*home, *Program(self.argv).hook_argv(client, *flags)])
+
+    def hook(self, client: Client, *flags: str, **extra: Any) -> dict[str, Any]:
+        if sys.platform == "win32" and client.hooks_need_no_shell and not self.is_portable:
+            command, *arguments = self.hook_argv(client, *flags)
+            return {"type": "command", "command": command, "args": arguments, **extra}
+        return {"type": "command", "command": self.hook_line(client, *flags), **extra}
 
     def hooks(self, client: Client) -> Hooks:
-        """One hook for each of the client's events."""
-        hooks: Hooks = {}
-        for event, moment in client.hook_events.items():
-            group: dict[str, Any] = {}
-            if moment == "before_tool":
-                own_tools = [f"mcp__.*{NAME}__.*"] if client.call_meta else []
-                group["matcher"] = "|".join([*client.held_tools, *own_tools])
-            elif moment in ("after_tool", "refusal"):
-                group["matcher"] = "|".join(client.shell_tools)
-            hooks[event] = [group | {"hooks": [self.hook(client.name)]}]
-        return hooks
+        """One hook for each of the client's events, in a group."""
+        return {
+            event: [matcher_for(client, moment) | {"hooks": [self.hook(client)]}]
+            for event, moment in client.hook_events.items()
+        }
+
+
+def matcher_for(client: Client, moment: str, own_tools: str = "") -> dict[str, Any]:
+    """`own_tools` matches safepark's, where the hook must see those too."""
+    if moment == "before_tool":
+        if client.call_meta:
+            own_tools = f"mcp__.*{NAME}__.*"
+        return {"matcher": "|".join(filter(None, [*client.held_tools, own_tools]))}
+    if moment in ("after_tool", "refusal"):
+        return {"matcher": "|".join(client.shell_tools)}
+    return {}
+
+
+def _for_powershell(argv: Sequence[str]) -> str:
+    """A line that needs no quotes also works in cmd. One that begins with a quote is only a string, without `&`."""
+    words = [word if _is_plain(word) else powershell_string(word) for word in argv]
+    return " ".join(words if words[0] == argv[0] else ["&", *words])
+
+
+def _is_plain(word: str) -> bool:
+    return all(each.isalnum() or each in "-_.:\\/" for each in word)
+
+
+def powershell_string(text: str) -> str:
+    quotes = "'\u2018\u2019\u201a\u201b"  # it takes all of these for a single quote
+    return "'" + "".join(each * 2 if each in quotes else each for each in text) + "'"
 
 
 class ConfigFile:
@@ -70,6 +102,8 @@ class ConfigFile:
         server: Mapping[str, Any] | None = None,
         hooks: Hooks | None = None,
         allow: Sequence[str] = (),
+        required: Mapping[str, Any] | None = None,
+        script: str | None = None,
     ) -> None:
         self.user = user
         self.project = project
@@ -77,6 +111,8 @@ class ConfigFile:
         self.server = server or {}
         self.hooks = hooks or {}
         self.allow = allow
+        self.required = required or {}  # keys without which the client ignores the file
+        self.script = script  # the whole text of a file that is safepark's alone; it contains `SCRIPT_MARK`
 
 
 def user_folder(variable: str, default: str) -> str:
@@ -87,5 +123,6 @@ def user_folder(variable: str, default: str) -> str:
 def application_data(name: str) -> str:
     if sys.platform == "darwin":
         return os.path.expanduser(f"~/Library/Application Support/{name}")
-    variable = "APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME"
-    return os.path.join(user_folder(variable, ".config"), name)
+    if sys.platform == "win32":
+        return os.path.join(user_folder("APPDATA", os.path.join("AppData", "Roaming")), name)
+    return os.path.join(user_folder("XDG_CONFIG_HOME", ".config"), name)

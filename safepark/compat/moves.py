@@ -263,6 +263,7 @@ MOVES: dict[str, dict[str, str]] = {
         "Client": "safepark.clients.adapter",
         "CLIENTS": "safepark.clients",
     },
+    "safepark_server.clients.systemd": {"*": "safepark_server.clients.services"},
 }
 
 # Methods that were renamed, by the module and class that have them now: old name to new.

@@ -2,23 +2,23 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from safepark import markers
 from safepark.home import private_folder, private_opener, write_whole
 from safepark.host.scene.identity import identify
+from safepark.host.spawning import PAUSED, kill_group, resolved, start_detached
 from safepark.text import mask
 
 OUTPUT_TAIL = 4000
 _LOG_LIMIT = 1 << 20
-_EXEC_WHEN_TOLD = "import os, sys; os.read(0, 1) and os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 class Ended(NamedTuple):
@@ -42,13 +42,17 @@ async def run_bounded(
     keep: int = OUTPUT_TAIL,
 ) -> Ended:
     """Run a command to its end or its time limit, keep the end of its output, and leave none of its group behind."""
-    loop = asyncio.get_running_loop()
+    loop, env = asyncio.get_running_loop(), markers.unmarked() if env is None else env
+    command = resolved(argv, env)
+    collect = partial(_Collector, 4 * keep)
+    if isinstance(command, str):
+        launch = partial(loop.subprocess_shell, collect, command)
+    else:
+        launch = partial(loop.subprocess_exec, collect, *command)
     try:
-        transport, collector = await loop.subprocess_exec(
-            lambda: _Collector(4 * keep),
-            *argv,
+        transport, collector = await launch(
             cwd=cwd,
-            env=markers.unmarked() if env is None else env,
+            env=env,
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -63,8 +67,7 @@ async def run_bounded(
         await asyncio.wait([collector.exited], timeout=timeout)
         code = transport.get_returncode()
     finally:
-        with suppress(OSError, AttributeError):
-            os.killpg(transport.get_pid(), signal.SIGKILL)
+        kill_group(transport.get_pid())
         await asyncio.wait([collector.drained], timeout=1)
         transport.close()
     output = mask(collector.tail.decode(errors="replace"))[-keep:]
@@ -97,9 +100,7 @@ def detach(
     private_folder(log.parent)
     cap_log(log)
     with open(log, "ab", opener=private_opener) as output:
-        process = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=stdin, stdout=output, stderr=output, start_new_session=True
-        )
+        process = start_detached(argv, env, cwd=cwd, stdin=stdin, stdout=output, stderr=output)
     threading.Thread(target=process.wait, daemon=True).start()
     return process
 
@@ -130,7 +131,7 @@ class PausedLaunch:
     def __init__(self, argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str]) -> None:
         reading, self._go_pipe = os.pipe()
         try:
-            process = detach([sys.executable, "-I", "-S", "-c", _EXEC_WHEN_TOLD, *argv], cwd, log, env, reading)
+            process = detach([*PAUSED, *argv], cwd, log, env, reading)
         except OSError:
             os.close(self._go_pipe)
             raise

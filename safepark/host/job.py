@@ -15,6 +15,7 @@ from typing import IO
 from safepark import markers
 from safepark.host.scene.identity import identify, is_alive, signal_process
 from safepark.host.signals import hearing_signals, is_stop
+from safepark.host.spawning import start
 
 _KEEPER = str(Path(__file__).parents[1] / "supervision" / "keeper.py")
 KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
@@ -45,8 +46,8 @@ class Job:
 
         `once_started` is given the job's process and its keeper's.
         """
-        if os.name != "posix":
-            return await asyncio.to_thread(subprocess.call, self._argv, env=self._environment, stdin=self._stdin)
+        if sys.platform == "win32":
+            return await self._run_with_no_keeper(once_started)
         reading, writing = os.pipe()
         reports = asyncio.StreamReader()
         with hearing_signals(self._pass_on), open(reading, "rb") as pipe:
@@ -74,22 +75,34 @@ class Job:
             finally:
                 transport.close()
 
+    async def _run_with_no_keeper(self, once_started: Callable[[str | None, str | None], None] | None) -> int:
+        try:
+            job = start(self._argv, self._environment, stdin=self._stdin)
+        except OSError as error:
+            print(f"safepark: {self._argv[0]}: {error.strerror}", file=sys.stderr)
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        self._process = identify(job.pid)
+        if once_started:
+            once_started(self._process, None)
+        return await asyncio.to_thread(job.wait)
+
     def kill(self) -> None:
         if self._process:
-            signal_process(self._process, signal.SIGKILL)
+            signal_process(self._process, getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def _pass_on(self, number: int) -> None:
         self.asked_to_stop |= is_stop(number)
         if self._process is None:
             self._early_signals.append(number)
-        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal has told the job too
+        elif not _came_from_the_terminal(number):  # which has told the job too
             signal_process(self._process, number)
 
 
-def _in_foreground() -> bool:
-    for descriptor in (0, 1, 2):
-        with suppress(OSError):
-            return os.tcgetpgrp(descriptor) == os.getpgrp()
+def _came_from_the_terminal(number: int) -> bool:
+    if sys.platform != "win32" and number in (signal.SIGINT, signal.SIGQUIT):
+        for descriptor in (0, 1, 2):
+            with suppress(OSError):
+                return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
 
 

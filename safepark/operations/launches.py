@@ -44,6 +44,7 @@ from safepark.operations.park import stop_processes_of
 from safepark.text import command_line
 
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
+_WINDOWS_FAULTS = 0xC0000000
 _LOOK_SECONDS = 1
 SUPERVISOR = Actor(kind="supervisor")
 
@@ -217,6 +218,8 @@ async def _bind_conversation(engine: Engine, run: Run, launch: Launch, since: fl
 def _crash(code: int | None) -> str | None:
     if code is None:
         return "its keeper died, and its exit code is not known"
+    if code >= _WINDOWS_FAULTS:
+        return f"it ended with the fault {code:#x}"
     if code < 0:
         number = -code
     elif code - 128 in _FATAL_SIGNALS:  # a shell around the agent reports a signal as 128 plus its number

@@ -59,6 +59,7 @@ class Sqlite:
                 async with locked(self.path.parent, "migration"):
                     await self._migrate()
             await self._in_thread("PRAGMA synchronous = FULL")
+            self._writer.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
 
     def _file_now(self) -> tuple[int, int]:
         try:

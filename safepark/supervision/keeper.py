@@ -17,6 +17,8 @@ import termios
 import threading
 from contextlib import suppress
 
+assert sys.platform != "win32"
+
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
 _TAIL_BYTES = 4000

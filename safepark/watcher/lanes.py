@@ -1,7 +1,9 @@
 """How many watches are served at once. Probes that can hang have their own lanes, so nothing waits behind them."""
 
 import asyncio
+import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 # A probe that has gone on for this long is waiting for its answer, and no longer needs the processor.
@@ -38,21 +40,20 @@ def make_room_for_lanes() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NETWORK_PROBES + 32))
-    try:
+    if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 4 * NETWORK_PROBES if hard == resource.RLIM_INFINITY else min(hard, 4 * NETWORK_PROBES)
         if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    except (ImportError, ValueError, OSError):
-        return  # the lane is then narrower
+            with suppress(ValueError, OSError):  # the lane is then narrower
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _open_file_limit() -> int:
-    try:
-        import resource
-    except ImportError:
+    if sys.platform == "win32":
         return 1024
+    import resource
+
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return soft if soft > 0 else 4 * NETWORK_PROBES

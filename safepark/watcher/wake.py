@@ -1,8 +1,6 @@
 """Delivering a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
 
 import os
-import signal
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 from safepark import markers
@@ -15,6 +13,7 @@ from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
 from safepark.host.commands import PausedLaunch, cap_log
 from safepark.host.scene.identity import is_alive, pid_of
+from safepark.host.spawning import kill_group
 from safepark.operations.api_failure import goes_on_by_itself, new_failure
 from safepark.operations.comeback import is_interactive, wake_environment
 from safepark.operations.detached import DetachedSupervisor, Duty, wake_log
@@ -177,8 +176,7 @@ async def _follow_command(engine: Engine, run: Run, wake: Wake, now: datetime) -
     if is_alive(wake.process):
         cap_log(log)
         if (now - wake.sent_at).total_seconds() > engine.settings.wake.timeout_seconds:
-            with suppress(OSError, AttributeError):
-                os.killpg(pid_of(wake.process), signal.SIGKILL)
+            kill_group(pid_of(wake.process))
         return NextTurn(now + _LOOK_AGAIN)
     why = f"the command ended without resume_run; its output is in {log}"
     await _record(engine, run, events.WakeUnanswered(why=why, due_at=now + backoff(engine.settings, wake.sends - 1)))

@@ -5,12 +5,14 @@ import math
 import os
 import shutil
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from safepark import markers
+from safepark.home import user_id
 from safepark.host.containers.container import Container
 from safepark.host.scene.identity import status
 from safepark.host.scene.table import ProcessTable
@@ -60,6 +62,8 @@ class _Socket(ContainerEngine):
         import http.client
         import socket
 
+        if sys.platform == "win32":
+            raise OSError("Windows has no such socket")
         connection = http.client.HTTPConnection("engine")
         with socket.socket(socket.AF_UNIX) as connection.sock:
             connection.sock.settimeout(patience)
@@ -126,7 +130,7 @@ def _named_or_usual(program: str, option: str, named: str | None, usual: tuple[s
     if named:
         path = named.removeprefix("unix://")
         return [_Socket(path, f"{program} {option} {named}")] if os.path.exists(path) else []
-    if not hasattr(os, "getuid"):
+    if sys.platform == "win32":
         return [_Program(program)] if shutil.which(program) else []
     runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     paths = [os.path.expanduser(each.format(runtime=runtime)) for each in usual]
@@ -136,7 +140,7 @@ def _named_or_usual(program: str, option: str, named: str | None, usual: tuple[s
 def _podman_is_at_work(table: ProcessTable) -> bool:
     """Each of its containers has a `conmon`. Asking Podman itself is slow, and sets up its storage."""
     monitors = (table.read(pid) for pid in table.pids() if (status(pid) or [""])[0] == "conmon")
-    return any(each and each.uid == os.getuid() for each in monitors)
+    return any(each and each.uid == user_id() for each in monitors)
 
 
 class Engines:

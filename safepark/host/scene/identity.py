@@ -5,6 +5,8 @@ import sys
 import time
 
 HAS_PROCFS = sys.platform == "linux"
+# On Windows, the Python of a virtual environment only starts this one, and waits for it.
+BASE_EXECUTABLE: str = getattr(sys, "_base_executable", sys.executable) if sys.platform == "win32" else sys.executable
 # Programs that only start another: the client is the first ancestor that is none of these.
 _LAUNCHERS = {
     "sh",
@@ -18,9 +20,15 @@ _LAUNCHERS = {
     "pipx",
     "timeout",
     "nohup",
-    "cmd.exe",
+    "cmd",
+    "powershell",
+    "pwsh",
     "safepark",
 }
+if sys.platform == "linux":
+    _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+else:
+    _TICKS_A_SECOND = 100
 _boot: list[str] = []
 _lineages: dict[int, frozenset[str]] = {}
 
@@ -44,28 +52,20 @@ def read_proc(name: str) -> bytes:
 
 def ticks_now() -> int:
     """The present, on the scale of process start times."""
-    if HAS_PROCFS:
-        return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
-    return int(time.time() * 100)
+    if sys.platform == "linux":
+        return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND)
+    return int(time.time() * _TICKS_A_SECOND)
 
 
 def moment_of(ticks: int) -> float:
     """A start time as seconds since the epoch."""
-    return time.time() - (ticks_now() - ticks) / (os.sysconf("SC_CLK_TCK") if HAS_PROCFS else 100)
+    return time.time() - (ticks_now() - ticks) / _TICKS_A_SECOND
 
 
 def status(pid: int) -> tuple[str, int, int] | None:
     """A live process's name, parent and start time."""
     if not HAS_PROCFS:
-        import psutil
-
-        try:
-            process = psutil.Process(pid)
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return None
-            return process.name(), process.ppid(), int(process.create_time() * 100)
-        except psutil.Error:
-            return None
+        return _status_by_psutil(pid)
     try:
         head, _, tail = read_proc(f"{pid}/stat").rpartition(b")")
     except OSError:
@@ -75,6 +75,26 @@ def status(pid: int) -> tuple[str, int, int] | None:
     if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
         return None
     return os.fsdecode(head.partition(b"(")[2]), int(fields[1]), int(fields[19])
+
+
+def _status_by_psutil(pid: int) -> tuple[str, int, int] | None:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        parent = process.ppid()
+        if sys.platform == "win32":  # an orphan keeps its parent's pid, which another process may have taken since
+            parent = getattr(process.parent(), "pid", 0)
+        if sys.platform == "darwin":
+            # The public value moves whenever the clock has been set since the asking process began.
+            created = getattr(process, "_proc").create_time(monotonic=True)  # noqa: B009
+        else:
+            created = process.create_time()
+        return process.name(), parent, int(created * _TICKS_A_SECOND)
+    except psutil.Error:
+        return None
 
 
 def identify(pid: int) -> str | None:
@@ -98,27 +118,40 @@ def is_alive(identity: str | None) -> bool:
 
 def signal_process(identity: str, number: int) -> bool:
     """Signal that very process, or none. A pidfd pins the pid while its start time is checked."""
-    import signal
-
+    descriptor = None
     try:
-        descriptor = os.pidfd_open(pid_of(identity))
-    except ProcessLookupError:
-        return False
-    except (OSError, AttributeError):
-        descriptor = None
-    try:
+        descriptor = _pinned(pid_of(identity))
         if not is_alive(identity):
             return False
-        if descriptor is None:
-            os.kill(pid_of(identity), number)
-        else:
+        if sys.platform == "linux" and descriptor is not None:
+            import signal
+
             signal.pidfd_send_signal(descriptor, number)
+        else:
+            os.kill(pid_of(identity), number)
         return True
     except OSError:
         return False
     finally:
         if descriptor is not None:
             os.close(descriptor)
+
+
+def _pinned(pid: int) -> int | None:
+    """None where the system, or this build of Python, has no pidfd."""
+    if sys.platform == "linux":
+        try:
+            return os.pidfd_open(pid)
+        except ProcessLookupError:
+            raise
+        except (OSError, AttributeError):
+            pass
+    return None
+
+
+def parent_of(identity: str | None) -> str | None:
+    found = status(pid_of(identity)) if identity else None
+    return identify(found[1]) if found else None
 
 
 def ancestors() -> list[int]:
@@ -141,8 +174,9 @@ def lineage() -> frozenset[str]:
 
 def client_process() -> str | None:
     """The program that started this server or hook."""
-    for pid in ancestors():
-        found = status(pid)
-        if found and found[0] not in _LAUNCHERS:
+    redirectors = int(sys.executable != BASE_EXECUTABLE)
+    for depth, pid in enumerate(ancestors()):
+        name = (status(pid) or ["sh"])[0].lower().removesuffix(".exe")
+        if name not in _LAUNCHERS and not (depth < redirectors and name.startswith("python")):
             return identify(pid)
     return identify(os.getppid())

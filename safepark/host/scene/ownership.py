@@ -1,7 +1,6 @@
 """Whose process is it? Only a tag set at launch, or descent from one, makes it the run's."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from safepark import markers
 from safepark.clients import client_named
 from safepark.core.model import Conversation
 from safepark.core.reports import KeptJob
-from safepark.home import home_folder
+from safepark.home import home_folder, user_id
 from safepark.host.scene import roles
 from safepark.host.scene.identity import start_of
 from safepark.host.scene.relatives import Relatives
@@ -51,7 +50,7 @@ class Census:
     def __init__(self, table: ProcessTable, ownership: Ownership) -> None:
         self._table = table
         self._ownership = ownership
-        self._uid = os.getuid() if hasattr(os, "getuid") else None
+        self._uid = user_id()
         self._run_tag = markers.limit_tag(ownership.home, ownership.run_id)
         self._conversation_tags = {
             markers.conversation_tag(ownership.home, each.id): each for each in ownership.conversations

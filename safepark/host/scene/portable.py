@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from safepark.host.scene.identity import identify
+from safepark.host.scene.identity import boot_id, status
 from safepark.host.scene.table import READ_VARIABLES, FileUse, Process
 
 
@@ -24,12 +24,12 @@ class Portable:
 
     def read(self, pid: int) -> Process | None:
         with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            known = process.as_dict(["name", "ppid", "cmdline", *(["uids"] if psutil.POSIX else [])])
-            identity = identify(pid)
-            if identity:
-                name, uid = known["name"] or "", known["uids"].real if known.get("uids") else None
-                return Process(pid, known["ppid"] or 0, identity, name, known["cmdline"] or [name], uid)
+            known = psutil.Process(pid).as_dict(["cmdline", *(["uids"] if psutil.POSIX else [])])
+            found = status(pid)
+            if found:
+                name, parent, start = found
+                uid = known["uids"].real if known.get("uids") else None
+                return Process(pid, parent, f"{boot_id()}/{pid}/{start}", name, known["cmdline"] or [name], uid)
         return None
 
     def markers(self, pid: int) -> Mapping[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
+from safepark.clients import client_named
 from safepark.core.reports import KeptJob
 from safepark.core.scene import Disturbance, Scene, Seen
 from safepark.host.containers.scene import ContainerFindings
@@ -84,9 +85,16 @@ class Proof:
         for seen in untagged_servers(self._table, census, self._ownership, users):
             if seen.pid in self._reported:
                 self._reported[seen.pid] = seen
+                self._doubt_if_unmarked(seen)
         for process, why in jobs_in_panes(self._table, census, users):
             self._reported.pop(process.pid, None)
             self._disturb(why, process)
+
+    def _doubt_if_unmarked(self, server: Seen) -> None:
+        for conversation in self._ownership.conversations:
+            doubt = f"{conversation.client} does not mark its agent's jobs, and {server.label} may be one"
+            if not client_named(conversation.client).marks_its_jobs and doubt not in self._doubts:
+                self._doubts.append(doubt)
 
     def _note_spared(self, census: Census) -> None:
         """Processes with the run's tag that were left alone, and the jobs that it keeps."""

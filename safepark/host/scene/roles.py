@@ -18,6 +18,7 @@ _SHARED_NAME = re.compile(
 )
 _SHARED_COMMAND = re.compile(
     r"^ssh: .*\[mux\]|^\S*emacs\S* .*--(bg-|fg-)?daemon|^\S*java .*(Gradle|KotlinCompile)Daemon|catatonit -P$"
+    r"|^\S*cline\S* --cline-hub-daemon"
 )
 _PRIVATE_TMUX = re.compile(r"\S*tmux\S*(?: -[2CDlNuv]+| -[cfT] \S+)* -[2CDlNuv]*[LS] ?(?!(?:\S*/)?default(?: |$))\S")
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish")
@@ -31,7 +32,10 @@ def own_role(process: Process) -> str | None:
             return "keeper"
         if word in _OWN_MODULES:
             return _OWN_MODULES[word]
-        if os.path.basename(word) in ("safepark", "safepark.exe", "safepark_server") and following in _OWN_COMMANDS:
+        if (
+            os.path.basename(word).lower() in ("safepark", "safepark.exe", "safepark_server")
+            and following in _OWN_COMMANDS
+        ):
             return following
     return None
 

@@ -3,11 +3,16 @@
 import os
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 # ctime is in it because a writer can restore mtime, but not that. Packed, since there may be millions.
 _STAMP = struct.Struct("<IQqqQ")
+_Reader = Callable[[bytes], tuple[int]]
+_MODE: _Reader = struct.Struct("<I").unpack_from
+_SIZE: _Reader = struct.Struct("<4xQ").unpack_from
+_CTIME: _Reader = struct.Struct("<20xq").unpack_from
 
 
 class Stamp(NamedTuple):
@@ -30,15 +35,15 @@ def unpack(packed: bytes) -> Stamp:
 
 
 def mode_of(packed: bytes) -> int:
-    return int.from_bytes(packed[:4], "little")
+    return _MODE(packed)[0]
 
 
 def size_of(packed: bytes) -> int:
-    return int.from_bytes(packed[4:12], "little")
+    return _SIZE(packed)[0]
 
 
 def ctime_of(packed: bytes) -> int:
-    return int.from_bytes(packed[20:28], "little", signed=True)
+    return _CTIME(packed)[0]
 
 
 def is_content(mode: int) -> bool:
@@ -65,10 +70,10 @@ def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str
                 entries = list(listing)
             for entry in entries:
                 try:
-                    status = entry.stat(follow_symlinks=False)
+                    status = _status_of(entry)
                 except FileNotFoundError:
                     continue
-                if stat.S_ISDIR(status.st_mode):
+                if stat.S_ISDIR(status.st_mode) and not _is_junction(status):
                     if entry.path == skip:
                         continue
                     folders.append(f"{prefix}{entry.name}/")
@@ -77,6 +82,16 @@ def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str
             continue
         except OSError:
             unreadable.append(prefix or ".")
+
+
+def _status_of(entry: os.DirEntry[str]) -> os.stat_result:
+    if sys.platform == "win32":  # a listing there lacks the file's id, and lags behind a file that is being written
+        return os.lstat(entry.path)
+    return entry.stat(follow_symlinks=False)
+
+
+def _is_junction(status: os.stat_result) -> bool:
+    return sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
 
 
 def open_quietly(path: str) -> int:

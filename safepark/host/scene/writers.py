@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from safepark.home import user_id
 from safepark.host.scene.table import FileUse, Process, ProcessTable
 
 HARMLESS = ("reads", "works in")
@@ -34,9 +35,7 @@ def hidden_writers(users: FolderUsers, root: str) -> Iterator[Process]:
     """Uninspectable processes of other ordinary users who have write access to the folder."""
     status = os.stat(root)
     for process in users.hidden:
-        if process.uid not in (0, None, os.getuid()) and (
-            status.st_mode & stat.S_IWOTH or process.uid == status.st_uid
-        ):
+        if process.uid not in (0, None, user_id()) and (status.st_mode & stat.S_IWOTH or process.uid == status.st_uid):
             yield process
 
 

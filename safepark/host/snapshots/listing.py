@@ -62,7 +62,11 @@ def survey_work(root: str, skip: str, *, with_stats: bool = False) -> Iterator[P
             return _in_unreadable_repository(folder, prefix, str(error))
         if part is None or part.git is None:
             return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
-        worktrees = [f"{each[len(folder) :]}/" for each in part.git.worktrees().values() if each.startswith(folder)]
+        worktrees = [
+            f"{os.path.relpath(each, folder).replace(os.sep, '/')}/"
+            for each in map(os.path.normpath, part.git.worktrees().values())
+            if each.startswith(os.path.join(os.path.normpath(folder), ""))
+        ]
         part.untracked += worktrees
         return part
 
@@ -87,7 +91,7 @@ def _parts(root: str, skip: str, part_at: Callable[[str, str], Part]) -> Iterato
         pending += [
             prefix + path
             for path in nested
-            if os.path.realpath(folder + path) == folder + path[:-1] and os.path.isdir(folder + path)
+            if os.path.realpath(folder + path) == os.path.normpath(folder + path) and os.path.isdir(folder + path)
         ]
         part.untracked = [path for path in part.untracked if not path.endswith("/") and not path.startswith(left_out)]
         yield part

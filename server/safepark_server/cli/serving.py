@@ -1,6 +1,7 @@
 """Commands that serve."""
 
 import asyncio
+import os
 from enum import StrEnum
 from typing import Annotated
 
@@ -92,15 +93,26 @@ def watcher_command(
     systemd_unit: Annotated[
         bool, typer.Option("--systemd-unit", help="Print a user unit that runs it after reboots.")
     ] = False,
+    launchd_agent: Annotated[bool, typer.Option("--launchd-agent", help="The same for macOS.")] = False,
+    scheduled_task: Annotated[bool, typer.Option("--scheduled-task", help="The same for Windows.")] = False,
+    home: Annotated[str | None, typer.Option(metavar="FOLDER", help="In place of SAFEPARK_HOME.")] = None,
 ) -> None:
     """Run the watcher in the foreground, for a service manager. Otherwise it starts and leaves by itself."""
     from safepark.watcher.daemon import run_daemon
-    from safepark_server.clients.systemd import user_unit
+    from safepark_server.clients import services
 
+    if home:
+        os.environ["SAFEPARK_HOME"] = home
+    forms = {
+        services.user_unit: systemd_unit,
+        services.launchd_agent: launchd_agent,
+        services.scheduled_task: scheduled_task,
+    }
     try:
-        if systemd_unit:
-            print(user_unit(), end="")
-            return
+        for form, is_wanted in forms.items():
+            if is_wanted:
+                print(form(), end="")
+                return
         asyncio.run(run_daemon(stay=True))
     except (Refusal, OSError) as error:
         refuse(error)

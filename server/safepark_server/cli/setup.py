@@ -88,13 +88,14 @@ def doctor_command(
 def hook_command(
     client: Annotated[str | None, typer.Option(help=f"{_WITH_HOOKS}. Default: told from the event.")] = None,
     rewake: Annotated[
-        bool, typer.Option("--rewake", help="Claude Code: block until there is a wake, then exit 2.")
+        bool, typer.Option("--rewake", help="Claude Code and opencode: block until there is a wake, then exit 2.")
     ] = False,
+    home: Annotated[str | None, typer.Option(metavar="FOLDER", help="In place of SAFEPARK_HOME.")] = None,
 ) -> None:
     """Answer one client hook event on standard input. `install` sets this up."""
     from safepark_server.hooks.entry import run_hook
 
-    arguments = ["--client", client or ""]
+    arguments = ["--client", client or "", *(["--home", home] if home else [])]
     if rewake:
         arguments.append("--rewake")
     raise typer.Exit(run_hook(arguments))
