@@ -46,6 +46,26 @@ def _codex_call(kind, given):
     return f"mcp__safepark__{kind}", given
 
 
+def _chat_call(client, kind, given):
+    shell, prefix = {
+        "copilot": ("bash", "safepark-"),
+        "opencode": ("bash", "safepark_"),
+        "cline": ("run_commands", "safepark__"),
+    }.get(client, ("shell", ""))
+    if kind == "job" and client == "copilot":
+        return shell, {"command": given, "description": "serve", "mode": "async", "initial_wait": 1}
+    if kind == "edit":
+        return {
+            "copilot": ("create", {"path": given, "file_text": "x"}),
+            "opencode": ("write", {"filePath": given, "content": "x"}),
+            "cline": ("editor", {"path": given, "new_text": "x"}),
+        }[client]
+    name, arguments = _tool_call((kind, given), shell, prefix)
+    if name == "run_commands":
+        return name, {"commands": [arguments["command"]]}
+    return name, arguments | ({"description": "work"} if name == "bash" else {})
+
+
 class Model:
     """Steps are `("shell", command)` and `(tool, arguments)`. With none left, the model ends its turn.
 
@@ -61,7 +81,8 @@ class Model:
         self.prefix = "mcp__safepark__"
         self.marker = b"safepark"
         self.scripts_of_sub_agents = {}  # by a word of their task
-        self._dialect = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}[client]
+        dialects = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}
+        self._dialect = dialects.get(client, self._chat)
 
     def _answer(self, request):
         if "count" in request.path.lower():
@@ -71,7 +92,7 @@ class Model:
         for task, script in self.scripts_of_sub_agents.items():
             if task in json.dumps(json.loads(request.body)["messages"][0]):
                 return self._dialect(script.pop(0) if script else None, f"call_{task}_{len(self.service.requests)}")
-        step = None
+        step, self._is_streamed = None, json.loads(request.body).get("stream")
         has_tools = b'"tools"' in request.body or b'"additional_tools"' in request.body
         if b"resume_run" in request.body or (
             self.marker in request.body and has_tools
@@ -128,3 +149,22 @@ class Model:
         return events(
             {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}, named=False
         )
+
+    def _chat(self, step, call_id):
+        """OpenAI's chat completions, which the further clients and the frameworks speak."""
+        message = {"role": "assistant", "content": "Done."}
+        if step:
+            name, arguments = _chat_call(self.client, *step)
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            call = {"index": 0, "id": call_id, "type": "function", "function": function}
+            message = {"role": "assistant", "content": None, "tool_calls": [call]}
+        usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+        head = {"id": call_id, "created": 1, "model": "scripted", "usage": usage}
+        ending = {"index": 0, "finish_reason": "tool_calls" if step else "stop"}
+        if not self._is_streamed:
+            whole = head | {"object": "chat.completion", "choices": [ending | {"message": message}]}
+            return 200, whole, {"Content-Type": "application/json"}
+        choices = [{"index": 0, "delta": message, "finish_reason": None}, ending | {"delta": {}}]
+        chunks = [head | {"object": "chat.completion.chunk", "choices": [each]} for each in choices]
+        status, body, headers = events(*chunks, named=False)
+        return status, body + b"data: [DONE]\n\n", headers

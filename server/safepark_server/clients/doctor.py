@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,17 @@ from safepark.host.watcher_launch import running_watcher
 from safepark.store.rows import damage_in
 from safepark.store.tokens import drop_expired_tokens
 from safepark_server.clients.check import Check
-from safepark_server.clients.editing import our_hooks, read_document
-from safepark_server.clients.install import Scope, path_of, read_text, this_program
+from safepark_server.clients.editing import line_of, our_hooks, read_document
+from safepark_server.clients.install import Scope, path_of, program_for, read_text, this_program
 from safepark_server.clients.notify_checks import check_notifications
 from safepark_server.clients.wake_checks import check_waking, try_waking
 from safepark_server.clients.waking import is_waking_on
 from safepark_server.wire import StdioClient, WireError
 from safepark_tools.advice import advised
 
+_ADDED_LATER = ("cursor", "vscode")  # their older installs have no hooks, and work without
 _STALLS = ("asking", "notice", "failure")  # all else works without their hooks, which older installs lack
-_PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE")
+_PASSED_BY_CLIENTS = ("HOME", "PATH", "USER", "LANG", "TMPDIR", "SYSTEMROOT", "USERPROFILE", "PATHEXT", "TEMP")
 
 
 async def examine(send_a_test: bool = False) -> list[Check]:
@@ -86,7 +88,7 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
     if scope is Scope.project:
         reinstall = f"Have `safepark` on the PATH, and run `safepark install {name} --scope project`."
     documents: list[tuple[ConfigFile, dict[str, Any]]] = []
-    for file in CLIENTS[name].files(this_program()):
+    for file in CLIENTS[name].files(program_for(scope)):
         path = path_of(file, scope)
         if path is None or (scope is Scope.project and Path.cwd() == Path.home()):
             return
@@ -100,6 +102,8 @@ async def _client(name: str, scope: Scope) -> AsyncIterator[Check]:
 
 
 def _read(file: ConfigFile, path: Path) -> dict[str, Any]:
+    if file.script:
+        return {"script": read_text(path), "name": path.name}
     document = read_document(read_text(path).removeprefix("\ufeff"), path.suffix == ".toml")
     for event in file.hooks:
         list(our_hooks(document, event))  # raises ValueError for hooks of another shape
@@ -120,6 +124,19 @@ async def _installed(
         yield Check("FAULT", name, f"it does not pass {', '.join(withheld)} to the server", reinstall)
     if "command" in entry:
         yield await _server(f"{name} server", entry, reinstall)
+    async for check in _hooks_and_rules(name, documents, reinstall):
+        yield check
+
+
+async def _hooks_and_rules(
+    name: str, documents: list[tuple[ConfigFile, dict[str, Any]]], reinstall: str
+) -> AsyncIterator[Check]:
+    scripts = {document["name"]: document["script"] == file.script for file, document in documents if file.script}
+    if not all(scripts.values()):
+        stale = ", ".join(script for script, is_current in scripts.items() if not is_current)
+        yield Check("FAULT", f"{name} hooks", f"missing or out of date: {stale}", reinstall)
+    elif scripts:
+        yield Check("ok", f"{name} hooks", "they are set")
     for file, document in documents:
         if file.hooks:
             yield await _hooks(name, file, document, reinstall)
@@ -135,13 +152,14 @@ def _bare_environment(program: str) -> dict[str, str]:
 
 
 async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
-    environment = _bare_environment(entry["command"]) | entry.get("env", {})
+    argv = entry["command"] if isinstance(entry["command"], list) else [entry["command"], *entry.get("args", [])]
+    environment = _bare_environment(argv[0]) | entry.get("env", entry.get("environment", {}))
     home = home_folder(environment)
     if home != home_folder():
         return Check("FAULT", subject, f"it uses the home {home}, but this shell uses {home_folder()}", remedy)
 
     def try_it() -> int:
-        with StdioClient([entry["command"], *entry.get("args", [])], environment) as client:
+        with StdioClient(argv, environment) as client:
             listed = client.call("list_runs")
             if not listed["ok"]:
                 raise WireError(listed["message"])
@@ -153,18 +171,28 @@ async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
         return Check("FAULT", subject, f"it does not work: {error}", remedy)
 
 
+def _argv_of(hook: dict[str, Any]) -> list[str]:
+    if "args" in hook:
+        return [hook["command"], *hook["args"]]
+    if sys.platform == "win32":
+        return ["powershell", "-NoProfile", "-Command", line_of(hook)]
+    return shlex.split(line_of(hook))
+
+
 async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: str) -> Check:
     subject = f"{name} hooks"
     missing = [event for event in file.hooks if not list(our_hooks(document, event))]
+    if name in _ADDED_LATER and missing == list(file.hooks):
+        return Check("note", subject, "none is set, so a parked agent is not held", remedy)
     if any(CLIENTS[name].hook_events[event] not in _STALLS for event in missing):
         return Check("FAULT", subject, f"missing for {', '.join(missing)}", remedy)
     if document.get("disableAllHooks"):
         return Check("FAULT", subject, "disableAllHooks is set", "Remove that setting.")
     event = next(iter(file.hooks))
-    command = next(our_hooks(document, event))[2]["command"]
+    hook = next(our_hooks(document, event))[2]
     probe = json.dumps({"hook_event_name": event, "session_id": "doctor", "tool_name": "Bash"}).encode()
-    argv = shlex.split(command)
-    ended = await run_bounded(argv, Path.cwd(), 20, stdin=probe, env=_bare_environment(argv[0]))
+    command, argv = line_of(hook), _argv_of(hook)
+    ended = await run_bounded(argv, Path.cwd(), 20, stdin=probe, env=_bare_environment(command.split()[0]))
     if ended.code != 0 or ended.output:
         return Check("FAULT", subject, f"`{command}` {ended.problem or ended.output.strip()}", remedy)
     if missing:

@@ -5,11 +5,12 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from safepark.clients.config import NAME, ConfigFile
+from safepark.clients.config import NAME, SCRIPT_MARK, ConfigFile
 from safepark_server.clients import jsonc
 from safepark_server.clients.toml_tables import set_table
 
-_OUR_HOOK = re.compile(r"safepark(_server|\.exe)?'? hook\b")
+_OUR_HOOK = re.compile(r"safepark(_server|\.exe)?'? hook\b", re.IGNORECASE)
+_ENVIRONMENT_KEYS = ("env", "environment")
 
 
 def read_document(text: str, is_toml: bool) -> dict[str, Any]:
@@ -19,6 +20,18 @@ def read_document(text: str, is_toml: bool) -> dict[str, Any]:
 
 def edit(text: str, file: ConfigFile, is_toml: bool, remove: bool) -> str:
     """Raises ValueError for a file that does not parse, or whose parts have another shape than the client's."""
+    if file.script:
+        if text and SCRIPT_MARK not in text:
+            raise ValueError("it is a script of your own, under a name that safepark needs")
+        return "" if remove else file.script
+    document = read_document(text, is_toml)
+    for key, value in file.required.items():
+        if not remove and key not in document:
+            text = _set_json(text, [key], value)
+    return _edit_document(text, file, is_toml, remove)
+
+
+def _edit_document(text: str, file: ConfigFile, is_toml: bool, remove: bool) -> str:
     document = read_document(text, is_toml)
     if file.servers_key:
         present = _expect(_expect(document.get(file.servers_key, {}), dict, file.servers_key).get(NAME, {}), dict, NAME)
@@ -37,21 +50,25 @@ def edit(text: str, file: ConfigFile, is_toml: bool, remove: bool) -> str:
 def our_hooks(document: dict[str, Any], event: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
     groups = _expect(_expect(document.get("hooks", {}), dict, "hooks").get(event, []), list, f"hooks.{event}")
     for group_index, group in enumerate(groups):
-        hooks = _expect(_expect(group, dict, f"hooks.{event}").get("hooks", []), list, f"hooks.{event}")
+        # Some clients have no groups, and list the hooks themselves.
+        hooks = _expect(_expect(group, dict, f"hooks.{event}").get("hooks", [group]), list, f"hooks.{event}")
         for index, hook in enumerate(hooks):
-            if isinstance(hook, dict) and _OUR_HOOK.search(str(hook.get("command"))):
+            if isinstance(hook, dict) and _OUR_HOOK.search(line_of(hook)):
                 yield group_index, index, hook
+
+
+def line_of(hook: dict[str, Any]) -> str:
+    command = hook.get("command") or hook.get("bash") or hook.get("powershell")
+    return " ".join(map(str, [command, *hook.get("args", ())]))
 
 
 def _merged(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
     """What the user added to our entry stays."""
-    their_env = {
-        name: each for name, each in _expect(present.get("env", {}), dict, "env").items() if name != "SAFEPARK_HOME"
-    }
-    if "env" in present:
-        ours["env"] = their_env | ours.get("env", {})
+    for key in present.keys() & _ENVIRONMENT_KEYS:
+        theirs = {name: each for name, each in _expect(present[key], dict, key).items() if name != "SAFEPARK_HOME"}
+        ours[key] = theirs | ours.get(key, {})
     for key, wanted in ours.items():
-        if isinstance(wanted, list) and key != "args":
+        if isinstance(wanted, list) and key not in ("command", "args"):
             theirs = _expect(present.get(key, []), list, key)
             ours[key] = theirs + [each for each in wanted if each not in theirs]
     return present | ours
@@ -79,7 +96,7 @@ def _set_hooks(text: str, event: str, wanted: list[dict[str, Any]]) -> str:
     if [groups[index] for index, _, _ in found] == wanted:
         return text
     for group_index, index, _ in reversed(found):
-        alone = len(jsonc.parse(text)["hooks"][event][group_index]["hooks"]) == 1
+        alone = len(jsonc.parse(text)["hooks"][event][group_index].get("hooks", ())) <= 1
         text = _set_json(text, ["hooks", event, group_index, *([] if alone else ["hooks", index])], None)
     for offset, group in enumerate(wanted):
         text = jsonc.put(text, ["hooks", event, len(groups) + offset], group)

@@ -29,6 +29,7 @@ class Change(NamedTuple):
     path: Path
     before: str
     after: str
+    removes_file: bool = False
 
 
 def this_program() -> Program:
@@ -71,7 +72,9 @@ def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
         try:
             before = read_text(path)
             body = before.removeprefix(_BYTE_ORDER_MARK)
-            after = before.removesuffix(body) + edit(body, file, path.suffix == ".toml", remove)
+            after = edit(body, file, path.suffix == ".toml", remove)
+            if not file.script:
+                after = before.removesuffix(body) + after
         except ValueError as error:
             if isinstance(error, UnicodeDecodeError):
                 problem = "it is not UTF-8 text"
@@ -79,11 +82,11 @@ def plan_changes(client: str, scope: Scope, remove: bool) -> list[Change]:
                 problem = str(error)
             raise Refusal(
                 "bad_settings",
-                f"{path} cannot be parsed: {problem}. No file was changed.",
+                f"{path} cannot be {'written' if file.script else 'parsed'}: {problem}. No file was changed.",
                 "Mend it, then run this again.",
             ) from None
         if after != before:
-            changes.append(Change(path, before, after))
+            changes.append(Change(path, before, after, removes_file=bool(file.script and remove)))
     return changes
 
 
@@ -93,7 +96,10 @@ def apply_changes(changes: list[Change]) -> None:
         for change in changes:
             path = change.path.resolve()  # dotfiles are often links, which must stay links
             undo = partial(_write, path, change.before) if path.exists() else path.unlink
-            _write(path, change.after)
+            if change.removes_file:
+                path.unlink()
+            else:
+                _write(path, change.after)
             undoing.callback(undo)
         undoing.pop_all()
 
@@ -104,6 +110,19 @@ def _write(path: Path, text: str) -> None:
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise
-        with path.open("r+b") as file:  # a bind mount, as in a dev container, cannot be replaced
-            file.write(text.encode())
-            file.truncate()
+        _overwrite(path, text.encode())
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """A bind mount, as in a dev container, cannot be replaced. It grows first, so that a full disk loses nothing."""
+    with path.open("r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            with path.open("ab") as growing:
+                growing.write(content[size:])
+        except OSError:
+            file.truncate(size)
+            raise
+        file.seek(0)
+        file.write(content)
+        file.truncate()

@@ -24,6 +24,10 @@ def before_tool(home: str, client: Client, event: dict[str, Any], agent: str) ->
 
             introduce(home, client, event, agent)
         note_call(home, event["session_id"], agent, call_id)
+    if client.names_calls_to_hooks and client.is_safeparks(tool):
+        from safepark_server.hooks.session import announce_call
+
+        announce_call(home, client, event)
     denial = hold.before_tool(home, client, event, agent)
     if denial:
         return denial
@@ -31,7 +35,8 @@ def before_tool(home: str, client: Client, event: dict[str, Any], agent: str) ->
     if client.call_meta and tool in client.shell_tools:
         note_shell(home, event["session_id"], agent, ticks_now(), is_busy=True)
     note_command(home, event, agent)
-    return watch(home, client, "before_tool", event, agent)
+    watch(home, client, "before_tool", event, agent)
+    return client.mark_command(event) if tool in client.shell_tools else None
 
 
 def after_tool(home: str, client: Client, event: dict[str, Any], agent: str) -> dict[str, Any] | None:

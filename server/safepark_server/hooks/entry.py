@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
+from contextlib import suppress
 
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
+from safepark.clients.config import NAME, Program
 from safepark.home import home_folder
 from safepark.sightings.agents import sub_agents_id
 from safepark_server.hooks import around_tools
@@ -21,11 +24,15 @@ def run_hook(arguments: list[str]) -> int:
     """Whatever goes wrong, the client hears nothing and goes on."""
     try:
         event = json.loads(sys.stdin.buffer.read())
-        home, client = home_folder(), _client(arguments, event)
-        moment = client.hook_events.get(event["hook_event_name"])
-        # Some editors run the hooks that they find in another client's settings.
-        client = next((each for each in CLIENTS.values() if each.ran_as(client, event)), client)
-        event.setdefault("session_id", event.get("conversation_id"))
+        if "--home" in arguments:
+            os.environ["SAFEPARK_HOME"] = arguments[arguments.index("--home") + 1]
+        home, named = home_folder(), _client(arguments, event)
+        # Some clients also run the hooks that they find in another's settings.
+        client = next((each for each in CLIENTS.values() if each.ran_as(named, event)), named)
+        event = client.translate(event)
+        if client is not named and _leaves_it(named, client, event):
+            return 0
+        moment = (client.hook_events | named.hook_events).get(event["hook_event_name"])
         if "--rewake" in arguments:
             from safepark_server.hooks.rewake import rewake
 
@@ -61,7 +68,22 @@ def _answer(home: str, client: Client, moment: str | None, event: dict[str, Any]
 
 def _client(arguments: list[str], event: dict[str, Any]) -> Client:
     """The one that is named; else the one whose signs the event bears; else the first that has such an event."""
-    named = [CLIENTS[word] for word in arguments if word in CLIENTS]
+    for word in arguments:
+        if word in CLIENTS:
+            return CLIENTS[word]
     by_signs = [client for client in CLIENTS.values() if client.sent(event)]
     by_event = [client for client in CLIENTS.values() if event["hook_event_name"] in client.hook_events]
-    return [*named, *by_signs, *by_event, Client()][0]
+    return [*by_signs, *by_event, Client()][0]
+
+
+def _leaves_it(named: Client, running: Client, event: dict[str, Any]) -> bool:
+    """Whether a hook that was set up for another client stays silent, so that no event is answered twice."""
+    if named.name != "claude-code":
+        return True
+    project = event.get("cwd") or ""
+    for file in running.files(Program([NAME])):
+        for path in (file.user, os.path.join(project, file.project or "")) if file.hooks else ():
+            with suppress(OSError), open(path, "rb") as opened:
+                if f"hook --client {running.name}".encode() in opened.read():
+                    return True
+    return False

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,8 @@ from safepark import markers
 from safepark.clients.adapter import Client
 from safepark.conversations import WAKE_PREFIX, drop_note, is_unattended, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
-from safepark.host.scene.identity import client_process, pid_of, ticks_now
+from safepark.host.scene.identity import client_process, parent_of, pid_of, ticks_now
+from safepark.sightings.callers import note_caller
 from safepark_server.hooks import stalls
 
 Answer = dict[str, Any] | None
@@ -36,6 +38,15 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
         return _on_stop(home, client, session, event)
     _take_note(home, client, moment, session, event)
     return None
+
+
+def announce_call(home: str, client: Client, event: dict[str, Any]) -> None:
+    """Tell the server which conversation is about to call it."""
+    process = client_process() or ""
+    if (read_note(home, "session", event["session_id"]) or {}).get("process") != process:
+        _introduce(home, client, event)  # it was reopened, or began before the hooks were set up
+    host = parent_of(process) if client.hooks_run_apart else process
+    note_caller(home, host or "", event.get("tool_input") or {}, client.name, event["session_id"])
 
 
 def _take_note(home: str, client: Client, moment: str | None, session: dict[str, str], event: dict[str, Any]) -> None:
@@ -94,8 +105,10 @@ def _on_stop(home: str, client: Client, session: dict[str, str], event: dict[str
     reason = reminder(home, event["session_id"])
     if reason is None:
         return None
-    drop_note(home, "stall", event["session_id"])
-    return client.hold_stop(reason)
+    answer = client.hold_stop(reason)
+    if answer:
+        drop_note(home, "stall", event["session_id"])
+    return answer
 
 
 def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, str]:
@@ -117,7 +130,7 @@ def _introduce(home: str, client: Client, event: dict[str, Any]) -> dict[str, st
     if not client.is_attended(argv, on_terminal):
         note["headless"] = "yes"
     write_note(home, "session", conversation_id, note)
-    if not client.conversation_meta:  # otherwise each call names its conversation
+    if not (client.conversation_meta or client.names_calls_to_hooks):  # otherwise each call is told apart
         _tell_server(home, note, event.get("source"))
     if client.may_tag(argv) and markers.RUN not in os.environ:  # under a supervisor, its jobs have the run's tag
         markers.set_limit_tag(pid_of(process), markers.conversation_tag(home, conversation_id))
@@ -151,8 +164,10 @@ def _how_started(process: str) -> tuple[list[str], bool]:
     """The client's command line, and whether it has a terminal."""
     import psutil
 
-    with suppress(psutil.Error, AttributeError, IndexError):
+    with suppress(psutil.Error, IndexError):
         client = psutil.Process(pid_of(process))
+        if sys.platform == "win32":  # where that cannot be seen
+            return client.cmdline(), True
         return client.cmdline(), client.terminal() is not None
     return [], False
 

@@ -14,9 +14,10 @@ from safepark.core.model import Actor, Conversation, Owner
 from safepark.engine import Engine
 from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
-from safepark.host.scene.identity import ancestors, client_process, identify, pid_of
+from safepark.host.scene.identity import ancestors, client_process, identify, parent_of, pid_of
 from safepark.host.scene.table import process_table
 from safepark.sightings.agents import caller_of
+from safepark.sightings.callers import find_caller
 
 
 class LocalCallers:
@@ -26,22 +27,26 @@ class LocalCallers:
         self._workspace = usable_workspace(self._folder)
         self._session = new_session()
         self._client = _client(engine)
+        self._hosts = list(filter(None, [self._client, parent_of(self._client)]))  # by which hooks announce a call
         self._run_id = os.environ.get(markers.RUN)
         self._origin = cache(self._observe)
         self._attempts: dict[str, dict[str, int]] = {}
 
-    def identify(self, meta: Mapping[str, Any], client_name: str) -> Caller:
-        conversation = self._conversation(meta)
+    def identify(self, meta: Mapping[str, Any], client_name: str, arguments: object = None) -> Caller:
+        conversation = self._conversation(meta, arguments or {})
         if conversation:
             owner = Owner(kind="conversation", id=conversation.id, process=self._client)
             origin = partial(self._origin, conversation.client, conversation.id)
         else:
             owner, origin = self._session, partial(self._origin, "", None)
+        workspace = self._workspace
+        if conversation and conversation.cwd and client_named(conversation.client).shares_a_process:
+            workspace = usable_workspace(conversation.cwd)
         caller = Caller(
             actor=Actor(kind="agent", name=client_name, channel="mcp"),
             owner=owner,
             conversation=conversation,
-            workspace=self._workspace,
+            workspace=workspace,
             run_id=self._run_id,
             attempts=self._attempts.setdefault(owner.id, supervised_attempts()),
             claim=owner.id,
@@ -71,8 +76,9 @@ class LocalCallers:
     def _observe(self, client: str, conversation_id: str | None) -> Origin:
         return Origin.observe(client_named(client), conversation_id, self._client)
 
-    def _conversation(self, meta: Mapping[str, Any]) -> Conversation | None:
-        client, known = conversation_in(meta) or _conversation_in_environment()
+    def _conversation(self, meta: Mapping[str, Any], arguments: object) -> Conversation | None:
+        announced = (find_caller(self._home, each, arguments) for each in self._hosts)
+        client, known = conversation_in(meta) or next(filter(None, announced), None) or _conversation_in_environment()
         # Some clients name their conversation to hooks only, and a variable is stale once they move to another.
         if not known or has_moved_on(self._home, self._client, str(known)):
             told = read_note(self._home, "client", self._client or "") or {}

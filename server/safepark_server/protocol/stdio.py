@@ -33,7 +33,10 @@ async def _serve() -> None:
     async with open_engine() as engine:
         reviving = asyncio.create_task(engine.keep_watcher_alive())
         callers = LocalCallers(engine)
-        server = build_server(engine, lambda context, name: callers.identify(context.meta or {}, name))
+        server = build_server(
+            engine,
+            lambda context, name: callers.identify(context.meta or {}, name, (context.params or {}).get("arguments")),
+        )
         gc.freeze()
         gc.enable()
         async with stdio_server() as (reading, writing):
