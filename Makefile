@@ -1,9 +1,10 @@
 PYTHON ?= python3
+KILLS ?= 2000
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint test-released soak test-clients bench generated
+.PHONY: demo test lint test-released soak test-clients test-windows test-lowest bench generated
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -20,6 +21,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 # The tests of release 0.1.0, as they were, against today's code and manual. Those in CORRECTED held a wrong result:
@@ -39,23 +42,35 @@ test-released: $(READY)
 	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(OUTGROWN:%=--deselect '%') $(ARGS)
 
 soak: $(READY)
-	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_crashes.py $(ARGS)
+	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP tests/test_crashes.py $(ARGS)
 	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_contention.py $(ARGS)
 
-.tools/clients/.ready: tests/clients/package.json
+.tools/clients/.ready: tests/clients/package.json tests/clients/install
 	tests/clients/install .tools/clients
 	touch $@
 
-test-clients: $(READY) .tools/clients/.ready
+.tools/frameworks/.ready: tests/clients/frameworks.txt
+	$(PYTHON) -m venv .tools/frameworks
+	.tools/frameworks/bin/python -m pip install --quiet --requirement tests/clients/frameworks.txt
+	touch $@
+
+test-clients: $(READY) .tools/clients/.ready .tools/frameworks/.ready
 	tests/isolated --offline $(BIN)/pytest -m clients tests/clients $(ARGS)
+
+.tools/windows/.ready: pyproject.toml constraints.txt | $(READY)
+	tests/isolated tests/portable/wine install .tools/windows
+	touch $@
+
+test-windows: $(READY) .tools/windows/.ready
+	tests/isolated --offline tests/portable/wine test .tools/windows $(ARGS)
 
 .tools/peers/.ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
 	touch $@
 
-bench: $(READY) .tools/peers/.ready
-	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
+bench: $(READY) .tools/peers/.ready .tools/clients/.ready
+	tests/isolated --offline $(BIN)/python -m benchmarks $(ARGS)
 
 # The files that are drawn from the code. A test fails when one is out of date.
 generated: $(READY)
