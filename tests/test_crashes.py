@@ -1,34 +1,59 @@
-"""SIGKILL at every step and at random: quick here, and 1,000 times on each database under `make soak`."""
+"""SIGKILL at every step and at random: quick here, and as often as you say under `make soak KILLS=N`."""
 
 import itertools
 import os
 import random
 import signal
 import sys
+from collections import Counter
 from contextlib import closing, suppress
 from datetime import timedelta
 
 import psutil
 import pytest
 
-from harness import alive, ok, parking, until
+from harness import ASKING, DECISION, alive, ok, parking, until
 from nursery import Nursery
+from open_conversation import OpenConversation
 from safepark import markers
 from safepark.core import reactions
+from safepark.core.announcements import untold
+from safepark.core.needs import needs_of
 from safepark.host.scene.identity import is_alive, signal_process
 from safepark.operations.audit import verify_log
 from safepark.supervision import keeper
 from safepark_server.wire import WireError
 
-KILLS = 1000 if "SAFEPARK_TEST_SOAK" in os.environ else 30
+KILLS = int(os.environ.get("SAFEPARK_TEST_SOAK", 0)) // 2  # on each database; and one night of each kind at least
 ACTION = {"pay": 1}
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+
+async def require_no_silence(engine, run_id):
+    """A live run is worked on, or has a watch that will move it on, or needs a person who has been or will be told."""
+    while True:
+        run = await engine.log.find(run_id)
+        watched = {kind for (kind,) in await engine.database.fetch("SELECT kind FROM watches WHERE run_id = ?", run_id)}
+        if run == await engine.log.find(run_id):  # a supervisor may be writing
+            break
+    if run is None or run.state == "finished":
+        return
+    if needs_of(run):
+        assert "notice" in watched or (run.told and not untold(run, finishes=False)), run
+    elif not (run.state == "active" and run.owner.kind == "session"):  # the storm is its agent
+        assert watched - {"notice"}, run
 
 
 class Storm:
     def __init__(self, world):
         self.world, self.nursery, self.random = world, Nursery(world), random.Random(7)
-        self.kills = {"server": 0, "watcher": 0, "keeper": 0}
+        self.kills = Counter()
+        self.live = []  # the runs of this night
+
+    def has_killed(self, role):
+        self.kills[role] += 1
+        for run_id in self.live:
+            self.world.do(require_no_silence, run_id)
 
     def fate(self, tries, steps):
         """A step to die at, or a moment. It recedes with each try, so that the work gets done in the end."""
@@ -42,7 +67,7 @@ class Storm:
                 with self.nursery.fork("server", **self.fate(tries, steps)) as server:
                     return server.call(tool, **arguments)
             except WireError:
-                self.kills["server"] += 1
+                self.has_killed("server")
         raise AssertionError
 
     def watch_until(self, happened):
@@ -51,7 +76,7 @@ class Storm:
                 until(lambda: happened() or not is_alive(watcher.identity))
                 signal_process(watcher.identity, signal.SIGKILL)
                 until(lambda: not is_alive(watcher.identity))
-            self.kills["watcher"] += 1
+            self.has_killed("watcher")
             if happened():
                 return
 
@@ -65,13 +90,67 @@ class Storm:
                 pass_fds=[report.fileno()],
             )
         pids = list(map(int, job_keeper.stdout.readline().split()))
-        if self.random.random() < 0.5:
+        if not self.kills["keeper"] or self.random.random() < 0.5:
             job_keeper.kill()
-            self.kills["keeper"] += 1
+            self.has_killed("keeper")
         return pids
 
+    def begin(self, *run_ids):
+        self.live = run_ids
+        return [{"run_id": each} for each in run_ids]
+
+    def await_wakes(self, run_id, count=1):
+        file = self.world.folder / f"wakes-{run_id}"
+        self.watch_until(lambda: file.exists() and len(file.read_text().split()) >= count)
+
+    def await_notice(self, words):
+        file = self.world.folder / "notices"
+        self.watch_until(lambda: file.exists() and words in file.read_text())
+
+    def finish(self, run, attempt, once, wakes=1):
+        ok(self.call("finish_run", attempt=attempt, outcome="succeeded", summary="done", **run))
+        events = Counter(self.world.events(run["run_id"]))
+        assert {name: events[name] for name in (*once, "finished")} == dict.fromkeys((*once, "finished"), 1)
+        assert (self.world.folder / f"wakes-{run['run_id']}").read_text() == "once\n" * wakes
+
+    def meet_an_outage(self, run_id):
+        """The model API fails, and the client exits. So does the first agent that is woken, with its supervisor."""
+        (run,), agent = self.begin(run_id), OpenConversation(self.world)
+        ok(agent.call("start_run", objective="x", workspace=str(self.world.workspace), **run))
+        pids = self.start_job(run_id)
+        agent.fail("overloaded"), agent.die(), self.has_killed("client")
+        self.await_wakes(run_id)
+        assert not any(map(alive, pids)) and self.world.run(run_id).park.scene.verdict == "clean"
+        signal_process(self.world.run(run_id).wake.process, signal.SIGKILL)
+        self.end_woken_agents(), self.has_killed("supervisor")
+        self.await_wakes(run_id, 2)
+        ok(self.call("resume_run", claim="mine", **run))
+        self.finish(run, 2, ("api_failed", "stop_decided", "parked", "wake_recorded", "resumed"), wakes=2)
+
+    def raise_a_child(self, run_id):
+        """The child parks for a person's decision, which wakes its waiting parent too."""
+        parent, child = self.begin(run_id, f"{run_id}-child")
+        ok(self.call("start_run", objective="x", **parent))
+        ok(self.call("start_run", objective="y", parent=run_id, **child))
+        ok(self.call("register_waiter", operation="children", condition={"kind": "run"}, on_wake="look", **parent))
+        pids = self.start_job(child["run_id"])
+        request_id = ok(self.call("park_run", 40, **parking(DECISION, **ASKING, **child)))["request_id"]
+        assert not any(map(alive, pids))
+        self.await_notice(request_id), self.await_wakes(run_id)
+        attempt = ok(self.call("resume_run", claim="mine", **parent))["attempt"]
+        self.world.decide(request_id)
+        self.await_wakes(child["run_id"])
+        ok(self.call("resume_run", claim="mine", **child))
+        self.finish(child, 2, ("request_raised", "stop_decided", "parked", "wake_recorded", "resumed"))
+        self.finish(parent, attempt, ("waiter_fired", "wake_recorded"))
+
+    def end_woken_agents(self):
+        for woken in self.world.processes("sleep 301"):
+            with suppress(psutil.NoSuchProcess):
+                woken.kill()
+
     def live_through(self, run_id):
-        world, run = self.world, {"run_id": run_id}
+        world, (run,) = self.world, self.begin(run_id)
         ok(self.call("start_run", objective="x", **run))
         ok(self.call("record_progress", done=["step"], **run))
         request_id = ok(self.call("request_approval", question="?", action=ACTION, **run))["request_id"]
@@ -89,27 +168,12 @@ class Storm:
         assert ok(self.call("park_run", 40, **parking(**run)))["scene"]["verdict"] == "clean"
         assert not any(map(alive, pids))
         world.signal(run_id)
-        self.watch_until((wakes := world.folder / f"wakes-{run_id}").exists)
+        self.await_wakes(run_id)
         resumed = ok(self.call("resume_run", claim="mine", **run))
         assert (resumed["attempt"], self.call("resume_run", claim="rival", **run)["code"]) == (2, "already_resumed")
-        assert ok(self.call("finish_run", attempt=2, outcome="succeeded", summary="done", **run))["verdict"] == "proven"
-
-        events = world.events(run_id)
-        for once in (
-            "progress_recorded",
-            "request_raised",
-            "action_claimed",
-            "sealed",
-            "stop_decided",
-            "parked",
-            "wake_recorded",
-            "resumed",
-            "finished",
-        ):
-            assert events.count(once) == 1, once
-        assert [until(file.read_text) for file in (wakes, world.folder / f"gates-{run_id}")] == ["once\n"] * 2
-        for woken in world.processes("sleep 301"):
-            woken.kill()
+        once = ("progress_recorded", "request_raised", "action_claimed", "sealed", "stop_decided", "parked")
+        self.finish(run, 2, (*once, "wake_recorded", "resumed"))
+        assert (world.run(run_id).verdict, (world.folder / f"gates-{run_id}").read_text()) == ("proven", "once\n")
 
 
 def is_frozen(process):
@@ -122,15 +186,18 @@ def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
     monkeypatch.setattr(reactions, "HEAD_START", timedelta())
     wake = {"command": ["sh", "-c", "echo once >> ../wakes-$SAFEPARK_WAKE_RUN; exec sleep 301"], "retry_seconds": 0}
     either.configure(
-        wake=wake,
+        wake=wake | {"max_per_run": 100},  # one that dies before it is let go counts too
+        notify={"command": ["sh", "-c", 'cat >> "$0"', str(either.folder / "notices")]},
         gates={"tests": {"command": ["sh", "-c", "echo once >> ../gates-$SAFEPARK_RUN"]}},
         stop_grace_seconds=0.05,
     )
     bystander = either.python("for n in (signal.SIGTERM, signal.SIGCONT): signal.signal(n, lambda *_: os._exit(1))")
     storm, numbers = Storm(either), itertools.count()
-    while sum(storm.kills.values()) < KILLS or not all(storm.kills.values()):
-        storm.live_through(f"r{next(numbers)}")
-    print(f"{storm.kills} over {next(numbers)} runs")
+    while storm.kills.total() <= KILLS:
+        for night in (storm.live_through, storm.meet_an_outage, storm.raise_a_child):
+            night(f"r{next(numbers)}")
+            storm.end_woken_agents()
+    print(f"{storm.kills.total()} kills over {next(numbers)} nights: {dict(storm.kills)}")
     assert bystander.poll() is None
     assert list(filter(is_frozen, either.processes())) == []
     assert either.do(verify_log).problems == []

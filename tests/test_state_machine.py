@@ -15,11 +15,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from harness import ASKING, DECISION, PERSON, SIGNAL, LocalAgent, ok, parking
-from safepark.checks.caller import Caller
-from safepark.conversations import write_note
-from safepark.core.model import Actor, Conversation, Owner
-from safepark.host.scene.identity import identify
+from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking
+from open_conversation import OpenConversation
 from safepark.operations.audit import verify_log
 from safepark.operations.operate import abort_run
 from safepark.records.foreign_text import for_chat
@@ -127,36 +124,6 @@ def test_no_order_of_calls_breaks_the_rules(world):
     explore(Calls, examples=60, steps=25)
     assert reached == {"parked", "resumed"}
     assert world.do(verify_log).problems == []
-
-
-class OpenConversation(LocalAgent):
-    """One whose client can die, and whose model API can fail."""
-
-    def __init__(self, world):
-        self.client = world.spawn(["sleep", "3600"])
-        known, process = f"talk-{self.client.pid}", identify(self.client.pid)
-        self._transcript = world.folder / known
-        write_note(str(world.home), "session", known, {"process": process})
-        conversation = Conversation(client="claude-code", id=known, process=process, transcript=str(self._transcript))
-        owner = Owner(kind="conversation", id=known, process=process)
-        super().__init__(world, Caller(Actor(kind="agent"), owner, conversation))
-        self.can_work = True
-
-    def call(self, tool, /, **arguments):
-        self._record(type="assistant")
-        self.can_work = True
-        return super().call(tool, **arguments)
-
-    def fail(self, error):
-        self._record(type="assistant", isApiErrorMessage=True, error=error, message={"content": [{"text": error}]})
-        self.can_work = False
-
-    def die(self):
-        self.client.kill(), self.client.wait()
-        self.can_work = False
-
-    def _record(self, **entry):
-        self._transcript.write_text(json.dumps(entry | {"timestamp": self.world.clock.now().isoformat()}))
 
 
 def test_no_run_ends_in_silence(world):
