@@ -184,7 +184,7 @@ def test_doctor_starts_the_client_as_a_wake_would(world):
     assert "does not start under a supervisor: node is missing" in world.cli("doctor", status=1).stdout
 
 
-@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "cursor", "vscode"])
+@pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "copilot", "opencode", "cursor", "vscode"])
 def test_a_projects_files_name_nothing_of_this_machine_and_work_by_the_path(world, client):
     world.cli("install", client, "--scope", "project")
     written = "".join(path.read_text() for path in world.workspace.rglob("*") if path.is_file())

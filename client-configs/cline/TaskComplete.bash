@@ -1,0 +1,3 @@
+#!/bin/sh
+# Written by `safepark install`.
+exec safepark hook --client cline
