@@ -1,5 +1,7 @@
 import json
 import os
+import plistlib
+import shlex
 import shutil
 import signal
 import sqlite3
@@ -7,6 +9,7 @@ import threading
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -162,6 +165,24 @@ def test_the_systemd_unit_runs_a_watcher_that_serves(world):
     unit = world.cli("watcher", "--systemd-unit").stdout
     assert f'ExecStart="{SAFEPARK}" "watcher"' in unit and str(world.home) in unit
     world.spawn([SAFEPARK, "watcher"])
+    wait(world.started(), {"kind": "time", "target": "1s"})
+    until(lambda: world.run().wake)
+
+
+def test_the_launchd_agent_runs_a_watcher_that_serves(world):
+    agent = plistlib.loads(world.cli("watcher", "--launchd-agent").stdout.encode())
+    assert agent["KeepAlive"] and agent["AbandonProcessGroup"]
+    world.spawn(agent["ProgramArguments"], {"SAFEPARK_HOME": "/nowhere"} | agent["EnvironmentVariables"])
+    wait(world.started(), {"kind": "time", "target": "1s"})
+    until(lambda: world.run().wake)
+
+
+def test_the_scheduled_task_names_its_home_since_it_can_set_no_variable(world):
+    awkward = world.folder / "R&D <é>"
+    task = world.cli("watcher", "--scheduled-task", SAFEPARK_HOME=str(awkward)).stdout
+    arguments = shlex.split(ElementTree.fromstring(task).findtext(".//{*}Arguments"))
+    assert task.isascii() and arguments == ["--headless", SAFEPARK, "watcher", "--home", str(awkward)]
+    world.spawn([*arguments[1:-1], world.home], {"SAFEPARK_HOME": str(awkward)})
     wait(world.started(), {"kind": "time", "target": "1s"})
     until(lambda: world.run().wake)
 
