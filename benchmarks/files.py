@@ -97,7 +97,7 @@ def seal(world):
 
     server = world.server()
     took = interleaved(5, ours=lambda: sealed(server, "."), theirs=peer(world, "in-toto", world.workspace))
-    yield Figure("sealing 20,000 files of 400 MB", took["ours"], "in-toto's recording", took["theirs"], 1)
+    yield Figure("sealing 20,000 files of 400 MB", took["ours"], "in-toto's recording", took["theirs"], 0.8)
     memory = {}
     for size in (1 << 20, 2 << 30):
         with open(world.workspace / "large", "wb") as file:

@@ -9,6 +9,7 @@ import pytest
 
 from harness import ASKING, DECISION, ok, parking, refused, until
 from safepark.host.envelope import SEAL_PREDICATE
+from safepark.host.hashing import hash_files
 
 
 @pytest.fixture
@@ -271,3 +272,24 @@ def test_a_failed_seal_only_run_is_not_reused_and_a_park_that_wants_the_seal_is(
     assert refused(seal(agent), "gate_failed")["run_id"] != ok(seal(agent, gate="lint"))["run_id"]
     ok(world.started().call("park_run", **parking({"kind": "seal", "target": "src", "gate": "lint"})))
     assert ok(seal(agent, gate="lint"))["run_id"] == "r"
+
+
+def test_a_tree_that_is_hashed_on_several_cores_gets_the_documented_digest(world, agent):
+    files = {f"f{number}": str(number) for number in range(8000)}
+    world.write(files, world.workspace / "large")
+    lines = [f"100644 {hashlib.sha256(files[name].encode()).hexdigest()} {name}\n" for name in sorted(files)]
+    ok(seal(agent, "large"))
+    assert [each.digest for each in world.run().seals.values()] == [hashlib.sha256("".join(lines).encode()).hexdigest()]
+    with pytest.raises(OSError, match="too long"):  # the second name goes to a helper
+        hash_files(str(world.workspace / "large"), ["f0", "n" * 300, *files])
+
+
+@pytest.mark.parametrize("script", ["touch src/new.py", "rm src/b.py", "mv src cache && ln -s cache src"])
+def test_a_gate_that_changes_which_files_there_are_seals_nothing(agent, script):
+    assert seal(agent, ".", script=script)["code"] == "artifact_changed"
+
+
+def test_a_gate_that_was_made_ready_and_is_not_needed_never_runs(world, agent):
+    assert seal(agent, "missing", script="touch ran")["code"] == "invalid_input"
+    until(lambda: not world.processes("gate_job"))
+    assert not (world.workspace / "ran").exists()

@@ -126,12 +126,15 @@ class PausedLaunch:
     """A detached process that exists, so it can be recorded, but runs its command only after `go`.
 
     If this process dies first, the command never runs. So nothing starts that the log does not know of.
+    A command that `pauses_itself` starts at once, and does nothing before `is_let_go`.
     """
 
-    def __init__(self, argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, argv: Sequence[str], cwd: str | Path, log: Path, env: Mapping[str, str], pauses_itself: bool = False
+    ) -> None:
         reading, self._go_pipe = os.pipe()
         try:
-            process = detach([*PAUSED, *argv], cwd, log, env, reading)
+            process = detach(argv if pauses_itself else [*PAUSED, *argv], cwd, log, env, reading)
         except OSError:
             os.close(self._go_pipe)
             raise
@@ -148,3 +151,8 @@ class PausedLaunch:
     def go(self, stdin: str = "") -> None:
         with suppress(BrokenPipeError):
             os.write(self._go_pipe, b"!" + stdin.encode())
+
+
+def is_let_go() -> bool:
+    """Waits for `PausedLaunch.go`. False if the launch was given up."""
+    return bool(os.read(0, 1))

@@ -7,19 +7,20 @@ A file's is the SHA-256 of its bytes. A tree's is the SHA-256 of its manifest, w
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
 from safepark.core.model import Run
 from safepark.errors import Refusal
+from safepark.host.artifact_files import FileList
 from safepark.host.hashing import Hashed, hash_files, stamp_files
 from safepark.host.paths import is_inside
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import git_mode
 from safepark.host.snapshots.index import quoted
-from safepark.host.snapshots.listing import survey
 from safepark.remedies import Remedy
 from safepark.text import shown
 
@@ -32,6 +33,7 @@ class Artifact:
     manifest: bytes
     read_at: int
     without: Sequence[str] = ()  # files of the tree that were left out
+    file_list: FileList | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -41,13 +43,23 @@ class Artifact:
 
     def changes_since_read(self) -> list[str]:
         """Any write counts, even one that put the old bytes back: a gate may have seen what was there in between."""
-        now, changed = dict(stamp_files(self.path, _names(self.path, self.without))), set()
+        now, changed = self._stamps_now(), set()
         if now != self.stamps:
             changed = {name for name in now.keys() | self.stamps.keys() if now.get(name) != self.stamps.get(name)}
         # Timestamps have a grain, so a file written just before it was read could be rewritten without moving them.
-        recent = [name for name, packed in now.items() if _within_grain(packed, self.read_at) and name not in changed]
+        recent = [name for name in _written_just_before(now, self.read_at) if name not in changed]
         changed |= {each[0] for each in hash_files(self.path, recent) if _line(each) not in self._line_set}
         return sorted(shown(name) or os.path.basename(self.path) for name in changed)
+
+    def _stamps_now(self) -> dict[str, bytes]:
+        with ThreadPoolExecutor(1) as aside:  # git lists the tree while the known files are looked at
+            listing = aside.submit(FileList, self.path, self.without, self.file_list)
+            known = dict(stamp_files(self.path, self.stamps))
+        names = listing.result().names()
+        if known.keys() == set(names):
+            return known
+        others = stamp_files(self.path, [name for name in names if name not in known])
+        return {name: known[name] for name in names if name in known} | dict(others)
 
     @cached_property
     def _line_set(self) -> set[str]:
@@ -83,11 +95,12 @@ def read_place(path: str, without: Sequence[str] = ()) -> Artifact | None:
 def read_artifact(path: str, without: Sequence[str] = ()) -> Artifact | None:
     """None if there is nothing to digest."""
     read_at = time.time_ns()
-    hashed = sorted(hash_files(path, _names(path, without)), key=lambda each: quoted(each[0]))
+    file_list = FileList(path, without)
+    hashed = sorted(hash_files(path, file_list.names()), key=lambda each: quoted(each[0]))
     if not hashed:
         return None
     stamps, lines = {name: stamp for name, stamp, _ in hashed}, map(_line, hashed)
-    return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at, without)
+    return Artifact(path, "" not in stamps, stamps, "".join(lines).encode(), read_at, without, file_list)
 
 
 def compare_manifests(sealed: bytes, now: bytes, name: str) -> list[str]:
@@ -114,34 +127,11 @@ def parse_manifest(manifest: bytes) -> dict[str, tuple[str, str]]:
     return {path: (mode, digest) for mode, digest, path in rows}
 
 
-def _names(path: str, without: Sequence[str]) -> list[str]:
-    """What may be files of the artifact."""
-    if os.path.islink(path) or not os.path.isdir(path):
-        return [""]
-    names: dict[str, None] = {}
-    for part in survey(path, honour_ignores=True):
-        # Python writes these beside any code that a gate imports, ignored or not.
-        part.untracked = [name for name in part.untracked if "__pycache__/" not in name]
-        names |= dict.fromkeys(part.paths())
-    for name in without:
-        names.pop(name, None)
-    # A tracked folder may have been replaced by a link out of the tree.
-    links = tuple(f"{each}/" for each in _folders_of(names) if os.path.islink(f"{path}/{each}"))
-    return [name for name in names if not name.startswith(links)]
-
-
-def _folders_of(names: Iterable[str]) -> set[str]:
-    folders: set[str] = set()
-    while names := {name.rpartition("/")[0] for name in names} - folders - {""}:
-        folders |= names
-    return folders
-
-
 def _line(hashed: Hashed) -> str:
     name, stamp, digest = hashed
     return f"{git_mode(tree.mode_of(stamp))} {digest} {quoted(name)}\n"
 
 
-def _within_grain(packed: bytes, read_at: int) -> bool:
-    ctime = tree.ctime_of(packed)
-    return read_at - ctime < (20_000_000 if ctime % 10**9 else 2 * 10**9)
+def _written_just_before(stamps: dict[str, bytes], moment: int) -> list[str]:
+    ctimes = zip(stamps, map(tree.ctime_of, stamps.values()), strict=True)
+    return [name for name, ctime in ctimes if moment - ctime < (20_000_000 if ctime % 10**9 else 2 * 10**9)]

@@ -4,12 +4,14 @@ import asyncio
 import json
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from safepark import markers
 from safepark.home import write_whole
-from safepark.host.commands import Ended, PausedLaunch, own_module, run_bounded
+from safepark.host.commands import Ended, PausedLaunch, is_let_go, own_module, run_bounded
 from safepark.host.scene.identity import is_alive
 
 
@@ -26,6 +28,20 @@ class GateJob:
         self._began = folder / "began.json"
         self._ended = folder / "ended.json"
         self._reported = folder / "reported"
+        self._runner: PausedLaunch | None = None
+
+    @contextmanager
+    def standing_by(self, environment: dict[str, str]) -> Iterator[PausedLaunch]:
+        """Has the process ready for `start`. Its imports then take place while the artifact is being read."""
+        if self._runner:
+            yield self._runner
+            return
+        command, log = own_module(__name__, str(self._ended)), self.folder / "runner.log"
+        with PausedLaunch(command, self.folder.parent.parent, log, environment, pauses_itself=True) as self._runner:
+            try:
+                yield self._runner
+            finally:
+                self._runner = None
 
     def start(
         self,
@@ -38,11 +54,10 @@ class GateJob:
         environment: dict[str, str],
     ) -> Began:
         self.forget()
-        command = own_module(__name__, str(self._ended))
-        with PausedLaunch(command, self.folder.parent.parent, self.folder / "runner.log", environment) as launch:
+        with self.standing_by(environment) as launch:
             began = Began(launch.process, time.time(), digest, stamps)
             write_whole(self._began, json.dumps(began).encode())
-            launch.go(json.dumps([argv, cwd, timeout, run_id]))
+            launch.go(json.dumps([argv, cwd, timeout, run_id]) + "\n")
         return began
 
     def began(self, asked_at: float) -> Began | None:
@@ -71,12 +86,12 @@ class GateJob:
 
 
 def _run_gate(result_file: str) -> None:
-    argv, cwd, timeout, run_id = json.load(sys.stdin)
+    argv, cwd, timeout, run_id = json.loads(sys.stdin.readline())
     started = time.monotonic()
     # The marker makes the gate the run's job, which a park stops.
     ended = asyncio.run(run_bounded(argv, cwd, timeout, env=markers.unmarked() | {markers.RUN: run_id}))
     write_whole(result_file, json.dumps([*ended, round(time.monotonic() - started, 3)]).encode())
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and is_let_go():
     _run_gate(sys.argv[1])

@@ -5,6 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -21,7 +22,7 @@ from safepark.core import events
 from safepark.core.draft import Draft
 from safepark.core.events import SealSubject
 from safepark.core.freshness import demand_marks
-from safepark.core.model import Actor, Run, Seal
+from safepark.core.model import Actor, Protection, Run, Seal
 from safepark.core.states import WORKING, wrong_state
 from safepark.core.verdict import Changes, ask_for_acceptance, lacks_authority, verdict_given
 from safepark.errors import RecordedRefusal, Refusal
@@ -100,21 +101,15 @@ class _Sealer:
         cited = [await self._cite(seal_id) for seal_id in call.cites]
         protection = await protection_of(engine, run, gate.protect)
         key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection)[:24]
-        artifact = await self._read()
-        seal_id = derived_id("seal", key, artifact.digest)
-        if await self._is_sealed_already(seal_id, artifact):
-            return await self._sealed(await renew_verdict(engine, run), seal_id)
-        if run.state == "finished" and run.only_for_seal:
-            return await self._seal_in_a_fresh_run(artifact)
-
         job = GateJob(engine.home / "gates" / key)
-        try:
-            passed = await self._pass_gate(gate, artifact, job)
-            if passed and await protection_of(engine, run, gate.protect) != protection:
-                raise _changed("Files that the gate protects were written while it ran.")
-        except Refusal:
-            job.mark_reported()
-            raise
+        with job.standing_by(engine.workspace_environment) if gate.argv else nullcontext():
+            artifact = await self._read()
+            seal_id = derived_id("seal", key, artifact.digest)
+            if await self._is_sealed_already(seal_id, artifact):
+                return await self._sealed(await renew_verdict(engine, run), seal_id)
+            if run.state == "finished" and run.only_for_seal:
+                return await self._seal_in_a_fresh_run(artifact)
+            passed = await self._pass_gate_as_protected(gate, artifact, job, protection)
         if passed is None:
             return Sealing(run, self._path, gate.name, handle=f"gate-{key[:12]}")
         predicate = {
@@ -186,6 +181,18 @@ class _Sealer:
         fresh = await implicit(self._engine, target.caller, derived_id("run", run.id, artifact.digest), opening)
         target.run_id, target.found, target.opening, target.ground = fresh.run_id, fresh.found, opening, fresh.ground
         return await _Sealer(target, self._call).seal()
+
+    async def _pass_gate_as_protected(
+        self, gate: Gate, artifact: Artifact, job: GateJob, protection: Protection | None
+    ) -> dict[str, Any] | None:
+        try:
+            passed = await self._pass_gate(gate, artifact, job)
+            if passed and await protection_of(self._engine, self._run, gate.protect) != protection:
+                raise _changed("Files that the gate protects were written while it ran.")
+        except Refusal:
+            job.mark_reported()
+            raise
+        return passed
 
     async def _pass_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
         """What the seal says of how the gate was passed. None while the gate still runs."""

@@ -34,9 +34,13 @@ class Part:
         """Mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
         return (found.groups("0") for found in _ENTRY.finditer(self.index))
 
+    def tracked(self) -> list[str]:
+        """With the prefix. A path that is in conflict comes once for each stage."""
+        return [self.prefix + path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK]
+
     def paths(self) -> Iterator[str]:
-        tracked = dict.fromkeys(path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK)
-        return (self.prefix + path for paths in (tracked, self.untracked) for path in paths)
+        yield from dict.fromkeys(self.tracked())
+        yield from (self.prefix + path for path in self.untracked)
 
 
 def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = False, skip: str = "") -> Iterator[Part]:
