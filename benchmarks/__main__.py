@@ -1,12 +1,14 @@
+import io
 import os
 import platform
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.extend(str(Path(__file__).parent.parent / each) for each in ("tests", "tests/clients"))
 
-from benchmarks import calls, files, probes, scale, waiting
+from benchmarks import calls, files, nights, probes, scale, waiting
 from harness import World
 
 SUITES = {
@@ -26,18 +28,19 @@ SUITES = {
     "https": probes.https,
     "handshake": probes.handshake,
     "hanging": probes.hanging,
-    "tokens": waiting.tokens,
+    "night": nights.night,
 }
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
 print("| what | safepark | beside it | ratio | target | |\n| --- | --- | --- | --- | --- | --- |")
 for name in sys.argv[1:] or SUITES:
-    with tempfile.TemporaryDirectory(prefix="safepark-bench-") as scratch:
+    # The tests' helpers print what would explain a failure, which is kept out of the table.
+    with tempfile.TemporaryDirectory(prefix="safepark-bench-") as scratch, redirect_stdout(io.StringIO()):
         world = World(Path(scratch).resolve())
         os.environ.clear()
         os.environ.update(world.env)
         try:
             for figure in SUITES[name](world):
-                print(figure.row(), flush=True)
+                print(figure.row(), file=sys.__stdout__, flush=True)
         finally:
             world.close()

@@ -1,13 +1,13 @@
 """What waiting costs, and how soon it ends."""
 
 import itertools
-import json
 import random
 import time
 
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer
 from database_server import Postgres
 from harness import SIGNAL, ok, until
+from safepark.core import events
 from safepark.core.model import Actor
 from safepark.operations.signals import send_signal
 
@@ -55,38 +55,21 @@ def wake_on_postgres(world):
     yield from wake(world, "PostgreSQL", postgres.new_database(), 1 / 2)
 
 
+async def fill_with_waiters(engine, count, models):
+    """Copies of waiters that were registered in the usual way, each in a run of its own."""
+    await engine.database.write("PRAGMA synchronous = OFF")
+    for number, waiter in zip(range(len(models), count), itertools.cycle(models)):
+        async with engine.change(f"r{number}", Actor(kind="agent")) as draft:
+            draft.emit(events.RunStarted(objective="migrate billing", host=engine.host))
+            draft.emit(events.WaiterRegistered(waiter=waiter.model_copy(update={"id": f"waiter-{number}"})))
+
+
 def idle(world):
-    world.do(lambda engine: engine.database.write("PRAGMA synchronous = OFF"))
-    register(world, 10_000, (SIGNAL, {"kind": "time", "target": "6h"}))
+    register(world, 2, (SIGNAL, {"kind": "time", "target": "6h"}))
+    world.do(fill_with_waiters, 100_000, [each for run in ("r0", "r1") for each in world.run(run).waiters.values()])
+    assert world.do(lambda engine: engine.database.fetch("SELECT COUNT(*) FROM watches"))[0][0] >= 100_000
     world.cli("list")
     (watcher,) = until(lambda: world.processes("safepark.watcher"))
     time.sleep(3)
-    yield Figure("the watcher, 10,000 idle waiters", watcher.cpu_percent(20), "the limit", 1, 1, "% of a core")
+    yield Figure("the watcher, 100,000 idle waiters", watcher.cpu_percent(20), "the limit", 1, 1, "% of a core")
     yield Figure("its memory", peak_mib(watcher.pid), "the limit", 80, 1, "MiB")
-
-
-def tokens(world):
-    """A six-hour wait for CI, counting what the model writes and reads."""
-    agent, characters = world.started(), 0
-
-    def call(tool, **arguments):
-        nonlocal characters
-        characters += len(json.dumps(arguments)) + len(json.dumps(ok(agent.call(tool, **arguments))))
-        return 1
-
-    calls = call(
-        "register_waiter", operation="ci", condition={"kind": "file", "target": "ci.done"}, on_wake="merge the branch"
-    )
-    for _ in range(72):
-        world.later(minutes=5)
-        assert world.run().wake is None
-    world.write({"ci.done": ""})
-    world.later(minutes=1)
-    calls += 1 + call("resume_run")  # and the background `safepark wait`, which prints the brief too
-    characters += len("safepark wait r") + len(world.read("brief"))
-    # The cheapest poll there is: one short command and one line of output.
-    poll = len(json.dumps({"command": "sleep 300; ls ci.done"})) + len(
-        "ls: cannot access 'ci.done': No such file or directory"
-    )
-    yield Figure("a six-hour wait", calls, "polling every five minutes", 72, None, "calls")
-    yield Figure("a six-hour wait", characters, "the shortest such polls", 72 * poll, None, "characters")

@@ -3,10 +3,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from night import put_clients_on_the_path
 
-from harness import ISOLATED, ROOT, SAFEPARK
-
-INSTALLED = ROOT / ".tools" / "clients"
+from harness import ISOLATED
 
 
 @pytest.fixture
@@ -19,6 +18,5 @@ def tmp_path():
 @pytest.fixture
 def world(world):
     assert ISOLATED and [name for _, name in socket.if_nameindex()] == ["lo"], "run these with `make test-clients`"
-    folders = [INSTALLED / "node_modules/.bin", INSTALLED / "node/bin", Path(SAFEPARK).parent, world.env["PATH"]]
-    world.env["PATH"] = ":".join(map(str, folders))
+    put_clients_on_the_path(world)
     return world

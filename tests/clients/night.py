@@ -3,16 +3,23 @@
 import json
 import subprocess
 import time
+from pathlib import Path
 
 from scripted_model import Model
 from terminal import Terminal
 from test_agents import CLIENTS
 
-from harness import SAFEPARK, until
+from harness import ROOT, SAFEPARK, until
 
 STRAY = "sleep 777"
 START = ("start_run", {"run_id": "r", "objective": "migrate"})
 HALF_THE_WORK = [("shell", "echo half > a"), ("job", STRAY)]
+
+
+def put_clients_on_the_path(world):
+    installed = ROOT / ".tools" / "clients"
+    folders = [installed / "node_modules/.bin", installed / "node/bin", Path(SAFEPARK).parent, world.env["PATH"]]
+    world.env["PATH"] = ":".join(map(str, folders))
 
 
 def the_rest(run_id="r"):
