@@ -64,6 +64,13 @@ test-clients: $(READY) .tools/clients/.ready .tools/frameworks/.ready
 test-windows: $(READY) .tools/windows/.ready
 	tests/isolated --offline tests/portable/wine test .tools/windows $(ARGS)
 
+# Each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(READY)
+	rm -rf .tools/lowest && $(PYTHON) -m venv .tools/lowest
+	$(BIN)/python tests/lowest.py > .tools/lowest/floors.txt
+	.tools/lowest/bin/python -m pip install --quiet --constraint .tools/lowest/floors.txt --editable '.[dev]'
+	tests/isolated .tools/lowest/bin/pytest -n 2 $(ARGS)
+
 .tools/peers/.ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
