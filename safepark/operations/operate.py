@@ -52,6 +52,7 @@ async def park_as_operator(
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require_as_shown(run, attempt)
+        _require_no_new_signal(run, until_signal)
         if run.live_park is None:
             require(run, events.StopDecided)
             contract = _operators_contract(run, until_signal, why if final else None)
@@ -65,6 +66,13 @@ async def park_as_operator(
         if accept_unclean and run.awaits_proof and run.park and not run.park.accepted_by:
             draft.emit(events.SceneAccepted(note=outside_text(reason)))
     return await complete_park(engine, run_id, report)
+
+
+def _require_no_new_signal(run: Run, until_signal: str | None) -> None:
+    if not until_signal or run.live_park is None:
+        return
+    if not any((each.spec.kind, each.target) == ("signal", until_signal) for each in run.live_park.contract.when):
+        raise invalid("until_signal", "the run has stopped already, and its restart contract stands")
 
 
 def _operators_contract(run: Run, until_signal: str | None, final_reason: str | None) -> Contract:

@@ -6,7 +6,7 @@ from safepark.core.model import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
 from safepark.operations.decide import answer_question, decide_request
-from safepark.operations.operate import abort_run, dismiss_run, park_as_operator, release_run
+from safepark.operations.operate import abort_run, dismiss_run, park_as_operator, release_run, require_as_shown
 from safepark.operations.retry import retry_run
 from safepark.operations.signals import send_signal
 from safepark_tools.cleaning import Input, Name, Text
@@ -42,6 +42,7 @@ async def operate(engine: Engine, person: Actor, run_id: str, action: str, order
         case "signal":
             if order.name is None:
                 raise invalid("name", "a signal needs its name")
+            require_as_shown(await engine.log.load(run_id), order.attempt)
             return await send_signal(engine, run_id, order.name, person, order.note)
         case "park":
             return await park_as_operator(

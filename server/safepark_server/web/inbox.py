@@ -122,6 +122,7 @@ class Inbox:
         return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})
 
     async def _events(self, request: Request) -> Response:
+        """A released route. Today's pages poll `/changes` instead."""
         visitor_of(request).as_person()
 
         async def changes() -> AsyncIterator[str]:
