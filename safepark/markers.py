@@ -17,6 +17,7 @@ BORROWED = "SAFEPARK_BORROWED_ENVIRONMENT"  # a watcher's, from whichever proces
 CONVERSATION = tuple(each.conversation_variable for each in CLIENTS.values() if each.conversation_variable)
 CLIENT_PID = tuple(each.pid_variable for each in CLIENTS.values() if each.pid_variable)
 IN_SHELL = tuple(each.shell_variable for each in CLIENTS.values() if each.shell_variable)
+ONLY_IN_JOBS = (*CLIENT_PID, *(each.conversation_variable for each in CLIENTS.values() if each.marks_only_its_jobs))
 _OTHERS = tuple(name for each in CLIENTS.values() for name in each.agent_variables)
 AGENT = (RUN, WOKEN_RUN, *CONVERSATION, *IN_SHELL, *_OTHERS, *CLIENT_PID)
 _SESSION_STATE = (ATTEMPT, BRIEF, BORROWED, *(name for each in CLIENTS.values() for name in each.session_variables))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import SAFEPARK, TALK, ok, parking
+from harness import SAFEPARK, TALK, alive, ok, parking
 
 STAMP = "2026-01-01T00:00:00Z"
 
@@ -87,3 +87,13 @@ def test_clines_commands_carry_their_conversation(world):
     commands = json.loads(talk.before(talk.shell, given))["overrideInput"]["commands"]
     printed = [subprocess.check_output(each, shell=True, text=True) for each in commands]
     assert printed == [f"{TALK}\n", "a  b $c\n"]
+
+
+def test_a_park_ends_a_loop_that_clines_own_shell_runs(world):
+    talk = Talk(world, "cline")
+    talk.call("start_run", run_id="r", objective="x")
+    answer = talk.before(talk.shell, {"commands": ["echo; while true; do sleep 1; done"]})
+    shell = world.spawn(["bash", "-c", *json.loads(answer)["overrideInput"]["commands"]])
+    shell.stdout.readline()
+    talk.call("park_run", **parking())
+    assert not alive(shell.pid)

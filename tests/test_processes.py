@@ -157,6 +157,18 @@ def test_a_conversations_marker_owns_jobs_since_the_run_began_but_not_other_serv
     assert all(alive(each.pid) for each in (earlier, other_server, stranger, waiting))
 
 
+def test_without_descriptors_a_job_is_known_by_its_shell_or_by_a_marker_that_only_jobs_get(world):
+    world.configure(process_backend="psutil")
+    marker = {"CLAUDE_CODE_SESSION_ID": TALK}
+    server = world.server(**marker)
+    ok(server.call("start_run", run_id="r", objective="x"))
+    (world.folder / "bash.exe").symlink_to(shutil.which("sh"))
+    shell = world.spawn([world.folder / "bash.exe", "-c", "echo; read line"], marker, stdin=subprocess.PIPE)
+    shell.stdout.readline()
+    job, other_server = world.python("", marker | {"CLAUDE_PID": str(os.getpid())}), world.python("", marker)
+    assert {each["pid"] for each in park(server)["stopped"]} == {shell.pid, job.pid} and alive(other_server.pid)
+
+
 def test_an_implicit_run_began_when_its_client_did(world):
     job = world.python("", {"CODEX_THREAD_ID": "thread"})
     call = {"name": "park_run", "arguments": parking(objective="x"), "_meta": {"threadId": "thread"}}

@@ -57,6 +57,7 @@ class Client:
 
     conversation_variable = ""  # names the conversation to its servers and shell jobs
     conversation_meta = ""  # the key of a call's `_meta` that names the conversation
+    marks_only_its_jobs = False  # its servers do not get that variable
     pid_variable = ""  # gives its own pid to its shell jobs
     shell_variable = ""  # marks shell jobs that carry no conversation id, and so are owned through a tag
     agent_variables: Sequence[str] = ()  # any others that show a process to be an agent's
@@ -89,6 +90,7 @@ class Client:
     call_meta = ""  # the key of a call's `_meta` that gives the id which its hook saw; it tells sub-agents apart
     automatic_prompts: Sequence[str] = ()  # text that shows that nobody typed a prompt
 
+    foretells_compaction = False  # its `auto` compaction event comes before every request, whether or not it compacts
     names_calls_to_hooks = False  # one server serves several conversations, and only the hook sees which is calling
     hooks_run_apart = False  # its hooks and its servers are started by two processes, which share a parent
     shares_a_process = False  # between projects, so a server's folder need not be its conversation's

@@ -23,6 +23,7 @@ class Cline(Client):
     own_folders = (".cline",)
 
     conversation_variable = _VARIABLE  # which the hook puts before each shell command
+    marks_only_its_jobs = True
 
     hook_events = {
         "tool_call": "before_tool",
@@ -68,7 +69,7 @@ class Cline(Client):
             "tool_response": call.get("output"),
         }
         if call.get("name") in self.shell_tools:
-            commands = [each.removeprefix(_marking(translated["session_id"])) for each in _commands_in(given)]
+            commands = [_unmarked(each, translated["session_id"]) for each in _commands_in(given)]
             translated["tool_input"] = {"command": "\n".join(commands), "commands": commands}
         return translated
 
@@ -87,7 +88,7 @@ class Cline(Client):
         return {"overrideInput": {}, "context": reason}
 
     def mark_command(self, event: Mapping[str, Any]) -> dict[str, Any] | None:
-        commands = [_marking(event["session_id"]) + each for each in event["tool_input"]["commands"]]
+        commands = [_marked(each, event["session_id"]) for each in event["tool_input"]["commands"]]
         return {"overrideInput": {"commands": commands}} if commands else None
 
     def add_context(self, event: Mapping[str, Any], text: str) -> dict[str, Any]:
@@ -100,7 +101,19 @@ class Cline(Client):
 def _marking(conversation_id: str) -> str:
     if sys.platform == "win32":
         return f"$env:{_VARIABLE} = {powershell_string(conversation_id)}; "
-    return f"export {_VARIABLE}={shlex.quote(conversation_id)}; "
+    # A shell shows others only the variables that it began with, so it begins again.
+    return f'export {_VARIABLE}={shlex.quote(conversation_id)}; exec "$0" -c '
+
+
+def _marked(command: str, conversation_id: str) -> str:
+    return _marking(conversation_id) + (command if sys.platform == "win32" else shlex.quote(command))
+
+
+def _unmarked(command: str, conversation_id: str) -> str:
+    rest = command.removeprefix(_marking(conversation_id))
+    if rest == command or sys.platform == "win32":
+        return rest
+    return shlex.split(rest)[0]
 
 
 def _commands_in(given: Any) -> list[str]:

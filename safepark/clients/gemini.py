@@ -62,6 +62,7 @@ class Gemini(Client):
         "AfterTool": "after_tool",
     }
     held_tools = ("run_shell_command", "write_file", "replace")
+    foretells_compaction = True
     shell_tools = ("run_shell_command",)
 
     program = "gemini"

@@ -36,6 +36,7 @@ class Opencode(Client):
     own_folders = (".opencode",)
 
     conversation_variable = "SAFEPARK_OPENCODE_SESSION"  # which the plugin gives to shell jobs
+    marks_only_its_jobs = True
     session_variables = ("OPENCODE", "OPENCODE_PID")
 
     hook_events = {

@@ -41,9 +41,9 @@ async def run_bounded(
     env: Mapping[str, str] | None = None,
     keep: int = OUTPUT_TAIL,
 ) -> Ended:
-    """Run a command to its end or its time limit, keep the end of its output, and leave none of its group behind."""
+    """Run a command to its end or its time limit, keep the end of its output, and then `kill_group`."""
     loop, env = asyncio.get_running_loop(), markers.unmarked() if env is None else env
-    command = resolved(argv, env)
+    command = resolved(argv, env, str(cwd))
     collect = partial(_Collector, 4 * keep)
     if isinstance(command, str):
         launch = partial(loop.subprocess_shell, collect, command)

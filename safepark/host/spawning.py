@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -30,24 +29,23 @@ else:
     PAUSED = (sys.executable, "-I", "-S", "-c", WHEN_TOLD)
 
 
-def resolved(argv: Sequence[str], env: Mapping[str, str]) -> list[str] | str:
+def resolved(argv: Sequence[str], env: Mapping[str, str], cwd: str = "") -> list[str] | str:
     """The command as this system takes it. Windows runs a batch file, such as `npm`, only from a line for cmd."""
     if sys.platform != "win32":
         return list(argv)
-    program = _on_the_path(argv[0], env) or argv[0]
+    program = _find_program(argv[0], env, cwd) or argv[0]
     if program.lower().endswith((".cmd", ".bat")):
         return " ".join(map(_for_cmd, [program, *argv[1:]]))
     return [program, *argv[1:]]
 
 
-def _on_the_path(name: str, env: Mapping[str, str]) -> str | None:
-    """Folder by folder, since Windows would first look in the working folder, which an agent can write."""
-    if os.path.dirname(name):
-        return None
+def _find_program(name: str, env: Mapping[str, str], cwd: str) -> str | None:
+    """Left to itself, Windows first looks in this process's folder, and reads a relative path from there too."""
     endings = env.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").split(";")
     names = [name] if os.path.splitext(name)[1].upper() in endings else [name + ending for ending in endings]
-    folders = filter(None, env.get("PATH", "").split(os.pathsep))
-    return next(filter(None, (shutil.which(os.path.join(folder, each)) for folder in folders for each in names)), None)
+    folders = [cwd] if os.path.dirname(name) else filter(None, env.get("PATH", "").split(os.pathsep))
+    candidates = (os.path.abspath(os.path.join(folder, each)) for folder in folders for each in names)
+    return next(filter(os.path.isfile, candidates), None)
 
 
 def _for_cmd(word: str) -> str:
@@ -59,7 +57,7 @@ def _for_cmd(word: str) -> str:
 
 
 def start(argv: Sequence[str], env: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
-    command = resolved(argv, env)
+    command = resolved(argv, env, str(options.get("cwd") or ""))
     return subprocess.Popen(command, env=env, shell=isinstance(command, str), **options)
 
 
@@ -76,7 +74,10 @@ def start_detached(argv: Sequence[str], env: Mapping[str, str], **options: Any) 
 
 
 def kill_group(pid: int) -> None:
-    """A process that was started in a session of its own, and all that it has started."""
+    """A process that was started in a session of its own, and all that it has started.
+
+    On Windows, those are found only while it still runs.
+    """
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)

@@ -160,3 +160,12 @@ def test_a_supervised_command_is_found_and_gets_its_arguments(machine):
     said = machine.safepark("run", "--id", "r", "--", "agent", *AWKWARD, status=3)
     assert json.loads(said.splitlines()[0]) == AWKWARD
     assert machine.shown()["outcome"] == "failed"
+
+
+def test_a_gate_is_found_by_its_path_in_the_project(machine):
+    name, script = ("check.cmd", "@exit 0\n") if sys.platform == "win32" else ("check", "#!/bin/sh\n")
+    (machine.project / name).write_text(script)
+    (machine.project / name).chmod(0o755)
+    machine.configure('[gates.tests]\ncommand = ["./check"]\n')
+    with machine.server() as agent:
+        assert agent.call("seal_artifact", path=".", gate={"name": "tests"}, objective="x")["ok"]

@@ -21,7 +21,16 @@ _SHARED_COMMAND = re.compile(
     r"|^\S*cline\S* --cline-hub-daemon"
 )
 _PRIVATE_TMUX = re.compile(r"\S*tmux\S*(?: -[2CDlNuv]+| -[cfT] \S+)* -[2CDlNuv]*[LS] ?(?!(?:\S*/)?default(?: |$))\S")
-_SHELLS = ("sh", "bash", "dash", "zsh", "fish")
+# Not cmd, through which MCP servers are often started.
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish", "powershell", "pwsh")
+
+
+def _program_of(process: Process) -> str:
+    return process.name.lower().removesuffix(".exe")
+
+
+def _is_shell(process: Process) -> bool:
+    return _program_of(process) in _SHELLS
 
 
 def own_role(process: Process) -> str | None:
@@ -42,27 +51,27 @@ def own_role(process: Process) -> str | None:
 
 def is_wait_shell(process: Process) -> bool:
     """The shell around a background `safepark wait`: its exit is what wakes the agent."""
-    return process.name in _SHELLS and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
+    return _is_shell(process) and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
 
 
 def is_idle_shell(process: Process) -> bool:
-    return process.name in _SHELLS and all(word.startswith("-") for word in process.argv[1:])
+    return _is_shell(process) and all(word.startswith("-") for word in process.argv[1:])
 
 
 def is_shared_daemon(process: Process) -> bool:
     if _PRIVATE_TMUX.match(" ".join(process.argv)):  # the user's own `tmux` does not lead to its socket
         return False
-    return bool(_SHARED_NAME.fullmatch(process.name) or _SHARED_COMMAND.search(" ".join(process.argv)))
+    return bool(_SHARED_NAME.fullmatch(_program_of(process)) or _SHARED_COMMAND.search(" ".join(process.argv)))
 
 
 def speaks_stdio(table: ProcessTable, process: Process) -> bool:
     """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
-    if process.name in _SHELLS:
-        is_clients_job = not table.markers(process.pid).keys().isdisjoint(markers.CLIENT_PID)
-        if is_idle_shell(process) or is_clients_job:
-            return False
+    is_shell, given = _is_shell(process), table.markers(process.pid)
+    if is_idle_shell(process) or (is_shell and not given.keys().isdisjoint(markers.CLIENT_PID)):
+        return False
     source, sink = table.stream(process.pid, 0), table.stream(process.pid, 1)
-    if not source:  # where descriptors cannot be seen, only a shell is taken for a job
-        return process.name not in _SHELLS
+    if not source:  # descriptors cannot be seen here, and a job's shell may have replaced itself with its command
+        inherited = table.markers(process.parent)
+        return not is_shell and all(given.get(name) in (None, inherited.get(name)) for name in markers.ONLY_IN_JOBS)
     piped = all(each.startswith(("pipe:", "socket:")) for each in (source, sink))
     return piped and source != table.stream(process.parent, 0)

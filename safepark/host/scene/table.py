@@ -8,7 +8,7 @@ from safepark.host.scene.identity import HAS_PROCFS
 from safepark.settings import Settings
 
 IN_A_PANE = ("TMUX_PANE", "STY", "ZELLIJ_PANE_ID")
-# The only variables that are ever read out of another process's environment.
+# The only variables of another process that a table gives out.
 READ_VARIABLES = (*markers.AGENT, *IN_A_PANE, "SAFEPARK_HOME", "HOME")
 
 

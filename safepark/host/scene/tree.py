@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-# ctime is in it because a writer can restore mtime, but not that. Packed, since there may be millions.
+# ctime is in it because a writer can restore mtime, but not that. On Windows it is only the time of creation.
+# Packed, since there may be millions.
 _STAMP = struct.Struct("<IQqqQ")
 _Reader = Callable[[bytes], tuple[int]]
 _MODE: _Reader = struct.Struct("<I").unpack_from

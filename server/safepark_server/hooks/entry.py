@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def run_hook(arguments: list[str]) -> int:
-    """Whatever goes wrong, the client hears nothing and goes on."""
+    """Whatever goes wrong, the client gets no answer and goes on."""
     try:
         event = json.loads(sys.stdin.buffer.read())
         if "--home" in arguments:

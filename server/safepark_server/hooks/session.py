@@ -51,7 +51,7 @@ def announce_call(home: str, client: Client, event: dict[str, Any]) -> None:
 
 def _take_note(home: str, client: Client, moment: str | None, session: dict[str, str], event: dict[str, Any]) -> None:
     if moment == "before_compaction":  # no context is taken here, so it goes with the next prompt
-        if event.get("trigger") != "auto":  # which comes before every request, whether or not it compacts
+        if not (client.foretells_compaction and event.get("trigger") == "auto"):
             session["compacted_at"] = str(time.time())
         write_note(home, "session", session["id"], session | {"compacted": "yes"})
     elif moment == "end":
