@@ -169,7 +169,7 @@ def _final_contract(restart: Restart) -> Contract:
     if restart.when:
         raise invalid("restart", "a final stop has no conditions; give either `when` or `final`")
     if not restart.reason:
-        raise _no_contract("A final Safe Stop needs a reason.", "give_a_final_reason")
+        raise _no_contract("A Safe Stop needs a reason.", "give_a_final_reason")
     return Contract(final=True, reason=restart.reason)
 
 

@@ -125,7 +125,7 @@ def park_sections(run: Run, park: Park, now: datetime) -> list[Section]:
 def _restart(park: Park) -> list[str]:
     contract, lines = park.contract, []
     if contract.final:
-        lines.append(f"Final Safe Stop: {contract.reason}")
+        lines.append(f"Safe Stop: {contract.reason}")
     if park.made_final_by:
         lines.append(f"Made final by {park.made_final_by.describe()}, so nothing restarts the run.")
     lines += sections.conditions(park)

@@ -57,7 +57,7 @@ class WorkView(TypedDict):
 
 
 class ParkResult(RunResult):
-    """`outcome` and `verdict` come with a final Safe Stop."""
+    """`outcome` and `verdict` come with a Safe Stop."""
 
     park_uri: str
     scene: SceneView

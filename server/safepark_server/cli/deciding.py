@@ -30,7 +30,7 @@ async def deny_command(
     engine: Engine,
     request_id: RequestId,
     note: Note = None,
-    stop: Annotated[bool, typer.Option("--stop", help="Also end the run, as a final Safe Stop.")] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Also end the run for good, as a Safe Stop.")] = False,
 ) -> None:
     """Show a request, and deny it if you answer yes. A denial is final."""
     person = await require_person(engine, "deny")
