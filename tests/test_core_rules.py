@@ -12,9 +12,9 @@ from safepark.errors import Refusal
 from safepark.operations.decide import revoke_approval
 from safepark.operations.locate import named
 from safepark.operations.operate import park_as_operator, release_run
-from safepark.operations.park import stop_processes_of
 from safepark.operations.seal import SealCall, seal_artifact
 from safepark.operations.signals import signal_waiter
+from safepark.operations.stopping import stop_processes_of
 from safepark.watcher.wake import take_for_conversation
 from web_service import Service
 

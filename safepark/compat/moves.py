@@ -130,6 +130,7 @@ MOVES: dict[str, dict[str, str]] = {
     "safepark.scene": {},
     "safepark.scene.complete": {
         "*": "safepark.operations.park",
+        "stop_processes_of": "safepark.operations.stopping",
         "frozen_journal": "safepark_tools.released",
         "nothing_to_prove": "safepark_tools.released",
         "still_running": "safepark_tools.released",

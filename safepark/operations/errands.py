@@ -11,8 +11,8 @@ from safepark.locks import locked
 from safepark.operations.decide import pass_on_answer
 from safepark.operations.endings import save_work
 from safepark.operations.finish import leftovers
-from safepark.operations.park import stop_processes_of
 from safepark.operations.retry import retry_run
+from safepark.operations.stopping import stop_processes_of
 from safepark.operations.sweep import sweep_run
 from safepark.operations.verdict import renew_verdict
 from safepark.remedies import Remedy

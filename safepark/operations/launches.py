@@ -40,7 +40,7 @@ from safepark.host.origin import Origin
 from safepark.host.scene.identity import boot_id, identify, ticks_now
 from safepark.operations.api_failure import failure_in_output, last_failure
 from safepark.operations.comeback import save_origin
-from safepark.operations.park import stop_processes_of
+from safepark.operations.stopping import stop_processes_of
 from safepark.text import command_line
 
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}

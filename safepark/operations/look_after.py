@@ -21,7 +21,8 @@ from safepark.operations.comeback import is_interactive, is_open, wake_environme
 from safepark.operations.detached import DetachedSupervisor, run_log
 from safepark.operations.endings import interrupt, save_work
 from safepark.operations.launches import Launch, supervisor_of
-from safepark.operations.park import complete_park, hold_conversation, is_being_woken
+from safepark.operations.park import complete_park, hold_conversation
+from safepark.operations.stopping import is_being_woken
 from safepark.operations.until_done import end_loop
 from safepark.text import clip, counted, outside_text, within
 

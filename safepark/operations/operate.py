@@ -16,8 +16,9 @@ from safepark.errors import Refusal, invalid
 from safepark.host.workspace import ReportProgress, silently
 from safepark.operations.endings import save_work
 from safepark.operations.look_after import look_after
-from safepark.operations.park import complete_park, hold_conversation, stop_processes_of
+from safepark.operations.park import complete_park, hold_conversation
 from safepark.operations.signals import signal_name
+from safepark.operations.stopping import stop_processes_of
 from safepark.remedies import Remedy
 from safepark.text import outside_text
 

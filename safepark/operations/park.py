@@ -8,7 +8,7 @@ The first commit is all that the caller must live for. Anyone can repeat the sec
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,20 +25,18 @@ from safepark.core.conditions import Condition, Observation
 from safepark.core.draft import Draft
 from safepark.core.model import Contract, Park, Run
 from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
-from safepark.core.scene import Scene, Stopped
+from safepark.core.scene import Scene
 from safepark.core.settle import contract_status
 from safepark.core.states import WORKING, require, wrong_state
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.scene.exemptions import check_kept_jobs
-from safepark.host.scene.identity import is_alive, lineage
+from safepark.host.scene.identity import lineage
 from safepark.host.workspace import ReportProgress, silently
-from safepark.locks import locked
 from safepark.operations.locate import Target
+from safepark.operations.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some
-
-_LOGGED_PROCESSES = 200
 
 
 @dataclass(frozen=True)
@@ -262,11 +260,6 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         return draft.run
 
 
-def is_being_woken(run: Run) -> bool:
-    """The agent of a wake carries the run's tag before it has resumed, and is no stray."""
-    return run.wake is not None and is_alive(run.wake.process)
-
-
 def conclude(draft: Draft, scene: Scene) -> None:
     """Record the scene and, if it will do, end the attempt."""
     park = draft.run.park
@@ -291,23 +284,3 @@ def _safe_stop(park: Park) -> events.SafeStopped:
 def _causes(scene: Scene) -> set[str | None]:
     """Coarse, so that a scene that stays unclean in the same way does not grow the log."""
     return {each.command or (None if each.path else each.why) for each in scene.remaining}
-
-
-def scene_lock(engine: Engine, run_id: str) -> AbstractAsyncContextManager[None]:
-    """Keeps a stop that is under way from meeting the processes of a later attempt."""
-    return locked(engine.home, f"scene-{run_id}")
-
-
-async def stop_processes_of(engine: Engine, run: Run) -> None:
-    """Stop what the run owns, outside a park: after an abort, or between a supervisor's launches."""
-    async with scene_lock(engine, run.id):
-        if (await engine.log.load(run.id)).attempt == run.attempt:  # or they are the next attempt's
-            await note_stopped(engine, run, await engine.workspace_of(run).stop(spare_agent=False))
-
-
-async def note_stopped(engine: Engine, run: Run, stopped: Sequence[Stopped]) -> None:
-    if run.live_park and run.live_park.scene:  # an earlier try has put the survivors on record
-        stopped = [each for each in stopped if not each.survived]
-    if stopped:
-        async with engine.change(run.id) as draft:
-            draft.observe(events.ProcessesStopped(processes=stopped[:_LOGGED_PROCESSES], count=len(stopped)))

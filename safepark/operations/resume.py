@@ -24,7 +24,8 @@ from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.host.scene.identity import lineage
 from safepark.operations.comeback import keep_origin
 from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
-from safepark.operations.park import complete_park, scene_lock
+from safepark.operations.park import complete_park
+from safepark.operations.stopping import scene_lock
 from safepark.operations.tokens import is_revoked
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings

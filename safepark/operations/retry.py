@@ -14,7 +14,7 @@ from safepark.operations.comeback import is_open, plan_comeback, wake_environmen
 from safepark.operations.detached import DetachedSupervisor, Duty, run_log
 from safepark.operations.launches import Launch, next_attempt, supervisor_of
 from safepark.operations.operate import release_run, require_as_shown
-from safepark.operations.park import is_being_woken, scene_lock, stop_processes_of
+from safepark.operations.stopping import is_being_woken, scene_lock, stop_processes_of
 from safepark.operations.woken import woken_launch
 from safepark.records.prompts import wake_text
 from safepark.remedies import Remedy

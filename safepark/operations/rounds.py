@@ -18,7 +18,7 @@ from safepark.operations.comeback import plan_comeback
 from safepark.operations.finish import finish_run, seal_workspace
 from safepark.operations.launches import SUPERVISOR, Exit, Launch, is_mine, survives_crash
 from safepark.operations.locate import named
-from safepark.operations.park import stop_processes_of
+from safepark.operations.stopping import stop_processes_of
 from safepark.operations.supervise import clear_up_after
 from safepark.records.brief import brief_now
 from safepark.records.prompts import round_text

@@ -29,7 +29,8 @@ from safepark.operations.launches import (
     next_attempt,
     survives_crash,
 )
-from safepark.operations.park import complete_park, hold_conversation, is_being_woken, stop_processes_of
+from safepark.operations.park import complete_park, hold_conversation
+from safepark.operations.stopping import is_being_woken, stop_processes_of
 from safepark.text import command_line, outside_text
 
 STOPPED_FOR_NOW = 75  # EX_TEMPFAIL: the run is parked, waiting or someone else's

@@ -9,7 +9,7 @@ from safepark.core.schedule import may_fall_due
 from safepark.core.states import header_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.park import note_stopped, scene_lock
+from safepark.operations.stopping import note_stopped, scene_lock
 from safepark.remedies import Remedy
 
 

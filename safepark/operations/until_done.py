@@ -34,9 +34,10 @@ from safepark.operations.launches import (
     next_attempt,
     supervisor_of,
 )
-from safepark.operations.park import complete_park, stop_processes_of
+from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
 from safepark.operations.rounds import as_supervisor, continues_conversation, judge_round, plan_round, work_digest
+from safepark.operations.stopping import stop_processes_of
 from safepark.operations.supervise import (
     TOLD_TO_STOP,
     exit_status,

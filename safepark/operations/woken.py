@@ -25,7 +25,8 @@ from safepark.operations.launches import (
     next_attempt,
     survives_crash,
 )
-from safepark.operations.park import hold_conversation, stop_processes_of
+from safepark.operations.park import hold_conversation
+from safepark.operations.stopping import stop_processes_of
 from safepark.operations.supervise import TOLD_TO_STOP, clear_up_after, wind_up
 from safepark.records.prompts import wake_with_brief
 from safepark.text import clip, outside_text, within

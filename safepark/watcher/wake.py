@@ -18,7 +18,7 @@ from safepark.operations.api_failure import goes_on_by_itself, new_failure
 from safepark.operations.comeback import is_interactive, wake_environment
 from safepark.operations.detached import DetachedSupervisor, Duty, wake_log
 from safepark.operations.launches import Launch
-from safepark.operations.park import scene_lock
+from safepark.operations.stopping import scene_lock
 from safepark.operations.woken import woken_launch
 from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch

@@ -29,7 +29,7 @@ NO_WORKSPACE = "the run has no workspace, so no files were watched"
 
 
 class Proof:
-    """Call `open_window` and, after the quiet time, `close_window`, with `look_at_processes` after each. Then `scene`."""
+    """Call `open_window` and, after the quiet time, `close_window`, each with a `look_at_processes` after it."""
 
     def __init__(self, table: ProcessTable, ownership: Ownership, workspace: str | None, settings: Settings) -> None:
         self._table = table
