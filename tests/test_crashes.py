@@ -16,8 +16,11 @@ from harness import ASKING, DECISION, alive, ok, parking, until
 from nursery import Nursery
 from open_conversation import OpenConversation
 from safepark import markers
-from safepark.core import reactions
+from safepark.core import reactions, schedule
 from safepark.core.announcements import untold
+from safepark.core.conditions import Condition, Pinned
+from safepark.core.forced_stop import stop_without_recovery
+from safepark.core.model import Contract
 from safepark.core.needs import needs_of
 from safepark.host.scene.identity import is_alive, signal_process
 from safepark.operations.audit import verify_log
@@ -212,3 +215,19 @@ def test_a_server_killed_mid_freeze_strands_nobody(world):
     assert psutil.Process(jobs[1].pid).status() == psutil.STATUS_STOPPED
     until(lambda: world.run().state == "parked")
     assert [job.wait() for job in jobs] == [-signal.SIGTERM] * 2
+
+
+def test_a_park_that_was_cut_short_is_finished_before_its_wake(world, monkeypatch):
+    monkeypatch.setattr(schedule, "_STALLED_PARK_AFTER", timedelta(hours=1))  # so the wake comes first
+    world.configure(wake={"command": ["sleep", "301"]})
+    world.started()
+    job = world.python("", {"SAFEPARK_RUN": "r"})
+
+    async def decide_and_die(engine):
+        async with engine.change("r") as draft:
+            contract = Contract(when=[Pinned(spec=Condition(kind="signal", target="go"))])
+            stop_without_recovery(draft, "the model API is down", by_server=True, contract=contract)
+
+    world.do(decide_and_die), world.signal()
+    until(lambda: world.later(seconds=2) or "wake_sent" in world.events())
+    assert world.events()[-2:] == ["parked", "wake_sent"] and not alive(job.pid)

@@ -1,6 +1,7 @@
 """Delivering a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
 
 import os
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from safepark import markers
@@ -11,6 +12,7 @@ from safepark.core.reactions import routed
 from safepark.core.routes import backoff, has_wakes_left, route_for
 from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
+from safepark.errors import Refusal
 from safepark.host.commands import PausedLaunch, cap_log
 from safepark.host.scene.identity import is_alive, pid_of
 from safepark.host.spawning import kill_group
@@ -18,6 +20,7 @@ from safepark.operations.api_failure import goes_on_by_itself, new_failure
 from safepark.operations.comeback import is_interactive, wake_environment
 from safepark.operations.detached import DetachedSupervisor, Duty, wake_log
 from safepark.operations.launches import Launch
+from safepark.operations.park import complete_park
 from safepark.operations.stopping import scene_lock
 from safepark.operations.woken import woken_launch
 from safepark.records.prompts import wake_text, wake_with_brief
@@ -48,7 +51,18 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
         return None
     if wake.left_in_conversation:
         return await _await_answer(engine, run, wake, now)
+    if await _has_finished_its_park(engine, run):
+        return NextTurn(now)
     return await _send(engine, run, wake)
+
+
+async def _has_finished_its_park(engine: Engine, run: Run) -> bool:
+    """One that a crash has cut short. Or the agent would come back among its strays, with its work not saved."""
+    if run.live_park is None or run.live_park.scene:
+        return False
+    with suppress(OSError, Refusal):  # a park that cannot be finished must not keep the agent away
+        return (await complete_park(engine, run.id)).seq != run.seq
+    return False
 
 
 async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
