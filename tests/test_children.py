@@ -78,7 +78,9 @@ def test_an_abort_reaches_every_descendant_and_lists_show_the_tree(world):
     rows = [line.partition("active")[0].strip() for line in world.cli("list").stdout.splitlines()[1:]]
     assert rows == ["other", "r", "└ c", "└─ g"]
     assert "c (migrate billing): active" in world.cli("show", "r").stdout
+    world.write({"half-done": "1"})
     world.do(abort_run, "r", PERSON)
+    assert [world.run(each).work.files for each in ("r", "c", "g")] == [1, 1, 1]
     assert [world.run(each).outcome for each in ("c", "g", "other")] == ["aborted", "aborted", None]
     assert not alive(job.pid)
 

@@ -123,10 +123,14 @@ async def abort_run(
     children = [each for each in await engine.log.descendants_of(run_id) if each.state != "finished"]
     for child in children:
         async with engine.change(child.id, person) as draft:
+            child_was_saved = draft.run.state == "finished" or _has_left_its_workspace(draft.run)
             if draft.run.state != "finished":
-                why = f"Run {run_id}, of which it was part, was aborted."
-                _abort(engine, draft, why)
-        await stop_processes_of(engine, draft.run)
+                _abort(engine, draft, f"Run {run_id}, of which it was part, was aborted.")
+        await _stop_and_save(engine, draft.run, child_was_saved)
+    return await _stop_and_save(engine, run, was_saved)
+
+
+async def _stop_and_save(engine: Engine, run: Run, was_saved: bool) -> Run:
     await stop_processes_of(engine, run)
     return run if was_saved else await save_work(engine, run)
 
