@@ -217,3 +217,25 @@ def test_what_the_agent_had_weighed_stays_when_a_person_stops_it_first(world, ag
         asked = ok(agent.call("evaluate_recovery", run_id="r", blocker=ASKING["blocker"], **step))
     world.cli("deny", asked["request_id"], "--stop", answer="y")
     assert "had weighed (reported)\n- may not deploy\n- replan, exhausted: only staging" in world.read("park.md")
+
+
+def test_a_request_that_expired_and_was_then_approved_is_not_listed_as_refused(world, agent):
+    ask(agent, expires="1h"), world.later(hours=2)
+    assert "Expired, so not granted" in world.read("brief")
+    world.decide(ask(agent))
+    assert "not granted" not in world.read("brief")
+
+
+def test_no_number_of_pending_requests_pushes_a_denial_out_of_later_briefs(world, agent):
+    world.decide(ask(agent, question="Drop the table?"), "denied")
+    for number in range(20):
+        ask(agent, action={"number": number})
+    world.started("later")
+    assert "Drop the table?" in world.read("brief", "later")
+
+
+def test_a_second_park_cannot_pretend_to_set_another_signal(world, agent):
+    for _ in range(2):
+        assert world.do(park_as_operator, "r", PERSON, until_signal="go").state == "parked"
+    with pytest.raises(Refusal, match="its restart contract stands"):
+        world.do(park_as_operator, "r", PERSON, until_signal="other")

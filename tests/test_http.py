@@ -162,3 +162,9 @@ def test_only_an_operator_answers_a_question(world, site):
     assert site.operator.post(f"/api/requests/{request_id}", json={}).json()["code"] == "invalid_input"
     site.operator.post(f"/api/requests/{request_id}", json={"answer": "db2"}).raise_for_status()
     assert world.run().requests[request_id].answer == "db2"
+
+
+def test_a_signal_from_a_page_that_showed_an_earlier_attempt_does_nothing(world, site):
+    launch(site)
+    refusal = site.operator.post("/api/runs/r/signal", json={"name": "go", "attempt": 2}).json()
+    assert refusal["code"] == "wrong_state" and not world.run().signals

@@ -48,7 +48,9 @@ def mandate(run: Run) -> list[Section]:
 
 
 def limits(run: Run, elsewhere: Sequence[Request], now: datetime) -> Section:
-    own = [*run.denials, *run.requests_with("pending", "expired", "revoked")]
+    latest = {each.key: each.id for each in sorted(run.requests.values(), key=lambda each: each.asked_at)}
+    lapsed = [each for each in run.requests_with("expired", "revoked") if latest[each.key] == each.id]
+    own = [*run.denials, *run.requests_with("pending"), *lapsed]
     lines = [not_granted(each, within(", in run ", each.of_run), now) for each in own if each.kind != "question"]
     lines += [not_granted(each, ", another run here", now) for each in elsewhere]
     return Section("Not allowed", lines, "observed")

@@ -235,7 +235,7 @@ class Log:
             "SELECT run_id, projection FROM requests WHERE workspace IN (?, ?) AND status IN ('pending', 'denied') "
             "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND kind <> 'question' "
             "AND host = ? AND run_id <> ? "
-            "ORDER BY asked_at DESC LIMIT 20",
+            "ORDER BY status = 'denied' DESC, asked_at DESC LIMIT 20",
             run.workspace,
             run.project or run.workspace,
             run.host,
