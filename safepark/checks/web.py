@@ -83,7 +83,7 @@ async def get(context: Context, address: str, credential: Credential | None, hea
                 return page
             url = url.join(page.headers["location"])
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise NoPage(context.could_not_look(f"{url.host}: {error or type(error).__name__}")) from None
+        raise NoPage(context.could_not_look(f"{url.host}: {str(error) or type(error).__name__}")) from None
     raise NoPage(context.saw("ambiguous", f"more than {_MAX_REDIRECTS} redirects"))
 
 

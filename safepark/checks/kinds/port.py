@@ -30,7 +30,7 @@ class Port(Kind):
             if not isinstance(error, ConnectionRefusedError) and (
                 isinstance(error, TimeoutError) or not is_loopback(host)
             ):
-                return context.could_not_look(f"{pinned.target}: {error or 'no answer'}")
+                return context.could_not_look(f"{pinned.target}: {str(error) or 'no answer'}")
             state = "closed"
         return context.saw(
             "met" if state == (pinned.spec.until or "open") else "pending", f"{pinned.target} is {state}"
