@@ -1,4 +1,4 @@
-"""All that can happen to a run, one class each. `states` says when each may happen, and `fold` what it does.
+"""All that can happen to a run, one class each. `states` says when each may happen, and `effects` what it does.
 
 This is the permanent format: an event is stored under its name, with those of its fields that are not None.
 """

@@ -1,4 +1,4 @@
-"""A run's state: the fold of its events. It stays small however long the log grows."""
+"""A run's state: the fold of its events."""
 
 from datetime import datetime
 from typing import Any, Literal

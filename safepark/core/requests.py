@@ -1,4 +1,4 @@
-"""Requests to a person. One kind of record serves a wider mandate, an action, a command, a host and a review."""
+"""Requests to a person. One kind of record serves for all that is asked, from a wider mandate to a question."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -58,10 +58,13 @@ class Site:
             run for run in listing.runs if run.host == self._engine.host and run.beginning and run.beginning.files
         ]
         here = [run for run in earlier if self._of_run(run)]
-        for run in here[:1] + [run for run in here[1:] if run.state != "finished" and caller.owns(run)]:
+        latest_here = here[:1]
+        own_live_here = [run for run in here[1:] if run.state != "finished" and caller.owns(run)]
+        elsewhere = [run for run in earlier if run not in here]
+        for run in latest_here + own_live_here:
             if await self._has_left_a_change(run):
                 return self._of_run(run)
-        for run in (run for run in earlier if run not in here):
+        for run in elsewhere:
             if beginning := await self._with_the_change_of(run):
                 return beginning
         return None

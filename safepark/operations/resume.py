@@ -208,7 +208,8 @@ class _Resumer:
     async def _already_active(self, run: Run) -> Mapping[str, Any]:
         caller, resume = self.caller, run.resume
         has_worked_since = resume and run.progress.at and run.progress.at > resume.at
-        if resume and resume.claim == self.claim != SUPERVISORS_CLAIM and resume.result:
+        is_repeat = resume and resume.claim == self.claim and self.claim != SUPERVISORS_CLAIM
+        if resume and is_repeat and resume.result:
             was_decided_since = any(each.decided_at and each.decided_at > resume.at for each in run.requests.values())
             has_lost_context = has_worked_since or self._was_compacted_since(resume.at)
             if was_decided_since or (self.claim == caller.claim and has_lost_context):

@@ -32,8 +32,10 @@ def short_news(
             news[name] = [_clipped(each) for each in news[name][:_LISTED]]
     room = RESULT_CHARACTERS - _HEADER - len(run.id) - len(json.dumps({**news, "answers": []}))
     budget = room
-    while len(json.dumps(brief := _outline(run, findings, budget))) > room and budget > 0:
+    brief = _outline(run, findings, budget)
+    while len(json.dumps(brief)) > room and budget > 0:
         budget -= 25
+        brief = _outline(run, findings, budget)
     words = _words_and_limits(run, findings, new_terms, now)
     return news | {
         "brief": brief + (to_markdown("From a person", [Section("New", words)], _WORDS_CHARACTERS) if words else "")
