@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 
@@ -139,3 +140,11 @@ def test_a_remote_is_held_to_the_allowed_hosts_and_runs_nothing_of_the_workspace
 def test_a_pipe_is_never_opened(world):
     os.mkfifo(world.workspace / "pipe")
     assert register(world.started(), "file", "pipe", pattern="x")["observed"]["status"] == "ambiguous"
+
+
+def test_a_port_that_never_answers_says_so(world):
+    listener = world.cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+    world.cleanup.enter_context(socket.create_connection(listener.getsockname()))  # which fills its queue
+    condition = {"kind": "port", "target": "{}:{}".format(*listener.getsockname())}
+    result = ok(world.started().call("register_waiter", operation="db", condition=condition, on_wake="migrate"))
+    assert "no answer" in json.dumps(result)

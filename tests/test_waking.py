@@ -251,3 +251,12 @@ def test_a_route_that_is_set_within_a_week_of_the_news_still_fires(world, days, 
     set_wake_command(world, "sleep 300")
     world.later(seconds=10)
     assert (world.run().wakes_sent, len(world.show()["needs"])) == (woken, 1 - woken)
+
+
+def test_a_waiter_that_is_changed_to_a_probe_of_the_network_takes_that_lane(world):
+    agent, service = world.started(), Service(world.cleanup)
+    service.pages["*"] = (503, {})
+    wait(agent, FILE), wait(agent, {"kind": "http", "target": service.url})
+    assert [row[0] for row in world.do(lambda engine: engine.database.fetch("SELECT kind FROM watches"))] == [
+        "network waiter"
+    ]

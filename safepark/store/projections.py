@@ -88,7 +88,8 @@ def save(transaction: Transaction, run: Run, before: Derived) -> Derived:
             transaction.queue(
                 "INSERT INTO watches (watch_id, run_id, kind, host, revision, due_at) VALUES (?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (watch_id) DO UPDATE SET kind = excluded.kind, host = excluded.host, "
-                "revision = excluded.revision, due_at = excluded.due_at, claimed_by = NULL, errors = 0, observed = NULL",
+                "revision = excluded.revision, due_at = excluded.due_at, "
+                "claimed_by = NULL, errors = 0, observed = NULL",
                 watch_id,
                 run.id,
                 watch.kind,
