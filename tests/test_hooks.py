@@ -189,7 +189,8 @@ def test_after_clear_the_wake_is_left_for_the_conversation_that_parked(world):
 def test_an_editor_that_runs_claude_codes_hooks_is_promised_no_wake(world, signs, client):
     world.configure(wake={"conversation": True})
     hook(world, "SessionStart", **signs)
-    agent = world.server()
-    ok(agent.call("start_run", run_id="r", objective="x"))
+    agent, starting = world.server(), {"run_id": "r", "objective": "x"}
+    hook(world, "PreToolUse", tool_name="mcp_safepark_start_run", tool_input=starting, **signs)
+    ok(agent.call("start_run", **starting))
     reply = ok(agent.call("park_run", **parking(run_id="r")))
     assert (world.run().conversation.client, reply["wake"]["autonomous"]) == (client, False)

@@ -170,7 +170,7 @@ def test_install_refuses_to_wake_a_client_that_cannot_be(world):
 def test_install_on_a_terminal_offers_waking(world, answer):
     screen, terminal = os.openpty()
     os.write(screen, f"{answer}\n".encode())
-    assert world.spawn([SAFEPARK, "install", "gemini"], stdin=terminal, stdout=terminal).wait() == 0
+    assert world.spawn([SAFEPARK, "install", "gemini"], stdin=terminal, stdout=terminal, stderr=terminal).wait() == 0
     assert b"Switch waking on? [y/N]" in os.read(screen, 4000)
     assert world.engine.settings.wake.conversation == (answer == "y") and files(world)
     os.close(screen), os.close(terminal)
