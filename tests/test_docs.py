@@ -26,7 +26,7 @@ def test_a_page_is_current_and_its_links_commands_and_settings_hold(page):
     text = page.read_text()
     assert reference.current(page) == text, "run `make generated`"
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (linked := page.parent / target).exists()
+        assert (linked := page.parent / (target or page.name)).exists()
         assert not anchor or anchor.replace("-", " ") in re.findall(r"(?m)^#+ (.*)", linked.read_text().lower())
     commands = re.findall(r"### `safepark (\w+)", reference.commands())
     assert set(
