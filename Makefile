@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint test-released soak test-clients test-windows test-lowest bench generated
+.PHONY: demo test test-slow lint test-released soak test-clients test-windows test-lowest bench generated
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -15,7 +15,10 @@ demo: $(READY)
 	$(BIN)/safepark demo
 
 test: $(READY)
-	tests/isolated $(BIN)/pytest -n 2 $(ARGS)
+	tests/isolated $(BIN)/pytest -n 2 $(or $(ARGS),-m 'not slow and not clients')
+
+test-slow: $(READY)
+	tests/isolated $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -50,6 +50,7 @@ def test_a_limit_parks_it_clean_until_the_reset(world):
     assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resets_at", [None, 1, 1e18])
 def test_a_reset_time_that_cannot_be_is_passed_over(world, resets_at):
     run = night(world, error("rate_limit", resets_at))
@@ -61,6 +62,7 @@ def test_a_refused_sign_in_needs_a_person_at_once(world):
     assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("entries", "code"),
     [
@@ -124,6 +126,7 @@ def test_a_job_goes_on_writing_after_the_supervisor_and_a_closed_pipe_ends_one(w
     until(lambda: not world.processes("yes late"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [STOPS, f"{sys.executable} ../parks.py"])
 def test_a_log_in_the_workspace_does_not_spoil_the_park(world, agent):
     world.configure(limits=LIMITS)
@@ -148,6 +151,7 @@ def test_a_wrong_table_is_refused_before_anything_runs(world, limit, told):
     assert told in world.cli(*line("touch ran"), status=1).stderr and not (world.workspace / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_wake_command_gets_the_environment_of_its_own_supervised_run(world):
     woken = ["sh", "-c", "echo $MY_KEY > ../part && mv ../part ../woken"]
     world.configure(limits=[{"pattern": "quota", "wait": "1s"}], wake={"command": woken})

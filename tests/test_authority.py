@@ -72,6 +72,7 @@ def test_the_terminal_shows_the_exact_request_and_takes_only_a_yes(world, agent)
     assert request["decided_by"]["channel"] == "terminal" and request["decided_by"]["name"] and request["decided_at"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -93,6 +94,7 @@ def test_no_operator_command_runs_in_an_agents_process(world, agent, command):
     assert "is for a person" in world.cli(*command.split(), answer="y", status=1, CODEX_THREAD_ID="thread").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapper",
     [
@@ -113,6 +115,7 @@ def test_one_run_may_signal_another(world, agent):
     assert "go" in world.run().signals
 
 
+@pytest.mark.slow
 def test_of_two_racing_decisions_one_wins(either):
     request_id = ask(either.started())
     with ThreadPoolExecutor() as pool:

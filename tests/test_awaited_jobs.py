@@ -25,6 +25,7 @@ def awaited(agent, pid, run_id="r"):
     return ok(agent.call("register_waiter", **call))["observed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", ["pipe", "file", "nowhere"])
 @pytest.mark.parametrize("whose", ["launcher", "job"])
 def test_a_job_that_fails_wakes_its_run_as_failed_with_its_last_words(world, output, whose):

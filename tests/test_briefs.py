@@ -64,6 +64,7 @@ def test_a_persons_words_and_new_limits_are_never_cut_to_fit(world):
     assert "## Objective" not in result["brief"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compacted", ["never", "while it waited", "after the resume"])
 def test_after_a_compaction_the_brief_is_whole(world, compacted):
     talk = Talk(world).started()

@@ -85,6 +85,7 @@ def test_an_abort_reaches_every_descendant_and_lists_show_the_tree(world):
     assert not alive(job.pid)
 
 
+@pytest.mark.slow
 def test_a_sub_agents_park_stops_and_holds_only_its_own(world):
     parent = Talk(world).started(mandate=["staging only"])
     jobs = [parent.job()]

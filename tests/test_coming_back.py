@@ -170,6 +170,7 @@ def lose_and_restore(world, remote=None, run_id="r"):
     return world.folder / "copy"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SAFEPARK_TEST_DAYS", 24))))
 def test_whatever_does_not_come_back_was_named(world, seed):
     world.configure(snapshot_file_mb=0.25)
@@ -307,6 +308,7 @@ def test_ignore_rules_hold_in_any_folder_and_small_new_files_go_first(world, kin
     assert all((copy / name).exists() for name in new) and not (copy / ".env").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda content: content[:3], bytes.upper])
 @pytest.mark.parametrize("settled", [False, True])
 def test_damaged_content_is_stored_again(world, damage, settled):

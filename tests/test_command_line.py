@@ -23,6 +23,7 @@ def test_the_list_leads_with_what_needs_a_person(world):
         ]
 
 
+@pytest.mark.slow
 def test_ids_can_be_shortened_and_completed(world):
     run_id = world.agent().call("start_run", objective="x")["run_id"]
     world.started("night-1"), world.started("night-2")
@@ -39,6 +40,7 @@ def test_ids_can_be_shortened_and_completed(world):
     assert completed.stdout.split() == ["night-1", "night-2"]
 
 
+@pytest.mark.slow
 def test_trace_follows_a_run_to_its_end(world):
     world.started()
     following = world.spawn([SAFEPARK, "trace", "r", "--follow"])
@@ -64,6 +66,7 @@ def test_a_fork_has_the_lineage_but_no_approvals_or_waiters(world):
     world.cli("verify", "--log")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_and_leaves_nothing_behind(world):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", world.folder],
@@ -102,6 +105,7 @@ def test_a_narrow_terminal_shows_every_column_and_marks_each_cut(world):
     assert "\x1b" not in world.cli("list", FORCE_COLOR="1").stdout + world.cli("show", "short", FORCE_COLOR="1").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["list", "show r", "report r", "report r --markdown", "trace r", "--help"])
 def test_output_under_a_code_page_that_lacks_a_character_still_prints(world, command):
     ok(world.agent().call("start_run", run_id="r", objective="移行 → done"))

@@ -142,6 +142,7 @@ def test_a_pipe_is_never_opened(world):
     assert register(world.started(), "file", "pipe", pattern="x")["observed"]["status"] == "ambiguous"
 
 
+@pytest.mark.slow
 def test_a_port_that_never_answers_says_so(world):
     listener = world.cleanup.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
     world.cleanup.enter_context(socket.create_connection(listener.getsockname()))  # which fills its queue

@@ -56,6 +56,7 @@ def test_a_container_with_the_runs_label_is_stopped_and_not_removed(world, podma
     assert "Stopped container web" in world.read("park.md") and "at /work" in world.read("park.md")
 
 
+@pytest.mark.slow
 def test_a_stranger_that_can_write_is_named_with_a_command_that_the_hold_lets_through(world, podman):
     server = conversation(world)
     podman("run", "-d", "--name", "writer", *mounting(world), *WRITES)
@@ -86,6 +87,7 @@ def test_a_run_that_nobody_declared_began_with_its_agent(world, podman):
     refused(server.call("park_run", **parking(objective="x")), "scene_not_clean", "container writer")
 
 
+@pytest.mark.slow
 def test_a_container_is_the_runs_if_its_own_command_was_seen_to_start_it(world, podman):
     podman("create", "--name", "old", *IDLES)
     server = conversation(world)
@@ -100,6 +102,7 @@ def test_a_container_is_the_runs_if_its_own_command_was_seen_to_start_it(world, 
     assert not any(b"very-secret" in each.read_bytes() for each in world.home.glob("conversations/*"))
 
 
+@pytest.mark.slow
 def test_one_command_accounts_for_one_container(world, podman):
     server = conversation(world)
     line = "# it's needed\nIMAGE=box; ID=$(docker run -d $IMAGE sleep 600)"
@@ -119,6 +122,7 @@ def test_containers_of_the_runs_jobs_are_stopped_without_hooks(world, podman):
     assert podman.states() == {"detached": "Exited", "attached": "Exited"}
 
 
+@pytest.mark.slow
 def test_a_compose_project_is_stopped_except_for_a_service_that_is_kept(world, podman, program):
     program("podman-compose")
     service = {"image": "box", "command": IDLES[1:], "volumes": [".:/work"]}

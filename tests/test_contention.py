@@ -4,6 +4,8 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import ok, parking
 from nursery import Nursery
 from safepark.operations.audit import verify_log
@@ -11,6 +13,7 @@ from safepark.operations.audit import verify_log
 SECONDS = 60 if "SAFEPARK_TEST_SOAK" in os.environ else 0
 
 
+@pytest.mark.slow
 def test_no_lock_error_reaches_a_client(either):
     nursery = Nursery(either)
     either.started("shared")

@@ -185,6 +185,7 @@ def is_frozen(process):
     return False
 
 
+@pytest.mark.slow
 def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
     monkeypatch.setattr(reactions, "HEAD_START", timedelta())
     wake = {"command": ["sh", "-c", "echo once >> ../wakes-$SAFEPARK_WAKE_RUN; exec sleep 301"], "retry_seconds": 0}

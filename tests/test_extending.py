@@ -5,6 +5,8 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from harness import ROOT, ok, parking, until
 from safepark.core.events import EVENT_TYPES
 
@@ -34,6 +36,7 @@ def test_a_condition_is_one_file(world):
     assert [wait_for(size)["observed"]["status"] for size in ("0", "999999999")] == ["met", "pending"]
 
 
+@pytest.mark.slow
 def test_a_client_is_one_file(world):
     line = {"_ADAPTERS = (": "from safepark.clients.acme import Acme\n_ADAPTERS = (Acme(), "}
     add_to_a_copy(world, "safepark/clients/acme.py", "safepark/clients/__init__.py", line)

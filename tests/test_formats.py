@@ -36,6 +36,7 @@ def test_a_server_of_the_first_release_cannot_add_to_what_this_one_wrote(either,
     assert "newer safepark" in either.cli("list", status=1, PYTHONPATH=first_release).stderr
 
 
+@pytest.mark.slow
 def test_the_first_releases_watcher_is_replaced_and_its_run_wakes_once(world, first_release):
     world.configure(wake={"command": ["sh", "-c", "echo once >> ../wakes; exec sleep 300"]})
     old = world.server(PYTHONPATH=first_release)

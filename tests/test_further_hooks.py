@@ -61,6 +61,7 @@ class Talk:
         self.call("park_run", **parking())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", DIALECTS)
 def test_the_hook_names_the_conversation_and_holds_it_while_it_is_parked(world, client):
     talk = Talk(world, client)
@@ -72,6 +73,7 @@ def test_the_hook_names_the_conversation_and_holds_it_while_it_is_parked(world, 
     assert "tools are held" not in talk.before(talk.shell)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ["copilot", "vscode", "cursor"])
 def test_claude_codes_hook_answers_for_another_client_until_that_has_its_own(world, client):
     talk = Talk(world, client)

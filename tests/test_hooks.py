@@ -38,6 +38,7 @@ def conversation(world, client="claude-code"):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", TOOLS)
 def test_a_parked_conversation_is_held_until_it_resumes(world, client):
     server, (event, tool) = conversation(world, client), TOOLS[client]
@@ -51,6 +52,7 @@ def test_a_parked_conversation_is_held_until_it_resumes(world, client):
     assert hook(world, event, client, tool_name=tool) is None
 
 
+@pytest.mark.slow
 def test_the_hold_leaves_the_rest_free_and_never_locks_a_person_out(either):
     ok(conversation(either).call("park_run", **parking()))
     assert [hook(either, "PreToolUse", tool_name=name) for name in ("Read", "mcp__safepark__resume_run")] == [
@@ -108,6 +110,7 @@ def test_a_hook_that_fails_never_breaks_the_client(world, stdin):
     assert world.cli("hook", stdin=stdin).stdout == ""
 
 
+@pytest.mark.slow
 def test_an_open_claude_conversation_is_woken_from_inside_and_only_once(world):
     world.configure(wake={"conversation": True})
     server = conversation(world)
@@ -164,6 +167,7 @@ def test_prompts_that_the_client_sends_by_itself_leave_the_hold_on(world):
     assert shell(world) is None
 
 
+@pytest.mark.slow
 def test_after_clear_the_wake_is_left_for_the_conversation_that_parked(world):
     world.configure(wake={"conversation": True})
     server = conversation(world)
@@ -179,6 +183,7 @@ def test_after_clear_the_wake_is_left_for_the_conversation_that_parked(world):
     assert (waiting.wait(timeout=30), waiting.stderr.read()) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signs", "client"),
     [

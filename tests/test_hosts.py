@@ -114,6 +114,7 @@ def test_each_due_watch_goes_to_one_host(hosts):
     assert len({each.watch_id for each in first + second}) == len(first + second) == 40
 
 
+@pytest.mark.slow
 def test_a_restart_under_load_loses_nothing_acknowledged(postgres, hosts):
     world, done = hosts[0], threading.Event()
     ok(world.started("w").call("register_waiter", operation="x", condition=SIGNAL, on_wake="go"))

@@ -11,6 +11,7 @@ from safepark.operations.operate import release_run
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
 
 
+@pytest.mark.slow
 def test_it_updates_live_and_decides_by_keyboard(world, page):
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     request_id = world.started().call("park_run", **parking(DECISION, **ASKING))["request_id"]
@@ -45,6 +46,7 @@ def test_the_keyboard_alone_reaches_a_run_and_aborts_it_after_a_confirmation(wor
     expect(page.locator("#happened")).to_contain_text("via inbox")
 
 
+@pytest.mark.slow
 def test_signal_retry_and_dismiss_are_recorded_with_their_notes(world, page):
     def act(run_id, button, note):
         card = page.locator(f"#run-{run_id}")
@@ -82,6 +84,7 @@ def test_a_request_shows_who_asks_and_when_it_lapses_in_the_readers_zone(world, 
     expect(page.locator(".ask")).to_contain_text("2 Jan, 12:04")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["/", "/runs/r"])
 @pytest.mark.parametrize("other_run", ["r", "other"])
 def test_a_second_click_never_approves_another_request(world, page, place, other_run):
@@ -112,6 +115,7 @@ def test_a_stale_page_cannot_park_the_attempt_that_came_after(world, page):
     assert (world.run().state, writer.poll()) == ("active", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["/", "/runs/r"])
 def test_a_colleagues_denial_says_who_decided_and_what_follows_and_keeps_your_note(world, page, place):
     request_id = world.started().call("park_run", **parking(DECISION, **ASKING))["request_id"]
@@ -145,6 +149,7 @@ def test_a_form_that_is_sent_twice_is_no_error(world, page):
     assert [send(), send(), send(decision="deny")] == [303, 303, 409]
 
 
+@pytest.mark.slow
 def test_each_dead_end_is_a_page_with_a_way_on(world, page):
     request_id = world.started().call("request_approval", run_id="r", question="May I?")["request_id"]
     for path in ("/runs/unknown", "/nothing", "/runs/r/events/999", "/runs/r/files?path=x", "/?since=never"):
@@ -182,6 +187,7 @@ def test_several_needs_of_one_kind_and_a_chosen_filter_survive_updates(world, pa
     expect(page.get_by_label("Repository")).to_have_value(str(world.workspace))
 
 
+@pytest.mark.slow
 def test_typing_goes_on_while_the_run_does_and_a_slow_action_holds_up_no_other(world, page):
     world.configure(quiet_seconds=600)
     agent = world.started()

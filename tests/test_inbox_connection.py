@@ -14,6 +14,7 @@ from harness import ROOT, SAFEPARK, ok, until
 from relay import Relay
 
 
+@pytest.mark.slow
 def test_any_number_of_tabs_stay_live_and_can_decide(world, page, tabs):
     others = [tabs.new_page() for _ in range(8)]
     for each in others:
@@ -42,6 +43,7 @@ def start_caddy(world, program, recipe, port, public):
     until(answers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "prefix"), [(0, ""), (1, "/safepark")])
 def test_from_a_notification_to_a_decision_through_a_tls_proxy(world, tabs, program, recipe, prefix):
     port, public = free_port(), free_port()
@@ -75,6 +77,7 @@ def test_from_a_notification_to_a_decision_through_a_tls_proxy(world, tabs, prog
     expect(page).to_have_url(f"{base}/login")
 
 
+@pytest.mark.slow
 def test_a_one_time_link_leads_back_to_the_page_that_was_asked_for_and_nowhere_else(world, tabs):
     world.started()
     link = serve_inbox(world)[1]
@@ -95,6 +98,7 @@ def test_links_lead_to_where_the_inbox_will_be_next_time(world):
     assert world.cli("inbox", "--link").stdout.startswith(f"http://127.0.0.1:{port}/")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cut", "hang"])
 def test_a_database_that_is_away_is_said_so_and_the_page_recovers(world, postgres, tabs, fault):
     relay = Relay(world.cleanup, postgres.port)

@@ -12,6 +12,7 @@ from sample_night import live_a_night
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
 
 
+@pytest.mark.slow
 def test_the_overview_and_a_runs_page_tell_the_night_in_plain_words(world, page):
     live_a_night(world)
     page.reload()
@@ -30,6 +31,7 @@ def test_the_overview_and_a_runs_page_tell_the_night_in_plain_words(world, page)
         assert [word for word in ("not_proven", "UTC", "0Z") if word in text] == []
 
 
+@pytest.mark.slow
 def test_counts_are_true_and_every_run_can_be_reached(world, page):
     world.do(add_runs, "done", 316, "succeeded"), world.do(add_runs, "bad", 206, "failed")
     page.reload()
@@ -48,6 +50,7 @@ def test_counts_are_true_and_every_run_can_be_reached(world, page):
     expect(page.locator("h1")).to_have_text("All runs 7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_text_stays_text_at_phone_width(world, page, scheme):
     world.configure(gates={"tests": {"command": ["echo", HOSTILE]}})
@@ -68,6 +71,7 @@ def test_text_stays_text_at_phone_width(world, page, scheme):
     assert (int(red) < 50) is (scheme == "dark")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["before the run", "by the run"])
 def test_each_change_is_said_for_what_it_is(world, page, written):
     old = {"z.sql": "-- old\nSELECT 1;\n", "dos.txt": "a\n", "tool.sh": "x\n", "logo.png": "\0a", "large.txt": "a\n"}

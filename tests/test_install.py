@@ -36,6 +36,7 @@ def files(world):
     return {path: path.read_bytes() for path in world.user_home.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", CLIENTS)
 def test_install_can_be_previewed_repeated_and_undone(world, client):
     assert SAFEPARK in world.cli("install", client, "--dry-run").stdout and files(world) == {}
@@ -46,6 +47,7 @@ def test_install_can_be_previewed_repeated_and_undone(world, client):
     assert not any(b"safepark" in content for content in files(world).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved_as", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 @pytest.mark.parametrize(
     ("client", "name", "text"),
@@ -176,6 +178,7 @@ def test_install_on_a_terminal_offers_waking(world, answer):
     os.close(screen), os.close(terminal)
 
 
+@pytest.mark.slow
 def test_doctor_starts_the_client_as_a_wake_would(world):
     StandIn(world)
     world.cli("install", "claude-code", "--wake")
@@ -184,6 +187,7 @@ def test_doctor_starts_the_client_as_a_wake_would(world):
     assert "does not start under a supervisor: node is missing" in world.cli("doctor", status=1).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ["claude-code", "codex", "gemini", "copilot", "opencode", "cursor", "vscode"])
 def test_a_projects_files_name_nothing_of_this_machine_and_work_by_the_path(world, client):
     world.cli("install", client, "--scope", "project")

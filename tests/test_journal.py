@@ -26,6 +26,7 @@ def test_the_record_says_how_the_failing_command_went_and_what_ran_since(world):
     assert b"hunter2" not in kept and b"abc123" not in kept and b"make build" not in world.stored_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("commands", "journal", "told"),
     [
@@ -51,6 +52,7 @@ def test_the_journal_stays_small(world):
     assert commands_of(str(world.home), "talk")[-1].text.startswith("command 2999")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["asked with nobody there", "a rule", "its hook"])
 def test_a_command_that_the_client_refused_is_an_authority_blocker(world, how):
     talk = Talk(world).started()
@@ -148,6 +150,7 @@ def play(talk, steps):
     return [each for each in talk.heard if "evaluate_recovery" in each or "register_waiter" in each]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "told"),
     [

@@ -30,6 +30,7 @@ def machines(world, postgres):
     return a, b
 
 
+@pytest.mark.slow
 def test_an_approval_on_one_host_wakes_the_run_on_another_long_after_its_agent_left(world, machines):
     a, b = machines
     with a.server() as server:
@@ -43,6 +44,7 @@ def test_an_approval_on_one_host_wakes_the_run_on_another_long_after_its_agent_l
     until(lambda: not a.has("safepark.watcher") and not b.has("safepark.watcher"))
 
 
+@pytest.mark.slow
 def test_what_is_due_during_a_partition_is_pending_and_then_done_once(world, postgres, machines):
     a, b = machines
     server = a.server()
@@ -97,6 +99,7 @@ def test_a_retry_and_a_sweep_on_one_host_are_done_by_the_other(world, machines):
     until(lambda: not a.has("sleep 778"))
 
 
+@pytest.mark.slow
 def test_the_host_that_a_run_leaves_still_stops_what_ran_there(world, machines):
     a, b = machines
     ok(a.server().call("start_run", run_id="r", objective="x"))
@@ -112,6 +115,7 @@ def test_the_host_that_a_run_leaves_still_stops_what_ran_there(world, machines):
     until(lambda: not a.has("sleep 777"))  # `safepark exec` has those words too, and leaves after its job
 
 
+@pytest.mark.slow
 def test_an_errand_that_fails_says_why_and_a_sweep_of_all_reaches_other_hosts(world, machines):
     a, b = machines
     a.safepark("run --id r --restart-limit 1 -- sh -c 'kill -9 $$'", status=75)

@@ -118,6 +118,7 @@ def test_the_old_attempt_is_fenced_and_a_repeat_gets_the_same_result(world):
     ok(world.agent().call("record_progress", run_id="r", note="told", attempt=2))
 
 
+@pytest.mark.slow
 def test_one_of_many_racing_servers_wins(either):
     ok(either.started().call("park_run", **parking()))
     servers = [either.server() for _ in range(4)]
@@ -175,6 +176,7 @@ def test_two_conversations_in_one_folder_keep_their_own_runs(world):
     refused(world.agent().call("resume_run"), "invalid_input", mine, theirs)
 
 
+@pytest.mark.slow
 def test_a_new_server_for_each_call_never_looks_like_a_crash(world):
     def once(tool, **arguments):
         server = world.server()

@@ -202,6 +202,7 @@ def test_tasks_are_refused_to_a_client_that_declared_none(world):
         assert server.receive()["error"]["code"] == -32021
 
 
+@pytest.mark.slow
 def test_a_cancelled_park_goes_on_without_a_word(world):
     world.configure(quiet_seconds=6)  # it would report again after five
     server = world.server()

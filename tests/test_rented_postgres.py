@@ -35,6 +35,7 @@ def tenant(postgres, url, password, rights="GRANT CREATE ON DATABASE {database} 
     return url.replace("safepark@", f"{role}:{password}@")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("password", ["plain", "sl/ash-TAIL", "a@t-TAIL", "wh?at#a:l@l/-TAIL"])
 def test_a_fresh_store_keeps_apart_from_other_tables(world, postgres, password):
     url = postgres.new_database()
@@ -146,6 +147,7 @@ server_round_robin = 1
     return port
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["transaction", "session"])
 def test_it_works_behind_pgbouncer(world, postgres, program, mode):
     url = postgres.new_database().replace(str(postgres.port), str(start_pooler(world, postgres, program, mode)))

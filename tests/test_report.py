@@ -26,6 +26,7 @@ def finish(agent, summary="done", outcome="succeeded"):
     ok(agent.call("finish_run", run_id="r", outcome=outcome, summary=summary))
 
 
+@pytest.mark.slow
 def test_a_night_is_told_from_what_the_server_saw(either):
     live_a_night(either)
     night = report(either)
@@ -196,6 +197,7 @@ CLAIMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("summary", "evidence"), CLAIMS.items())
 def test_a_claim_that_the_evidence_contradicts_is_pointed_out(world, summary, evidence):
     world.configure(gates={"tests": {"command": ["false"]}})
@@ -208,6 +210,7 @@ def test_a_claim_that_the_evidence_contradicts_is_pointed_out(world, summary, ev
     assert [evidence in each for each in found] == ([True] if evidence else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "is_contradicted"), [("cd . && pytest -q 2>&1", True), ("pytest | grep -q x", False)]
 )
@@ -268,6 +271,7 @@ def test_a_list_hides_no_run_that_needs_a_person(either):
     assert either.cli("list", "--needs-me").stdout.splitlines()[1].startswith("bad-59 ")
 
 
+@pytest.mark.slow
 def test_a_list_names_the_repository_and_searches(either):
     def found(*options):
         return [each["run_id"] for each in json.loads(either.cli("list", "--json", *options).stdout)["runs"]]

@@ -201,6 +201,7 @@ def test_an_untagged_server_that_began_during_the_run_is_told_of_and_left_alone(
 COMMITTING = "while git -c user.name=t -c user.email=t@example.invalid -C '%s' commit -q --allow-empty -m x; do :; done"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parked", "busy", "verdict"),
     [

@@ -4,6 +4,7 @@ import itertools
 import json
 from functools import partial
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -51,6 +52,7 @@ def explore(machine, examples, steps):
     run_state_machine_as_test(machine, settings=chosen)
 
 
+@pytest.mark.slow
 def test_no_order_of_calls_breaks_the_rules(world):
     numbers, reached = itertools.count(), set()
 
@@ -126,6 +128,7 @@ def test_no_order_of_calls_breaks_the_rules(world):
     assert world.do(verify_log).problems == []
 
 
+@pytest.mark.slow
 def test_no_run_ends_in_silence(world):
     """A live run is worked on, or awaits news that is watched for, or needs a person who has been told."""
     numbers, reached, service = itertools.count(), set(), Service(world.cleanup)

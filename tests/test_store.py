@@ -31,6 +31,7 @@ def busy(either):
     return either
 
 
+@pytest.mark.slow
 def test_eight_processes_start_on_a_new_store_at_once(either):
     runs = [either.spawn([SAFEPARK, "run", "--id", f"r{n}", "--", "true"]) for n in range(8)]
     assert [each.wait() for each in runs] == [0] * 8
@@ -107,6 +108,7 @@ def test_runs_and_traces_are_paged_without_gaps(either):
     assert ([each["seq"] for each in page["events"] + rest["events"]], rest["next"]) == (list(range(1, 232)), None)
 
 
+@pytest.mark.slow
 def test_an_approved_action_is_claimed_once_across_processes(either):
     action = {"deploy": "v2", "replicas": 3}
     request_id = either.started().call("request_approval", run_id="r", question="?", action=action)["request_id"]

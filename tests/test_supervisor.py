@@ -41,6 +41,7 @@ def test_no_crash_is_one_launch_and_a_truthful_finish(world, code, outcome):
     assert (launches(world), world.run().outcome, world.run().verdict) == (1, outcome, "not_proven")
 
 
+@pytest.mark.slow
 def test_retry_launches_it_again_detached(crashed_twice):
     world, events = crashed_twice, crashed_twice.events()
     world.cli("wait", "r", "--timeout", "0.1", status=124)
@@ -95,6 +96,7 @@ def test_a_supervisor_told_to_stop_does_not_relaunch(world):
     assert (supervisor.wait(), launches(world), world.run().state) == (75, 1, "parked")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "state"),
     [
@@ -142,6 +144,7 @@ with StdioClient([SAFEPARK, 'serve'], os.environ) as agent:
 """
 
 
+@pytest.mark.slow
 def test_an_agent_that_waited_and_exited_is_retried_once_its_news_has_come(world):
     harness = {"PYTHONPATH": str(Path(__file__).parent)}
     world.cli("run", "--id", "r", "--", sys.executable, "-c", WAITS_THEN_GOES_ON, status=75, **harness)

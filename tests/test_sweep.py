@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from harness import ROOT, SAFEPARK, SIGNAL, TALK, alive, ok
 
 IN_CONVERSATION = {"CLAUDE_CODE_SESSION_ID": TALK}
@@ -40,6 +42,7 @@ def test_what_a_conversation_starts_after_the_finish_stays(world):
     assert swept(world, "r") == {("r", left.pid)} and alive(later.pid)
 
 
+@pytest.mark.slow
 def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(world):
     start = json.dumps({"hook_event_name": "SessionStart", "session_id": TALK})
     opens = f"import subprocess; subprocess.run([{SAFEPARK!r}, 'hook'], input={start!r}, text=True, stdout=-3)"

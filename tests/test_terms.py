@@ -117,6 +117,7 @@ def test_putting_the_files_back_needs_nobody(project):
     assert (project.show()["needs"], finish(agent)["verdict"]) == ([], "proven")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared_late", [False, True])
 def test_a_run_begins_with_its_unattended_conversation(project, declared_late):
     event = {"hook_event_name": "SessionStart", "session_id": TALK, "cwd": str(project.workspace), "source": "startup"}
@@ -226,6 +227,7 @@ def test_a_sub_agents_own_run_begins_with_the_conversation(project):
     assert ok(sub_agent.call("seal_artifact", path=".", gate="tests"))["verdict"] == "not_proven"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["failed", "parked", "aborted", "left active", "denied"])
 @pytest.mark.parametrize(("first", "second"), [("", ""), ("src", ""), ("", "src")])
 def test_a_second_run_answers_for_the_change_that_the_first_has_left(project, ending, first, second):

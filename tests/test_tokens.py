@@ -78,6 +78,7 @@ def route_calls(run_id, ids):
     }
 
 
+@pytest.mark.slow
 def test_every_tool_and_route_with_every_kind_of_caller(world, site):
     world.configure(gates={name: {"command": ["true"]} for name in ("tests", "other")})
     world.write({"a": "1"})
@@ -124,6 +125,7 @@ def test_every_tool_and_route_with_every_kind_of_caller(world, site):
             run = a_waiting_run()
 
 
+@pytest.mark.slow
 def test_a_run_stays_its_tokens_after_a_restart_and_no_call_finds_anothers(world, site):
     one, two = site.agent("one"), site.agent("two")
     same = {"objective": "x", "workspace": "."}
@@ -222,6 +224,7 @@ def test_a_decision_carries_its_tokens_name_and_id_also_through_elicitation(worl
     assert "admin" not in world.cli("token", "--list").stdout
 
 
+@pytest.mark.slow
 def test_people_sign_out_and_in_as_another_and_a_revoked_one_loses_the_page(world, site, tabs):
     agent, first, second = site.agent("ci-bot"), site.operator("first"), site.operator("second")
     ok(agent.call("start_run", run_id="r", objective="private plans"))

@@ -65,6 +65,7 @@ def test_without_a_gate_exit_0_is_the_end_and_proves_nothing(world):
     assert (rounds(world), world.run().outcome, world.run().verdict) == (2, "succeeded", "not_proven")
 
 
+@pytest.mark.slow
 def test_three_rounds_that_change_nothing_park_it_though_its_log_grows_and_a_retry_goes_on(world):
     with open(world.workspace / "night.log", "w") as log:
         command = [SAFEPARK, *line(f"{COUNTED}; echo tried; test -e ../mended && touch whole; :", "--gate", "tests")]
@@ -83,12 +84,14 @@ def test_it_parks_at_its_last_attempt(world):
     assert "nothing was run" in world.cli(*line(COUNTED), status=75).stderr and rounds(world) == 4
 
 
+@pytest.mark.slow
 def test_its_deadline_ends_an_agent_at_work(world):
     world.cli(*line("echo 2 > a; exec sleep 306", "--deadline", "4s"), status=75)
     assert "Its deadline has passed" in need(world) and not world.processes("sleep 306")
     assert world.run().park.scene.verdict == "clean"
 
 
+@pytest.mark.slow
 def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
     world.configure(gates={"slow": {"command": ["sh", "-c", "test -e ../quick || exec sleep 312"]}})
     world.cli(*line("true", "--gate", "slow", "--deadline", "6s"), status=75)
@@ -98,6 +101,7 @@ def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
     assert reaches(world, "finished").verdict == "proven"
 
 
+@pytest.mark.slow
 def test_its_last_line_names_the_deadline_that_passed_during_a_limit(world):
     world.configure(limits=[{"pattern": "quota", "wait": "1h"}])
     last = world.cli(*line("echo quota; exit 1", "--deadline", "6s"), status=75).stderr.splitlines()[-1]
@@ -117,6 +121,7 @@ def test_a_terminal_that_hangs_up_leaves_it_to_the_watcher(world):
     assert (reaches(world, "finished").verdict, rounds(world), world.processes("sleep 313")) == ("proven", 2, [])
 
 
+@pytest.mark.slow
 def test_whoever_takes_the_run_from_a_loop_does_not_get_its_grants_back(world):
     agent = StandIn(world, [("park_run", parking())], [("resume_run", {"run_id": "r"})], [])
     world.cli(*line(CLAUDE, "--max-attempts", "1"), status=75)
@@ -127,6 +132,7 @@ def test_whoever_takes_the_run_from_a_loop_does_not_get_its_grants_back(world):
     assert until(lambda: agent.launches[2:])[0]["arguments"] == CLAUDE[1:]
 
 
+@pytest.mark.slow
 def test_after_its_deadline_no_route_wakes_it(world):
     world.configure(wake={"conversation": True, "command": ["touch", "woken"]})
     agent = StandIn(world, [("park_run", parking())])
@@ -136,6 +142,7 @@ def test_after_its_deadline_no_route_wakes_it(world):
     assert "Nothing will continue it by itself" in need(world)
 
 
+@pytest.mark.slow
 def test_it_stays_through_a_wait_a_decision_and_an_outage_in_one_conversation(world):
     wait = ("register_waiter", {"operation": "ci", "condition": SIGNAL, "on_wake": "read the log"})
     agent = StandIn(
@@ -170,6 +177,7 @@ def test_crashes_count_to_the_restart_limit(world):
     assert rounds(world) == 2 and "crashed 2 times" in need(world)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [{}, {"ANTHROPIC_API_KEY": "spent"}])
 def test_a_refused_sign_in_ends_the_loop_and_a_retry_has_the_new_key(world, first):
     agent = StandIn(world, [("fail", "authentication_failed")], [])
@@ -180,6 +188,7 @@ def test_a_refused_sign_in_ends_the_loop_and_a_retry_has_the_new_key(world, firs
     assert agent.launches[1]["env"]["ANTHROPIC_API_KEY"] == "renewed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["signal", "abort"])
 @pytest.mark.parametrize("agent", ["works", "is parked"])
 def test_one_command_stops_it(world, stop, agent):
@@ -216,6 +225,7 @@ def test_after_a_shutdown_the_watcher_goes_on_with_it(world):
     assert (world.workspace / "whole").read_text() == "its own\n"
 
 
+@pytest.mark.slow
 def test_a_supervisor_that_keeps_dying_is_not_replaced_for_ever(world):
     world.spawn([SAFEPARK, *line(f"{COUNTED}; exec sleep 311", "--restart-limit", "2")])
     for count in (1, 2):
@@ -226,6 +236,7 @@ def test_a_supervisor_that_keeps_dying_is_not_replaced_for_ever(world):
     assert "Its supervisor died 2 times" in need(world) and not world.processes("sleep 311")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "told"),
     [

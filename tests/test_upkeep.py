@@ -17,6 +17,7 @@ from safepark.operations.audit import rebuild, verify_log
 from safepark.operations.gc import collect_garbage
 
 
+@pytest.mark.slow
 def test_a_backup_that_is_made_while_runs_work_comes_back_whole(either, database_settings, request):
     world, backup = either, either.folder / "night.tar.gz"
     world.configure(gates={"tests": {"command": ["true"]}})

@@ -39,6 +39,7 @@ def watcher_pid(world):
     return pid_of(until(lambda: running_watcher(world.home, "local")).process)
 
 
+@pytest.mark.slow
 def test_the_wake_comes_once_after_client_server_and_watcher_have_died(world):
     set_wake_command(world, "sleep 300")
     world.started()
@@ -199,6 +200,7 @@ def test_a_second_waiter_starts_no_agent_beside_the_one_at_work(world):
     until(lambda: world.later(minutes=1) or wakes(world) == 2)
 
 
+@pytest.mark.slow
 def test_a_connected_server_brings_back_a_watcher_that_was_killed(world):
     set_wake_command(world, "sleep 300")
     world.started()
@@ -208,6 +210,7 @@ def test_a_connected_server_brings_back_a_watcher_that_was_killed(world):
     until(lambda: wakes(world))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole_home", [True, False])
 def test_the_wake_comes_when_the_store_is_put_back_under_the_watcher(world, whole_home):
     set_wake_command(world, "sleep 300")
@@ -233,6 +236,7 @@ def test_the_wake_comes_when_the_store_is_put_back_under_the_watcher(world, whol
     assert (world.run().state, wakes(world), watcher_pid(world)) == ("active", 1, watcher)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("met_before", [False, True])
 def test_a_clock_set_back_while_no_watcher_runs_delays_no_wake(world, met_before):
     set_wake_command(world, "sleep 300")

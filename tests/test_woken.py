@@ -32,6 +32,7 @@ def need(world):
     return only
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("permissions", ["none", "same"])
 def test_it_has_its_own_environment_and_restrictions_and_grants_only_if_asked(world, permissions):
     world.configure(wake={"conversation": True, "permissions": permissions})
@@ -50,6 +51,7 @@ def test_it_has_its_own_environment_and_restrictions_and_grants_only_if_asked(wo
     assert not {"ONLY_OTHER", "CLAUDE_CODE_MESSAGING_TOKEN"} & second["env"].keys()
 
 
+@pytest.mark.slow
 def test_with_waking_off_no_key_is_kept_and_a_later_route_says_so(world):
     agent = StandIn(world, PARKS, [RESUME, FINISH])
     world.spawn([SAFEPARK, "watcher"])
@@ -64,6 +66,7 @@ def test_with_waking_off_no_key_is_kept_and_a_later_route_says_so(world):
     until(lambda: world.run().state == "finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "told"),
     [
@@ -82,6 +85,7 @@ def test_no_wake_is_promised_that_cannot_be_sent(world, options, told):
     assert told in until(lambda: world.show()["needs"])[0]["what"] and len(agent.launches) == 1
 
 
+@pytest.mark.slow
 def test_an_abort_reaches_it_and_its_work_is_saved(world):
     woken(world, [RESUME, ("shell", "echo half > a; env -i HOME=$HOME setsid sleep 312 & touch ../busy"), ("hang",)])
     until((world.folder / "busy").exists)
@@ -90,12 +94,14 @@ def test_an_abort_reaches_it_and_its_work_is_saved(world):
     assert not world.processes("sleep 312") and not world.processes("bin/claude")
 
 
+@pytest.mark.slow
 def test_one_that_hangs_is_parked_at_its_time_limit(world):
     agent = woken(world, [RESUME, ("hang",)], work_seconds=8)
     until(lambda: len(agent.replies) == 3)
     assert "The command hung" in need(world)["what"] and not world.processes("bin/claude")
 
 
+@pytest.mark.slow
 def test_one_that_crashes_is_continued_up_to_the_restart_limit(world):
     world.configure(restart_limit=2)
     agent = woken(world, [RESUME, ("crash",)], [RESUME, ("crash",)])
@@ -103,6 +109,7 @@ def test_one_that_crashes_is_continued_up_to_the_restart_limit(world):
     assert "crashed 2 times" in need(world)["what"] and len({each["id"] for each in agent.launches}) == 1
 
 
+@pytest.mark.slow
 def test_one_that_exits_with_the_run_active_needs_a_person(world):
     agent = woken(world, [RESUME, ("shell", "echo half > a; setsid sleep 313 &"), DENIED], [RESUME, FINISH])
     until(lambda: len(agent.replies) == 3)
@@ -113,12 +120,14 @@ def test_one_that_exits_with_the_run_active_needs_a_person(world):
     until(lambda: world.run().outcome == "succeeded")
 
 
+@pytest.mark.slow
 def test_one_that_is_denied_before_it_resumes_is_not_tried_again(world):
     agent = woken(world, [DENIED])
     assert "refused it a tool" in until(lambda: world.run().wake.abandoned)
     assert (len(agent.launches), world.show()["needs"][0]["command"]) == (2, "safepark retry r")
 
 
+@pytest.mark.slow
 def test_outages_on_the_woken_turn_back_off_and_use_up_no_wake(world):
     outage = [("fail", "overloaded")]
     woken(world, outage, outage, [RESUME, *outage], [RESUME, FINISH], max_per_run=1)
@@ -136,6 +145,7 @@ with StdioClient([SAFEPARK, 'serve'], os.environ) as agent:
 """
 
 
+@pytest.mark.slow
 def test_a_wake_command_has_the_first_launchs_time_limit(world):
     command = [sys.executable, "-c", AGENT]
     world.configure(wake={"command": command})
