@@ -86,7 +86,7 @@ def start_up(world):
         return took
 
     took = interleaved(
-        9,
+        25,
         ours=lambda: start("ours", [SAFEPARK, "serve"]),
         bare=lambda: start("bare", BARE_SERVER),
         list=lambda: timed(world.cli, "list"),

@@ -16,7 +16,6 @@ from safepark.core.schedule import may_fall_due, watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys
-from safepark.host.local_workspace import LocalWorkspace
 from safepark.host.origin import drop_origin
 from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
@@ -64,10 +63,15 @@ class Engine:
         """For gates and probes, which run the workspace's code: the variables meant for wakes are kept from them."""
         return markers.unmarked(without=self.settings.wake.pass_env)
 
+    def is_host_of(self, run: Run) -> bool:
+        return run.host == self.host
+
     def workspace_of(self, run: Run) -> Workspace:
         """The run's folder and processes, as far as this host can reach them."""
-        if run.host != self.host:
+        if not self.is_host_of(run):
             return AbsentWorkspace(run)
+        from safepark.host.local_workspace import LocalWorkspace  # slow to load, and reading the log needs none of it
+
         return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots, self.beginnings)
 
     @asynccontextmanager
@@ -90,7 +94,7 @@ class Engine:
             drop_origin(self.home, run.id)
         # A park that is under way needs no watcher unless it stalls; completing it asks for one then.
         is_watched = any(watch.kind != "scene" for watch in watches_of(run).values())
-        if is_watched or (self.database.shared and run.host == self.host and may_fall_due(run)):
+        if is_watched or (self.database.shared and self.is_host_of(run) and may_fall_due(run)):
             self.ensure_watcher()
 
     def ensure_watcher(self) -> None:

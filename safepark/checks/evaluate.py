@@ -24,7 +24,7 @@ async def pin(spec: Condition, context: Context) -> Pinned:
 
 async def probe(pinned: Pinned, context: Context, last_known: Observation | None = None) -> Observation:
     kind, run = kind_of(pinned), context.run
-    if kind.is_local(pinned) and not context.engine.workspace_of(run).is_here:
+    if kind.is_local(pinned) and not context.engine.is_host_of(run):
         return last_known or context.saw("pending", f"only host {run.host} can check this")
     seen = await _look(pinned, context)
     # One more failure to look does not undo the finding that the failures last.

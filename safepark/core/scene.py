@@ -7,6 +7,7 @@ from safepark.core.record import Record
 from safepark.text import within
 
 Change = Literal["added", "modified", "removed"]
+NO_WORKSPACE = "the run has no workspace, so no files were watched"
 
 
 class PortOrLock(Record):

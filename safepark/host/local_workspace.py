@@ -9,8 +9,9 @@ from pathlib import Path
 
 from safepark.conversations import read_note
 from safepark.core import events
+from safepark.core.drift import Drift
 from safepark.core.model import Conversation, Park, Run
-from safepark.core.scene import SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
 from safepark.core.states import WORKING
 from safepark.errors import Refusal
 from safepark.host.containers.engines import Engines, find_engines
@@ -22,12 +23,12 @@ from safepark.host.scene import tree
 from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
 from safepark.host.scene.identity import boot_id, lineage, start_of
 from safepark.host.scene.ownership import Census, Ownership
-from safepark.host.scene.proof import NO_WORKSPACE, Proof
+from safepark.host.scene.proof import Proof
 from safepark.host.scene.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.scene.table import ProcessTable, process_table
 from safepark.host.scene.writers import FolderUsers, users_of
 from safepark.host.since_start import SinceStart
-from safepark.host.snapshots.drift import Drift, measure_drift
+from safepark.host.snapshots.drift import measure_drift
 from safepark.host.snapshots.git import top_of
 from safepark.host.snapshots.manifest import Manifest
 from safepark.host.snapshots.saving import save_folder

@@ -1,18 +1,21 @@
 """A run's folder and processes, behind one interface. `Engine.workspace_of` picks the implementation."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from safepark.core.drift import Drift
 from safepark.core.model import Run
-from safepark.core.scene import SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
-from safepark.host.digest import Artifact
-from safepark.host.scene.proof import NO_WORKSPACE
-from safepark.host.snapshots.drift import Drift
-from safepark.host.snapshots.stock import Stock
-from safepark.host.snapshots.tally import Diff
 from safepark.remedies import Remedy
+
+if TYPE_CHECKING:
+    from safepark.host.digest import Artifact
+    from safepark.host.snapshots.stock import Stock
+    from safepark.host.snapshots.tally import Diff
 
 ReportProgress = Callable[[str], Awaitable[None]]
 

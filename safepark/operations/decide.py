@@ -78,7 +78,7 @@ def _pass_on(engine: Engine, draft: Draft, request_id: str) -> None:
         return
     if _is_idle(engine, run):
         _wake_for_the_answer(draft, request_id)
-    elif run.conversation and not engine.workspace_of(run).is_here:  # only its own host sees a turn end
+    elif run.conversation and not engine.is_host_of(run):  # only its own host sees a turn end
         leave_to_its_host(draft, "answer", request_id)
 
 

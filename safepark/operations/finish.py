@@ -53,7 +53,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
                     **left,
                 )
             )
-            if run.workspace and not engine.workspace_of(run).is_here:
+            if run.workspace and not engine.is_host_of(run):
                 leave_to_its_host(draft, "list")
                 leave_to_its_host(draft, "save")
                 leave_to_its_host(draft, "judge")

@@ -115,7 +115,7 @@ class Target:
     def _adopt(self, draft: Draft) -> None:
         """A conversation that works on a run nobody else is working on becomes the one whose jobs it owns."""
         run, mine = draft.run, self.caller.conversation
-        if mine is None or run.token or run.state not in WORKING or not self.engine.workspace_of(run).is_here:
+        if mine is None or run.token or run.state not in WORKING or not self.engine.is_host_of(run):
             return
         if run.conversation and (run.conversation.id, run.conversation.process) == (mine.id, mine.process):
             return

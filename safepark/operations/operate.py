@@ -143,7 +143,7 @@ def _has_left_its_workspace(run: Run) -> bool:
 def _abort(engine: Engine, draft: Draft, summary: str) -> None:
     has_unsaved_work = draft.run.workspace and not _has_left_its_workspace(draft.run)
     draft.emit(events.Aborted(outcome="aborted", summary=summary, verdict_reason="the run was aborted"))
-    if not engine.workspace_of(draft.run).is_here:
+    if not engine.is_host_of(draft.run):
         leave_to_its_host(draft, "stop")
         if has_unsaved_work:
             leave_to_its_host(draft, "save")
@@ -153,7 +153,7 @@ async def dismiss_run(
     engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
 ) -> Run:
     """A person has seen that it failed or was interrupted. Nothing is stopped, and an interrupted run can go on."""
-    if engine.workspace_of(await engine.log.load(run_id)).is_here:
+    if engine.is_host_of(await engine.log.load(run_id)):
         await look_after(engine, run_id)
     async with engine.change(run_id, person) as draft:
         run = draft.run

@@ -260,7 +260,7 @@ class _Resumer:
 
     def _move(self, run: Run) -> "_Passage":
         """Work may move to where it was restored. The same path on another host is no evidence of the same files."""
-        is_here = self.engine.workspace_of(run).is_here
+        is_here = self.engine.is_host_of(run)
         folder = self.caller.choose_workspace(self.folder) if self.folder else run.workspace
         # Over HTTP, the server's host says nothing of where the agent works.
         if (is_here and folder == run.workspace) or (self.caller.token and run.workspace and not self.folder):

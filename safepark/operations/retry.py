@@ -30,7 +30,7 @@ async def retry_run(
     if not (run.live_park or _is_left_to_nobody(engine, run)):
         raise wrong_state(run)
     refuse_if_made_final(run)
-    if not (engine.workspace_of(run).is_here or run.running_loop):
+    if not (engine.is_host_of(run) or run.running_loop):
         return await _retry_on_its_host(engine, run, person, outside_text(note))
     if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
         return await release_run(engine, run_id, person, note or "retry")
@@ -82,7 +82,7 @@ def _plan(engine: Engine, run: Run) -> tuple[Duty, Launch, dict[str, str]]:
     obstacle: str | None = "it was not started by `safepark run` on this host, so there is no command to launch"
     if _is_open(engine, run):
         raise Refusal("wrong_state", f"Run {run.id} is in a conversation that is open.", Remedy("go_on_in_the_client"))
-    if can_be_continued(run) and engine.workspace_of(run).is_here:
+    if can_be_continued(run) and engine.is_host_of(run):
         comeback = plan_comeback(engine, run, environment)
         obstacle = comeback.obstacle
         if obstacle is None:

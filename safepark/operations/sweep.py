@@ -33,7 +33,7 @@ async def sweep_all(engine: Engine) -> dict[str, list[Stopped]]:
     swept = {}
     for run in candidates:
         stopped = await _sweep(engine, run.id)
-        if stopped or (run.left_running and not engine.workspace_of(run).is_here):
+        if stopped or (run.left_running and not engine.is_host_of(run)):
             swept[run.id] = stopped
     return swept
 
@@ -43,7 +43,7 @@ async def _sweep(engine: Engine, run_id: str) -> list[Stopped]:
         run = await engine.log.load(run_id)
         if not _is_abandoned(engine, run):
             return []
-        if not engine.workspace_of(run).is_here and may_fall_due(run):
+        if not engine.is_host_of(run) and may_fall_due(run):
             async with engine.change(run.id) as draft:
                 leave_to_its_host(draft, "sweep")
         stopped = await engine.workspace_of(run).sweep()

@@ -43,7 +43,7 @@ async def renew_verdict(engine: Engine, run: Run, changes: Changes | None = None
     """`changes` is for a caller that has just looked."""
     if not run.can_still_be_proven:
         return run
-    if not engine.workspace_of(run).is_here:
+    if not engine.is_host_of(run):
         async with engine.change(run.id) as draft:
             leave_to_its_host(draft, "judge")
         return draft.run

@@ -22,7 +22,7 @@ async def overview(
     parts = []
     if with_needs:
         parts.append(Section("Needed from you", sections.needs(run)))
-    parts.append(Section("Pending", pending_on_its_host(run, engine.workspace_of(run).is_here), "observed"))
+    parts.append(Section("Pending", pending_on_its_host(run, engine.is_host_of(run)), "observed"))
     if run.state == "finished":
         parts += _ending(run)
     if run.park and (run.live_park or run.outcome == "safe_stop"):

@@ -126,7 +126,7 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         in_words=standing_in_words(run, standing),
         needs=[Needed(**need._asdict()) for need in needs_of(run)],
         awaits=awaits,
-        pending=pending_on_its_host(run, engine.workspace_of(run).is_here),
+        pending=pending_on_its_host(run, engine.is_host_of(run)),
         token=run.owner.describe() if run.owner and run.token else None,
         last_progress=clip(run.progress.latest or "", 300) or None,
         summary=run.summary,

@@ -37,7 +37,7 @@ def summary(engine: Engine, run: Run) -> RunSummary:
         awaited = [each.describe() for each in run.live_park.contract.when]
     return {
         **header_of(run),
-        "interrupted": engine.workspace_of(run).is_interrupted(),
+        "interrupted": run.state == "active" and engine.workspace_of(run).is_interrupted(),
         "objective": clip(run.objective, 200),
         "workspace": run.workspace,
         "host": run.host,
@@ -51,7 +51,7 @@ def summary(engine: Engine, run: Run) -> RunSummary:
         "repository": run.place,
         "branch": run.latest_branch,
         "token": run.owner.describe() if run.owner and run.token else None,
-        "pending": pending_on_its_host(run, engine.workspace_of(run).is_here),
+        "pending": pending_on_its_host(run, engine.is_host_of(run)),
     }
 
 

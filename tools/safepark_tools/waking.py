@@ -12,7 +12,7 @@ from safepark_tools.results import WakeView
 
 
 def describe_wake(engine: Engine, run: Run) -> WakeView:
-    if not engine.workspace_of(run).is_here and not run.running_loop:
+    if not engine.is_host_of(run) and not run.running_loop:
         return _no_wake(
             run, f"The settings of host {run.host} decide whether you are woken, and are not known here", "may"
         )

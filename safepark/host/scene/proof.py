@@ -8,7 +8,7 @@ from typing import Literal
 
 from safepark.clients import client_named
 from safepark.core.reports import KeptJob
-from safepark.core.scene import Disturbance, Scene, Seen
+from safepark.core.scene import NO_WORKSPACE, Disturbance, Scene, Seen
 from safepark.host.containers.scene import ContainerFindings
 from safepark.host.family import Company
 from safepark.host.scene import tree
@@ -25,7 +25,6 @@ from safepark.settings import Settings
 from safepark.text import name_some, shown
 
 _LISTED = 50
-NO_WORKSPACE = "the run has no workspace, so no files were watched"
 
 
 class Proof:

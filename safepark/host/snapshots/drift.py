@@ -1,40 +1,15 @@
-"""How a workspace differs from its snapshot, by content."""
+"""Comparing a workspace with its snapshot, by content."""
 
 import os
 from contextlib import suppress
 
-from safepark.core.record import Record
+from safepark.core.drift import Drift, Moved
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import content_status, digest_content, git_mode, git_object_id
 from safepark.host.snapshots.git import Git
 from safepark.host.snapshots.listing import survey_work
 from safepark.host.snapshots.manifest import Entry, Manifest, Repository
 from safepark.text import shown
-
-_LISTED = 100
-
-
-class Moved(Record):
-    was: str | None
-    now: str | None
-
-
-class Drift(Record):
-    added: list[str] = []
-    modified: list[str] = []
-    removed: list[str] = []
-    head: Moved | None = None
-    branch: Moved | None = None
-    workspace_missing: bool | None = None
-    unknown: str | None = None  # why nothing could be compared
-    omitted: int | None = None
-
-    def shortened(self) -> "Drift":
-        lists = {"added": self.added, "modified": self.modified, "removed": self.removed}
-        omitted = sum(len(paths[_LISTED:]) for paths in lists.values())
-        return self.model_copy(
-            update={**{name: paths[:_LISTED] for name, paths in lists.items()}, "omitted": omitted or None}
-        )
 
 
 def measure_drift(workspace: str, manifest: Manifest, home: str) -> Drift:

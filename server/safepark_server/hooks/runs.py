@@ -96,7 +96,7 @@ def _led_in(news: list[str]) -> list[str]:
 def _news_of(engine: Engine, run: Run, conversation_id: str) -> str | None:
     view = summary(engine, run)
     mine = run.conversation is not None and run.conversation.id == conversation_id
-    if not engine.workspace_of(run).is_here or (run.state == "active" and not (view["interrupted"] or mine)):
+    if not engine.is_host_of(run) or (run.state == "active" and not (view["interrupted"] or mine)):
         return None
     state: str = run.state
     if view["interrupted"] and not mine:

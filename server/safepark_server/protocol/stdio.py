@@ -13,7 +13,6 @@ from safepark_tools.advice import advised
 def serve_stdio() -> int:
     # Whatever was replied is on disk, so there is nothing to tidy when a client interrupts.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    gc.disable()  # start-up makes a great many objects, and all of them stay
     try:
         asyncio.run(_serve())
     except (Refusal, OSError) as error:
@@ -37,7 +36,7 @@ async def _serve() -> None:
             engine,
             lambda context, name: callers.identify(context.meta or {}, name, (context.params or {}).get("arguments")),
         )
-        gc.freeze()
+        gc.freeze()  # `main` has held the collector back until now
         gc.enable()
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
