@@ -77,6 +77,7 @@ def test_after_a_compaction_the_brief_is_whole(world, compacted):
 
 
 @pytest.mark.parametrize(("trigger", "is_whole"), [("auto", False), ("manual", True)])
+@pytest.mark.slow
 def test_a_hook_that_comes_before_every_request_is_no_compaction(world, trigger, is_whole):
     talk = Talk(world).started()
     waiting(talk), world.signal()

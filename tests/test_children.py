@@ -106,6 +106,7 @@ def test_a_sub_agents_park_stops_and_holds_only_its_own(world):
     assert (child.shell("true"), sibling.shell("true"), parent.shell("true")) == (None, "", "")
 
 
+@pytest.mark.slow
 def test_a_parents_park_leaves_a_working_sub_agent_alone_until_it_returns(world):
     parent = Talk(world).started()
     child = parent.sub_agent("a")
@@ -120,6 +121,7 @@ def test_a_parents_park_leaves_a_working_sub_agent_alone_until_it_returns(world)
     assert not alive(childs)
 
 
+@pytest.mark.slow
 def test_in_a_worktree_a_sub_agents_jobs_are_known_by_their_folder(world):
     world.commit({"a": "1"})
     parent = Talk(world).started()
@@ -144,6 +146,7 @@ def test_a_child_in_its_parents_busy_folder_parks_as_unverified(world):
     assert (scene["verdict"], "run r works in the same folder" in scene["reason"]) == ("unverified", True)
 
 
+@pytest.mark.slow
 def test_a_sub_agent_may_declare_its_own_run_and_needs_no_parents(world):
     parent = Talk(world)
     alone = parent.sub_agent("a")
@@ -159,6 +162,7 @@ def test_a_sub_agent_may_declare_its_own_run_and_needs_no_parents(world):
     )
 
 
+@pytest.mark.slow
 def test_a_sub_agent_that_returns_with_a_question_open_leaves_its_run_open(world):
     parent = Talk(world).started()
     child = parent.sub_agent("a")

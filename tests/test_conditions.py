@@ -87,6 +87,7 @@ CASES += [remote_ref_moves, command_passes, run_succeeds, time_passes, signal_co
 
 @pytest.mark.parametrize("as_contract", [False, True])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_each_kind_is_silent_until_it_is_met(world, case, as_contract):
     condition, happen = case(world)
     agent = world.started()

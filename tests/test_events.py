@@ -36,6 +36,7 @@ def test_a_wrong_field_never_reaches_the_chain(world, fields):
     assert world.run().progress.done[0].step == "step"
 
 
+@pytest.mark.slow
 def test_a_misspelt_field_fails_the_type_check(tmp_path):
     (tmp_path / "misspelt.py").write_text(
         "from safepark.core import draft, events\n"

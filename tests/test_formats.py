@@ -22,6 +22,7 @@ def stored(world, run_id="r"):
     return [sorted(sql(world, f"SELECT * FROM {table} WHERE run_id = ?", run_id)) for table in ("runs", "events")]
 
 
+@pytest.mark.slow
 def test_a_server_of_the_first_release_cannot_add_to_what_this_one_wrote(either, first_release):
     old = either.server(PYTHONPATH=first_release)
     assert old.server["serverInfo"]["version"] == "0.1.0"

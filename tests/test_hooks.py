@@ -83,6 +83,7 @@ def test_the_start_names_three_stopped_runs_at_most(world):
     assert "r4" in hook(world, "BeforeAgent", "gemini")["hookSpecificOutput"]["additionalContext"]
 
 
+@pytest.mark.slow
 def test_an_unattended_agent_is_reminded_once_and_a_waiting_one_never(world):
     server = conversation(world)
     hook(world, "SessionStart", env={"CLAUDE_CODE_ENTRYPOINT": "cli"})
@@ -127,6 +128,7 @@ def test_an_open_claude_conversation_is_woken_from_inside_and_only_once(world):
 
 
 @pytest.mark.parametrize("clean", [True, False])
+@pytest.mark.slow
 def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean):
     server = conversation(world)
     world.python("" if clean else "f = open('data', 'a')")
@@ -155,6 +157,7 @@ def test_the_hook_before_a_tool_loads_nothing_slow(world):
     assert loaded & {"typing", "pathlib", "asyncio", "pydantic", "safepark.engine", "safepark_tools"} == set()
 
 
+@pytest.mark.slow
 def test_prompts_that_the_client_sends_by_itself_leave_the_hold_on(world):
     ok(conversation(world).call("park_run", **parking()))
     hook(world, "Stop", session_crons=[{"id": "1", "recurring": True, "prompt": "check on it"}])

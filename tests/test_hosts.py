@@ -166,6 +166,7 @@ def test_an_answer_on_another_host_wakes_an_agent_that_has_ended_its_turn(hosts)
     until(lambda: here.run().wake)
 
 
+@pytest.mark.slow
 def test_a_tokens_run_with_no_workspace_parks_and_goes_on_through_any_hosts_server(hosts):
     here, there = hosts
     agent = Site(here).agent("a")
@@ -178,6 +179,7 @@ def test_a_tokens_run_with_no_workspace_parks_and_goes_on_through_any_hosts_serv
     assert there.run().host == "b"
 
 
+@pytest.mark.slow
 def test_a_finish_through_another_hosts_server_still_lists_what_is_left_running(hosts):
     here, there = hosts
     agent = Site(here).agent("a")

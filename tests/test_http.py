@@ -106,6 +106,7 @@ def test_a_form_needs_its_csrf_token(world, site):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_mcp_over_http_with_a_webhook_for_one_waiter(world, site, mode):
     async def eager(*_):
         return types.ElicitResult(action="accept", content={"decision": "approve"})

@@ -26,6 +26,7 @@ def test_it_updates_live_and_decides_by_keyboard(world, page):
     assert (request.note, request.decided_by.channel) == ("after five", "inbox")
 
 
+@pytest.mark.slow
 def test_the_keyboard_alone_reaches_a_run_and_aborts_it_after_a_confirmation(world, page):
     def choose(text):
         for _ in range(40):
@@ -65,6 +66,7 @@ def test_signal_retry_and_dismiss_are_recorded_with_their_notes(world, page):
     expect(page.locator("#group-finished #run-bad .badge")).to_have_text("failed")
 
 
+@pytest.mark.slow
 def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
     agent = world.started()
     ok(agent.call("ask_person", question="Which host?"))
@@ -77,6 +79,7 @@ def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
     assert [each.answer for each in world.run().requests.values()] == ["db2", HOSTILE]
 
 
+@pytest.mark.slow
 def test_a_request_shows_who_asks_and_when_it_lapses_in_the_readers_zone(world, page):
     world.started()
     ok(world.server().call("request_approval", run_id="r", question="May I?", expires="2040-01-02T03:04:00Z"))
@@ -102,6 +105,7 @@ def test_a_second_click_never_approves_another_request(world, page, place, other
     expect(page.locator("#problem")).to_be_empty()
 
 
+@pytest.mark.slow
 def test_a_stale_page_cannot_park_the_attempt_that_came_after(world, page):
     agent = world.started()
     writer = world.python("file = open('log', 'w')")

@@ -97,6 +97,7 @@ def test_each_change_is_said_for_what_it_is(world, page, written):
     expect(page.locator(".diff .add")).to_have_count(6000)
 
 
+@pytest.mark.slow
 def test_the_last_of_many_files_can_be_reached(world, page):
     world.commit({"a": "1"})
     agent = world.started()

@@ -96,6 +96,7 @@ def test_editing_text_agrees_with_editing_the_value(document, key, value, indent
     assert json.loads(jsonc.remove(text, [key])) == {name: each for name, each in document.items() if name != key}
 
 
+@pytest.mark.slow
 def test_doctor_tries_each_part_and_says_how_to_mend_it(world):
     world.cli("install", "claude-code")
     report = world.cli("doctor").stdout
@@ -141,6 +142,7 @@ def test_a_comment_after_our_table_is_not_ours_to_remove(world):
         ('[mcp_servers]\nsafepark = { command = "old" }\nother = {}\n', "[mcp_servers]\nother = {}\n"),
     ],
 )
+@pytest.mark.slow
 def test_our_table_is_found_however_it_is_written_and_never_in_a_string(world, before, after):
     world.write({".codex/config.toml": before}, world.user_home)
     path = world.user_home / ".codex/config.toml"

@@ -170,6 +170,7 @@ def test_with_a_person_at_it_the_agent_is_told_nothing(world):
     assert play(Talk(world, CLAUDE_CODE_ENTRYPOINT="cli"), ["pytest"] * 3 + ["sleep 300"]) == []
 
 
+@pytest.mark.slow
 def test_edits_through_the_shell_draw_no_advice(world):
     talk = Talk(world)
     talk.heard.clear()

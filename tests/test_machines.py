@@ -72,6 +72,7 @@ def test_what_is_due_during_a_partition_is_pending_and_then_done_once(world, pos
     b.safepark("verify --log")
 
 
+@pytest.mark.slow
 def test_a_run_moves_to_another_host_only_with_an_explicit_workspace(world, machines):
     a, b = machines
     here, there = a.server(), b.server()
@@ -86,6 +87,7 @@ def test_a_run_moves_to_another_host_only_with_an_explicit_workspace(world, mach
     assert (world.run().host, world.run().wake, a.lines("wakes")) == ("b", None, [])
 
 
+@pytest.mark.slow
 def test_a_retry_and_a_sweep_on_one_host_are_done_by_the_other(world, machines):
     a, b = machines
     script = (

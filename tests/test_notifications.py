@@ -113,6 +113,7 @@ def test_teams_gets_a_link_that_can_be_tapped(world):
     assert card["content"]["body"][-1]["text"].endswith("](http://127.0.0.1:7275/runs/r)")
 
 
+@pytest.mark.slow
 def test_doctor_sends_a_test_and_names_the_channel_that_fails(world, service):
     address = service.url.removeprefix("http://")
     world.configure(notify={"urls": [f"json://{address}/ok", "nosuch://hunter2"]})

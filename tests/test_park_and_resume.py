@@ -166,6 +166,7 @@ def test_a_run_without_a_workspace_parks_unverified_with_no_window(world):
     assert (scene["verdict"], "no workspace" in scene["reason"]) == ("unverified", True)
 
 
+@pytest.mark.slow
 def test_two_conversations_in_one_folder_keep_their_own_runs(world):
     first, second = world.server(CLAUDE_CODE_SESSION_ID="one"), world.server(CLAUDE_CODE_SESSION_ID="two")
     mine = ok(first.call("start_run", objective="x"))["run_id"]
@@ -193,6 +194,7 @@ def test_a_new_server_for_each_call_never_looks_like_a_crash(world):
     ok(once("finish_run", run_id=run_id, attempt=2, outcome="succeeded", summary="done"))
 
 
+@pytest.mark.slow
 def test_a_dead_owners_run_is_taken_over_until_the_restart_limit(world):
     world.configure(restart_limit=2)
 
@@ -278,6 +280,7 @@ def test_a_waiter_that_fires_on_an_active_run_is_news_for_its_owner_alone(world)
 
 
 @pytest.mark.parametrize("marker", [{"CLAUDE_CODE_SESSION_ID": "one"}, {}])
+@pytest.mark.slow
 def test_whoever_ends_a_wait_is_the_attempts_one_owner(world, marker):
     first, second = world.server(**marker), world.server(via=CLIENT, CLAUDE_CODE_SESSION_ID="two")
     ok(first.call("start_run", run_id="r", objective="x"))

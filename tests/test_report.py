@@ -262,6 +262,7 @@ def test_show_gives_markdown_in_any_state(world, state):
     assert markdown.startswith("# ") and state in markdown and "migrate billing" in markdown
 
 
+@pytest.mark.slow
 def test_a_list_hides_no_run_that_needs_a_person(either):
     either.do(add_runs, "bad", 60, "failed"), either.do(add_runs, "done", 70, "succeeded")
     listed = either.cli("list")

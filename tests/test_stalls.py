@@ -57,6 +57,7 @@ def test_an_open_one_waits_with_its_jobs_and_is_parked_once_it_has_gone(world):
     assert reaches(world, "parked").park.scene.verdict == "clean" and not world.processes("sleep 314")
 
 
+@pytest.mark.slow
 def test_one_that_goes_on_by_itself_is_not_woken_too(world):
     world.configure(wake={"conversation": True})
     start(world, START, ("fail", "rate_limit", 7200), GO_ON, HANG)
@@ -67,6 +68,7 @@ def test_one_that_goes_on_by_itself_is_not_woken_too(world):
     assert "wake_recorded" not in world.events()
 
 
+@pytest.mark.slow
 def test_a_prompt_is_shown_until_it_is_answered(world):
     shown = ("hook", "Notification", {"notification_type": "permission_prompt", "message": "It needs your permission"})
     _, client = start(world, START, HALF, ASKS, shown, HANG)
@@ -77,6 +79,7 @@ def test_a_prompt_is_shown_until_it_is_answered(world):
     until(lambda: not world.show()["needs"])
 
 
+@pytest.mark.slow
 def test_one_that_idles_with_its_run_active_is_told(world):
     world.configure(hooks={"idle_seconds": 1})
     start(world, START, ("hook", "Stop", {"last_assistant_message": "Shall I go on?"}), HANG)

@@ -125,6 +125,7 @@ def test_a_wrapper_hides_neither_a_crash_nor_a_hang(world, script, options, told
     assert told in world.read("park.md")
 
 
+@pytest.mark.slow
 def test_an_agent_that_parks_leaves_no_piped_helper_behind(world):
     script = "from harness import *\nsubprocess.Popen(['sleep', '302'], stdin=-1, stdout=-1)\n"
     script += "with StdioClient([SAFEPARK, 'serve'], os.environ) as agent: agent.call('park_run', **parking())"

@@ -168,6 +168,7 @@ def test_a_parked_run_is_handed_over_on_record_and_its_approved_action_is_not(wo
 
 
 @pytest.mark.parametrize("state", ["active", "waiting"])
+@pytest.mark.slow
 def test_the_run_of_a_revoked_token_needs_a_person_and_can_be_taken_over(world, site, state):
     one, two = site.agent("one"), site.agent("two")
     ok(one.call("start_run", run_id="r", objective="x"))
@@ -273,6 +274,7 @@ def test_sessions_that_share_a_token_keep_their_runs_apart(world, site):
     )
 
 
+@pytest.mark.slow
 def test_an_owner_goes_on_through_either_of_two_servers(world, site):
     agent = site.agent("a")
     ok(agent.call("start_run", run_id="r", objective="x"))
@@ -283,6 +285,7 @@ def test_an_owner_goes_on_through_either_of_two_servers(world, site):
     refused(agent.call("record_progress", run_id="r", attempt=1, note="late"), "stale_attempt")
 
 
+@pytest.mark.slow
 def test_a_local_note_after_a_restart_leaves_the_run_to_its_token(world, site):
     agent = site.agent("a")
     ok(agent.call("start_run", run_id="r", objective="x", workspace="."))

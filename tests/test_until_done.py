@@ -45,6 +45,7 @@ def world(world):
     return world
 
 
+@pytest.mark.slow
 def test_an_unknown_command_gets_the_gates_failure_and_its_prompt_again_until_it_is_proven(either):
     world = either
     script = f'{COUNTED}; cat > ../given; test -e half && cp "$SAFEPARK_BRIEF" ../brief && touch whole; touch half; '
@@ -78,6 +79,7 @@ def test_three_rounds_that_change_nothing_park_it_though_its_log_grows_and_a_ret
     world.cli("verify", *world.run().seals)
 
 
+@pytest.mark.slow
 def test_it_parks_at_its_last_attempt(world):
     world.cli(*line(f"{COUNTED}; echo >> a", "--gate", "tests", "--max-attempts", "4"), status=75)
     assert rounds(world) == 4 and "It has had its 4 attempts" in need(world)
@@ -164,6 +166,7 @@ def test_it_stays_through_a_wait_a_decision_and_an_outage_in_one_conversation(wo
     assert all(each["arguments"][:2] == ["--allowedTools", "Bash"] for each in agent.launches)
 
 
+@pytest.mark.slow
 def test_the_agent_cannot_finish_past_the_gate_and_one_that_then_hangs_is_ended(world):
     world.configure(linger_seconds=1)
     agent = StandIn(world, [FINISH, WHOLE, ("shell", "setsid sleep 308 &"), FINISH, ("hang",)])

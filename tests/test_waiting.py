@@ -105,6 +105,7 @@ def test_a_clock_set_back_neither_fires_timers_nor_stalls_probes(world):
     assert [each.operation for each in world.run().fired_waiters] == ["ci"]
 
 
+@pytest.mark.slow
 def test_a_blocked_wait_times_out_harmlessly_and_then_gets_the_brief(either):
     agent = either.started()
     ok(wait(agent))

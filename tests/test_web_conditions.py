@@ -175,6 +175,7 @@ def test_a_contract_whose_errors_last_resumes_for_recovery_only(world, service):
     assert ok(agent.call("resume_run"))["recovery_only"]
 
 
+@pytest.mark.slow
 def test_probes_that_hang_stand_before_no_other_watch(world, service):
     release = threading.Event()
     world.cleanup.callback(release.set)
