@@ -45,7 +45,7 @@ test-released: $(READY)
 	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(OUTGROWN:%=--deselect '%') $(ARGS)
 
 soak: $(READY)
-	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP tests/test_crashes.py $(ARGS)
+	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP -m slow tests/test_crashes.py $(ARGS)
 	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_contention.py $(ARGS)
 
 .tools/clients/.ready: tests/clients/package.json tests/clients/install
