@@ -55,7 +55,7 @@ class Site:
             return None
         listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS)
         earlier = [
-            run for run in listing.runs if run.host == self._engine.host and run.beginning and run.beginning.files
+            run for run in listing.runs if self._engine.is_host_of(run) and run.beginning and run.beginning.files
         ]
         here = [run for run in earlier if self._of_run(run)]
         latest_here = here[:1]

@@ -22,7 +22,7 @@ from safepark.text import mask, name_some
 
 def keep_origin(engine: Engine, caller: Caller, run: Run) -> None:
     """Of the caller that works on the run. A loop's is its supervisor's, and a wake's that of the first launch."""
-    if caller.origin is None or run.state == "finished" or run.running_loop or run.host != engine.host:
+    if caller.origin is None or run.state == "finished" or run.running_loop or not engine.is_host_of(run):
         return
     if run.conversation:
         if caller.conversation and caller.conversation.id == run.conversation.id:

@@ -86,7 +86,7 @@ async def expire_requests(engine: Engine, watch: LeasedWatch) -> None:
 
 async def _is_left_to_its_host(engine: Engine, run: Run, watch: LeasedWatch, checks: list[Observation]) -> bool:
     """This host may lack the leave, the credential or the network that the run's own has."""
-    if run.host == engine.host or not any(each.error or each.status == "ambiguous" for each in checks):
+    if engine.is_host_of(run) or not any(each.error or each.status == "ambiguous" for each in checks):
         return False
     await engine.watches.leave_to(run.host, watch)
     return True
