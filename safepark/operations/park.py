@@ -97,9 +97,10 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         if draft.run.state not in WORKING:  # a twin of this call got there first
             _repeat(draft, call)
             return draft.run
-        _require_recovery(draft, call, refused)
-        if _asked(draft.run) != _asked(rehearsal.run):
-            raise _Overtaken
+        if draft.run is not rehearsal.run:  # it has moved since, so the rehearsal was not adopted
+            _require_recovery(draft, call, refused)
+            if _asked(draft.run) != _asked(rehearsal.run):
+                raise _Overtaken
         draft.emit(
             events.StopDecided(
                 call=call.key,
