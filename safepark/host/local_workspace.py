@@ -58,13 +58,20 @@ class LocalWorkspace(Workspace):
         self._settings = settings
         self._log = log
         self._snapshots = snapshots
-        self._since_start = SinceStart(run, beginnings, home)
+        self._beginnings = beginnings
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
         why = "an earlier park kept it running"
         if run.state == "finished":
             why = "the run left it running when it finished"
-        self._first_began = (run.began_at or run.created_at).timestamp()
         self._remembered = dict.fromkeys(run.kept_processes, why)
+
+    @cached_property
+    def _since_start(self) -> SinceStart:
+        return SinceStart(self._run, self._beginnings, self._home)
+
+    @property
+    def _first_began(self) -> float:
+        return (self._run.began_at or self._run.created_at).timestamp()
 
     # Its processes
 

@@ -19,6 +19,7 @@ from safepark.core.terms import inherit
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.scene.identity import moment_of, start_of
+from safepark.host.workspace import Workspace
 from safepark.operations.begin import Ground, find_ground
 from safepark.operations.comeback import keep_origin
 from safepark.operations.tokens import interrupt_run_of, is_revoked
@@ -90,16 +91,17 @@ class Target:
                     since = start_of(caller.conversation.process)
                 draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.require_its_own(draft.run)
-        caller.confine_to(self.engine.workspace_of(draft.run))
+        workspace = self.engine.workspace_of(draft.run)
+        caller.confine_to(workspace)
         caller.fence(draft.run, self.attempt)
-        self._keep_to_one_owner(draft.run)
+        self._keep_to_one_owner(draft.run, workspace)
         self._adopt(draft)
         if draft.run.state != "finished":
             inherit(draft, self.ground.elders)
 
-    def _keep_to_one_owner(self, run: Run) -> None:
+    def _keep_to_one_owner(self, run: Run, workspace: Workspace) -> None:
         """A wait ends within its attempt, so the attempt's number cannot tell who has the run since."""
-        caller, workspace = self.caller, self.engine.workspace_of(run)
+        caller = self.caller
         if caller.was_displaced(run):
             # A session may have closed while its process lives on, so against one the caller's word counts.
             fenced = workspace.is_worked_on() or (self.attempt is None and workspace.owner_is_present())
