@@ -62,10 +62,10 @@ class Input(Record):
         given = _decoded(given)
         if not isinstance(given, dict):
             return cls.from_scalar(given)
-        cleaners = _cleaners(cls)
+        fields, cleaners = cls.model_fields, _cleaners(cls)
         meant = {}
         for name, value in given.items():
-            if name in cls.model_fields and _stands_for_nothing(value, cls.model_fields[name]):
+            if name in fields and _stands_for_nothing(value, fields[name]):
                 continue
             if name in cleaners:
                 value = cleaners[name](value)

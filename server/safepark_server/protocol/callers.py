@@ -29,6 +29,7 @@ class LocalCallers:
         self._client = _client(engine)
         self._hosts = list(filter(None, [self._client, parent_of(self._client)]))  # by which hooks announce a call
         self._run_id = os.environ.get(markers.RUN)
+        self._inherited = _conversation_in_environment()
         self._origin = cache(self._observe)
         self._attempts: dict[str, dict[str, int]] = {}
 
@@ -78,7 +79,7 @@ class LocalCallers:
 
     def _conversation(self, meta: Mapping[str, Any], arguments: object) -> Conversation | None:
         announced = (find_caller(self._home, each, arguments) for each in self._hosts)
-        client, known = conversation_in(meta) or next(filter(None, announced), None) or _conversation_in_environment()
+        client, known = conversation_in(meta) or next(filter(None, announced), None) or self._inherited
         # Some clients name their conversation to hooks only, and a variable is stale once they move to another.
         if not known or has_moved_on(self._home, self._client, str(known)):
             told = read_note(self._home, "client", self._client or "") or {}
