@@ -15,7 +15,7 @@ from safepark.host.commands import own_module
 from safepark.host.scene.identity import signal_process
 from safepark.host.watcher_launch import running_watcher
 from safepark_server.cli.output import heading, say
-from safepark_server.wire import StdioClient
+from safepark_server.wire import StdioClient, WireError
 
 RUN = "billing-migration"
 _STRAY = """import socket, time
@@ -52,6 +52,8 @@ def run_demo() -> None:
         try:
             _park(workspace, environment)
             _resume(workspace, environment)
+        except WireError as error:
+            sys.exit(f"The demo cannot go on, since {error}")
         finally:
             watcher = running_watcher(home, "local")
             if watcher:
