@@ -98,6 +98,7 @@ RemedyName = Literal[
     "take_the_viable_route",
     "try_again_once_mended",
     "upgrade",
+    "use_a_newer_sqlite",
     "use_a_run_with_a_workspace",
     "use_the_tools_instead",
     "use_the_workspaces_host",

@@ -83,6 +83,14 @@ def test_a_newer_store_is_refused_and_left_alone(busy):
     assert sql(busy, "SELECT * FROM events") == before
 
 
+@pytest.mark.parametrize("command", ["doctor", "serve", "demo"])
+def test_a_sqlite_that_is_too_old_is_refused_at_the_start(world, command):
+    as_old = "import sqlite3\nsqlite3.sqlite_version, sqlite3.sqlite_version_info = '3.22.0', (3, 22, 0)"
+    world.write({"sitecustomize.py": as_old})
+    done = world.cli(command, status=1, PYTHONPATH=str(world.workspace))
+    assert "SQLite 3.22.0, and safepark needs 3.24 or newer" in done.stdout + done.stderr
+
+
 def test_a_later_migration_is_applied_once_and_keeps_the_runs(busy, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN colour TEXT"]])
 

@@ -24,6 +24,7 @@ from safepark.store.database import Announce, Row, Transaction
 
 _Result = TypeVar("_Result")
 _BUSY_SECONDS = 60
+_OLDEST_VERSION = (3, 24)  # the first with ON CONFLICT
 # RAISE would reach the agent as "Internal server error". A bad JSON path is an error whose text 0.1.0 passes on.
 _FORMAT_GUARD = f"""CREATE TRIGGER format_guard BEFORE INSERT ON events
     WHEN NEW.format = 1 AND NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id)
@@ -44,6 +45,10 @@ class Sqlite:
         self._reopening = asyncio.Lock()
 
     async def open(self) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            needed = ".".join(map(str, _OLDEST_VERSION))
+            message = f"This Python has SQLite {sqlite3.sqlite_version}, and safepark needs {needed} or newer."
+            raise Refusal("store_unusable", message, Remedy("use_a_newer_sqlite"))
         private_folder(self.path.parent)
         if not self.path.exists():
             self._create_private_file()

@@ -39,6 +39,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "stay_within_the_roots": "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
     "try_again_once_mended": "Try again once that is mended.",
     "upgrade": "Upgrade safepark, and restart any of its servers that were running before.",
+    "use_a_newer_sqlite": "A person must install safepark with a Python that has a newer SQLite, such as uv's.",
     "use_the_tools_instead": "Its MCP server runs outside the sandbox, so an agent can use its tools instead.",
     "use_the_workspaces_host": "Seal it through a server on that host.",
 }
