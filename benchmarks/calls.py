@@ -112,7 +112,7 @@ def hook(world):
 
     command = [SAFEPARK, "hook", "--client", "claude-code"]
     took = interleaved(
-        40,
+        200,
         allows=lambda: run(command, "free"),
         after=lambda: run(command, "free", "PostToolUseFailure", **failure),
         denies=lambda: run(command, "held"),
