@@ -4,6 +4,8 @@ import subprocess
 import pytest
 
 from harness import SAFEPARK, SIGNAL, TALK, ok, parking, until
+from safepark.conversations import read_note, write_note
+from safepark.host.scene.identity import identify, start_of
 
 TOOLS = {
     "claude-code": ("PreToolUse", "Bash"),
@@ -136,6 +138,18 @@ def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean)
     hook(world, "UserPromptSubmit", prompt="now something else")
     job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
     world.later(seconds=5)
+    world.cli("abort", "r")
+    assert job.poll() is None
+
+
+def test_a_job_that_starts_in_the_clock_tick_of_the_persons_prompt_is_not_the_runs(world):
+    server = conversation(world)
+    world.python("f = open('data', 'a')")
+    assert not server.call("park_run", **parking())["ok"]
+    hook(world, "UserPromptSubmit", prompt="now something else")
+    job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
+    same_tick = {"ticks": str(start_of(identify(job.pid)))}
+    write_note(str(world.home), "lifted", TALK, read_note(str(world.home), "lifted", TALK) | same_tick)
     world.cli("abort", "r")
     assert job.poll() is None
 

@@ -1,7 +1,6 @@
 """`safepark sweep` stops what ended runs left, and nothing that is in use."""
 
 import json
-import time
 
 import pytest
 
@@ -55,7 +54,6 @@ def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(
     assert swept(world) == set()
     client.kill(), client.wait()
     world.python(opens)
-    time.sleep(0.02)  # start times count in hundredths of a second
     later = world.python("", IN_CONVERSATION)
     assert swept(world) == {("r", left.pid)} and alive(later.pid)
     assert world.show()["interrupted"]

@@ -46,6 +46,11 @@ def freeze_journal(home: Path, run_id: str) -> Path:
     return home / "frozen" / run_id
 
 
+def _cut_off_at(conversation: Conversation, tick: int) -> Conversation:
+    """A job that starts within that very clock tick belongs to what comes next."""
+    return conversation.model_copy(update={"until": conversation.until or tick - 1})
+
+
 class LocalWorkspace(Workspace):
     is_here = True
 
@@ -126,9 +131,9 @@ class LocalWorkspace(Workspace):
 
     def _until_reopened(self, conversation: Conversation) -> Conversation:
         process = (read_note(str(self._home), "session", conversation.id) or {}).get("process", "")
-        if conversation.until or process == conversation.process or not process.startswith(conversation.boot):
+        if process == conversation.process or not process.startswith(conversation.boot):
             return conversation
-        return conversation.model_copy(update={"until": start_of(process)})
+        return _cut_off_at(conversation, start_of(process))
 
     async def _stop(self, ownership: Ownership) -> list[Stopped]:
         sweep = Sweep(self._table(), ownership, freeze_journal(self._home, self._run.id))
@@ -196,7 +201,7 @@ class LocalWorkspace(Workspace):
             return None
         lifted = read_note(str(self._home), "lifted", conversation.id)
         if lifted and (lifted["run_id"], lifted["attempt"]) == (run.id, str(run.attempt)):
-            return conversation.model_copy(update={"until": conversation.until or int(lifted["ticks"])})
+            return _cut_off_at(conversation, int(lifted["ticks"]))
         return conversation
 
     def _table(self) -> ProcessTable:
