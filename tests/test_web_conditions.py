@@ -1,4 +1,5 @@
 import os
+import ssl
 import threading
 from datetime import timedelta
 
@@ -58,6 +59,19 @@ def test_a_secure_connection_is_kept_without_its_cookies_and_replaced_once_it_is
     first, second, lost, last = service.requests
     assert first.peer == second.peer == lost.peer != last.peer
     assert ("Cookie" in second.headers, world.run().wake.reason) == (False, "met")
+
+
+def test_the_systems_authorities_are_not_read_again_for_each_connection(world, monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    service = Service(world.cleanup, certified(world.folder)[0])
+    assert "CERTIFICATE_VERIFY_FAILED" in watch(world, "http", service.url)["observed"]["detail"]
+    readings = []
+    for name in ("set_default_verify_paths", "load_verify_locations"):
+        monkeypatch.setattr(ssl.SSLContext, name, lambda *_, **__: readings.append(1))
+    for _ in range(8):
+        world.later(minutes=2)
+    assert (world.run().wake.reason, readings) == ("ambiguous", [])
 
 
 def test_passing_errors_are_retried_and_lasting_ones_are_ambiguous(world, service):
