@@ -24,6 +24,8 @@ _LOCK_WAIT_SECONDS = 5
 _CAP_LOGS_SECONDS = 5
 # The wall clock is read at least this often, since sleeps do not count time spent in suspend.
 _LONGEST_SLEEP = 2
+# News comes in bursts, and one look serves them all. Meanwhile a blocked wait has the processor to itself.
+_GATHER_SECONDS = 0.02
 
 
 async def run_daemon(stay: bool = False) -> None:
@@ -99,7 +101,8 @@ async def _serve(engine: Engine, stay: bool, lock_file: Path) -> None:
                     return
             if running_watcher(engine.home, engine.host) is None:
                 write_record(engine.home, engine.host, os.getpid())
-            await listener.changes(_sleep_until(next_due, engine))
+            if await listener.changes(_sleep_until(next_due, engine)):
+                await asyncio.sleep(_GATHER_SECONDS)
 
 
 def _sleep_until(next_due: float | None, engine: Engine) -> float:
