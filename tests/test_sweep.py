@@ -5,6 +5,8 @@ import json
 import pytest
 
 from harness import ROOT, SAFEPARK, SIGNAL, TALK, alive, ok
+from safepark.conversations import read_note, write_note
+from safepark.host.scene.identity import identify
 
 IN_CONVERSATION = {"CLAUDE_CODE_SESSION_ID": TALK}
 
@@ -43,7 +45,8 @@ def test_what_a_conversation_starts_after_the_finish_stays(world):
 
 
 @pytest.mark.slow
-def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(world):
+@pytest.mark.parametrize("in_the_same_tick", [False, True])
+def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(world, in_the_same_tick):
     start = json.dumps({"hook_event_name": "SessionStart", "session_id": TALK})
     opens = f"import subprocess; subprocess.run([{SAFEPARK!r}, 'hook'], input={start!r}, text=True, stdout=-3)"
     works = "; import site; site.main(); from harness import *"
@@ -55,5 +58,8 @@ def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(
     client.kill(), client.wait()
     world.python(opens)
     later = world.python("", IN_CONVERSATION)
+    if in_the_same_tick:
+        session = read_note(str(world.home), "session", TALK)
+        write_note(str(world.home), "session", TALK, session | {"process": identify(later.pid)})
     assert swept(world) == {("r", left.pid)} and alive(later.pid)
     assert world.show()["interrupted"]
