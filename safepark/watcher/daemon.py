@@ -14,6 +14,7 @@ from safepark.errors import Refusal
 from safepark.host.commands import cap_logs
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
 from safepark.locks import try_lock
+from safepark.store.feed import Listener
 from safepark.store.hosts import HEARTBEAT, report_alive
 from safepark.watcher.lanes import make_room_for_lanes
 from safepark.watcher.watcher import Watcher
@@ -101,8 +102,12 @@ async def _serve(engine: Engine, stay: bool, lock_file: Path) -> None:
                     return
             if running_watcher(engine.home, engine.host) is None:
                 write_record(engine.home, engine.host, os.getpid())
-            if await listener.changes(_sleep_until(next_due, engine)):
-                await asyncio.sleep(_GATHER_SECONDS)
+            await _await_news(listener, _sleep_until(next_due, engine))
+
+
+async def _await_news(listener: Listener, at_most: float) -> None:
+    if await listener.changes(at_most):
+        await asyncio.sleep(_GATHER_SECONDS)
 
 
 def _sleep_until(next_due: float | None, engine: Engine) -> float:
