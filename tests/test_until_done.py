@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import ASKING, DECISION, SAFEPARK, SIGNAL, parking, until
+from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, until
 from safepark.host.scene.identity import pid_of
 from stand_in import StandIn
 
@@ -226,6 +226,39 @@ def test_after_a_shutdown_the_watcher_goes_on_with_it(world):
     world.cli("list")
     assert (reaches(world, "finished").verdict, rounds(world)) == ("proven", 2)
     assert (world.workspace / "whole").read_text() == "its own\n"
+
+
+def left_waiting_for_review(world):
+    """Its agent has been woken by the first of two waiters, and has ended its turn again."""
+    waits = [
+        ("register_waiter", {"operation": name, "condition": {"kind": "signal", "target": name}, "on_wake": "go on"})
+        for name in ("ci", "review")
+    ]
+    agent = StandIn(world, waits, [], [WHOLE])
+    supervisor = world.spawn([SAFEPARK, *line(CLAUDE, "--gate", "tests")])
+    until(lambda: agent.replies and world.run().loop.rounds)
+    world.signal(name="ci")
+    until(lambda: world.run().loop.rounds == 2)
+    return agent, supervisor
+
+
+@pytest.mark.slow
+def test_a_new_supervisor_waits_for_what_the_old_one_waited_for(world):
+    agent, supervisor = left_waiting_for_review(world)
+    supervisor.kill()
+    log = world.home / "logs" / "run-r.log"
+    until(lambda: log.exists() and log.read_text())
+    assert world.run().supervision.launches == 2
+    world.signal(name="review")
+    assert (reaches(world, "finished").verdict, len(agent.launches)) == ("proven", 3)
+
+
+@pytest.mark.slow
+def test_it_goes_on_once_the_last_waiter_is_cancelled(world):
+    agent, supervisor = left_waiting_for_review(world)
+    (waiter_id,) = world.run().waiters
+    ok(world.agent().call("cancel_waiter", waiter_id=waiter_id, attempt=1))
+    assert (reaches(world, "finished").verdict, supervisor.wait(), len(agent.launches)) == ("proven", 0, 3)
 
 
 @pytest.mark.slow

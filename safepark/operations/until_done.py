@@ -24,16 +24,7 @@ from safepark.host.scene.writers import own_output_in
 from safepark.host.shutdown import is_shutting_down
 from safepark.host.signals import hearing_signals, is_stop
 from safepark.operations.endings import save_work
-from safepark.operations.launches import (
-    SUPERVISOR,
-    Exit,
-    Launch,
-    Watching,
-    is_mine,
-    launch_once,
-    next_attempt,
-    supervisor_of,
-)
+from safepark.operations.launches import SUPERVISOR, Launch, Watching, is_mine, launch_once, next_attempt, supervisor_of
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
 from safepark.operations.rounds import as_supervisor, continues_conversation, judge_round, plan_round, work_digest
@@ -105,7 +96,6 @@ class Night:
         self._stop_signal: int | None = None
         self._told_to_stop = asyncio.Event()
         self._last_line = ""
-        self._is_waiting = False  # on waiters that an earlier resume left pending
 
     async def see_through(self) -> tuple[Run, int]:
         with hearing_signals(self._hear):
@@ -138,7 +128,7 @@ class Night:
         why = self._reason_to_end(run, loop)
         if why:
             await end_loop(self._engine, run.id, why)
-        elif run.state == "active" and not self._is_waiting:
+        elif run.state == "active" and not await self._is_waiting(run, loop):
             await self._round(run, loop)
         elif not await self._resume(run):
             self._tell(run)
@@ -165,6 +155,13 @@ class Night:
             return f"It has had its {counted(loop.max_attempts, 'attempt')}. {loop.shortfall or ''}".strip()
         return None
 
+    async def _is_waiting(self, run: Run, loop: Loop) -> bool:
+        """Whether the agent has ended its round to wait, on waiters that an earlier resume left pending."""
+        if loop.launch_due or not run.waiters:
+            return False
+        turns = [events.Launched.type, events.RoundEnded.type, events.Crashed.type]
+        return await self._engine.log.latest_of(run.id, turns) == events.RoundEnded.type
+
     async def _round(self, run: Run, loop: Loop) -> None:
         engine, me = self._engine, identify(os.getpid())
         if not loop.launch_due:
@@ -189,11 +186,10 @@ class Night:
             left = (loop.deadline - engine.clock.now()).total_seconds()
         if not self._told_to_stop.is_set() and (left is None or left > 0):
             await self._unless_stopped(judge_round(engine, self._launch, ended, loop, digest), left)
-        await self._after_round(ended)
+        await self._after_round()
 
-    async def _after_round(self, ended: Exit) -> None:
+    async def _after_round(self) -> None:
         run = await self._engine.log.load(self._run.id)
-        self._is_waiting = bool(run.waiters) and not ended.crash
         if run.state == "stopping":
             await complete_park(self._engine, run.id)
         elif run.state != "finished" and not self._told_to_stop.is_set():
@@ -214,7 +210,6 @@ class Night:
             if refusal.code in ("store_unavailable", "bad_settings"):
                 raise
             return False
-        self._is_waiting = False
         return True
 
     async def _await_change(self, run: Run) -> None:

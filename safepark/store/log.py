@@ -219,6 +219,13 @@ class Log:
         sql = f"SELECT body FROM events WHERE run_id = ? AND seq > ? {only} ORDER BY seq LIMIT ?"
         return [LoggedEvent.parse(row[0]) for row in await self._database.fetch(sql, run_id, after, *types, limit)]
 
+    async def latest_of(self, run_id: str, types: Sequence[str]) -> str | None:
+        """Which of those types of event the run has had last."""
+        marks = ", ".join("?" * len(types))
+        sql = f"SELECT type FROM events WHERE run_id = ? AND type IN ({marks}) ORDER BY seq DESC LIMIT 1"
+        rows = await self._database.fetch(sql, run_id, *types)
+        return rows[0][0] if rows else None
+
     async def every_event(
         self, run_id: str, after: int = 0, of_type: str | Sequence[str] | None = None
     ) -> AsyncIterator[LoggedEvent]:
