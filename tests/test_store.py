@@ -91,6 +91,19 @@ def test_a_sqlite_that_is_too_old_is_refused_at_the_start(world, command):
     assert "SQLite 3.22.0, and safepark needs 3.24 or newer" in done.stdout + done.stderr
 
 
+def test_a_sqlite_without_json_functions_is_refused_at_the_start(world):
+    without_json = """import sqlite3
+class Connection(sqlite3.Connection):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.set_authorizer(lambda action, table, name, *_: sqlite3.SQLITE_DENY if name == "json_extract" else 0)
+connect = sqlite3.connect
+sqlite3.connect = lambda *arguments, **options: connect(*arguments, **options, factory=Connection)
+"""
+    world.write({"sitecustomize.py": without_json})
+    assert "its JSON functions" in world.cli("doctor", status=1, PYTHONPATH=str(world.workspace)).stdout
+
+
 def test_a_later_migration_is_applied_once_and_keeps_the_runs(busy, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN colour TEXT"]])
 

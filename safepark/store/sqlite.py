@@ -33,6 +33,20 @@ _TYPES = {"serial": "INTEGER PRIMARY KEY", "sorted_text": "TEXT", "bytes": "BLOB
 _TYPES["searched"] = ", repository, words"  # in the index, or a search would read every run whole
 
 
+def _require_a_usable_library() -> None:
+    needed = None
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT json_extract('[]', '$')")
+    except sqlite3.OperationalError:
+        needed = "one that is built with its JSON functions"
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        needed = f"{'.'.join(map(str, _OLDEST_VERSION))} or newer"
+    if needed:
+        message = f"This Python has SQLite {sqlite3.sqlite_version}, and safepark needs {needed}."
+        raise Refusal("store_unusable", message, Remedy("use_a_newer_sqlite"))
+
+
 class Sqlite:
     shared = False
     skip_locked = ""
@@ -45,10 +59,7 @@ class Sqlite:
         self._reopening = asyncio.Lock()
 
     async def open(self) -> None:
-        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
-            needed = ".".join(map(str, _OLDEST_VERSION))
-            message = f"This Python has SQLite {sqlite3.sqlite_version}, and safepark needs {needed} or newer."
-            raise Refusal("store_unusable", message, Remedy("use_a_newer_sqlite"))
+        _require_a_usable_library()
         private_folder(self.path.parent)
         if not self.path.exists():
             self._create_private_file()
