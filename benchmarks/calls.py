@@ -86,7 +86,7 @@ def start_up(world):
         return took
 
     took = interleaved(
-        25,
+        75,
         ours=lambda: start("ours", [SAFEPARK, "serve"]),
         bare=lambda: start("bare", BARE_SERVER),
         list=lambda: timed(world.cli, "list"),
