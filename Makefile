@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-slow lint test-released soak test-clients test-windows test-lowest bench generated
+.PHONY: demo test test-slow lint soak test-clients test-windows test-lowest bench generated
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -27,22 +27,6 @@ lint: $(READY)
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
-
-# The tests of release 0.1.0, as they were, against today's code and manual. Those in CORRECTED held a wrong result:
-# that commits which no remote has are not saved, or that one click aborts a run.
-# Those in OUTGROWN hold the number of tools and the layout of a page.
-CORRECTED := \
-	tests/test_inbox.py::test_deny_signal_retry_and_abort_are_recorded \
-	tests/test_snapshots.py::test_only_what_git_lacks_is_copied_and_large_files_are_named \
-	tests/test_snapshots.py::test_committed_files_come_from_a_clone_when_the_workspace_is_gone
-OUTGROWN := \
-	tests/test_install.py::test_doctor_tries_each_part_and_says_how_to_mend_it \
-	tests/test_docs.py::test_a_page_is_current_and_its_links_commands_and_settings_hold[tools.md]
-test-released: $(READY)
-	rm -rf .tools/released && mkdir -p .tools/released
-	git ls-files | grep -v ^tests/ | tar -c -T - | tar -x -C .tools/released
-	git archive 18f8434 tests | tar -x -C .tools/released
-	cd .tools/released && tests/isolated $(CURDIR)/$(BIN)/pytest -n 2 $(CORRECTED:%=--deselect %) $(OUTGROWN:%=--deselect '%') $(ARGS)
 
 soak: $(READY)
 	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP -m slow tests/test_crashes.py $(ARGS)

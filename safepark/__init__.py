@@ -3,8 +3,6 @@
 They are loaded on first use, because client hooks import this package before every tool call.
 """
 
-from safepark.compat.finder import serve_old_paths
-
 __version__ = "0.2.0"
 __all__ = [
     "Account",
@@ -80,6 +78,3 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
-
-
-serve_old_paths()

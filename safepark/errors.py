@@ -1,9 +1,7 @@
 """Refusals: every "no" has a stable code, its cause, and a way on."""
 
-from functools import cached_property
 from typing import Any, Literal
 
-from safepark.compat.wording import tools_wording
 from safepark.remedies import Remedy
 from safepark.text import within
 
@@ -42,6 +40,8 @@ class Refusal(Exception):
     Raised inside a change, it discards everything that the change had emitted.
     """
 
+    next = ""  # Whoever shows a refusal that has a remedy puts it into words.
+
     def __init__(self, code: Code, message: str, next: Remedy | str, **details: Any) -> None:
         super().__init__(message)
         self.code = code
@@ -52,11 +52,6 @@ class Refusal(Exception):
             self.remedy = next
         else:
             self.next = next
-
-    @cached_property
-    def next(self) -> str:
-        """Whoever shows a refusal sets this from its remedy. Until then it has the tools' words."""
-        return tools_wording(self.remedy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Refusal, (self.code, self.message, self.next), {"details": self.details}

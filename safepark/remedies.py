@@ -7,7 +7,6 @@ RemedyName = Literal[
     "accept_the_decision",
     "answer_it",
     "approve_or_deny_it",
-    "as_the_caller_put_it",
     "ask_a_person",
     "await_the_answer",
     "await_the_decision",
@@ -118,11 +117,9 @@ class Remedy:
     def __init__(self, name: RemedyName, **facts: object) -> None:
         self.parts: list[tuple[RemedyName, dict[str, object]]] = [(name, facts)]
 
-    def then(self, other: "Remedy | str | None") -> Self:
-        if isinstance(other, Remedy):
+    def then(self, other: "Remedy | None") -> Self:
+        if other:
             self.parts += other.parts
-        elif other:
-            self.parts.append(("as_the_caller_put_it", {"text": other}))
         return self
 
     def worded(self, wording: Mapping[RemedyName, str]) -> str:

@@ -59,6 +59,9 @@ class Session:
     def _send(self, **message):
         return self._http.post("/mcp", headers=self._headers, json={"jsonrpc": "2.0", **message})
 
+    def stream(self):
+        return self._http.stream("GET", "/mcp", headers=self._headers)
+
     def call(self, tool, **arguments):
         response = self._send(id=1, method="tools/call", params={"name": tool, "arguments": arguments})
         return json.loads(re.search(r"\{.*\}", response.text)[0])["result"]["structuredContent"]

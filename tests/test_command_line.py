@@ -45,7 +45,7 @@ def test_trace_follows_a_run_to_its_end(world):
     world.started()
     following = world.spawn([SAFEPARK, "trace", "r", "--follow"])
     assert "run_started" in following.stdout.readline()
-    world.cli("park", "r", "--reason", "freeze")
+    world.cli("park", "r", "--note", "freeze")
     world.cli("release", "r", answer="y")
     world.cli("abort", "r")
     assert [line.split()[4] for line in following.stdout][-3:] == ["released", "wake_recorded", "aborted"]

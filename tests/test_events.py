@@ -27,12 +27,10 @@ def test_every_event_has_its_row_in_the_transition_table():
 @pytest.mark.parametrize("fields", [{"dnoe": ["step"]}, {"done": "not a list"}])
 def test_a_wrong_field_never_reaches_the_chain(world, fields):
     world.started()
-    with pytest.raises(TypeError, match=next(iter(fields))):
-        change(world, lambda draft: draft.emit("progress_recorded", call="c", **fields))
     with pytest.raises(ValueError, match=next(iter(fields))):
         change(world, lambda draft: draft.emit(events.ProgressRecorded(call="c", **fields)))
     assert world.events() == ["run_started"]
-    change(world, lambda draft: draft.emit("progress_recorded", call="c", done=["step"]))
+    change(world, lambda draft: draft.emit(events.ProgressRecorded(call="c", done=["step"])))
     assert world.run().progress.done[0].step == "step"
 
 

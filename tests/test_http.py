@@ -42,7 +42,7 @@ def test_a_run_is_continued_through_plain_routes(site):
 
 def test_every_request_passes_the_gate(world, site):
     assert site.nobody.get("/health").json()["ok"]
-    for path in ("/", "/mcp", "/api/runs", "/events", "/runs/r"):
+    for path in ("/", "/mcp", "/api/runs", "/changes", "/runs/r"):
         assert site.nobody.get(path).status_code == 401
         assert site.operator.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
         assert site.operator.get(path, headers={"Origin": "http://other.example"}).status_code == 403

@@ -4,7 +4,6 @@ import importlib
 import json
 import shutil
 from operator import attrgetter
-from unittest import mock
 
 import pytest
 
@@ -68,10 +67,10 @@ def test_its_tool_calls_are_still_valid(release):
     assert [problem for name, schema in pinned.items() for problem in breaks(schema, now.get(name), name)] == []
 
 
-@each_release
-def test_its_python_names_still_import_and_take_their_arguments(release):
+@pytest.mark.parametrize("pinned", sorted(ROOT.glob("tests/released/*/python.json")), ids=lambda path: path.parent.name)
+def test_its_public_python_names_still_import_and_take_their_arguments(pinned):
     problems = []
-    for module, names in json.loads((release / "python.json").read_text()).items():
+    for module, names in json.loads(pinned.read_text()).items():
         for name, old in names.items():
             try:
                 new = parameters(attrgetter(name)(importlib.import_module(module)))
@@ -81,21 +80,6 @@ def test_its_python_names_still_import_and_take_their_arguments(release):
             if not accepts(old, new):
                 problems.append(f"{module}.{name} took ({old}) and takes ({new})")
     assert problems == []
-
-
-def test_an_old_path_can_be_patched_listed_and_starred():
-    old, new = map(importlib.import_module, ("safepark.runs.reactions", "safepark.core.reactions"))
-    before = new.HEAD_START
-    with mock.patch("safepark.runs.reactions.HEAD_START", None):
-        assert new.HEAD_START is None
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(old, "HEAD_START", None)
-        assert new.HEAD_START is None
-    assert (old.HEAD_START, new.HEAD_START, "react" in dir(old)) == (before, before, True)
-    exec("from safepark.runs.model import *", starred := {})
-    assert starred["Run"] is importlib.import_module("safepark.core.model").Run
-    with pytest.raises(ImportError):
-        exec("from safepark.runs.model import Nothing")
 
 
 @each_release

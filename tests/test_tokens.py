@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from contextlib import suppress
 
 import httpx2
 import pytest
@@ -73,7 +74,6 @@ def route_calls(run_id, ids):
         },
         "/api/requests/{request_id}": (OPERATORS, f"/api/requests/{ids['pending']}", {"decision": "deny"}),
         **{pattern: (OPERATORS, path, None) for pattern, path in pages.items()},
-        "/events": (OPERATORS, "/events", None),
         "/runs/{run_id}/{action}": (OPERATORS, f"/runs/{run_id}/abort", None),
     }
 
@@ -113,7 +113,7 @@ def test_every_tool_and_route_with_every_kind_of_caller(world, site):
     run = a_waiting_run()
     seal_id = run[1]["seal"]
     routes = {each.path for each in (*Api(None, None).routes(), *Inbox(None, None).routes())}
-    assert routes - {name.split()[0] for name in route_calls(*run)} == {"/health", "/healthz", "/hooks/{token}"}
+    assert routes - {name.split()[0] for name in route_calls(*run)} == {"/health", "/hooks/{token}"}
     rows = [(by_tool, name) for name in TOOLS] + [(by_route, name) for name in route_calls(*run)]
     for (attempt, name), who in itertools.product(rows, reversed(callers)):
         before = world.events(run[0])
@@ -245,11 +245,18 @@ def test_people_sign_out_and_in_as_another_and_a_revoked_one_loses_the_page(worl
     expect(page.locator(".ask")).to_contain_text(f"Asked by ci-bot via http ({agent.id})")
     press(page, "Approve")
     expect(page.locator("#needed .receipt")).to_contain_text(f"by second via inbox ({second.id})")
-    with second.http.stream("GET", "/events") as stream:
-        world.do(revoke_token, second.id)
-        assert "changed" in stream.read().decode()
+    world.do(revoke_token, second.id)
     expect(page.get_by_label("Operator token")).to_be_visible()
     assert "private plans" not in page.content()
+
+
+def test_a_stream_ends_with_its_token(world, site):
+    agent = site.agent("one")
+    with Session(agent).stream() as stream:
+        assert stream.status_code == 200
+        world.do(revoke_token, agent.id)
+        with suppress(httpx2.RemoteProtocolError):  # It is cut off, where a stream that went on would time out.
+            stream.read()
 
 
 def test_errors_before_sign_in_give_away_no_path(world, site):

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-slow, test-lowest, test-released]
+        target: [lint, test, test-slow, test-lowest]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -22,7 +22,7 @@ class Permit(NamedTuple):
     question: str
     subject: dict[str, Any]
     key: str
-    hint: Remedy | str | None = None  # for an agent that may have meant something else
+    hint: Remedy | None = None  # for an agent that may have meant something else
 
 
 class Unpermitted(Exception):

@@ -1,33 +1,13 @@
 """A change in the making. Rules read its run and emit events; nothing here touches a disk or a clock."""
 
-from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
-from pydantic import ValidationError
-
-from safepark.core.events import EVENT_TYPES, Event, RunStarted
+from safepark.core.events import Event, RunStarted
 from safepark.core.fold import apply
 from safepark.core.logged import LoggedEvent
 from safepark.core.model import SERVER, Actor, Run
 from safepark.core.states import TRANSITIONS
 from safepark.errors import not_found
-
-_Emit = Callable[["Draft", Event], None]
-
-
-def _also_by_name(emit: _Emit) -> _Emit:
-    """Programs written for 0.1.0 give an event's name and its fields. Type checkers see only the form with a class."""
-
-    def emit_either(draft: "Draft", event: Event | str, /, **fields: Any) -> None:
-        if isinstance(event, str):
-            try:
-                event = EVENT_TYPES[event].model_validate(fields, extra="forbid")
-            except (KeyError, ValidationError) as error:
-                raise TypeError(f"That is no {event} event: {error}") from None
-        emit(draft, event)
-
-    return emit_either
 
 
 class Draft:
@@ -55,12 +35,10 @@ class Draft:
         if rehearsal._base == self._base:
             self._run, self.events = rehearsal._run, rehearsal.events
 
-    @_also_by_name
     def emit(self, event: Event) -> None:
         """Add an event in the name of whoever asked for the change."""
         self._append(event, self.actor)
 
-    @_also_by_name
     def observe(self, event: Event) -> None:
         """Add an event in the server's own name, whoever asked for the change."""
         self._append(event, SERVER)

@@ -17,8 +17,7 @@ from safepark.errors import Refusal
 from safepark.host.containers.engines import Engines, find_engines
 from safepark.host.containers.scene import Containers, seen
 from safepark.host.digest import Artifact, read_place
-from safepark.host.family import company_of, relatives_of
-from safepark.host.family import is_present as is_present
+from safepark.host.family import company_of, is_present, relatives_of
 from safepark.host.scene import tree
 from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
 from safepark.host.scene.identity import boot_id, lineage, start_of

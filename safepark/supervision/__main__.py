@@ -10,11 +10,9 @@ from safepark.operations.supervise import keep_running
 from safepark.operations.woken import carry_wake
 
 
-async def _main(run_id: str, duty: str | None = None) -> int:
+async def _main(run_id: str, duty: str) -> int:
     async with open_engine() as engine:
         run = await engine.log.load(run_id)
-        if duty is None:  # a process of release 0.1.0 that is still running has started this
-            return (await keep_running(engine, run, Launch.load(engine, run_id)))[1]
         launch = Launch(**json.load(sys.stdin))
         if duty == "command":
             return (await keep_running(engine, run, launch))[1]

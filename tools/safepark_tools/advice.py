@@ -5,7 +5,6 @@ from safepark.remedies import Remedy, RemedyName
 
 # These name no tool, so the command line uses them too.
 FOR_ANYONE: dict[RemedyName, str] = {
-    "as_the_caller_put_it": "{text}",
     "accept_the_decision": "A decision is final for its request.",
     "answer_it": "Use `safepark answer {request_id} TEXT`, or decline to answer with `safepark deny {request_id}`.",
     "approve_or_deny_it": "Use `safepark approve {request_id}` or `safepark deny {request_id}`.",

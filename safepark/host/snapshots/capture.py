@@ -8,8 +8,7 @@ from contextlib import suppress
 from safepark.core.scene import SavedWork
 from safepark.host.scene import tree
 from safepark.host.snapshots.content import read_content
-from safepark.host.snapshots.copier import Copier, work_and_fetched
-from safepark.host.snapshots.copier import Limits as Limits
+from safepark.host.snapshots.copier import Copier, Limits, work_and_fetched
 from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
 from safepark.host.snapshots.earlier import EarlierSave
 from safepark.host.snapshots.git import Git, GitError

@@ -5,7 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from safepark.core.scene import SavedWork
-from safepark.host.snapshots.capture import Capture, Limits
+from safepark.host.snapshots.capture import Capture
+from safepark.host.snapshots.copier import Limits
 from safepark.host.snapshots.earlier import EarlierSave, remember
 from safepark.settings import Settings
 from safepark.store.content import ContentStore

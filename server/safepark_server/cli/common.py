@@ -103,4 +103,4 @@ Since = Annotated[
 RunIds = Annotated[
     list[str], typer.Argument(metavar="RUN...", help="Ids of runs, or their starts.", autocompletion=complete_run)
 ]
-Note = Annotated[str | None, typer.Option("--note", "--reason", help="Recorded with it, and shown to the agent.")]
+Note = Annotated[str | None, typer.Option("--note", help="Recorded with it, and shown to the agent.")]

@@ -20,7 +20,7 @@ from safepark_server.web.visitors import Visitor, cookie_name, is_known, let_in,
 
 MAX_BODY = 2 << 20
 _LOOK_AGAIN_SECONDS = 1
-_OPEN_PATHS = ("/health", "/healthz", "/login", "/logout")
+_OPEN_PATHS = ("/health", "/login", "/logout")
 _OPEN_FOLDERS = ("/static/", "/hooks/")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "

@@ -31,7 +31,6 @@ class Api:
     def routes(self) -> list[Route]:
         return [
             Route("/health", self._health),
-            Route("/healthz", self._health),
             Route("/hooks/{token}", self._hook, methods=["POST"]),
             Route("/api/runs", self._list),
             Route("/api/runs", self._launch, methods=["POST"]),

@@ -3,11 +3,10 @@
 import asyncio
 import hmac
 import time
-from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from safepark.canonical import fingerprint
@@ -24,7 +23,6 @@ from safepark_server.web.sign_in import own_page, sign_in_page
 from safepark_server.web.visitors import visitor_of
 from safepark_tools.tool import read_arguments
 
-_REFRESH_SECONDS = 15  # an agent's death or a silent host is no event
 _REPEAT_SECONDS = 60
 _NO_KEY = (
     "Nothing was done, since this browser does not have the key of its sign-in. Sign in again, with scripts allowed."
@@ -32,16 +30,14 @@ _NO_KEY = (
 
 
 class Inbox:
-    def __init__(self, engine: Engine, stopping: Callable[[], bool]) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._stopping = stopping
         self._done: dict[str, tuple[float, asyncio.Task[Run]]] = {}  # the latest forms, by their fingerprint
 
     def routes(self) -> list[Route]:
         return [
             Route("/", self._index),
             Route("/changes", self._changes),
-            Route("/events", self._events),
             Route("/runs/{run_id}", self._run),
             Route("/runs/{run_id}/files", self._files),
             Route("/runs/{run_id}/events/{seq:int}", self._event),
@@ -120,18 +116,3 @@ class Inbox:
         visitor_of(request).as_person()
         run = await self._engine.log.find(request.query_params.get("run", ""))
         return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})
-
-    async def _events(self, request: Request) -> Response:
-        """A released route. Today's pages poll `/changes` instead."""
-        visitor_of(request).as_person()
-
-        async def changes() -> AsyncIterator[str]:
-            quiet = 0
-            with self._engine.log.feed.listen(poll_seconds=0.1) as listener:
-                while not self._stopping():
-                    if quiet == 0:
-                        yield "data: changed\n\n"
-                        await asyncio.sleep(0.3)
-                    quiet = 0 if await listener.changes(1) else (quiet + 1) % _REFRESH_SECONDS
-
-        return StreamingResponse(changes(), media_type="text/event-stream")

@@ -87,9 +87,8 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _run(engine: Engine, listener: socket.socket, names: list[str], routes: list[Route]) -> None:
     static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
-    inbox = Inbox(engine, lambda: server.should_exit)
     app = Starlette(
-        routes=[*routes, *SignIn(engine).routes(), *inbox.routes(), static],
+        routes=[*routes, *SignIn(engine).routes(), *Inbox(engine).routes(), static],
         exception_handlers=dict.fromkeys((Refusal, OSError, HTTPException), refused),
     )
     admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)])
@@ -97,9 +96,8 @@ async def _run(engine: Engine, listener: socket.socket, names: list[str], routes
     config = uvicorn.Config(
         admitted, log_level="warning", access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=3
     )
-    server: uvicorn.Server = uvicorn.Server(config)
     reviving = asyncio.create_task(engine.keep_watcher_alive())
     try:
-        await server.serve([listener])
+        await uvicorn.Server(config).serve([listener])
     finally:
         reviving.cancel()
