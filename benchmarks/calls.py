@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 
 from benchmarks.measuring import PEERS, Figure, interleaved, peak_mib, peer, timed
 from harness import SAFEPARK, ok, parking
-from safepark.conversations import write_note
+from safepark.home.notes import write_note
 from safepark_server.wire import StdioClient
 
 BARE_SERVER = [

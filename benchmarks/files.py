@@ -7,7 +7,7 @@ import time
 
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer, timed
 from harness import ok, parking
-from safepark.host.snapshots.diffstat import Diffstat
+from safepark.host.files.diffstat import Diffstat
 
 QUIET_SECONDS = 2
 

@@ -7,9 +7,9 @@ import httpx2
 from benchmarks.calls import raw_call
 from benchmarks.measuring import Figure, interleaved, timed
 from harness import World, ok, parking
-from safepark.core import events
-from safepark.core.model import Actor
-from safepark.operations.tokens import issue_token
+from safepark.core.log import events
+from safepark.core.model.run import Actor
+from safepark.entry.tokens import issue_token
 
 AGENT = Actor(kind="agent")
 

@@ -7,9 +7,9 @@ import time
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer
 from database_server import Postgres
 from harness import SIGNAL, ok, until
-from safepark.core import events
-from safepark.core.model import Actor
-from safepark.operations.signals import send_signal
+from safepark.control.signals import send_signal
+from safepark.core.log import events
+from safepark.core.model.run import Actor
 
 WAITING = 1000
 

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from safepark import markers
 from safepark.clock import Clock
-from safepark.core.draft import Draft
-from safepark.core.model import SERVER, Actor, Run
-from safepark.core.reactions import react
-from safepark.core.schedule import may_fall_due, watches_of
+from safepark.core.log.draft import Draft
+from safepark.core.model.run import SERVER, Actor, Run
+from safepark.core.rules.reactions import react
+from safepark.core.rules.schedule import may_fall_due, watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
 from safepark.host.keys import Keys

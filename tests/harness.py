@@ -20,11 +20,11 @@ from anyio.from_thread import start_blocking_portal
 
 from safepark.checks.caller import Caller
 from safepark.clock import Clock
-from safepark.core.model import Actor, Owner
+from safepark.control.decide import decide_request
+from safepark.control.signals import send_signal
+from safepark.core.model.run import Actor, Owner
 from safepark.engine import open_engine
-from safepark.host.scene.identity import identify
-from safepark.operations.decide import decide_request
-from safepark.operations.signals import send_signal
+from safepark.host.processes.identity import identify
 from safepark.records.views import details
 from safepark.watcher.watcher import Watcher
 from safepark_resources import resources

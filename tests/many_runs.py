@@ -1,7 +1,7 @@
 """Filling a store quickly, through the engine's own rules."""
 
-from safepark.core import events
-from safepark.core.model import Actor
+from safepark.core.log import events
+from safepark.core.model.run import Actor
 
 
 async def add_runs(engine, name, count, outcome):

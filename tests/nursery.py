@@ -15,8 +15,8 @@ import threading
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
-from safepark.core.record import Record
-from safepark.host.scene.identity import identify
+from safepark.core.model.record import Record
+from safepark.host.processes.identity import identify
 from safepark_server.wire import StdioClient, WireError
 
 
@@ -66,8 +66,7 @@ class Child(StdioClient):
 
 
 def arm(fatal_step, seconds):
-    from safepark.host import commands
-    from safepark.host.scene import stopping
+    from safepark.host.processes import commands, stopping
     from safepark.store.postgres import Postgres
     from safepark.store.sqlite import Sqlite
 
@@ -109,7 +108,7 @@ def main():
     from safepark.watcher.daemon import run_daemon
     from safepark_server.protocol.stdio import serve_stdio
 
-    for module in ("filelock", "cryptography.hazmat.primitives.serialization", "safepark.host.scene.procfs"):
+    for module in ("filelock", "cryptography.hazmat.primitives.serialization", "safepark.host.processes.procfs"):
         importlib.import_module(module)
     models = [Record]
     while models:  # or every child would build its own validators

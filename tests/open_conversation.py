@@ -4,9 +4,9 @@ import json
 
 from harness import LocalAgent
 from safepark.checks.caller import Caller
-from safepark.conversations import write_note
-from safepark.core.model import Actor, Conversation, Owner
-from safepark.host.scene.identity import identify
+from safepark.core.model.run import Actor, Conversation, Owner
+from safepark.home.notes import write_note
+from safepark.host.processes.identity import identify
 
 
 class OpenConversation(LocalAgent):

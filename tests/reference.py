@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from safepark.checks.kind import kind_named
-from safepark.core.states import RULES
+from safepark.core.log.states import RULES
 from safepark_resources.prompts import PROMPTS
 from safepark_resources.resources import FIXED, TEMPLATES
 from safepark_server.cli.app import build_app

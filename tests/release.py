@@ -10,7 +10,7 @@ from pathlib import Path
 import safepark
 from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
-from safepark.operations.operate import abort_run
+from safepark.control.operate import abort_run
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
 from surface import describe

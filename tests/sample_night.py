@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from harness import DECISION, PERSON, RECOVERY, SAFEPARK, World, ok, parking
-from safepark.operations.decide import answer_question
+from safepark.control.decide import answer_question
 
 GATE = ["sh", "-c", "cat .result; ! grep -q FAILED .result"]
 SOURCE = "def total(lines):\n    # in cents\n    return sum(line.amount for line in lines)\n"

@@ -9,7 +9,7 @@ import httpx2
 
 from database_server import free_port
 from harness import SAFEPARK
-from safepark.operations.tokens import issue_token, recognise
+from safepark.entry.tokens import issue_token, recognise
 
 _VERSION = "2026-07-28"
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ASKING, DECISION, PERSON, SAFEPARK, ok, parking, refused
+from safepark.control.operate import park_as_operator, release_run
 from safepark.errors import Refusal
-from safepark.operations.operate import park_as_operator, release_run
 from web_service import Service
 
 ACTION = {"tool": "deploy", "args": {"version": 2.0, "force": False, "note": None}}

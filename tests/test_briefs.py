@@ -6,7 +6,7 @@ import pytest
 
 from harness import DECISION, PERSON, SIGNAL, TALK, ok, parking
 from hook_events import Talk
-from safepark.operations.decide import answer_question, decide_request
+from safepark.control.decide import answer_question, decide_request
 
 
 def waiting(agent, condition=SIGNAL, operation="ci", **more):

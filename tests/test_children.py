@@ -4,8 +4,8 @@ import pytest
 
 from harness import ASKING, DECISION, PERSON, alive, ok, parking, refused
 from hook_events import Talk
-from safepark.operations.audit import rebuild, verify_log
-from safepark.operations.operate import abort_run
+from safepark.control.operate import abort_run
+from safepark.upkeep.audit import rebuild, verify_log
 
 
 def awaiting(agent, target=None, run_id="r"):

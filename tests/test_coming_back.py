@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness import ok, parking
-from safepark.operations.restore import restore_work
+from safepark.upkeep.restore import restore_work
 
 NAMES = ["a.txt", "b.py", "src/c.py", "src/deep/d.txt", "docs/e f.md", "g.log", "build/h", "i.rot", "caf\u00e9.txt"]
 QUESTIONS = [

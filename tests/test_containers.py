@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from harness import SAFEPARK, TALK, ok, parking, refused, until
-from safepark.sightings.container_commands import Start, starts_in
+from safepark.home.container_commands import Start, starts_in
 
 WRITES = ["box", "sh", "-c", "trap exit TERM; while :; do date >/work/out; sleep 8 & wait; done"]
 IDLES = ["box", "sh", "-c", "trap exit TERM; sleep 600 & wait"]

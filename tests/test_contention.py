@@ -8,7 +8,7 @@ import pytest
 
 from harness import ok, parking
 from nursery import Nursery
-from safepark.operations.audit import verify_log
+from safepark.upkeep.audit import verify_log
 
 SECONDS = 60 if "SAFEPARK_TEST_SOAK" in os.environ else 0
 

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from harness import ASKING, DECISION, PERSON, RECOVERY, SIGNAL, ok, parking, refused
-from safepark.core import events
+from safepark.control.decide import revoke_approval
+from safepark.control.operate import park_as_operator, release_run
+from safepark.control.signals import signal_waiter
+from safepark.core.log import events
+from safepark.entry.locate import named
+from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal
-from safepark.operations.decide import revoke_approval
-from safepark.operations.locate import named
-from safepark.operations.operate import park_as_operator, release_run
-from safepark.operations.seal import SealCall, seal_artifact
-from safepark.operations.signals import signal_waiter
-from safepark.operations.stopping import stop_processes_of
+from safepark.proof.seal import SealCall, seal_artifact
 from safepark.watcher.wake import take_for_conversation
 from web_service import Service
 

@@ -16,15 +16,15 @@ from harness import ASKING, DECISION, alive, ok, parking, until
 from nursery import Nursery
 from open_conversation import OpenConversation
 from safepark import markers
-from safepark.core import reactions, schedule
-from safepark.core.announcements import untold
-from safepark.core.conditions import Condition, Pinned
-from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import Contract
-from safepark.core.needs import needs_of
-from safepark.host.scene.identity import is_alive, signal_process
-from safepark.operations.audit import verify_log
+from safepark.core.model.conditions import Condition, Pinned
+from safepark.core.model.run import Contract
+from safepark.core.rules import reactions, schedule
+from safepark.core.rules.announcements import untold
+from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.core.rules.needs import needs_of
+from safepark.host.processes.identity import is_alive, signal_process
 from safepark.supervision import keeper
+from safepark.upkeep.audit import verify_log
 from safepark_server.wire import WireError
 
 KILLS = int(os.environ.get("SAFEPARK_TEST_SOAK", 0)) // 2  # on each database; and one night of each kind at least

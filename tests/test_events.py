@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from harness import PERSON, ROOT
-from safepark.core import events
-from safepark.core.events import EVENT_TYPES
-from safepark.core.states import TRANSITIONS
+from safepark.core.log import events
+from safepark.core.log.events import EVENT_TYPES
+from safepark.core.log.states import TRANSITIONS
 
 
 def change(world, emit):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import ROOT, ok, parking, until
-from safepark.core.events import EVENT_TYPES
+from safepark.core.log.events import EVENT_TYPES
 
 
 def add_to_a_copy(world, file, registry, replacements):
@@ -25,7 +25,7 @@ def add_to_a_copy(world, file, registry, replacements):
 
 def test_a_condition_is_one_file(world):
     line = {'    "follow_up":': '    "free_space": Traits("a number of GiB"),\n    "follow_up":'}
-    add_to_a_copy(world, "safepark/checks/kinds/free_space.py", "safepark/core/kinds.py", line)
+    add_to_a_copy(world, "safepark/checks/kinds/free_space.py", "safepark/core/rules/kinds.py", line)
     server = world.server()
     assert "free_space: a number of GiB" in json.dumps(server.request("tools/list"))
 

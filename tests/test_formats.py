@@ -5,13 +5,13 @@ import pytest
 from harness import PERSON, SIGNAL, ok, parking, refused, until
 from safepark import __version__
 from safepark.canonical import fingerprint
-from safepark.core.events import EVENT_TYPES
-from safepark.core.kinds import KINDS
-from safepark.core.model import Run
+from safepark.control.operate import abort_run
+from safepark.core.log.events import EVENT_TYPES
+from safepark.core.model.run import Run
+from safepark.core.rules.kinds import KINDS
 from safepark.host.watcher_launch import running_watcher
-from safepark.operations.audit import rebuild, verify_log
-from safepark.operations.operate import abort_run
 from safepark.store import format as store_format
+from safepark.upkeep.audit import rebuild, verify_log
 
 
 def sql(world, statement, *arguments):

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from harness import SAFEPARK, SIGNAL, TALK, ok, parking, until
-from safepark.conversations import read_note, write_note
-from safepark.host.scene.identity import identify, start_of
+from safepark.home.notes import read_note, write_note
+from safepark.host.processes.identity import identify, start_of
 
 TOOLS = {
     "claude-code": ("PreToolUse", "Bash"),

@@ -10,9 +10,9 @@ import pytest
 
 from harness import PERSON, SAFEPARK, SIGNAL, World, ok, parking, refused, until
 from hook_events import Talk
-from safepark.operations.audit import verify_log
-from safepark.operations.decide import answer_question
-from safepark.operations.restore import restore_work
+from safepark.control.decide import answer_question
+from safepark.upkeep.audit import verify_log
+from safepark.upkeep.restore import restore_work
 from team import Site
 
 

@@ -7,7 +7,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness import ASKING, SIGNAL, ok, parking
-from safepark.operations.tokens import issue_token
+from safepark.entry.tokens import issue_token
 
 
 @pytest.fixture

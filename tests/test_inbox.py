@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from browser import press
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, until
-from safepark.operations.decide import decide_request
-from safepark.operations.operate import release_run
+from safepark.control.decide import decide_request
+from safepark.control.operate import release_run
 
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
 

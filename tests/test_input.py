@@ -4,7 +4,7 @@ import random
 import pytest
 
 from harness import BLOCKER, RECOVERY, SIGNAL, ok, parking, refused
-from safepark.core.kinds import KINDS
+from safepark.core.rules.kinds import KINDS
 from safepark_server.protocol.results import tool_definition
 from safepark_tools import TOOLS
 

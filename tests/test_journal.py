@@ -7,7 +7,7 @@ import pytest
 
 from harness import ASKING, BLOCKER, DECISION, RECOVERY, ok, parking, refused
 from hook_events import Talk
-from safepark.sightings.journal import commands_of, note
+from safepark.home.journal import commands_of, note
 
 FAILS = "echo could not connect, password: hunter2 >&2; exit 2"
 

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from harness import PERSON, ok, parking
-from safepark.operations.audit import verify_log
-from safepark.operations.operate import abort_run
+from safepark.control.operate import abort_run
+from safepark.upkeep.audit import verify_log
 from web_service import Service, certified
 
 HOSTILE = "<!channel> <@U1> @everyone <at>x</at> <https://e.example|ok> [a](b) *b* _i_ ~s~ `c` ||x|| e.example &lt;"

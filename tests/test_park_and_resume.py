@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, refused
-from safepark.operations.operate import park_as_operator, release_run
+from safepark.control.operate import park_as_operator, release_run
 
 # A client that only starts the server, so that it can die while the test lives.
 CLIENT = [sys.executable, "-c", "import subprocess, sys; subprocess.call(sys.argv[1:])"]

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from harness import ISOLATED, SAFEPARK, TALK, alive, ok, parking, until
-from safepark.host.scene.identity import identify, signal_process
-from safepark.host.scene.procfs import Procfs
+from safepark.host.processes.identity import identify, signal_process
+from safepark.host.processes.procfs import Procfs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 MARKED = {"SAFEPARK_RUN": "r"}

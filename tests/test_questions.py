@@ -6,7 +6,7 @@ import pytest
 
 from harness import ASKING, DECISION, PERSON, SAFEPARK, SIGNAL, ok, parking, refused
 from hook_events import Talk
-from safepark.operations.decide import answer_question, decide_request
+from safepark.control.decide import answer_question, decide_request
 
 HOSTS = {"question": "Which host?", "choices": ["staging", "Production"]}
 

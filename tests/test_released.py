@@ -9,9 +9,9 @@ import pytest
 
 from harness import ROOT, ok
 from safepark.canonical import canonical
-from safepark.core.events import EVENT_TYPES
-from safepark.operations.audit import rebuild, verify_log
-from safepark.operations.restore import restore_work
+from safepark.core.log.events import EVENT_TYPES
+from safepark.upkeep.audit import rebuild, verify_log
+from safepark.upkeep.restore import restore_work
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
 from surface import accepts, parameters

@@ -15,8 +15,8 @@ import pytest
 
 from database_server import free_port
 from harness import SAFEPARK, SIGNAL, ok, parking, refused, until
-from safepark.operations.audit import verify_log
 from safepark.store.postgres_url import read_url
+from safepark.upkeep.audit import verify_log
 
 
 def live_a_little(world):

@@ -10,11 +10,11 @@ from markdown_it import MarkdownIt
 from harness import PERSON, SAFEPARK, SIGNAL, alive, ok, parking, until
 from hook_events import Talk
 from many_runs import add_runs
-from safepark.core.model import Owner
-from safepark.host.scene.identity import identify
-from safepark.operations.audit import verify_log
-from safepark.operations.operate import abort_run
+from safepark.control.operate import abort_run
+from safepark.core.model.run import Owner
+from safepark.host.processes.identity import identify
 from safepark.records.report import night_report
+from safepark.upkeep.audit import verify_log
 from sample_night import live_a_night
 
 

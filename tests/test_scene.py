@@ -8,8 +8,8 @@ import tempfile
 import pytest
 
 from harness import PERSON, alive, ok, parking, refused, until
-from safepark.operations.operate import park_as_operator
-from safepark.operations.sweep import sweep_run
+from safepark.control.operate import park_as_operator
+from safepark.upkeep.sweep import sweep_run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full proof needs /proc")
 KEEPS_WRITING = "threading.Thread(target=lambda: [(%s, time.sleep(0.01)) for _ in iter(int, 1)]).start()"

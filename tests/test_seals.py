@@ -9,7 +9,7 @@ import pytest
 
 from harness import ASKING, DECISION, ok, parking, refused, until
 from safepark.host.envelope import SEAL_PREDICATE
-from safepark.host.hashing import hash_files
+from safepark.host.files.hashing import hash_files
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from datetime import timedelta
 import pytest
 
 from harness import ok, parking
-from safepark.host.snapshots.manifest import Entry, Header, Manifest, ManifestWriter
-from safepark.operations.gc import collect_garbage
-from safepark.operations.restore import restore_work
+from safepark.host.files.manifest import Entry, Header, Manifest, ManifestWriter
+from safepark.upkeep.gc import collect_garbage
+from safepark.upkeep.restore import restore_work
 
 
 def contents(folder):

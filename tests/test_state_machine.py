@@ -18,9 +18,9 @@ from hypothesis.stateful import (
 
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking
 from open_conversation import OpenConversation
-from safepark.operations.audit import verify_log
-from safepark.operations.operate import abort_run
+from safepark.control.operate import abort_run
 from safepark.records.foreign_text import for_chat
+from safepark.upkeep.audit import verify_log
 from web_service import Service
 
 ORDER = ["replan", "reauthorize", "reroute"]

@@ -14,8 +14,8 @@ from harness import ASKING, SAFEPARK, SIGNAL, ok, parking, refused
 from safepark import text
 from safepark.engine import open_engine
 from safepark.masking import forms
-from safepark.operations.audit import rebuild, verify_log
 from safepark.store import schema
+from safepark.upkeep.audit import rebuild, verify_log
 
 
 def sql(world, statement, *arguments):

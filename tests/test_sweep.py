@@ -5,8 +5,8 @@ import json
 import pytest
 
 from harness import ROOT, SAFEPARK, SIGNAL, TALK, alive, ok
-from safepark.conversations import read_note, write_note
-from safepark.host.scene.identity import identify
+from safepark.home.notes import read_note, write_note
+from safepark.host.processes.identity import identify
 
 IN_CONVERSATION = {"CLAUDE_CODE_SESSION_ID": TALK}
 

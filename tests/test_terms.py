@@ -7,9 +7,9 @@ import pytest
 
 from harness import PERSON, SAFEPARK, TALK, ok, parking, refused, until
 from hook_events import Talk
-from safepark.operations.audit import verify_log
-from safepark.operations.decide import decide_request
-from safepark.operations.operate import abort_run
+from safepark.control.decide import decide_request
+from safepark.control.operate import abort_run
+from safepark.upkeep.audit import verify_log
 
 TESTS = {"tests/test_a.py": "assert a", "tests/deep/test_b.py": "assert b", "package.json": "{}", "app.py": "1"}
 GATES = {"tests": {"command": ["true"], "protect": ["tests/**", "package.json"]}}

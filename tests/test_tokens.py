@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from browser import press
 from harness import ASKING, BLOCKER, DECISION, RECOVERY, SIGNAL, TALK, ok, parking, refused
-from safepark.operations.audit import verify_log
-from safepark.operations.tokens import revoke_token
+from safepark.entry.tokens import revoke_token
+from safepark.upkeep.audit import verify_log
 from safepark_server.protocol.tasks import EXTENSION
 from safepark_server.web.api import Api
 from safepark_server.web.inbox import Inbox

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, until
-from safepark.host.scene.identity import pid_of
+from safepark.host.processes.identity import pid_of
 from stand_in import StandIn
 
 GATES = {"tests": {"command": ["sh", "-c", "test -e whole || { echo it is not whole; exit 1; }"]}}

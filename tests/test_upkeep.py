@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from harness import SAFEPARK, World, ok, parking, until
-from safepark.conversations import read_note, write_note
-from safepark.host.scene.identity import identify
-from safepark.locks import try_lock
-from safepark.operations.audit import rebuild, verify_log
-from safepark.operations.gc import collect_garbage
+from safepark.home.locks import try_lock
+from safepark.home.notes import read_note, write_note
+from safepark.host.processes.identity import identify
+from safepark.upkeep.audit import rebuild, verify_log
+from safepark.upkeep.gc import collect_garbage
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ import pytest
 
 import safepark
 from harness import ASKING, DECISION, SAFEPARK, SIGNAL, TALK, alive, ok, parking, until
-from safepark.host.scene.identity import pid_of
+from safepark.host.processes.identity import pid_of
 from safepark.host.watcher_launch import running_watcher
 from web_service import Service
 

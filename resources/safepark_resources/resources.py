@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from safepark.core.model import Run
-from safepark.core.states import IN_PARK
+from safepark.core.log.states import IN_PARK
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views

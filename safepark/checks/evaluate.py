@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from safepark.checks.kind import Context, kind_named, kind_of
 from safepark.checks.permits import Unpermitted
-from safepark.core.conditions import Condition, Observation, Pinned
-from safepark.core.kinds import is_polled
-from safepark.core.settle import read_all_from_log
+from safepark.core.model.conditions import Condition, Observation, Pinned
+from safepark.core.rules.kinds import is_polled
+from safepark.core.rules.settle import read_all_from_log
 from safepark.errors import invalid
 
 PROBE_SECONDS = 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.checks.permits import Permit, Unpermitted, permit_command
-from safepark.core.model import Actor, GateAuthority, Run
+from safepark.core.model.run import Actor, GateAuthority, Run
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.remedies import Remedy

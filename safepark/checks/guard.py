@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 
 from safepark import markers
 from safepark.clients import CLIENTS
-from safepark.core.model import Actor, Run
+from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import home_folder, user_id
-from safepark.host.scene.identity import ancestors
-from safepark.host.scene.table import process_table
+from safepark.host.processes.identity import ancestors
+from safepark.host.processes.table import process_table
 from safepark.remedies import Remedy
 
 

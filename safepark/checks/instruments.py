@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from safepark.core.model import Instrument, Run
+from safepark.core.model.run import Instrument, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal, not_found
-from safepark.host.digest import compare_manifests
+from safepark.host.files.digest import compare_manifests
 from safepark.remedies import Remedy
 from safepark.text import name_some
 

@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cache
 
 from safepark.checks.caller import Caller
-from safepark.core.conditions import Condition, Observation, Pinned, Status, observation
-from safepark.core.kinds import Pace, pace_of, traits_of
-from safepark.core.model import Run
+from safepark.core.model.conditions import Condition, Observation, Pinned, Status, observation
+from safepark.core.model.run import Run
+from safepark.core.rules.kinds import Pace, pace_of, traits_of
 from safepark.engine import Engine
 from safepark.errors import invalid
 

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from safepark.checks.evaluate import probe_all
 from safepark.checks.kind import Context
-from safepark.core.conditions import Observation
-from safepark.core.draft import Draft
-from safepark.core.kinds import read_from_log
-from safepark.core.model import Run
-from safepark.core.settle import settle_contract
+from safepark.core.log.draft import Draft
+from safepark.core.model.conditions import Observation
+from safepark.core.model.run import Run
+from safepark.core.rules.kinds import read_from_log
+from safepark.core.rules.settle import settle_contract
 from safepark.engine import Engine
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from safepark.canonical import fingerprint
-from safepark.core.addresses import is_loopback
-from safepark.core.model import GateAuthority, Run
+from safepark.core.model.run import GateAuthority, Run
+from safepark.core.rules.addresses import is_loopback
 from safepark.engine import Engine
 from safepark.remedies import Remedy
 from safepark.text import command_line, mask, within

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from safepark.core.model import Protection, Run
+from safepark.core.model.run import Protection, Run
 from safepark.engine import Engine
-from safepark.host.since_start import SinceStart
+from safepark.host.snapshots.since_start import SinceStart
 
 
 async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from safepark.core import events
-from safepark.core.model import Run
+from safepark.core.log import events
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.home import write_whole
 from safepark.host.envelope import statement_of

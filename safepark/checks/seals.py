@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from safepark.checks.seal_files import envelope_path, logged_envelope
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.digest import Artifact, compare_manifests, read_place
 from safepark.host.envelope import signature_problem, statement_of
+from safepark.host.files.digest import Artifact, compare_manifests, read_place
 from safepark.host.keys import Untrusted
 from safepark.host.workspace import Elsewhere
 from safepark.remedies import Remedy

@@ -15,7 +15,7 @@ from safepark import __version__
 from safepark.checks.connections import connections_of
 from safepark.checks.kind import Context
 from safepark.checks.permits import permit_host
-from safepark.core.conditions import Observation
+from safepark.core.model.conditions import Observation
 from safepark.errors import invalid
 from safepark.text import mask
 

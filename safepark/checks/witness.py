@@ -8,14 +8,14 @@ from safepark.checks.seals import check_seal
 from safepark.clients import client_named
 from safepark.clients.failures import UNREADABLE
 from safepark.clock import stamp
-from safepark.conversations import read_note
-from safepark.core import events
-from safepark.core.model import Conversation, Run, Seal, Witness
-from safepark.core.reports import Account, Blocker
+from safepark.core.log import events
+from safepark.core.model.reports import Account, Blocker
+from safepark.core.model.run import Conversation, Run, Seal, Witness
 from safepark.engine import Engine
-from safepark.host.scene.identity import boot_id, moment_of
-from safepark.sightings import journal
-from safepark.sightings.journal import Command
+from safepark.home import journal
+from safepark.home.journal import Command
+from safepark.home.notes import read_note
+from safepark.host.processes.identity import boot_id, moment_of
 from safepark.text import clip, shown
 
 _LISTED = 20

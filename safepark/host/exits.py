@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safepark.home import write_whole
-from safepark.host.scene.identity import boot_id, identify, is_alive, start_of
+from safepark.host.processes.identity import boot_id, identify, is_alive, start_of
 
 FOLDER = "exits"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from safepark.home import write_whole
-from safepark.host.scene.identity import identify, is_alive
+from safepark.host.processes.identity import identify, is_alive
 from safepark.settings import Settings
 
 Server = Literal["inbox", "http"]

@@ -15,7 +15,7 @@ from safepark import markers
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.home import write_whole
-from safepark.host.scene.identity import is_alive, pid_of
+from safepark.host.processes.identity import is_alive, pid_of
 
 _HARMLESS = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR", "TMP", "TEMP", "VIRTUAL_ENV"),

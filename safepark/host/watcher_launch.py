@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from safepark import __version__, markers
 from safepark.home import write_whole
-from safepark.host.commands import detach, own_module
-from safepark.host.scene.identity import identify, is_alive, signal_process
-from safepark.locks import try_lock
+from safepark.home.locks import try_lock
+from safepark.host.processes.commands import detach, own_module
+from safepark.host.processes.identity import identify, is_alive, signal_process
 
 logger = logging.getLogger(__name__)
 

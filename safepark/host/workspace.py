@@ -6,16 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from safepark.core.drift import Drift
-from safepark.core.model import Run
-from safepark.core.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.model.drift import Drift
+from safepark.core.model.run import Run
+from safepark.core.model.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
 if TYPE_CHECKING:
-    from safepark.host.digest import Artifact
-    from safepark.host.snapshots.stock import Stock
-    from safepark.host.snapshots.tally import Diff
+    from safepark.host.files.digest import Artifact
+    from safepark.host.snapshots.changes import Diff
+    from safepark.host.snapshots.inventory import Stock
 
 ReportProgress = Callable[[str], Awaitable[None]]
 

@@ -1,1 +1,1 @@
-"""What can be done to a run. Each module reads from the call to its commit."""
+"""These are the calls of a working agent. Each module reads from the call to its commit."""

@@ -2,12 +2,12 @@
 
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
-from safepark.conversations import read_note
-from safepark.core import events
-from safepark.core.model import Run
-from safepark.core.states import LIVE, WORKING
+from safepark.core.log import events
+from safepark.core.log.states import LIVE, WORKING
+from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.operations.begin import find_ground
+from safepark.entry.begin import find_ground
+from safepark.home.notes import read_note
 from safepark.operations.endings import interrupt, save_work
 from safepark.operations.finish import leftovers
 from safepark.text import clip, outside_text

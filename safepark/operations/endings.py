@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from safepark.core import events
-from safepark.core.model import Run
-from safepark.core.states import IN_PARK
+from safepark.core.log import events
+from safepark.core.log.states import IN_PARK
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.operations.finish import leftovers
 

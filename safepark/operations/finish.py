@@ -5,17 +5,17 @@ from typing import Literal, TypedDict
 
 from safepark.checks.caller import Caller
 from safepark.checks.witness import last_test_seen
-from safepark.core import events
-from safepark.core.errands import leave_to_its_host
-from safepark.core.model import Run, Seal
-from safepark.core.states import header_of, require
-from safepark.core.verdict import verdict_given
+from safepark.core.log import events
+from safepark.core.log.states import header_of, require
+from safepark.core.model.run import Run, Seal
+from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.core.rules.verdict import verdict_given
 from safepark.engine import Engine
+from safepark.entry.locate import Target, named
 from safepark.errors import Refusal, not_found
-from safepark.operations.bind import bind_to_head
-from safepark.operations.locate import Target, named
-from safepark.operations.seal import SealCall, Sealing, seal_artifact
-from safepark.operations.verdict import weigh_evidence
+from safepark.proof.bind import bind_to_head
+from safepark.proof.seal import SealCall, Sealing, seal_artifact
+from safepark.proof.verdict import weigh_evidence
 from safepark.remedies import Remedy
 
 Outcome = Literal["succeeded", "failed", "timed_out", "aborted"]

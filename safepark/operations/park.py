@@ -19,22 +19,23 @@ from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
 from safepark.checks.witness import commands_seen, refused_command, witness_of
 from safepark.clock import parse_moment
-from safepark.conversations import write_note
-from safepark.core import events, recovery
-from safepark.core.conditions import Condition, Observation
-from safepark.core.draft import Draft
-from safepark.core.model import Contract, Park, Run
-from safepark.core.reports import Account, Blocker, KeptJob, Restart, Step
-from safepark.core.scene import Scene
-from safepark.core.settle import contract_status
-from safepark.core.states import WORKING, require, wrong_state
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import WORKING, require, wrong_state
+from safepark.core.model.conditions import Condition, Observation
+from safepark.core.model.reports import Account, Blocker, KeptJob, Restart, Step
+from safepark.core.model.run import Contract, Park, Run
+from safepark.core.model.scene import Scene
+from safepark.core.rules import recovery
+from safepark.core.rules.settle import contract_status
 from safepark.engine import Engine
+from safepark.entry.locate import Target
+from safepark.entry.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.errors import Refusal, invalid
+from safepark.home.notes import write_note
+from safepark.host.processes.identity import lineage
 from safepark.host.scene.exemptions import check_kept_jobs
-from safepark.host.scene.identity import lineage
 from safepark.host.workspace import ReportProgress, silently
-from safepark.operations.locate import Target
-from safepark.operations.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some
 

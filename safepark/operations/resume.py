@@ -9,24 +9,24 @@ from typing import Any, NamedTuple, TypedDict
 from safepark.canonical import plain
 from safepark.checks.caller import Caller, JoiningFields
 from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
-from safepark.conversations import read_note
-from safepark.core import events
-from safepark.core.conditions import Observation
-from safepark.core.draft import Draft
-from safepark.core.forced_stop import stop_without_recovery
-from safepark.core.model import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, supervisor_id
-from safepark.core.needs import needs_of
-from safepark.core.settle import contract_status, recheck_waiter
-from safepark.core.states import header_of, refuse_if_made_final, wrong_state
-from safepark.core.terms import inherit, set_terms, terms_in
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import header_of, refuse_if_made_final, wrong_state
+from safepark.core.model.conditions import Observation
+from safepark.core.model.run import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, supervisor_id
+from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.core.rules.needs import needs_of
+from safepark.core.rules.settle import contract_status, recheck_waiter
+from safepark.core.rules.terms import inherit, set_terms, terms_in
 from safepark.engine import Engine
+from safepark.entry.locate import callers_runs, refuse_newer_runs_in, the_only
+from safepark.entry.resume_command import keep_origin
+from safepark.entry.stopping import scene_lock
+from safepark.entry.tokens import is_revoked
 from safepark.errors import RecordedRefusal, Refusal, invalid
-from safepark.host.scene.identity import lineage
-from safepark.operations.comeback import keep_origin
-from safepark.operations.locate import callers_runs, refuse_newer_runs_in, the_only
+from safepark.home.notes import read_note
+from safepark.host.processes.identity import lineage
 from safepark.operations.park import complete_park
-from safepark.operations.stopping import scene_lock
-from safepark.operations.tokens import is_revoked
 from safepark.records.brief import brief_now, render_brief
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.short_brief import short_news

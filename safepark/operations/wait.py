@@ -2,8 +2,8 @@
 
 import time
 
-from safepark.core.model import Run
-from safepark.core.routes import can_hand_over, hand_over
+from safepark.core.model.run import Run
+from safepark.core.rules.routes import can_hand_over, hand_over
 from safepark.engine import Engine
 from safepark.errors import Refusal
 

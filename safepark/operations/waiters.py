@@ -10,20 +10,20 @@ from safepark.checks.evaluate import pin, probe
 from safepark.checks.kind import Context
 from safepark.checks.permits import Unpermitted
 from safepark.clock import parse_moment, stamp
-from safepark.core import events
-from safepark.core.conditions import Condition, Observation, Pinned
-from safepark.core.draft import Draft
-from safepark.core.follow_ups import plan_follow_up
-from safepark.core.kinds import is_polled
-from safepark.core.model import FollowUp, Run, Waiter
-from safepark.core.reactions import record_wake
-from safepark.core.routes import hand_over
-from safepark.core.settle import settle_from_log, settle_waiter
-from safepark.core.states import require
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import require
+from safepark.core.model.conditions import Condition, Observation, Pinned
+from safepark.core.model.run import FollowUp, Run, Waiter
+from safepark.core.rules.follow_ups import plan_follow_up
+from safepark.core.rules.kinds import is_polled
+from safepark.core.rules.reactions import record_wake
+from safepark.core.rules.routes import hand_over
+from safepark.core.rules.settle import settle_from_log, settle_waiter
 from safepark.engine import Engine
+from safepark.entry.locate import Target
+from safepark.entry.tokens import issue_token
 from safepark.errors import Refusal, invalid
-from safepark.operations.locate import Target
-from safepark.operations.tokens import issue_token
 from safepark.remedies import Remedy
 
 DEFAULT_DEADLINE = timedelta(hours=24)

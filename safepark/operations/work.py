@@ -8,15 +8,16 @@ from typing import Any, Literal, NamedTuple
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.checks.witness import commands_seen, refused_command
-from safepark.core import events, recovery
-from safepark.core.model import RUN_ID, Request, Run
-from safepark.core.reports import Blocker, Step
-from safepark.core.states import WORKING, require
+from safepark.core.log import events
+from safepark.core.log.states import WORKING, require
+from safepark.core.model.reports import Blocker, Step
+from safepark.core.model.run import RUN_ID, Request, Run
+from safepark.core.rules import recovery
 from safepark.engine import Engine
+from safepark.entry.begin import find_ground
+from safepark.entry.locate import Target
+from safepark.entry.resume_command import keep_origin
 from safepark.errors import invalid
-from safepark.operations.begin import find_ground
-from safepark.operations.comeback import keep_origin
-from safepark.operations.locate import Target
 
 _DECLARED = {"objective", "workspace", "done_when", "mandate", "capabilities"}
 _OPENING_EVENTS = 50

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from safepark.checks.kind import kind_of
 from safepark.clock import spell, stamp
-from safepark.core.model import Park, Run, Waiter
+from safepark.core.model.run import Park, Run, Waiter
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.findings import Findings, gather_findings

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from safepark.core.events import SeenCommand
-from safepark.core.model import Run
-from safepark.core.scene import Tally
+from safepark.core.log.events import SeenCommand
+from safepark.core.model.run import Run
+from safepark.core.model.scene import Tally
 from safepark.records.history import GateResult
 from safepark.text import clip, counted, name_some, within
 

@@ -3,7 +3,7 @@
 import json
 
 from safepark.clock import stamp
-from safepark.core.model import Request, RequestKind, Run
+from safepark.core.model.run import Request, RequestKind, Run
 from safepark.records.sections import conditions
 from safepark.text import clip, printable
 

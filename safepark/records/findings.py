@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from safepark.checks.instruments import instrument_drift
 from safepark.checks.seals import try_seal
-from safepark.core.conditions import Observation
-from safepark.core.drift import Drift
-from safepark.core.model import Request, Run, Waiter
+from safepark.core.model.conditions import Observation
+from safepark.core.model.drift import Drift
+from safepark.core.model.run import Request, Run, Waiter
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.stock import Stock
+from safepark.host.snapshots.inventory import Stock
 from safepark.text import name_some
 
 _EVER = datetime.min.replace(tzinfo=UTC)

@@ -4,11 +4,11 @@ import re
 from datetime import datetime
 from typing import Literal
 
-from safepark.core import events
-from safepark.core.logged import LoggedEvent
-from safepark.core.model import Run
-from safepark.core.record import Record
-from safepark.core.states import TRANSITIONS
+from safepark.core.log import events
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.log.states import TRANSITIONS
+from safepark.core.model.record import Record
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.host.envelope import statement_of
 from safepark.text import clip, within

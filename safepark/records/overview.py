@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from safepark.checks.seals import SealCheck, try_seal
-from safepark.core.errands import pending_on_its_host
-from safepark.core.model import Run, Seal
+from safepark.core.model.run import Run, Seal
+from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.outline import Section, to_markdown

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from safepark.canonical import plain
 from safepark.clock import stamp
-from safepark.core.model import Park, Run
-from safepark.core.needs import needs_of
-from safepark.core.scene import SavedWork, Stopped
+from safepark.core.model.run import Park, Run
+from safepark.core.model.scene import SavedWork, Stopped
+from safepark.core.rules.needs import needs_of
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.records import sections

@@ -1,8 +1,8 @@
 """What safepark says to an agent where the user's own prompts arrive."""
 
-from safepark.conversations import WAKE_PREFIX
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
+from safepark.home.notes import WAKE_PREFIX
 from safepark.records.brief import brief_now
 from safepark.text import printable
 

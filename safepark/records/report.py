@@ -3,19 +3,19 @@
 from datetime import datetime, timedelta
 
 from safepark.checks.seals import try_seal
-from safepark.core import events
-from safepark.core.conditions import Pinned
-from safepark.core.errands import pending_on_its_host
-from safepark.core.logged import LoggedEvent
-from safepark.core.model import Request, Run
-from safepark.core.needs import needs_of
-from safepark.core.record import Record
-from safepark.core.scene import Tally
-from safepark.core.standing import FINISHED, Standing
-from safepark.core.states import LIVE
+from safepark.core.log import events
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.log.states import LIVE
+from safepark.core.model.conditions import Pinned
+from safepark.core.model.record import Record
+from safepark.core.model.run import Request, Run
+from safepark.core.model.scene import Tally
+from safepark.core.rules.host_tasks import pending_on_its_host
+from safepark.core.rules.needs import needs_of
+from safepark.core.rules.standing import FINISHED, Standing
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.tally import Diff
+from safepark.host.snapshots.changes import Diff
 from safepark.records.claims import Evidence, contradictions
 from safepark.records.history import (
     Attempt,

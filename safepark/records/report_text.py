@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from safepark.canonical import canonical
 from safepark.clock import spell
-from safepark.core.model import Request
-from safepark.core.scene import Tally
+from safepark.core.model.run import Request
+from safepark.core.model.scene import Tally
 from safepark.records.foreign_text import backticks_around, for_pull_request
 from safepark.records.history import GateResult, last_lines
 from safepark.records.report import Line, Night, Report

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from safepark.canonical import canonical
 from safepark.clock import stamp
-from safepark.core.model import Park, Progress, Recovery, Request, Run, Witness
-from safepark.core.needs import needs_of
-from safepark.core.verdict import acceptance_of
+from safepark.core.model.run import Park, Progress, Recovery, Request, Run, Witness
+from safepark.core.rules.needs import needs_of
+from safepark.core.rules.verdict import acceptance_of
 from safepark.records.outline import Section
 from safepark.records.uris import run_uri
 from safepark.text import clip, counted, within

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from safepark.core.conditions import Status
-from safepark.core.model import MandateBy, Verdict
-from safepark.core.states import RunHeader, Source
+from safepark.core.log.states import RunHeader, Source
+from safepark.core.model.conditions import Status
+from safepark.core.model.run import MandateBy, Verdict
 
 ListedState = Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.records import sections
 from safepark.records.brief import ending_of
 from safepark.records.findings import Findings

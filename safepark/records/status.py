@@ -1,7 +1,7 @@
 """A run's state in one line, for a supervisor's terminal."""
 
-from safepark.core.model import Run
-from safepark.core.needs import needs_of
+from safepark.core.model.run import Run
+from safepark.core.rules.needs import needs_of
 from safepark.text import clip, within
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from safepark.core.logged import LoggedEvent
-from safepark.core.model import Owner
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.model.run import Owner
 from safepark.text import clip
 
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.

@@ -7,11 +7,11 @@ from typing import Any, cast
 from safepark.canonical import plain
 from safepark.checks.seal_files import export_seal, logged_envelope
 from safepark.clock import stamp
-from safepark.core.errands import pending_on_its_host
-from safepark.core.logged import LoggedEvent
-from safepark.core.model import Run
-from safepark.core.needs import Need, needs_of
-from safepark.core.states import IN_PARK, RULES, header_of
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.log.states import IN_PARK, RULES, header_of
+from safepark.core.model.run import Run
+from safepark.core.rules.host_tasks import pending_on_its_host
+from safepark.core.rules.needs import Need, needs_of
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.host.envelope import statement_of

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from safepark.canonical import plain
 from safepark.checks.kind import kind_of
 from safepark.clock import stamp
-from safepark.core.conditions import Observation
-from safepark.core.model import Waiter
-from safepark.core.schedule import checks_allowed, describe_backoff
+from safepark.core.model.conditions import Observation
+from safepark.core.model.run import Waiter
+from safepark.core.rules.schedule import checks_allowed, describe_backoff
 from safepark.engine import Engine
 from safepark.records.shapes import ScheduleView, WaiterView
 

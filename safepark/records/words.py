@@ -3,12 +3,12 @@
 import asyncio
 import os
 
-from safepark.core.model import Run
-from safepark.core.scene import Tally
-from safepark.core.standing import Standing, standing_of
-from safepark.core.states import WORKING
+from safepark.core.log.states import WORKING
+from safepark.core.model.run import Run
+from safepark.core.model.scene import Tally
+from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
-from safepark.host.snapshots.git import Git, top_of
+from safepark.host.files.git import Git, top_of
 from safepark.text import counted, shown, within
 
 _STANDINGS: dict[Standing, str] = {

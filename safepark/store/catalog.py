@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from safepark.core.standing import Standing
+from safepark.core.rules.standing import Standing
 from safepark.errors import Refusal, invalid
 from safepark.store.database import Database
 from safepark.store.format import read_run

@@ -9,8 +9,8 @@ from typing import get_args
 
 from pydantic import ValidationError
 
-from safepark.core.kinds import KINDS
-from safepark.core.model import Request, RequestKind, Run
+from safepark.core.model.run import Request, RequestKind, Run
+from safepark.core.rules.kinds import KINDS
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 

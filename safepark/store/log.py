@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 from safepark.clock import Clock
-from safepark.core.draft import Draft
-from safepark.core.logged import LoggedEvent, signed_head
-from safepark.core.model import RUN_ID, Actor, Request, Run
-from safepark.core.states import LIVE, SIGNED, header_of
+from safepark.core.log.draft import Draft
+from safepark.core.log.logged import LoggedEvent, signed_head
+from safepark.core.log.states import LIVE, SIGNED, header_of
+from safepark.core.model.run import RUN_ID, Actor, Request, Run
 from safepark.errors import RecordedRefusal, Refusal, invalid, not_found
 from safepark.store import projections
 from safepark.store.database import Database, Row, Transaction

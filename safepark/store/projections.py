@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from safepark.core.model import Run
-from safepark.core.needs import needs_of
-from safepark.core.schedule import Watch, may_fall_due, watches_of
-from safepark.core.standing import searchable, standing_of
+from safepark.core.model.run import Run
+from safepark.core.rules.needs import needs_of
+from safepark.core.rules.schedule import Watch, may_fall_due, watches_of
+from safepark.core.rules.standing import searchable, standing_of
 from safepark.store.database import Transaction
 from safepark.store.format import FORMAT
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.store import projections
 from safepark.store.database import Database, Transaction
 from safepark.store.format import read_run

@@ -17,7 +17,7 @@ import anyio
 
 from safepark.errors import Refusal
 from safepark.home import private_folder
-from safepark.locks import locked
+from safepark.home.locks import locked
 from safepark.remedies import Remedy
 from safepark.store import schema
 from safepark.store.database import Announce, Row, Transaction

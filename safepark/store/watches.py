@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from safepark.core.conditions import Observation
-from safepark.core.schedule import ANY_HOST
+from safepark.core.model.conditions import Observation
+from safepark.core.rules.schedule import ANY_HOST
 from safepark.store.database import Database
 
 _LEASE = timedelta(minutes=5)

@@ -5,9 +5,9 @@ import json
 import sys
 
 from safepark.engine import open_engine
-from safepark.operations.launches import Launch
-from safepark.operations.supervise import keep_running
-from safepark.operations.woken import carry_wake
+from safepark.loop.launches import Launch
+from safepark.loop.supervise import keep_running
+from safepark.loop.woken import carry_wake
 
 
 async def _main(run_id: str, duty: str) -> int:
@@ -17,7 +17,7 @@ async def _main(run_id: str, duty: str) -> int:
         if duty == "command":
             return (await keep_running(engine, run, launch))[1]
         if duty == "loop":
-            from safepark.operations.until_done import Night
+            from safepark.loop.until_done import Night
 
             return (await Night(engine, run, launch).see_through())[1]
         await carry_wake(engine, run, launch, same_conversation=duty == "conversation")

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from safepark.engine import Engine
-from safepark.host.commands import own_module, run_bounded
+from safepark.host.processes.commands import own_module, run_bounded
 from safepark.watcher.webhook import post
 
 _SECONDS = 30

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.host.commands import run_bounded
-from safepark.operations.comeback import is_interactive, is_open, plan_comeback, wake_environment
+from safepark.entry.resume_command import is_interactive, is_open, plan_comeback, wake_environment
+from safepark.host.processes.commands import run_bounded
 
 
 class Delivery(NamedTuple):

@@ -11,9 +11,9 @@ from filelock import BaseFileLock
 
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
-from safepark.host.commands import cap_logs
+from safepark.home.locks import try_lock
+from safepark.host.processes.commands import cap_logs
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
-from safepark.locks import try_lock
 from safepark.store.feed import Listener
 from safepark.store.hosts import HEARTBEAT, report_alive
 from safepark.watcher.lanes import make_room_for_lanes

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from safepark.checks.evaluate import probe
 from safepark.checks.kind import Context
 from safepark.checks.look import look_at_contract
-from safepark.core.conditions import Observation
-from safepark.core.model import Run
-from safepark.core.requests import expire_overdue
-from safepark.core.schedule import next_check, open_conditions, postponed
-from safepark.core.settle import contract_status, settle_waiter
+from safepark.control.host_tasks import run_errands
+from safepark.core.model.conditions import Observation
+from safepark.core.model.run import Run
+from safepark.core.rules.requests import expire_overdue
+from safepark.core.rules.schedule import next_check, open_conditions, postponed
+from safepark.core.rules.settle import contract_status, settle_waiter
 from safepark.engine import Engine
-from safepark.operations.errands import run_errands
-from safepark.operations.look_after import look_after
+from safepark.loop.monitor import look_after
 from safepark.operations.park import complete_park
 from safepark.store.watches import LeasedWatch
 

@@ -2,12 +2,12 @@
 
 from datetime import timedelta
 
-from safepark.core import events
-from safepark.core.announcements import Announcement, untold
-from safepark.core.model import Run
+from safepark.core.log import events
+from safepark.core.model.run import Run
+from safepark.core.rules.announcements import Announcement, untold
 from safepark.engine import Engine
+from safepark.home.locks import locked
 from safepark.host.inbox_address import run_page
-from safepark.locks import locked
 from safepark.records.foreign_text import for_chat
 from safepark.records.views import summary
 from safepark.records.words import branch_now, where

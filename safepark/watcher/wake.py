@@ -5,24 +5,24 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from safepark import markers
-from safepark.core import events
-from safepark.core.model import Run, Wake
-from safepark.core.outages import record_outage
-from safepark.core.reactions import routed
-from safepark.core.routes import backoff, has_wakes_left, route_for
-from safepark.core.schedule import CLOCK_SKEW, UNROUTED_PACE
+from safepark.core.log import events
+from safepark.core.model.run import Run, Wake
+from safepark.core.rules.outages import record_outage
+from safepark.core.rules.reactions import routed
+from safepark.core.rules.routes import backoff, has_wakes_left, route_for
+from safepark.core.rules.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.engine import Engine
+from safepark.entry.resume_command import is_interactive, wake_environment
+from safepark.entry.stopping import scene_lock
 from safepark.errors import Refusal
-from safepark.host.commands import PausedLaunch, cap_log
-from safepark.host.scene.identity import is_alive, pid_of
-from safepark.host.spawning import kill_group
-from safepark.operations.api_failure import goes_on_by_itself, new_failure
-from safepark.operations.comeback import is_interactive, wake_environment
-from safepark.operations.detached import DetachedSupervisor, Duty, wake_log
-from safepark.operations.launches import Launch
+from safepark.host.processes.commands import PausedLaunch, cap_log
+from safepark.host.processes.identity import is_alive, pid_of
+from safepark.host.processes.spawning import kill_group
+from safepark.loop.api_failure import goes_on_by_itself, new_failure
+from safepark.loop.detached import DetachedSupervisor, Duty, wake_log
+from safepark.loop.launches import Launch
+from safepark.loop.woken import woken_launch
 from safepark.operations.park import complete_park
-from safepark.operations.stopping import scene_lock
-from safepark.operations.woken import woken_launch
 from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch
 from safepark.watcher.conversation import Delivery, plan_delivery

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 
-from safepark.core.schedule import CLOCK_SKEW, lane_and_duty
+from safepark.core.rules.schedule import CLOCK_SKEW, lane_and_duty
 from safepark.engine import Engine
 from safepark.store.watches import LeasedWatch
 from safepark.watcher import handlers

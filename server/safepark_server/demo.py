@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from safepark import markers
-from safepark.host.commands import own_module
-from safepark.host.scene.identity import signal_process
+from safepark.host.processes.commands import own_module
+from safepark.host.processes.identity import signal_process
 from safepark.host.watcher_launch import running_watcher
 from safepark_server.cli.output import heading, say
 from safepark_server.wire import StdioClient, WireError

@@ -9,7 +9,7 @@ from night import HALF_THE_WORK, STRAY, Night
 from test_agents import CLIENTS
 
 from harness import parking, until
-from safepark.host.scene.identity import pid_of
+from safepark.host.processes.identity import pid_of
 
 pytestmark = pytest.mark.clients
 each_client = pytest.mark.parametrize("client", CLIENTS)

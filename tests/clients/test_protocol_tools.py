@@ -7,7 +7,7 @@ import pytest
 
 from harness import ROOT
 from relay import Relay
-from safepark.operations.tokens import issue_token
+from safepark.entry.tokens import issue_token
 
 pytestmark = pytest.mark.clients
 SCENARIOS = [

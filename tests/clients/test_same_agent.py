@@ -10,7 +10,7 @@ from night import HALF_THE_WORK, START, STRAY, Night, the_rest
 from test_agents import CLIENTS
 
 from harness import ROOT, SAFEPARK, parking, until
-from safepark.host.scene.identity import pid_of
+from safepark.host.processes.identity import pid_of
 
 pytestmark = pytest.mark.clients
 each_client = pytest.mark.parametrize("client", CLIENTS)

@@ -1,6 +1,6 @@
 """Answers that came while the agent went on with other work."""
 
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.records.sections import outcome_of
 
 

@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.engine import Engine
-from safepark.operations.locate import Target, locate, named
+from safepark.entry.locate import Target, locate, named
 from safepark_tools.cleaning import Exact, Input, Text
 
 _ACTION_CHARACTERS = 65_536

@@ -1,5 +1,5 @@
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.operations.waiters import cancel_waiter
 from safepark_tools.arguments import Changing

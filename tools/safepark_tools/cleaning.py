@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
 
-from safepark.core.record import Record
+from safepark.core.model.record import Record
 from safepark.text import mask
 
 MAX_ITEMS = 1000

@@ -1,9 +1,9 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
-from safepark.core.recovery import next_step
-from safepark.core.reports import Step
+from safepark.core.model.reports import Step
+from safepark.core.model.run import Run
+from safepark.core.rules.recovery import next_step
 from safepark.engine import Engine
 from safepark.operations.work import evaluate_recovery
 from safepark_tools.advice import advise

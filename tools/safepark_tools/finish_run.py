@@ -1,8 +1,8 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
-from safepark.core.needs import needs_of
+from safepark.core.model.run import Run
+from safepark.core.rules.needs import needs_of
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
 from safepark_tools.answers import answers_meanwhile

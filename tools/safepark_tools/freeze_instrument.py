@@ -1,7 +1,7 @@
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.operations.freeze import freeze_instrument
+from safepark.proof.freeze import freeze_instrument
 from safepark_tools.arguments import OnRun
 from safepark_tools.cleaning import Exact, Name
 from safepark_tools.results import InstrumentResult, about

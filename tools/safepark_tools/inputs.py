@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from safepark.core.conditions import Condition
-from safepark.core.kinds import KINDS
-from safepark.core.reports import Account, Blocker, KeptJob, RecoveryPath, Restart, Step, StepOutcome
+from safepark.core.model.conditions import Condition
+from safepark.core.model.reports import Account, Blocker, KeptJob, RecoveryPath, Restart, Step, StepOutcome
+from safepark.core.rules.kinds import KINDS
 from safepark_tools.cleaning import Argv, Exact, Input, Label, Labels, Name, Text, Texts
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from pydantic import Field
 
 from safepark.canonical import plain
 from safepark.checks.caller import Caller
-from safepark.core.model import Park, Run
-from safepark.core.scene import SavedWork, Scene
-from safepark.core.states import WORKING, wrong_state
+from safepark.core.log.states import WORKING, wrong_state
+from safepark.core.model.run import Park, Run
+from safepark.core.model.scene import SavedWork, Scene
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.operations.park import ParkCall, park_run

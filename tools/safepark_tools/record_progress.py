@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.operations.work import record_progress
 from safepark_tools.answers import answers_meanwhile

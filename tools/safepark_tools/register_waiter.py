@@ -4,7 +4,7 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.clock import stamp
-from safepark.core.model import Waiter
+from safepark.core.model.run import Waiter
 from safepark.engine import Engine
 from safepark.operations.waiters import FollowUpsStopped, Registered, register_waiter
 from safepark.records.waiters import describe_waiter

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
-from safepark.core.conditions import Status
-from safepark.core.model import GateAuthority, RequestStatus, Run, Verdict
-from safepark.core.states import RunHeader, header_of
+from safepark.core.log.states import RunHeader, header_of
+from safepark.core.model.conditions import Status
+from safepark.core.model.run import GateAuthority, RequestStatus, Run, Verdict
 from safepark.records.shapes import ObservationView, RunPage, ScheduleView
 
 

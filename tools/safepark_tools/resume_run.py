@@ -3,7 +3,7 @@ from typing import cast
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.model import ResumeWay
+from safepark.core.model.run import ResumeWay
 from safepark.engine import Engine
 from safepark.operations.resume import Resumption, resume_run
 from safepark_tools.arguments import Changing

@@ -3,10 +3,10 @@ from typing import Any
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.core.model import Request
-from safepark.core.verdict import acceptance_of, lacks_authority, unaccepted_change
+from safepark.core.model.run import Request
+from safepark.core.rules.verdict import acceptance_of, lacks_authority, unaccepted_change
 from safepark.engine import Engine
-from safepark.operations.seal import SealCall, Sealing, seal_artifact
+from safepark.proof.seal import SealCall, Sealing, seal_artifact
 from safepark.records.uris import seal_uri
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.cleaning import Argv, Exact, Input, Name

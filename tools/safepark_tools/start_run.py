@@ -4,7 +4,7 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.clients import client_named
-from safepark.core.model import RUN_ID
+from safepark.core.model.run import RUN_ID
 from safepark.engine import Engine
 from safepark.operations.work import Started, start_run
 from safepark.text import clip

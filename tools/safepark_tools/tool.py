@@ -13,7 +13,7 @@ from safepark.errors import Refusal, invalid
 from safepark.text import name_some, printable
 from safepark_tools.advice import advised
 from safepark_tools.cleaning import Input, Tagger, bare_type, plain_json
-from safepark_tools.strangers import meant, refuse_swallowed, set_strangers_aside
+from safepark_tools.unknown_arguments import meant, refuse_swallowed, set_strangers_aside
 
 MAX_CALL_BYTES = 1 << 20
 Result = dict[str, Any]

@@ -1,7 +1,7 @@
 from safepark.checks.caller import Caller
-from safepark.core.model import Run
+from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.operations.verify import verify_seal
+from safepark.proof.verify import verify_seal
 from safepark_tools.cleaning import Input
 from safepark_tools.results import VerifyResult, about
 from safepark_tools.tool import Tool

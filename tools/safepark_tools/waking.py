@@ -3,10 +3,10 @@
 import shlex
 
 from safepark.clients import client_named
-from safepark.core.model import Run
-from safepark.core.routes import route_for, will_wake
+from safepark.core.model.run import Run
+from safepark.core.rules.routes import route_for, will_wake
 from safepark.engine import Engine
-from safepark.operations.promise import promise_for
+from safepark.operations.wake_check import promise_for
 from safepark.settings import Settings
 from safepark_tools.results import WakeView
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from safepark.checks import web
 from safepark.checks.kind import Context
-from safepark.core.conditions import Observation
+from safepark.core.model.conditions import Observation
 from safepark.text import within
 
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}

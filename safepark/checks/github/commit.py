@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from safepark.checks.github.api import Refused, Repository
-from safepark.core.conditions import Status
+from safepark.core.model.conditions import Status
 from safepark.text import clip, within
 
 _READ_AS: dict[str | None, Status] = {

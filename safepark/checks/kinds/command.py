@@ -1,8 +1,8 @@
 from safepark.checks.kind import Context, Kind
 from safepark.checks.permits import permit_command
-from safepark.core.conditions import Condition, Observation, Pinned, Status
+from safepark.core.model.conditions import Condition, Observation, Pinned, Status
 from safepark.errors import invalid
-from safepark.host.commands import run_bounded
+from safepark.host.processes.commands import run_bounded
 from safepark.text import mask, within
 
 

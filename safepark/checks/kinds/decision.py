@@ -1,7 +1,7 @@
 from safepark.checks.kind import Context, LogKind
-from safepark.core.conditions import Condition, Pinned
-from safepark.core.model import Run
-from safepark.core.requests import request_of
+from safepark.core.model.conditions import Condition, Pinned
+from safepark.core.model.run import Run
+from safepark.core.rules.requests import request_of
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 from safepark.text import name_some

@@ -6,10 +6,10 @@ import stat
 import sys
 
 from safepark.checks.kind import Context, Kind, target_of
-from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
-from safepark.host.commands import run_bounded
-from safepark.host.paths import is_inside
+from safepark.host.files.paths import is_inside
+from safepark.host.processes.commands import run_bounded
 
 _HASHED_UP_TO = 16 << 20
 # In a process of its own, because a pattern can backtrack for ever and a thread cannot be stopped.

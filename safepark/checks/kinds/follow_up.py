@@ -1,6 +1,6 @@
 from safepark.checks.kind import Context
 from safepark.checks.kinds.time import Time
-from safepark.core.conditions import Condition, Pinned
+from safepark.core.model.conditions import Condition, Pinned
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 

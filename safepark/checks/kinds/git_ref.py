@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.checks.permits import permit_host
-from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import Refusal, invalid
-from safepark.host.commands import run_bounded
-from safepark.host.snapshots.git import Git, git_environment
+from safepark.host.files.git import Git, git_environment
+from safepark.host.processes.commands import run_bounded
 from safepark.text import mask
 
 

@@ -8,7 +8,7 @@ from safepark.checks.github.commit import read_commit
 from safepark.checks.github.pull import read_pull
 from safepark.checks.github.sign_in import usual_credential
 from safepark.checks.kind import Context, Kind, target_of
-from safepark.core.conditions import Condition, Observation, Pinned
+from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
 
 _TARGET = re.compile(r"(\w[\w.-]*/(?!\.\.?[@#])[\w.-]+)(?:@([0-9a-fA-F]{7,64})|#(\d+))", re.ASCII)

@@ -3,7 +3,7 @@ from typing import Any
 
 from safepark.checks import web
 from safepark.checks.kind import Context, Kind, target_of
-from safepark.core.conditions import Condition, Observation, Pinned, Status
+from safepark.core.model.conditions import Condition, Observation, Pinned, Status
 from safepark.errors import invalid
 
 _ABSENT = object()

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.clients import client_named
-from safepark.core.conditions import Condition, Observation, Pinned
-from safepark.core.model import Conversation
+from safepark.core.model.conditions import Condition, Observation, Pinned
+from safepark.core.model.run import Conversation
 from safepark.errors import invalid
 from safepark.host.exits import ExitNote, ended_job, note_of
-from safepark.host.scene.identity import HAS_PROCFS, identify, is_alive, read_proc
+from safepark.host.processes.identity import HAS_PROCFS, identify, is_alive, read_proc
 from safepark.text import mask, within
 
 

@@ -1,9 +1,9 @@
 from safepark.canonical import fingerprint
 from safepark.checks.kind import Context, Kind
-from safepark.core import events
-from safepark.core.conditions import Condition, Observation, Pinned
-from safepark.core.model import Run
-from safepark.core.needs import needs_of
+from safepark.core.log import events
+from safepark.core.model.conditions import Condition, Observation, Pinned
+from safepark.core.model.run import Run
+from safepark.core.rules.needs import needs_of
 from safepark.errors import Refusal, invalid
 from safepark.remedies import Remedy
 from safepark.text import clip, name_some, within

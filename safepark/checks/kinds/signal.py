@@ -1,5 +1,5 @@
 from safepark.checks.kind import Context, LogKind, target_of
-from safepark.core.conditions import Condition, Pinned
+from safepark.core.model.conditions import Condition, Pinned
 from safepark.errors import invalid
 
 

@@ -1,1 +1,1 @@
-"""Which processes a run owns, stopping them, and showing that its workspace is still."""
+"""This package shows that nothing still writes to a workspace."""

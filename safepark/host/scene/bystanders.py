@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from safepark import markers
-from safepark.core.scene import Seen
-from safepark.host.scene import roles
-from safepark.host.scene.identity import moment_of, start_of
-from safepark.host.scene.ownership import Census, Ownership
-from safepark.host.scene.stopping import describe
-from safepark.host.scene.table import IN_A_PANE, Process, ProcessTable
+from safepark.core.model.scene import Seen
+from safepark.host.processes import roles
+from safepark.host.processes.identity import moment_of, start_of
+from safepark.host.processes.ownership import Census, Ownership
+from safepark.host.processes.stopping import describe
+from safepark.host.processes.table import IN_A_PANE, Process, ProcessTable
 from safepark.host.scene.writers import FolderUsers
 from safepark.text import name_some
 

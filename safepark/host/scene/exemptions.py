@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from safepark.clients import CLIENTS
-from safepark.core.reports import KeptJob
+from safepark.core.model.reports import KeptJob
 from safepark.errors import invalid
 
 OWN_FILE = "a client's or editor's own file"

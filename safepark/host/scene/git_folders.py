@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from safepark.host.paths import is_inside
-from safepark.host.scene import tree
-from safepark.host.snapshots.git import Git
+from safepark.host.files import tree
+from safepark.host.files.git import Git
+from safepark.host.files.paths import is_inside
 
 _OF_A_CHECKOUT = ("HEAD", "index", "logs/HEAD")
 

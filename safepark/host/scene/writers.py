@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from safepark.home import user_id
-from safepark.host.scene.table import FileUse, Process, ProcessTable
+from safepark.host.processes.table import FileUse, Process, ProcessTable
 
 HARMLESS = ("reads", "works in")
 

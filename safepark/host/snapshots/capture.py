@@ -5,16 +5,16 @@ import stat
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from safepark.core.scene import SavedWork
-from safepark.host.scene import tree
-from safepark.host.snapshots.content import read_content
+from safepark.core.model.scene import SavedWork
+from safepark.host.files import tree
+from safepark.host.files.content import read_content
+from safepark.host.files.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
+from safepark.host.files.git import Git, GitError
+from safepark.host.files.listing import Part, survey_work
+from safepark.host.files.manifest import Header
 from safepark.host.snapshots.copier import Copier, Limits, work_and_fetched
-from safepark.host.snapshots.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
 from safepark.host.snapshots.earlier import EarlierSave
-from safepark.host.snapshots.git import Git, GitError
 from safepark.host.snapshots.layout import read_layout
-from safepark.host.snapshots.listing import Part, survey_work
-from safepark.host.snapshots.manifest import Header
 from safepark.host.snapshots.repository import SavedRepository
 from safepark.store.content import Batch
 from safepark.text import shown

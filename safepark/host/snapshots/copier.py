@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from safepark.host.scene import tree
-from safepark.host.snapshots.content import digest_content, read_content
+from safepark.host.files import tree
+from safepark.host.files.content import digest_content, read_content
+from safepark.host.files.manifest import ManifestWriter
 from safepark.host.snapshots.earlier import EarlierSave
-from safepark.host.snapshots.manifest import ManifestWriter
 from safepark.store.content import Batch
 from safepark.text import shown
 

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from safepark.core.drift import Drift, Moved
-from safepark.host.scene import tree
-from safepark.host.snapshots.content import content_status, digest_content, git_mode, git_object_id
-from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.listing import survey_work
-from safepark.host.snapshots.manifest import Entry, Manifest, Repository
+from safepark.core.model.drift import Drift, Moved
+from safepark.host.files import tree
+from safepark.host.files.content import content_status, digest_content, git_mode, git_object_id
+from safepark.host.files.git import Git
+from safepark.host.files.listing import survey_work
+from safepark.host.files.manifest import Entry, Manifest, Repository
 from safepark.text import shown
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from safepark.canonical import fingerprint
 from safepark.errors import Refusal
 from safepark.home import write_whole
-from safepark.host.scene import tree
-from safepark.host.snapshots.manifest import History, Manifest, version_of
+from safepark.host.files import tree
+from safepark.host.files.manifest import History, Manifest, version_of
 from safepark.store.content import ContentStore
 
 FOLDER = "last-saves"

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.index import quoted
-from safepark.host.snapshots.manifest import Stash
+from safepark.host.files.git import Git
+from safepark.host.files.index import quoted
+from safepark.host.files.manifest import Stash
 from safepark.text import mask, name_some, shown
 
 # With the reftable format these are refs, and otherwise files.

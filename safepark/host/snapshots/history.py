@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Sequence
 
 from safepark.canonical import fingerprint
-from safepark.host.snapshots.git import Git, GitError
-from safepark.host.snapshots.manifest import History
+from safepark.host.files.git import Git, GitError
+from safepark.host.files.manifest import History
 from safepark.store.content import Batch
 
 _PIECE_BYTES = 8 << 20

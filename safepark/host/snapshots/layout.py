@@ -4,8 +4,8 @@ import stat
 from collections.abc import Iterator, Mapping, Set
 from typing import NamedTuple
 
-from safepark.host.scene import tree
-from safepark.host.snapshots.index import quoted
+from safepark.host.files import tree
+from safepark.host.files.index import quoted
 from safepark.text import shown
 
 

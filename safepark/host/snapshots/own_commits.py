@@ -5,9 +5,9 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from safepark.core.scene import Commit, FileChange, Tally
-from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.listing import GITLINK
+from safepark.core.model.scene import Commit, FileChange, Tally
+from safepark.host.files.git import Git
+from safepark.host.files.listing import GITLINK
 from safepark.text import clip, mask, shown
 
 _MADE_HERE = re.compile(

@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from safepark.host.snapshots.git import Git, GitError
+from safepark.host.files.git import Git, GitError
+from safepark.host.files.index import unquoted
+from safepark.host.files.listing import GITLINK
+from safepark.host.files.manifest import Repository
 from safepark.host.snapshots.git_state import REF_LIKE, SHARED, commits_named_in
-from safepark.host.snapshots.index import unquoted
-from safepark.host.snapshots.listing import GITLINK
-from safepark.host.snapshots.manifest import Repository
 from safepark.text import shown
 
 Stored = Callable[[str], bytes | None]

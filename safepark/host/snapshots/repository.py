@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from safepark.host.scene import tree
+from safepark.host.files import tree
+from safepark.host.files.content import git_mode, git_object_id
+from safepark.host.files.git import Git, GitError
+from safepark.host.files.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
+from safepark.host.files.listing import GITLINK, Part
+from safepark.host.files.manifest import History, Repository
 from safepark.host.snapshots import git_state
-from safepark.host.snapshots.content import git_mode, git_object_id
-from safepark.host.snapshots.git import Git, GitError
 from safepark.host.snapshots.history import Packer
-from safepark.host.snapshots.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
-from safepark.host.snapshots.listing import GITLINK, Part
-from safepark.host.snapshots.manifest import History, Repository
 from safepark.store.content import Batch
 from safepark.text import shown
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from safepark.errors import Refusal
-from safepark.host.scene import tree
-from safepark.host.snapshots.git import Git
-from safepark.host.snapshots.index import unquoted
-from safepark.host.snapshots.manifest import Entry, Manifest, Repository
+from safepark.host.files import tree
+from safepark.host.files.git import Git
+from safepark.host.files.index import unquoted
+from safepark.host.files.manifest import Entry, Manifest, Repository
 from safepark.host.snapshots.rebuild import Rebuilder
 from safepark.store.content import ContentStore
 from safepark.text import shown, within

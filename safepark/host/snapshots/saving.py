@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 
-from safepark.core.scene import SavedWork
+from safepark.core.model.scene import SavedWork
 from safepark.host.snapshots.capture import Capture
 from safepark.host.snapshots.copier import Limits
 from safepark.host.snapshots.earlier import EarlierSave, remember

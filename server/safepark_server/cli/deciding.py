@@ -6,13 +6,13 @@ import typer
 
 from safepark.canonical import canonical, plain
 from safepark.checks.guard import require_person
-from safepark.core import events
-from safepark.core.model import Actor, Run
-from safepark.core.requests import checked_answer, require_decidable
-from safepark.core.states import require
+from safepark.control.decide import answer_question, decide_request, revoke_approval
+from safepark.control.operate import park_as_operator, release_run
+from safepark.core.log import events
+from safepark.core.log.states import require
+from safepark.core.model.run import Actor, Run
+from safepark.core.rules.requests import checked_answer, require_decidable
 from safepark.engine import Engine
-from safepark.operations.decide import answer_question, decide_request, revoke_approval
-from safepark.operations.operate import park_as_operator, release_run
 from safepark.records.confirmations import describe_release, describe_request
 from safepark.text import printable
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine

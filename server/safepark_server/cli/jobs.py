@@ -12,9 +12,9 @@ import typer
 from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
-from safepark.core.errands import pending_on_its_host
-from safepark.core.model import LoopTerms, Run
-from safepark.core.terms import PersonsTerms
+from safepark.core.model.run import LoopTerms, Run
+from safepark.core.rules.host_tasks import pending_on_its_host
+from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.work import check_run_id, new_run_id
@@ -41,7 +41,7 @@ async def exec_command(
     command: Command,
 ) -> int:
     """Run a job that the run provably owns: a park stops it and all that it starts. Exits as the job does."""
-    from safepark.operations.execute import execute
+    from safepark.loop.execute import execute
 
     return await execute(engine, run_id, command)
 
@@ -81,9 +81,9 @@ async def run_command(
     ] = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
-    from safepark.operations.launches import Launch
-    from safepark.operations.supervise import supervise
-    from safepark.operations.until_done import run_until_done
+    from safepark.loop.launches import Launch
+    from safepark.loop.supervise import supervise
+    from safepark.loop.until_done import run_until_done
 
     run_id = check_run_id(new_run_id() if run_id is None else run_id)
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
@@ -142,7 +142,7 @@ def _how_it_ended(run: Run) -> str:
 @with_engine
 async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
     """Start a run's command or conversation again, detached: after a park, an interruption, or a wait that is over."""
-    from safepark.operations.retry import retry_run
+    from safepark.control.retry import retry_run
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")
@@ -171,7 +171,7 @@ async def sweep_command(
     as_json: AsJson = False,
 ) -> int:
     """Stop what finished or interrupted runs left running. Exits 1 if a process would not end."""
-    from safepark.operations.sweep import sweep_all, sweep_run
+    from safepark.upkeep.sweep import sweep_all, sweep_run
 
     await require_person(engine, "sweep")
     if run_id is None:

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from safepark.checks.guard import refuse_own_signal, require_person
-from safepark.core.model import Actor, Run
-from safepark.core.reports import KeptJob
+from safepark.control.fork import fork_run
+from safepark.control.operate import abort_run, dismiss_run, park_as_operator
+from safepark.control.signals import send_signal
+from safepark.core.model.reports import KeptJob
+from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.fork import fork_run
-from safepark.operations.operate import abort_run, dismiss_run, park_as_operator
-from safepark.operations.signals import send_signal
 from safepark.records.views import summary
 from safepark.text import within
 from safepark_server.cli.common import AsJson, Note, RunId, RunIds, print_refusal, with_engine

@@ -8,7 +8,7 @@ import typer
 from safepark.clock import parse_since
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.operations.look_after import look_after_the_gone
+from safepark.loop.monitor import look_after_the_gone
 from safepark.records import report_text
 from safepark.records.report import changes_of, night_report, report_of
 from safepark.records.report_text import Part

@@ -10,17 +10,17 @@ import typer
 from safepark.checks.caller import Caller
 from safepark.checks.guard import require_person
 from safepark.engine import Engine
+from safepark.entry.locate import Opening, Target, implicit, the_only
 from safepark.errors import Refusal, invalid, not_found
-from safepark.host.digest import read_artifact
-from safepark.host.paths import is_inside, usable_workspace
-from safepark.operations.audit import verify_log
-from safepark.operations.bind import bind_seal
-from safepark.operations.locate import Opening, Target, implicit, the_only
-from safepark.operations.seal import SealCall, seal_artifact
-from safepark.operations.verify import VerifiedEnvelope, verify_envelope_file, verify_seal
+from safepark.host.files.digest import read_artifact
+from safepark.host.files.paths import is_inside, usable_workspace
 from safepark.operations.work import new_run_id
+from safepark.proof.bind import bind_seal
+from safepark.proof.seal import SealCall, seal_artifact
+from safepark.proof.verify import VerifiedEnvelope, verify_envelope_file, verify_seal
 from safepark.store.hosts import known_hosts, report_alive
 from safepark.text import command_line, counted, printable
+from safepark.upkeep.audit import verify_log
 from safepark_server.cli.common import AsJson, complete_run, complete_seal, confirm, require_terminal, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 from safepark_tools.results import VerifyResult

@@ -10,8 +10,8 @@ import typer
 from safepark.checks.guard import require_person
 from safepark.clock import stamp
 from safepark.engine import Engine
+from safepark.entry.tokens import issue_token, list_tokens, revoke_token
 from safepark.errors import Refusal, invalid
-from safepark.operations.tokens import issue_token, list_tokens, revoke_token
 from safepark_server.cli.common import refuse, with_engine
 from safepark_server.cli.output import print_table, say
 

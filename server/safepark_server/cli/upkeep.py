@@ -8,11 +8,11 @@ import typer
 
 from safepark.clock import parse_span
 from safepark.engine import Engine
-from safepark.operations.audit import rebuild
-from safepark.operations.backup import back_up
-from safepark.operations.gc import collect_garbage
-from safepark.operations.restore import restore_work
 from safepark.text import counted, name_some
+from safepark.upkeep.audit import rebuild
+from safepark.upkeep.backup import back_up
+from safepark.upkeep.gc import collect_garbage
+from safepark.upkeep.restore import restore_work
 from safepark_server.cli.common import AsJson, RunId, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
 

@@ -14,7 +14,7 @@ from safepark.clients.config import NAME, ConfigFile
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
 from safepark.home import home_folder
-from safepark.host.commands import run_bounded
+from safepark.host.processes.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
 from safepark.store.rows import damage_in
 from safepark.store.tokens import drop_expired_tokens

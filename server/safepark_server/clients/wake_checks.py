@@ -10,8 +10,8 @@ from safepark import markers
 from safepark.clients import PROGRAMS
 from safepark.clients.adapter import Client
 from safepark.engine import Engine
-from safepark.host.commands import own_module, run_bounded
-from safepark.operations.promise import promise_for
+from safepark.host.processes.commands import own_module, run_bounded
+from safepark.operations.wake_check import promise_for
 from safepark.settings import WakeSettings
 from safepark.text import clip
 from safepark_server.clients.check import Check

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from safepark.clients.adapter import Client
-from safepark.conversations import read_note
-from safepark.host.scene.identity import ticks_now
-from safepark.sightings.agents import note_call, note_shell
+from safepark.home.agents import note_call, note_shell
+from safepark.home.notes import read_note
+from safepark.host.processes.identity import ticks_now
 from safepark_server.hooks.containers import note_command, note_last_command_ended
 from safepark_server.hooks.watching import watch
 

@@ -2,7 +2,7 @@
 
 import os
 
-from safepark.conversations import drop_note, read_note, write_note
+from safepark.home.notes import drop_note, read_note, write_note
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def note_last_command_ended(home: str, agent: str) -> None:
     running = read_note(home, "starting", agent)
     if running:
-        from safepark.sightings.containers import note_ended
+        from safepark.home.containers import note_ended
 
         note_ended(home, agent, running["mark"])
         drop_note(home, "starting", agent)
@@ -23,8 +23,8 @@ def note_command(home: str, event: "dict[str, Any]", agent: str) -> None:
     command = given.get("command")
     if not (isinstance(command, str) and ("docker" in command or "podman" in command)):
         return
-    from safepark.sightings.container_commands import goes_to_the_background, starts_in
-    from safepark.sightings.containers import note_begun
+    from safepark.home.container_commands import goes_to_the_background, starts_in
+    from safepark.home.containers import note_begun
 
     folder = os.path.join(event.get("cwd") or os.getcwd(), given.get("dir_path") or given.get("workdir") or "")
     starts = list(starts_in(command, folder))

@@ -11,7 +11,7 @@ from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, Program
 from safepark.home import home_folder
-from safepark.sightings.agents import sub_agents_id
+from safepark.home.agents import sub_agents_id
 from safepark_server.hooks import around_tools
 from safepark_server.hooks.watching import watch
 

@@ -4,7 +4,7 @@ import re
 
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
-from safepark.conversations import drop_note, read_note
+from safepark.home.notes import drop_note, read_note
 from safepark_server.hooks.switches import is_switched_on
 
 TYPE_CHECKING = False

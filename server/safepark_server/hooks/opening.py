@@ -6,15 +6,15 @@ import sys
 
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
-from safepark.core import events
-from safepark.core.model import SERVER, Conversation, Owner
-from safepark.core.states import LIVE
+from safepark.core.log import events
+from safepark.core.log.states import LIVE
+from safepark.core.model.run import SERVER, Conversation, Owner
 from safepark.engine import Engine, open_engine
+from safepark.entry.begin import find_ground
+from safepark.entry.resume_command import keep_origin
+from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
-from safepark.host.paths import usable_workspace
-from safepark.host.scene.identity import start_of
-from safepark.operations.begin import find_ground
-from safepark.operations.comeback import keep_origin
+from safepark.host.processes.identity import start_of
 from safepark.text import clip, outside_text
 
 

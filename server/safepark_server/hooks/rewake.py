@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from safepark import markers
 from safepark.clients.adapter import Client
-from safepark.conversations import has_moved_on, read_note
-from safepark.host.scene.identity import client_process, is_alive
+from safepark.home.notes import has_moved_on, read_note
+from safepark.host.processes.identity import client_process, is_alive
 from safepark_server.hooks.session import has_store, is_attended
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def rewake(home: str, client: Client, event: dict[str, Any]) -> int:
 
 
 def _await_wake(home: str, conversation_id: str, process: str | None, has_failed: bool) -> str | None:
-    from safepark.locks import try_lock
+    from safepark.home.locks import try_lock
     from safepark_server.hooks.runs import ask_store
 
     name = f"rewake-{''.join(filter(str.isalnum, conversation_id))}"
@@ -59,7 +59,7 @@ def _await_wake(home: str, conversation_id: str, process: str | None, has_failed
 async def _next_wake(engine: "Engine", conversation_id: str, process: str | None, stay_until: float) -> str | None:
     import asyncio
 
-    from safepark.core.states import LIVE
+    from safepark.core.log.states import LIVE
     from safepark.watcher.wake import take_for_conversation
 
     await asyncio.sleep(1)  # until the hook beside this one has said which conversation the client holds

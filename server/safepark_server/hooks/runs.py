@@ -8,18 +8,18 @@ from typing import TypeVar
 
 from safepark import markers
 from safepark.clients import client_named
-from safepark.conversations import read_note, write_note
-from safepark.core import events
-from safepark.core.model import Run
-from safepark.core.states import WORKING
+from safepark.core.log import events
+from safepark.core.log.states import WORKING
+from safepark.core.model.run import Run
 from safepark.engine import Engine, open_engine
+from safepark.entry.baseline import begin_conversation
+from safepark.entry.resume_command import keep_origin
+from safepark.home.notes import read_note, write_note
+from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
-from safepark.host.paths import usable_workspace
-from safepark.host.scene.identity import is_alive
-from safepark.host.snapshots.stock import checkout_of
-from safepark.operations.beginnings import begin_conversation
+from safepark.host.processes.identity import is_alive
+from safepark.host.snapshots.inventory import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
-from safepark.operations.comeback import keep_origin
 from safepark.records.sections import labelled
 from safepark.records.views import summary
 from safepark.text import clip, printable, within

@@ -9,10 +9,10 @@ from typing import Any
 
 from safepark import markers
 from safepark.clients.adapter import Client
-from safepark.conversations import WAKE_PREFIX, drop_note, is_unattended, read_note, write_note
 from safepark.home import DATABASE_FILE, SETTINGS_FILE
-from safepark.host.scene.identity import client_process, parent_of, pid_of, ticks_now
-from safepark.sightings.callers import note_caller
+from safepark.home.callers import note_caller
+from safepark.home.notes import WAKE_PREFIX, drop_note, is_unattended, read_note, write_note
+from safepark.host.processes.identity import client_process, parent_of, pid_of, ticks_now
 from safepark_server.hooks import stalls
 
 Answer = dict[str, Any] | None

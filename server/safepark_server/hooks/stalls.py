@@ -13,7 +13,7 @@ from safepark import markers
 from safepark.clients.adapter import Client
 from safepark.clients.failures import UNREADABLE
 from safepark.clients.options import Start
-from safepark.conversations import is_unattended, read_note, write_note
+from safepark.home.notes import is_unattended, read_note, write_note
 
 
 def on_failure(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> None:
@@ -69,8 +69,8 @@ def _open_run(home: str, client: Client, session: dict[str, str]) -> None:
     from dataclasses import asdict
     from pathlib import Path
 
-    from safepark.host.commands import PausedLaunch, own_module
     from safepark.host.origin import Origin, command_of
+    from safepark.host.processes.commands import PausedLaunch, own_module
 
     argv, environment = command_of(session["process"])
     is_nested = client.split_command(argv) and any(map(environment.get, (*markers.CONVERSATION, *markers.IN_SHELL)))

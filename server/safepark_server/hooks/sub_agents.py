@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from safepark.clients.adapter import Client
-from safepark.conversations import read_note, write_note
-from safepark.host.scene.identity import client_process
+from safepark.home.notes import read_note, write_note
+from safepark.host.processes.identity import client_process
 from safepark_server.hooks.session import has_store
 
 

@@ -6,8 +6,8 @@ import os
 
 from safepark.clients.adapter import Client
 from safepark.clients.failures import UNREADABLE
-from safepark.conversations import is_unattended, read_note, write_note
-from safepark.sightings import journal
+from safepark.home import journal
+from safepark.home.notes import is_unattended, read_note, write_note
 from safepark_server.hooks.switches import is_switched_on
 
 TYPE_CHECKING = False
@@ -50,7 +50,7 @@ def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], 
 def _advice(home: str, client: Client, event: dict[str, Any], agent: str) -> str | None:
     if not (is_unattended(read_note(home, "session", event["session_id"]) or {}) or "SAFEPARK_RUN" in os.environ):
         return None
-    from safepark.sightings import habits
+    from safepark.home import habits
 
     commands = [each for each in journal.commands_of(home, agent, _RECENT_BYTES) if each.has_ended]
     if habits.is_polling(commands):

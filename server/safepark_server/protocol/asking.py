@@ -13,11 +13,11 @@ from rich.cells import cell_len
 
 from safepark.checks.caller import Caller
 from safepark.clients.adapter import Client
-from safepark.conversations import read_note
-from safepark.core.model import Actor
+from safepark.control.decide import answer_question, decide_request
+from safepark.core.model.run import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.operations.decide import answer_question, decide_request
+from safepark.home.notes import read_note
 from safepark.records.confirmations import describe_release, describe_request, what_is_granted
 
 ANSWER_WITHIN_SECONDS = 24 * 3600
@@ -143,7 +143,7 @@ async def act_on(engine: Engine, question: Question, answer: object, person: Act
         if question.wants_answer:
             await answer_question(engine, question.request_id or "", choice, person)
         elif choice == "release":
-            from safepark.operations.operate import release_run  # loads the supervisor, which would slow every start
+            from safepark.control.operate import release_run  # loads the supervisor, which would slow every start
 
             await release_run(engine, question.run_id, person, attempt=question.attempt)
         else:

@@ -9,15 +9,15 @@ from typing import Any
 from safepark import markers
 from safepark.checks.caller import Caller, new_session, supervised_attempts
 from safepark.clients import CLIENTS, client_named
-from safepark.conversations import has_moved_on, read_note
-from safepark.core.model import Actor, Conversation, Owner
+from safepark.core.model.run import Actor, Conversation, Owner
 from safepark.engine import Engine
+from safepark.home.agents import caller_of
+from safepark.home.callers import find_caller
+from safepark.home.notes import has_moved_on, read_note
+from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
-from safepark.host.paths import usable_workspace
-from safepark.host.scene.identity import ancestors, client_process, identify, parent_of, pid_of
-from safepark.host.scene.table import process_table
-from safepark.sightings.agents import caller_of
-from safepark.sightings.callers import find_caller
+from safepark.host.processes.identity import ancestors, client_process, identify, parent_of, pid_of
+from safepark.host.processes.table import process_table
 
 
 class LocalCallers:

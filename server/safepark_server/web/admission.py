@@ -10,13 +10,13 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from safepark.engine import Engine
+from safepark.entry.tokens import recognise
 from safepark.errors import Refusal
-from safepark.operations.tokens import recognise
-from safepark_server.web.patience import promptly
 from safepark_server.web.prefix import route_of, under_its_prefix
+from safepark_server.web.principals import Visitor, cookie_name, is_known, let_in, visitor_of
 from safepark_server.web.refusals import answer, is_for_programs, refused, wants_a_page
 from safepark_server.web.sign_in import sign_in_page
-from safepark_server.web.visitors import Visitor, cookie_name, is_known, let_in, visitor_of
+from safepark_server.web.timeouts import promptly
 
 MAX_BODY = 2 << 20
 _LOOK_AGAIN_SECONDS = 1

@@ -8,17 +8,17 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from safepark import __version__
+from safepark.control.signals import signal_waiter
 from safepark.engine import Engine
+from safepark.entry.tokens import recognise
 from safepark.errors import Refusal, invalid
-from safepark.operations.signals import signal_waiter
-from safepark.operations.tokens import recognise
 from safepark.records import views
 from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.patience import promptly
+from safepark_server.web.principals import visitor_of
 from safepark_server.web.refusals import answer
-from safepark_server.web.visitors import visitor_of
+from safepark_server.web.timeouts import promptly
 from safepark_tools import TOOLS
 from safepark_tools.tool import read_arguments
 

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from safepark.canonical import fingerprint
-from safepark.core.model import Request, Run
-from safepark.core.needs import Need, needs_of
-from safepark.core.routes import can_be_continued
+from safepark.core.model.run import Request, Run
+from safepark.core.rules.needs import Need, needs_of
+from safepark.core.rules.routes import can_be_continued
 from safepark.records.confirmations import EFFECT, exact_subject
 from safepark.text import within
 

@@ -8,13 +8,13 @@ from typing import Any
 from starlette.requests import Request
 
 from safepark.checks.caller import Caller
-from safepark.core.model import Actor, Owner
+from safepark.core.model.run import Actor, Owner
 from safepark.engine import Engine
-from safepark.host.paths import is_inside, usable_workspace
-from safepark.host.scene.identity import identify
+from safepark.host.files.paths import is_inside, usable_workspace
+from safepark.host.processes.identity import identify
 from safepark_server.protocol.callers import conversation_in
 from safepark_server.web.peers import is_direct_and_local, works_in
-from safepark_server.web.visitors import visitor_of
+from safepark_server.web.principals import visitor_of
 
 _REMEMBERED_CALLERS = 10_000
 _LOOK_HOLDS_SECONDS = 30

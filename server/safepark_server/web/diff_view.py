@@ -12,13 +12,13 @@ from pygments.token import Token
 from pygments.util import ClassNotFound
 
 from safepark.canonical import fingerprint
-from safepark.core.file_kinds import is_generated
-from safepark.core.model import Run
-from safepark.core.scene import FileChange
+from safepark.core.model.run import Run
+from safepark.core.model.scene import FileChange
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.diffstat import hunks_in
-from safepark.host.snapshots.tally import Diff
+from safepark.host.files.diffstat import hunks_in
+from safepark.host.files.file_kinds import is_generated
+from safepark.host.snapshots.changes import Diff
 from safepark.text import printable
 
 FILES_A_PAGE = 100

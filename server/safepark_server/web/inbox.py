@@ -10,17 +10,17 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from safepark.canonical import fingerprint
-from safepark.core.model import Actor, Run
+from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark_server.web import actions
 from safepark_server.web.overview import Overview
 from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of
+from safepark_server.web.principals import visitor_of
 from safepark_server.web.refusals import wants_a_page
 from safepark_server.web.run_page import event_values, files_values, run_values
 from safepark_server.web.sign_in import own_page, sign_in_page
-from safepark_server.web.visitors import visitor_of
 from safepark_tools.tool import read_arguments
 
 _REPEAT_SECONDS = 60

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 
 from safepark.clock import parse_since
-from safepark.core.model import Run
-from safepark.core.standing import FINISHED, Standing
+from safepark.core.model.run import Run
+from safepark.core.rules.standing import FINISHED, Standing
 from safepark.engine import Engine
 from safepark.records.report import NIGHT, Line, line_of
 from safepark.records.views import silent_hosts

@@ -15,7 +15,7 @@ from safepark.records import report_text, words
 from safepark.records.history import last_lines
 from safepark.text import counted, printable
 from safepark_server.web.prefix import root_of
-from safepark_server.web.visitors import is_known, visitor_of
+from safepark_server.web.principals import is_known, visitor_of
 
 _INSTANT = re.compile(r"(?<![\w/=])(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 _OWN_TERMS = re.compile(

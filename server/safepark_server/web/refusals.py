@@ -8,7 +8,7 @@ from safepark.errors import Refusal
 from safepark_server.cli.advice import for_people
 from safepark_server.web.pages import page
 from safepark_server.web.prefix import route_of
-from safepark_server.web.visitors import is_known
+from safepark_server.web.principals import is_known
 from safepark_tools.advice import advised
 
 _STATUS = {"invalid_input": 400, "forbidden": 403, "not_found": 404, "too_large": 413, "store_unavailable": 503}

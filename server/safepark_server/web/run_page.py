@@ -8,8 +8,8 @@ from typing import Any
 from starlette.requests import Request
 
 from safepark.checks.seals import SealCheck
-from safepark.core.logged import LoggedEvent
-from safepark.core.model import Run
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views

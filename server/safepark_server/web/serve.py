@@ -10,11 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from safepark.core.model import Actor
+from safepark.core.model.run import Actor
 from safepark.engine import Engine
+from safepark.entry.tokens import issue_token
 from safepark.errors import Refusal, invalid
 from safepark.host.inbox_address import inbox_address, note_address, usual_inbox_port
-from safepark.operations.tokens import issue_token
 from safepark_server.cli.output import say, warn
 from safepark_server.web.admission import Admission
 from safepark_server.web.api import Api

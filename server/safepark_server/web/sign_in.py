@@ -8,12 +8,12 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from safepark.engine import Engine
-from safepark.operations.tokens import issue_token, recognise, revoke_token
+from safepark.entry.tokens import issue_token, recognise, revoke_token
 from safepark.store.tokens import Token
 from safepark_server.web.pages import form_of, page
-from safepark_server.web.patience import promptly
 from safepark_server.web.prefix import root_of, route_of
-from safepark_server.web.visitors import BY_LINK, Visitor, cookie_name
+from safepark_server.web.principals import BY_LINK, Visitor, cookie_name
+from safepark_server.web.timeouts import promptly
 
 _A_PAGE = re.compile(r"/(?:runs/[A-Za-z0-9][\w.-]*(?:/files|/events/\d+)?)?(?:\?[\w=&%+.~/-]*)?", re.ASCII)
 _WANTED_SECONDS = 900

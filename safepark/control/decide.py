@@ -1,0 +1,133 @@
+"""Asking a person, hearing their answer, and using it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple
+
+from safepark.canonical import derived_id
+from safepark.checks.caller import Caller
+from safepark.clock import parse_moment
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import WORKING, require
+from safepark.core.model.conditions import Condition, Pinned, observation
+from safepark.core.model.run import Actor, Request, Run, Waiter
+from safepark.core.rules import requests
+from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.engine import Engine
+from safepark.entry.locate import Target
+from safepark.errors import Refusal, invalid
+from safepark.home.notes import read_note
+from safepark.proof.verdict import renew_verdict
+from safepark.remedies import Remedy
+
+
+class Asked(NamedTuple):
+    run: Run
+    request: Request
+    way_on: Remedy
+
+
+async def request_approval(
+    target: Target, question: str, action: dict[str, Any] | None = None, expires: str | None = None
+) -> Asked:
+    async with target.change() as draft:
+        require(draft.run, events.ProgressRecorded)
+        expires_at = parse_moment(expires, draft.now, "expires") if expires else None
+        if expires_at and expires_at <= draft.now:
+            raise invalid("expires", "it has already passed")
+        kind: Literal["mandate", "action"] = "mandate" if action is None else "action"
+        request = requests.raise_request(draft, kind, question, action, expires_at=expires_at)
+    return Asked(draft.run, request, requests.way_on(request, draft.now))
+
+
+async def ask_person(target: Target, question: str, choices: Sequence[str] = ()) -> Asked:
+    async with target.change() as draft:
+        require(draft.run, events.ProgressRecorded)
+        request = requests.raise_question(draft, question, list(dict.fromkeys(choices)))
+    return Asked(draft.run, request, requests.way_on(request, draft.now))
+
+
+async def withdraw_request(engine: Engine, caller: Caller, request_id: str, attempt: int | None = None) -> Run:
+    run = await engine.log.run_holding("request", request_id)
+    async with Target(engine, caller, run.id, run, attempt).change() as draft:
+        is_its_own = caller.owns(draft.run) or caller.is_operator or run.id in caller.attempts
+        if not is_its_own and engine.workspace_of(run).owner_is_present():
+            raise Refusal("forbidden", f"{request_id} is another agent's request.", Remedy("leave_it_to_its_owner"))
+        if draft.run.requests[request_id].kind == "change":
+            raise Refusal("forbidden", f"{request_id} is safepark's request.", Remedy("put_the_files_back"))
+        requests.withdraw(draft, request_id)
+    return draft.run
+
+
+async def answer_question(engine: Engine, request_id: str, text: str, person: Actor, note: str | None = None) -> Run:
+    run = await engine.log.run_holding("request", request_id)
+    async with engine.change(run.id, person) as draft:
+        requests.answer(draft, request_id, text, note)
+        _pass_on(engine, draft, request_id)
+    return draft.run
+
+
+async def pass_on_answer(engine: Engine, run: Run, request_id: str) -> None:
+    async with engine.change(run.id) as draft:
+        _pass_on(engine, draft, request_id)
+
+
+def _pass_on(engine: Engine, draft: Draft, request_id: str) -> None:
+    run = draft.run
+    if run.state not in WORKING or requests.waiters_for(run, run.requests[request_id]):
+        return
+    if _is_idle(engine, run):
+        _wake_for_the_answer(draft, request_id)
+    elif run.conversation and not engine.is_host_of(run):  # only its own host sees a turn end
+        leave_to_its_host(draft, "answer", request_id)
+
+
+def _is_idle(engine: Engine, run: Run) -> bool:
+    stall = read_note(str(engine.home), "stall", run.conversation.id) if run.conversation else None
+    has_ended_its_turn = "idle" in (stall or {})
+    return bool(
+        run.state == "waiting" or run.question or has_ended_its_turn or engine.workspace_of(run).is_interrupted()
+    )
+
+
+def _wake_for_the_answer(draft: Draft, request_id: str) -> None:
+    """Its agent has stopped without waiting for it."""
+    waiter = Waiter(
+        id=derived_id("wait", draft.run_id, request_id),
+        operation="your question",
+        condition=Pinned(spec=Condition(kind="decision", target=request_id)),
+        on_wake="Go on with the answer.",
+        registered_at=draft.now,
+        deadline=draft.now + timedelta(days=1),
+        observed=observation("pending", "it was asked", draft.now),
+    )
+    draft.observe(events.WaiterRegistered(waiter=waiter))
+
+
+async def claim_action(target: Target, request_id: str, action: dict[str, Any]) -> Run:
+    async with target.change() as draft:
+        requests.claim_approved_action(draft, request_id, action)
+    return draft.run
+
+
+async def decide_request(
+    engine: Engine, request_id: str, decision: Literal["approved", "denied"], person: Actor, note: str | None = None
+) -> Run:
+    run = await engine.log.run_holding("request", request_id)
+    async with engine.change(run.id, person) as draft:
+        requests.decide(draft, request_id, decision, note)
+    if draft.run.requests[request_id].kind == "change":
+        return await renew_verdict(engine, draft.run)
+    return draft.run
+
+
+async def revoke_approval(engine: Engine, request_id: str, person: Actor) -> None:
+    run = await engine.log.run_holding("request", request_id)
+    async with engine.change(run.id, person) as draft:
+        request = draft.run.requests[request_id]
+        is_used = request.claimed_at or (request.kind == "change" and draft.run.verdict == "proven")
+        if request.status != "approved" or is_used:
+            state = "claimed" if is_used else request.status
+            raise Refusal("wrong_state", f"{request_id} is {state}.", Remedy("revoke_only_an_approval"))
+        draft.emit(events.RequestDecided(request_id=request_id, decision="revoked"))

@@ -1,0 +1,39 @@
+"""State as a pure fold of events."""
+
+from collections.abc import Iterable
+
+from safepark.core.log import events
+from safepark.core.log.effects.dispatch import take_effect
+from safepark.core.log.logged import LoggedEvent
+from safepark.core.log.states import TRANSITIONS, require
+from safepark.core.model.run import Progress, Run
+
+
+def apply(run: Run | None, event: LoggedEvent) -> Run:
+    """The run after the event. It is changed in place: callers own the copy that they pass."""
+    happened = event.event
+    if run is None:
+        run = _start(happened, event)
+    else:
+        require(run, type(happened))
+        take_effect(happened, run, event)
+        run.state = TRANSITIONS[type(happened)].leads_to or run.state
+    run.seq = event.seq
+    run.head = event.hash
+    run.attempt = event.attempt
+    run.updated_at = event.at
+    if run.wake and not run.ready:
+        run.wake = None
+    return run
+
+
+def replay(events: Iterable[LoggedEvent], run: Run | None = None) -> Run | None:
+    for event in events:
+        run = apply(run, event)
+    return run
+
+
+def _start(event: events.Event, logged: LoggedEvent) -> Run:
+    assert isinstance(event, events.RunStarted), "a log begins with run_started"
+    fields = {"progress": Progress(), **event.stored_data()}
+    return Run(id=logged.run_id, created_at=logged.at, updated_at=logged.at, **fields)

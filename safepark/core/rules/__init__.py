@@ -1,0 +1,1 @@
+"""These pure rules read a run, and decide which events follow."""

@@ -1,0 +1,128 @@
+"""What a run needs from a person, the most pressing first, each with the one action that would unblock it."""
+
+import shlex
+from typing import Literal, NamedTuple
+
+from safepark.core.model.run import Park, Request, Run, Wake
+from safepark.core.rules.requests import waiters_for
+from safepark.core.rules.routes import can_be_continued
+from safepark.text import clip, name_some, within
+
+_NEWS = {
+    "failed": "What it waited for has failed. The agent must hear that",
+    "expired": "Its wait has run out. The agent must hear that",
+    "needs_input": "What it waits for needs the agent",
+    "ambiguous": "What it waits for cannot be checked. The agent must hear that",
+}
+
+
+class Need(NamedTuple):
+    action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check", "dismiss"]
+    what: str
+    command: str
+    target: str = ""  # the request or signal
+
+
+def needs_of(run: Run) -> list[Need]:
+    if run.state == "finished":
+        unproven = run.requests_with("pending") if run.can_still_be_proven else []
+        return [_of_request(each) for each in unproven if each.kind == "change"] + _of_failure(run)
+    needs = [_of_request(each) for each in run.requests_with("pending")]
+    if run.question:
+        needs.append(Need("check", run.question, ""))
+    if run.live_park:
+        needs += _of_park(run, run.live_park)
+    needs += _to_go_on(run)
+    if any(errand.kind == "retry" for errand in run.errands):
+        needs = [need for need in needs if need.action != "retry"]
+    for operation, plan in run.follow_ups.items():
+        if plan.manual_check:
+            what = f"Follow-ups on {operation} have stopped. Check by hand: {clip(plan.manual_check, 500)}"
+            needs.append(Need("check", what, ""))
+    return needs
+
+
+def _of_failure(run: Run) -> list[Need]:
+    """A sub-agent that was cut off is its parent's news."""
+    if not run.has_failed or run.dismissed_by or run.automatic:
+        return []
+    ending = "It failed" if run.outcome == "failed" else "It ran out of time"
+    return [Need("dismiss", f"{ending}: {clip(run.summary or '', 300)}", f"safepark dismiss {run.id}")]
+
+
+def _of_request(request: Request) -> Need:
+    if request.kind == "question":
+        choices = within(" (", " / ".join(request.choices), ")")
+        return Need("answer", request.question + choices, f"safepark answer {request.id} TEXT", request.id)
+    return Need("decide", request.question, f"safepark approve {request.id}", request.id)
+
+
+def _to_go_on(run: Run) -> list[Need]:
+    """For a run that nobody works on, and that nothing will wake."""
+    wake, park = run.wake, run.live_park
+    if run.loop and run.loop.ended and run.is_supervised and (run.ready or not park or park.contract.when):
+        return [_retry(run, f"{run.loop.ended} Nothing will continue it by itself.")]
+    if wake and (run.state != "active" or run.interruption):
+        return _of_wake(run, wake)
+    if not run.interruption or run.waiters or run.dismissed_by:
+        return []
+    what = run.interruption + within(" It left running: ", name_some(run.left_running, 3), ".")
+    if run.supervision or can_be_continued(run):
+        return [_retry(run, what)]
+    return [Need("resume", f"{what} Have an agent call resume_run.", f"safepark show {run.id}")]
+
+
+def _of_wake(run: Run, wake: Wake) -> list[Need]:
+    news = _news_of(run, wake)
+    if wake.obstacle and not wake.abandoned:
+        return [Need("check", f"{news}, but {wake.obstacle}.", "")]
+    if (wake.route or wake.awaits_host) and not wake.abandoned:
+        return []
+    what = f"{news}, but {wake.abandoned or 'no wake route is set'}."
+    if run.supervision or (can_be_continued(run) and (run.outage or wake.abandoned)):
+        return [_retry(run, what)]
+    return [Need("resume", f"{what} Have an agent call resume_run.", f"safepark wait {run.id}")]
+
+
+def _news_of(run: Run, wake: Wake) -> str:
+    awaited = run.requests_awaited_by(run.live_park) if run.live_park else []
+    awaited += [each for each in run.requests.values() if waiters_for(run, each)]
+    refused = [each for each in awaited if each.status in ("denied", "revoked") and each.decided_by]
+    if wake.reason == "failed" and refused:
+        return f"Its request was {refused[0].describe_status(wake.at)}. The agent must hear that, to find another way"
+    return _NEWS.get(wake.reason) or f"It can go on ({wake.reason.replace('_', ' ')})"
+
+
+def _retry(run: Run, what: str) -> Need:
+    return Need("retry", what, f"safepark retry {run.id}")
+
+
+def _of_park(run: Run, park: Park) -> list[Need]:
+    needs = []
+    if run.state == "stopping" and park.scene:
+        found = name_some([each.describe() for each in park.scene.remaining], 2)
+        needs.append(
+            Need(
+                "accept",
+                f"The scene is not clean: {found}. Stop that, or accept it.",
+                f"safepark park {run.id} --accept-unclean",
+            )
+        )
+    if run.ready or park.contract.final:
+        return needs
+    summary = clip(park.recovery.blocker.summary, 300)
+    if not park.contract.when:
+        what = f"{summary} Only a person can restart it."
+        if run.supervision or (can_be_continued(run) and (run.standing_outage or run.is_supervised)):
+            needs.append(_retry(run, what))
+        else:
+            needs.append(Need("release", what, f"safepark release {run.id}"))
+    for condition, seen in zip(park.contract.when, park.checks, strict=True):
+        target = shlex.quote(condition.target)
+        if condition.spec.kind == "signal" and condition.target not in run.signals:
+            what = f"Send the signal {target} once this is resolved: {summary}"
+            needs.append(Need("signal", what, f"safepark signal {run.id} {target}", condition.target))
+        elif condition.spec.kind == "seal" and not seen.settled:
+            command = f"safepark seal {target} --gate {shlex.quote(condition.spec.gate or '')} --run {run.id}"
+            needs.append(Need("seal", f"{condition.target} needs a fresh seal.", command))
+    return needs

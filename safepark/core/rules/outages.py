@@ -1,0 +1,84 @@
+"""The stop that an agent cannot announce: its model API has failed."""
+
+from datetime import UTC, datetime, timedelta
+
+from safepark.canonical import derived_id
+from safepark.clients.failures import ApiFailure
+from safepark.clock import stamp
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.model.conditions import Condition, Pinned, observation
+from safepark.core.model.run import OUTAGE_OPERATION, Contract, Outage, Run, Waiter
+from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.settings import Settings
+from safepark.text import clip, outside_text
+
+_WHAT_HAPPENED = {
+    "limit": "The agent has met a usage limit.",
+    "outage": "The agent's model API is overloaded or out of reach.",
+    "sign_in": "The agent's sign-in or billing was refused.",
+}
+_FIRST_DOUBLINGS = {"limit": 4, "outage": 0}  # a limit lasts longer than an outage
+_LONGEST_BACKOFF = 3600
+_LATEST_RESET = timedelta(days=35)
+_IN_A_ROW_WITHIN = timedelta(minutes=10)  # longer than any client's own retries
+_MOST_IN_A_ROW = 60  # with the default backoff, about two days
+_CLIENTS_HEAD_START = timedelta(minutes=5)
+
+
+def record_outage(draft: Draft, failure: ApiFailure, settings: Settings, client_goes_on: bool = False) -> Outage:
+    """With `client_goes_on`, the client continues by itself at the reset, and a wake follows only if it has not."""
+    at = datetime.fromtimestamp(failure.at, UTC)
+    evidence = clip(f"{_WHAT_HAPPENED[failure.kind]} {outside_text(f'{failure.source} says: {failure.said}')}", 700)
+    outage = Outage(kind=failure.kind, evidence=evidence, at=at, count=_earlier_in_a_row(draft.run, at) + 1)
+    if outage.count >= _MOST_IN_A_ROW:
+        outage.evidence = f"It has failed {outage.count} times in a row. {evidence}"
+    elif failure.resets_at and 0 < failure.resets_at - failure.at < _LATEST_RESET.total_seconds():
+        outage.retry_at = datetime.fromtimestamp(failure.resets_at, UTC)
+        if client_goes_on:
+            outage.retry_at += _CLIENTS_HEAD_START
+    elif failure.kind != "sign_in":
+        doublings = _FIRST_DOUBLINGS[failure.kind] + outage.count - 1
+        outage.retry_at = at + timedelta(
+            seconds=min(max(1, settings.wake.retry_seconds) * 2**doublings, _LONGEST_BACKOFF)
+        )
+    draft.observe(events.ApiFailed(outage=outage))
+    if outage.retry_at is None and draft.run.wake:
+        draft.observe(events.WakeAbandoned(why=f"its wake failed. {outage.evidence.rstrip('.')}"))
+    return outage
+
+
+def _earlier_in_a_row(run: Run, at: datetime) -> int:
+    earlier = run.outage
+    if earlier and earlier.retry_at and at < earlier.retry_at + _IN_A_ROW_WITHIN:
+        return earlier.count
+    return 0
+
+
+def park_for(draft: Draft, outage: Outage, failing_command: str | None = None) -> None:
+    contract = Contract()
+    if outage.retry_at:
+        contract.when = [_timer(outage.retry_at)]
+    if draft.run.outage_waiter:
+        draft.observe(events.WaiterCancelled(waiter_id=draft.run.outage_waiter.id))
+    stop_without_recovery(draft, outage.evidence, by_server=True, failing_command=failing_command, contract=contract)
+
+
+def wait_for(draft: Draft, outage: Outage) -> None:
+    """For a conversation that is still open, and whose jobs therefore stay."""
+    assert outage.retry_at is not None
+    waiter = Waiter(
+        id=derived_id("wait", draft.run_id, OUTAGE_OPERATION),
+        operation=OUTAGE_OPERATION,
+        condition=_timer(outage.retry_at),
+        on_wake="Go on from where the failure of the model API stopped you.",
+        last_evidence=outage.evidence,
+        registered_at=draft.now,
+        deadline=max(draft.now, outage.retry_at) + timedelta(days=1),
+        observed=observation("pending", outage.evidence, draft.now),
+    )
+    draft.observe(events.WaiterRegistered(waiter=waiter))
+
+
+def _timer(at: datetime) -> Pinned:
+    return Pinned(spec=Condition(kind="time", target=stamp(at)), at=at)

@@ -1,0 +1,25 @@
+"""Where a run stands, in one word, and the text that a search finds it by."""
+
+from typing import Literal
+
+from safepark.core.model.run import Run
+
+Standing = Literal["working", "waiting", "parked", "interrupted", "proven", "unproven", "failed", "ended"]
+FINISHED: tuple[Standing, ...] = ("proven", "unproven", "failed", "ended")
+
+
+def standing_of(run: Run) -> Standing:
+    if run.state == "active":
+        return "interrupted" if run.interruption else "working"
+    if run.state != "finished":
+        return "waiting" if run.state == "waiting" else "parked"
+    if run.outcome == "succeeded":
+        return "proven" if run.verdict == "proven" else "unproven"
+    return "failed" if run.has_failed else "ended"
+
+
+def searchable(run: Run) -> str:
+    blocker = run.live_park.recovery.blocker.summary if run.live_park else None
+    asked = " ".join(each.question for each in run.requests_with("pending"))
+    texts = (run.id, run.objective, run.place, run.workspace, run.latest_branch, run.summary, blocker, asked)
+    return "\n".join(dict.fromkeys(text[:500] for text in texts if text)).casefold().replace("\0", " ")

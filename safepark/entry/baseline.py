@@ -1,0 +1,124 @@
+"""What a run begins with: the files as they are now, or as they were at an earlier moment that still counts."""
+
+import asyncio
+from datetime import datetime
+from pathlib import Path
+
+from safepark.checks.caller import Caller
+from safepark.checks.protection import changes_now, protection_of
+from safepark.core.log.states import WORKING
+from safepark.core.model.run import Beginning, Run
+from safepark.core.rules.verdict import is_accepted
+from safepark.engine import Engine
+from safepark.home.notes import read_note
+from safepark.host.files.git import Git
+from safepark.host.snapshots.inventory import Checkout, checkout_of, folder_above, take_stock
+
+_EARLIER_RUNS = 200
+
+
+class Site:
+    """A workspace, with what its gates protect."""
+
+    def __init__(self, engine: Engine, workspace: str, checkout: Checkout) -> None:
+        self._engine, self._workspace, self._checkout = engine, workspace, checkout
+        self.protect = engine.settings.for_folders(workspace, checkout.project).protected
+        self._within = self._path_in_its_project() if self.protect else None
+        self._top = folder_above(workspace, self._within)
+        self.repository = checkout.repository or self._top
+
+    def _path_in_its_project(self) -> str | None:
+        """A gate that runs in a subfolder still finds the project's tests, so those are protected too."""
+        place = Path(self._checkout.project or self._workspace)
+        paths = [place.relative_to(root) for root in self._engine.settings.projects if place.is_relative_to(root)]
+        paths += [Path(self._checkout.prefix)] if self._checkout.repository else []
+        nearest = min(paths, key=lambda path: len(path.parts), default=Path())
+        return "/".join(nearest.parts) or None
+
+    async def begin_now(self) -> Beginning:
+        engine, at = self._engine, self._engine.clock.now()
+        stock = await asyncio.to_thread(take_stock, self._workspace, str(engine.home), self.protect, self._within)
+        files = await engine.beginnings.put(stock.files)
+        return Beginning(at=at, commit=stock.commit, files=files, within=self._within)
+
+    async def earlier_beginning(self, caller: Caller, elder: Run | None, declared: bool) -> Beginning | None:
+        earlier = await self._before_an_unaccepted_change(caller) or self._of_run(elder)
+        return earlier or self._of_conversation(caller, declared)
+
+    async def has_had_runs_since(self, moment: datetime) -> bool:
+        latest = await self._engine.log.listing(repository=self.repository, limit=1)
+        return any(run.updated_at >= moment for run in latest.runs)
+
+    async def _before_an_unaccepted_change(self, caller: Caller) -> Beginning | None:
+        """Or else a second run would be proven on the very files that a person has not accepted."""
+        if not self.protect:
+            return None
+        listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS)
+        earlier = [
+            run for run in listing.runs if self._engine.is_host_of(run) and run.beginning and run.beginning.files
+        ]
+        here = [run for run in earlier if self._of_run(run)]
+        latest_here = here[:1]
+        own_live_here = [run for run in here[1:] if run.state != "finished" and caller.owns(run)]
+        elsewhere = [run for run in earlier if run not in here]
+        for run in latest_here + own_live_here:
+            if await self._has_left_a_change(run):
+                return self._of_run(run)
+        for run in elsewhere:
+            if beginning := await self._with_the_change_of(run):
+                return beginning
+        return None
+
+    async def _has_left_a_change(self, run: Run) -> bool:
+        """What has changed only since it stopped is the person's own work."""
+        if run.verdict == "proven":
+            return False
+        changes = (await changes_now(self._engine, run)).values()
+        paths = {path for each in changes if not is_accepted(run, each.key) for path in each.changed + each.removed}
+        if run.tally and run.state not in WORKING:
+            paths &= set(run.tally.protected)
+        return bool(paths)
+
+    async def _with_the_change_of(self, run: Run) -> Beginning | None:
+        """That run's beginning, if this checkout has the very change that it made in another."""
+        keys = {each.key for each in run.requests.values() if each.kind == "change"}
+        keys |= {run.tally.protected_key} if run.tally and run.tally.protected_key else set()
+        if run.beginning is None or all(is_accepted(run, key) for key in keys) or run.verdict == "proven":
+            return None
+        beginning = run.beginning.model_copy(update={"within": self._within})
+        as_if_here = run.model_copy(update={"workspace": self._workspace, "beginning": beginning})
+        now = await protection_of(self._engine, as_if_here, self.protect)
+        return beginning if now and now.key in keys and not is_accepted(run, now.key) else None
+
+    def _of_run(self, run: Run | None) -> Beginning | None:
+        if run and run.workspace and run.beginning and run.beginning.files:
+            return self._taken_over(run.beginning, run.workspace)
+        return None
+
+    def _of_conversation(self, caller: Caller, declared: bool) -> Beginning | None:
+        """With nobody at it, an agent could change the tests first and declare its run afterwards."""
+        conversation = caller.conversation
+        name = (conversation.within or conversation.id) if conversation else ""
+        session = read_note(str(self._engine.home), "session", name) or {}
+        if "beginning" not in session:
+            return None
+        beginning = Beginning.model_validate_json(session["beginning"])
+        if declared and not ("headless" in session and beginning.files):
+            return None
+        return self._taken_over(beginning, session["began_in"])
+
+    def _taken_over(self, beginning: Beginning, began_in: str) -> Beginning | None:
+        if began_in == self._workspace:
+            return beginning
+        if folder_above(began_in, beginning.within) == self._top:
+            return beginning.model_copy(update={"within": self._within})
+        return None
+
+
+async def begin_conversation(engine: Engine, workspace: str) -> Beginning:
+    """Most conversations never have a run, so their files are noted only where a gate protects some."""
+    site = Site(engine, workspace, checkout_of(workspace))
+    if site.protect:
+        return await site.begin_now()
+    git = Git.containing(workspace)
+    return Beginning(at=engine.clock.now(), commit=git.resolve("HEAD") if git else None)

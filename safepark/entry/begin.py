@@ -1,0 +1,89 @@
+"""Opening a run: where it stands among projects and runs, what it begins with, and on whose terms."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from safepark.checks.caller import Caller
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import LIVE, wrong_state
+from safepark.core.model.run import Beginning, Run
+from safepark.core.rules.terms import PersonsTerms, inherit, set_terms, terms_in
+from safepark.engine import Engine
+from safepark.entry.baseline import Site
+from safepark.errors import Refusal
+from safepark.host.snapshots.inventory import checkout_of
+from safepark.remedies import Remedy
+from safepark.store.log import MAX_CHILDREN
+
+_MAX_DEPTH = 8
+_RECORDED = ("project", "repository", "branch", "beginning", "own_beginning", "parent")
+
+
+@dataclass
+class Ground:
+    """All that must be looked up before a run is opened."""
+
+    project: str | None = None
+    repository: str | None = None
+    branch: str | None = None
+    beginning: Beginning | None = None
+    own_beginning: Beginning | None = None
+    parent: str | None = None
+    elders: list[Run] = field(default_factory=list)
+    terms: list[PersonsTerms] = field(default_factory=list)
+
+    def open(self, draft: Draft, started: events.RunStarted) -> None:
+        found = {name: getattr(self, name) for name in _RECORDED}
+        draft.emit(started.model_copy(update=found))
+        for terms in self.terms:
+            set_terms(draft, terms)
+        inherit(draft, self.elders)
+
+
+async def find_ground(
+    engine: Engine, caller: Caller, workspace: str | None, *, declared: bool, parent_id: str | None = None
+) -> Ground:
+    """A run that is `declared` begins now. Any other began with its conversation, if that was seen."""
+    above = [await _named_parent(engine, caller, parent_id)] if parent_id else []
+    above += [run for run in await _runs_above(engine, caller) if run.id != parent_id]
+    ground = Ground(parent=above[0].id if above else None)
+    # An agent cannot leave the terms of the run that it works on by starting another.
+    elders = above or await _supervising(engine, caller)
+    for elder in elders:
+        ground.elders += [elder, *await engine.log.ancestors_of(elder)]
+    if workspace:
+        checkout = await asyncio.to_thread(checkout_of, workspace)
+        site = Site(engine, workspace, checkout)
+        ground.project, ground.repository, ground.branch = checkout.project, site.repository, checkout.branch
+        ground.beginning = await site.earlier_beginning(caller, elders[0] if elders else None, declared)
+        if declared and ground.beginning is None:
+            ground.beginning = await site.begin_now()
+        elif declared and ground.beginning and await site.has_had_runs_since(ground.beginning.at):
+            ground.own_beginning = await site.begin_now()
+    ground.terms = [terms_in(engine.settings.for_folders(workspace, ground.project))]
+    return ground
+
+
+async def _runs_above(engine: Engine, caller: Caller) -> list[Run]:
+    """For a sub-agent, those of the conversation that started it, the latest first."""
+    within = caller.conversation.within if caller.conversation else None
+    return await engine.log.runs(states=LIVE, conversation=within) if within else []
+
+
+async def _named_parent(engine: Engine, caller: Caller, parent_id: str) -> Run:
+    parent = await engine.log.load(parent_id)
+    caller.require_its_own(parent)
+    caller.confine_to(engine.workspace_of(parent))
+    if parent.state == "finished":
+        raise wrong_state(parent)
+    too_deep = len(await engine.log.ancestors_of(parent)) + 1 >= _MAX_DEPTH
+    if too_deep or len(await engine.log.children_of(parent.id)) >= MAX_CHILDREN:
+        message = f"parent: runs nest {_MAX_DEPTH} deep at most, and each has {MAX_CHILDREN} children at most."
+        raise Refusal("too_large", message, Remedy("correct_the_argument", argument="parent"))
+    return parent
+
+
+async def _supervising(engine: Engine, caller: Caller) -> list[Run]:
+    run = await engine.log.find(caller.run_id or "")
+    return [run] if run and run.supervision else []

@@ -1,1 +1,0 @@
-"""Containers as part of the scene, for Docker and Podman."""

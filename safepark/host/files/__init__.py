@@ -1,0 +1,1 @@
+"""This package lists, hashes and compares files, with git's help where there is a repository."""

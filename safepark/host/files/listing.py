@@ -1,0 +1,173 @@
+"""Which files make up the work in a folder: what git tracks or would track, repository by repository."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from safepark.host.files.git import Git, top_of
+
+GITLINK = "160000"
+_ENTRY = re.compile(
+    r"(\d{6}) (\w+) (\d)\t([^\0]*)\0"
+    r"(?:  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\tflags: (\w+)\n)?"
+)
+_MODE_AND_PATH = re.compile(r"(\d{6}) \w+ \d\t([^\0]*)\0")
+_GITLINK_ENTRY = re.compile(rf"{GITLINK} \w+ \d\t([^\0]*)\0")
+_SPARSE_FOLDER = re.compile(r"040000 \w+ 0\t([^\0]*)\0")
+
+
+@dataclass
+class Part:
+    """One repository, or the files outside any. Its paths are relative to `prefix`."""
+
+    prefix: str
+    git: Git | None
+    untracked: list[str]
+    index: str = ""
+    trouble: str | None = None  # why git was of no help
+
+    def entries(self) -> Iterator[tuple[str, ...]]:
+        """Mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
+        return (found.groups("0") for found in _ENTRY.finditer(self.index))
+
+    def tracked(self) -> list[str]:
+        """With the prefix. A path that is in conflict comes once for each stage."""
+        return [self.prefix + path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK]
+
+    def paths(self) -> Iterator[str]:
+        yield from dict.fromkeys(self.tracked())
+        yield from (self.prefix + path for path in self.untracked)
+
+
+def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = False, skip: str = "") -> Iterator[Part]:
+    """`honour_ignores` applies .gitignore files outside a repository too. `skip` is a folder to leave out."""
+
+    def part_at(folder: str, prefix: str) -> Part:
+        with suppress(OSError):  # a damaged index must not keep a run from parking
+            part = _in_repository(folder, prefix, cached_stats)
+            if part:
+                return part
+        return _outside_repository(folder, prefix, honour_ignores)
+
+    return _parts(root, skip, part_at)
+
+
+def survey_work(root: str, skip: str, *, with_stats: bool = False) -> Iterator[Part]:
+    """What is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
+
+    def part_at(folder: str, prefix: str) -> Part:
+        try:
+            part = _in_repository(folder, prefix, with_stats, keep_sparse=True)
+        except OSError as error:
+            return _in_unreadable_repository(folder, prefix, str(error))
+        if part is None or part.git is None:
+            return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
+        worktrees = [
+            f"{os.path.relpath(each, folder).replace(os.sep, '/')}/"
+            for each in map(os.path.normpath, part.git.worktrees().values())
+            if each.startswith(os.path.join(os.path.normpath(folder), ""))
+        ]
+        part.untracked += worktrees
+        return part
+
+    return _parts(root, skip, part_at)
+
+
+def _parts(root: str, skip: str, part_at: Callable[[str, str], Part]) -> Iterator[Part]:
+    pending, seen = [""], set()
+    while pending:
+        prefix = pending.pop()
+        if prefix in seen:
+            continue
+        seen.add(prefix)
+        folder = os.path.join(root, prefix)
+        part = part_at(folder, prefix)
+        if skip:
+            left_out = os.path.relpath(skip, folder).replace(os.sep, "/") + "/"
+        else:
+            left_out = "\0"
+        nested = [path for path in part.untracked if path.endswith("/")]
+        nested += [f"{path}/" for path in dict.fromkeys(_GITLINK_ENTRY.findall(part.index))]
+        pending += [
+            prefix + path
+            for path in nested
+            if os.path.realpath(folder + path) == os.path.normpath(folder + path) and os.path.isdir(folder + path)
+        ]
+        part.untracked = [path for path in part.untracked if not path.endswith("/") and not path.startswith(left_out)]
+        yield part
+
+
+def _in_repository(folder: str, prefix: str, cached_stats: bool, keep_sparse: bool = False) -> Part | None:
+    git = Git.opened(folder)
+    if git is None or (prefix and git.prefix):
+        return None
+    if keep_sparse:
+        git.keep_index_sparse()
+    with git.reading_index() as reader:
+        index = os.fsdecode(reader.list_files("--stage", *(["--debug"] if cached_stats else [])))
+        if git.prefix and reader.text("check-ignore", "--no-index", "."):  # such as dist/, ignored as a whole
+            return None
+        outside = _outside_the_cone(folder, index)
+        others = reader.file_names("--others", "--exclude-standard", *_excluding(outside, git))
+        return Part(prefix, git, others + outside, index)
+
+
+def _outside_the_cone(folder: str, index: str) -> list[str]:
+    """Folders of a sparse index that are on disk all the same. Git would expand it to look into them."""
+    return [path for path in _SPARSE_FOLDER.findall(index) if os.path.isdir(folder + path)]
+
+
+def _excluding(folders: list[str], git: Git) -> list[str]:
+    return ["--exclude=/" + re.sub(r"[*?[\\]", r"\\\g<0>", git.prefix + each) for each in folders]
+
+
+def _in_unreadable_repository(folder: str, prefix: str, trouble: str) -> Part:
+    top = top_of(folder) or Path(folder)
+    own_rules = top / ".git" / "info" / "exclude"
+    part = _in_plain_folder(folder, prefix, top, *([f"--exclude-from={own_rules}"] if own_rules.is_file() else []))
+    if not part.untracked:  # the whole folder is ignored there
+        part = _in_plain_folder(folder, prefix)
+    part.trouble = trouble
+    return part
+
+
+def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_rules: str) -> Part:
+    try:
+        with _stand_in_repository(folder, str(top or folder)) as git:
+            return Part(prefix, None, git.file_names("--others", "--exclude-standard", *more_rules))
+    except OSError as error:
+        part = _outside_repository(folder, prefix, honour_ignores=False)
+        if any(path.endswith(".gitignore") for path in part.untracked):
+            part.trouble = f"ignore rules need git: {error}"
+        return part
+
+
+@contextmanager
+def _stand_in_repository(folder: str, top: str) -> Iterator[Git]:
+    """An empty one, through which git reads the ignore rules of a folder that has none that it can open."""
+    with tempfile.TemporaryDirectory() as empty:
+        Git(empty).run("init", "--quiet", "--bare", "--template=")
+        yield Git(folder, {"GIT_DIR": empty, "GIT_WORK_TREE": top})
+
+
+def _outside_repository(folder: str, prefix: str, honour_ignores: bool) -> Part:
+    paths: list[str] = []
+    for parent, folders, files in os.walk(folder):
+        here = parent[len(folder) :].replace(os.sep, "/")
+        if here:
+            here += "/"
+        if here and (".git" in folders or ".git" in files):
+            paths.append(here)
+            folders.clear()
+            continue
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        paths += [here + name for name in files + links if name != ".git"]
+        folders[:] = [name for name in folders if name != ".git"]
+    if honour_ignores and any(path.endswith(".gitignore") for path in paths):
+        with suppress(OSError), _stand_in_repository(folder, folder) as git:
+            paths = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
+    return Part(prefix, None, paths)

@@ -1,0 +1,1 @@
+"""This package starts processes, tells whose they are, and stops them."""

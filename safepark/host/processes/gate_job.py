@@ -1,0 +1,97 @@
+"""A gate's one execution, in a process of its own, so that it outlives the call and the server that began it."""
+
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from safepark import markers
+from safepark.home import write_whole
+from safepark.host.processes.commands import Ended, PausedLaunch, is_let_go, own_module, run_bounded
+from safepark.host.processes.identity import is_alive
+
+
+class Began(NamedTuple):
+    process: str
+    at: float
+    digest: str
+    stamps: str  # a fingerprint of the artifact's timestamps
+
+
+class GateJob:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._began = folder / "began.json"
+        self._ended = folder / "ended.json"
+        self._reported = folder / "reported"
+        self._runner: PausedLaunch | None = None
+
+    @contextmanager
+    def standing_by(self, environment: dict[str, str]) -> Iterator[PausedLaunch]:
+        """Has the process ready for `start`. Its imports then take place while the artifact is being read."""
+        if self._runner:
+            yield self._runner
+            return
+        command, log = own_module(__name__, str(self._ended)), self.folder / "runner.log"
+        with PausedLaunch(command, self.folder.parent.parent, log, environment, pauses_itself=True) as self._runner:
+            try:
+                yield self._runner
+            finally:
+                self._runner = None
+
+    def start(
+        self,
+        argv: list[str],
+        cwd: str,
+        timeout: float,
+        run_id: str,
+        digest: str,
+        stamps: str,
+        environment: dict[str, str],
+    ) -> Began:
+        self.forget()
+        with self.standing_by(environment) as launch:
+            began = Began(launch.process, time.time(), digest, stamps)
+            write_whole(self._began, json.dumps(began).encode())
+            launch.go(json.dumps([argv, cwd, timeout, run_id]) + "\n")
+        return began
+
+    def began(self, asked_at: float) -> Began | None:
+        """The execution that a call made at that time should share: any whose end had not yet been reported."""
+        if not self._began.exists() or (self._reported.exists() and float(self._reported.read_text()) < asked_at):
+            return None
+        return Began(*json.loads(self._began.read_bytes()))
+
+    def ended(self, began: Began) -> tuple[Ended, float] | None:
+        """How it ended and how long it took, once it has."""
+        alive = is_alive(began.process)
+        if self._ended.exists():
+            *ended, seconds = json.loads(self._ended.read_bytes())
+            return Ended(*ended), seconds
+        if alive:
+            return None
+        return (Ended(None, "", "was interrupted"), time.time() - began.at)
+
+    def mark_reported(self) -> None:
+        if self._began.exists() and not self._reported.exists():
+            write_whole(self._reported, str(time.time()).encode(), durable=False)
+
+    def forget(self) -> None:
+        for file in (self._began, self._ended, self._reported):
+            file.unlink(missing_ok=True)
+
+
+def _run_gate(result_file: str) -> None:
+    argv, cwd, timeout, run_id = json.loads(sys.stdin.readline())
+    started = time.monotonic()
+    # The marker makes the gate the run's job, which a park stops.
+    ended = asyncio.run(run_bounded(argv, cwd, timeout, env=markers.unmarked() | {markers.RUN: run_id}))
+    write_whole(result_file, json.dumps([*ended, round(time.monotonic() - started, 3)]).encode())
+
+
+if __name__ == "__main__" and is_let_go():
+    _run_gate(sys.argv[1])

@@ -1,0 +1,78 @@
+"""The process table through psutil, for macOS and Windows. It can stop what a run owns, but proves less."""
+
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from safepark.host.processes.identity import boot_id, status
+from safepark.host.processes.table import READ_VARIABLES, FileUse, Process
+
+
+class Portable:
+    blind_spot: str | None = (
+        "without /proc, the server cannot see mappings and locks, nor everywhere how a file is open"
+    )
+
+    def pids(self) -> list[int]:
+        return psutil.pids()
+
+    def newest_pid(self) -> int | None:
+        return None
+
+    def read(self, pid: int) -> Process | None:
+        with suppress(psutil.Error):
+            known = psutil.Process(pid).as_dict(["cmdline", *(["uids"] if psutil.POSIX else [])])
+            found = status(pid)
+            if found:
+                name, parent, start = found
+                uid = known["uids"].real if known.get("uids") else None
+                return Process(pid, parent, f"{boot_id()}/{pid}/{start}", name, known["cmdline"] or [name], uid)
+        return None
+
+    def markers(self, pid: int) -> Mapping[str, str]:
+        with suppress(psutil.Error, OSError):
+            return {name: value for name, value in psutil.Process(pid).environ().items() if name in READ_VARIABLES}
+        return {}
+
+    def may_carry(self, pid: int, needles: tuple[bytes, ...]) -> bool:
+        return bool(self.markers(pid))
+
+    def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
+        try:
+            process = psutil.Process(pid)
+            folder = process.cwd()
+            if wanted(folder):
+                yield FileUse(folder, "works in")
+            for file in process.open_files():
+                if wanted(file.path):
+                    writable = getattr(file, "mode", "r") != "r"
+                    yield FileUse(file.path, "has open for writing" if writable else "reads", writable)
+        except psutil.AccessDenied as error:
+            raise PermissionError(pid) from error
+        except psutil.Error:
+            return
+
+    def ports(self, pid: int) -> set[str]:
+        with suppress(psutil.Error):
+            return _listening(psutil.Process(pid).net_connections())
+        return set()
+
+    def ports_in_use(self) -> set[str]:
+        try:
+            return _listening(psutil.net_connections())
+        except psutil.AccessDenied:  # macOS shows the whole table to root only
+            return {port for pid in self.pids() for port in self.ports(pid)}
+
+    def stream(self, pid: int, descriptor: int) -> str:
+        return ""
+
+
+def _listening(connections: Iterable[Any]) -> set[str]:
+    return {
+        f"{'tcp' if each.type == socket.SOCK_STREAM else 'udp'}:{each.laddr.port}"
+        for each in connections
+        if each.laddr and (each.status == psutil.CONN_LISTEN or (each.type == socket.SOCK_DGRAM and not each.raddr))
+    }

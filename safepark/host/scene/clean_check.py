@@ -1,0 +1,265 @@
+"""The proof that a scene is clean: nothing of the run is left, nobody writes, and nothing changes for a while."""
+
+import os
+import stat
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from safepark.clients import client_named
+from safepark.core.model.reports import KeptJob
+from safepark.core.model.scene import NO_WORKSPACE, Disturbance, Scene, Seen
+from safepark.host.files import tree
+from safepark.host.processes.identity import pid_of
+from safepark.host.processes.ownership import Census, Ownership
+from safepark.host.processes.roles import own_role
+from safepark.host.processes.stopping import describe
+from safepark.host.processes.table import FileUse, Process, ProcessTable
+from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
+from safepark.host.scene.containers import ContainerFindings
+from safepark.host.scene.exemptions import EVERYDAY, OWN_FILE, Exemptions
+from safepark.host.scene.family import Company
+from safepark.host.scene.git_folders import GitFolders
+from safepark.host.scene.writers import HARMLESS, FolderUsers, hidden_writers, users_of
+from safepark.settings import Settings
+from safepark.text import name_some, shown
+
+_LISTED = 50
+
+
+class Proof:
+    """Call `open_window` and, after the quiet time, `close_window`, each with a `look_at_processes` after it."""
+
+    def __init__(self, table: ProcessTable, ownership: Ownership, workspace: str | None, settings: Settings) -> None:
+        self._table = table
+        self._ownership = ownership
+        self.workspace: str | None = None
+        if workspace is None:
+            self._doubts: list[str | None] = [NO_WORKSPACE]
+        elif not os.path.isdir(workspace):
+            self._doubts = [f"the workspace {workspace} no longer exists"]
+        else:
+            self.workspace, self._doubts = workspace, [table.blind_spot]
+        self._exempt = Exemptions(workspace or os.sep)
+        self._exempt.add(settings.volatile, "volatile by the settings", always_listed=True)
+        self._exempt.add(EVERYDAY, OWN_FILE)
+        self._kept: dict[int, str] = {}
+        self._kept_own: set[str] = set()
+        self._reported: dict[int, Seen] = {}
+        self._notes: dict[str, str] = {}
+        self.disturbances: dict[tuple[int | None, str | None], Disturbance] = {}
+        self.stamps: dict[str, bytes] = {}
+        self._stamps_outside: dict[str, bytes] = {}
+        self._containers = ContainerFindings()
+        self._sharers: list[str] = []
+        self._perhaps_theirs: dict[str, None] = {}
+
+    @cached_property
+    def _git_folders(self) -> GitFolders:
+        assert self.workspace is not None
+        return GitFolders(self.workspace)
+
+    def count_in(self, company: Company) -> None:
+        self._sharers = company.sharers
+        for child in company.children:
+            why = f"child run {child} is working in the workspace; the park completes once it has stopped"
+            self.disturbances[None, f"run {child}"] = Disturbance(why=why)
+
+    def take_in(self, containers: ContainerFindings) -> None:
+        """Before `look_at_processes`, since a container that is kept may excuse paths."""
+        self._containers = containers
+        for job in containers.kept:
+            self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
+        for disturbance in containers.remaining:
+            self.disturbances[None, f"container {disturbance.container}"] = disturbance
+
+    def look_at_processes(self) -> None:
+        census = Census(self._table, self._ownership)
+        for process, why in census.sweep():
+            self._disturb(f"is still running, though {why}", process)
+        self._note_spared(census)
+        users = users_of(self._table, self.workspace) if self.workspace else FolderUsers()
+        if self.workspace:
+            self._look_for_writers(users, self.workspace)
+        for seen in untagged_servers(self._table, census, self._ownership, users):
+            if seen.pid in self._reported:
+                self._reported[seen.pid] = seen
+                self._doubt_if_unmarked(seen)
+        for process, why in jobs_in_panes(self._table, census, users):
+            self._reported.pop(process.pid, None)
+            self._disturb(why, process)
+
+    def _doubt_if_unmarked(self, server: Seen) -> None:
+        for conversation in self._ownership.conversations:
+            doubt = f"{conversation.client} does not mark its agent's jobs, and {server.label} may be one"
+            if not client_named(conversation.client).marks_its_jobs and doubt not in self._doubts:
+                self._doubts.append(doubt)
+
+    def _note_spared(self, census: Census) -> None:
+        """Processes with the run's tag that were left alone, and the jobs that it keeps."""
+        jobs = self._ownership.keep_running
+        if jobs:  # a job that is named by its pid need not carry a tag
+            for pid in self._table.pids():
+                census.judge(pid)
+        for process, judgement in census.judged.values():
+            if judgement.kept:
+                self._keep(process, judgement.kept, is_own=judgement.passes_on is not None)
+            elif judgement.shielded:
+                self._reported[process.pid] = Seen(pid=process.pid, command=describe(process), why=judgement.shielded)
+        matched = [judgement.kept for _, judgement in census.judged.values()] + self._containers.kept
+        for job in jobs:
+            if job not in matched:
+                self._notes[repr(job)] = (
+                    f"keep_running named {job.pid or job.container or job.command}, which is not running"
+                )
+
+    def open_window(self) -> None:
+        assert self.workspace is not None
+        unreadable: list[str] = []
+        self.stamps = dict(tree.walk(self.workspace, unreadable, self._ownership.home))
+        self._stamps_outside = self._git_folders.stamps_outside()
+        if unreadable:
+            self._doubts.append(f"these folders could not be read: {name_some([shown(each) for each in unreadable])}")
+
+    def close_window(self) -> None:
+        assert self.workspace is not None
+        changed = list(self._changes(self.workspace))
+        before, after = self._stamps_outside, self._git_folders.stamps_outside()
+        changed += [(path, False) for path in {**before, **after} if before.get(path) != after.get(path)]
+        of_others = self._git_folders.of_other_worktrees([path for path, _ in changed]) if changed else ()
+        self._exempt.add(of_others, "written from another worktree")
+        exempt = {path for path, _ in changed if self._exempt.cover(path)}
+        # A folder's time also moves when an exempt file in it comes or goes, so it counts only with no such excuse.
+        # In a git folder, that is lock files all the time.
+        excused = {os.path.dirname(path) for path, _ in changed} | {os.path.dirname(each) for each in self._exempt.used}
+        for path, is_folder in changed:
+            if path not in exempt and not (is_folder and (path in excused or ".git" in path.split("/"))):
+                self._disturb("changed during the quiet window:", path=path)
+
+    def scene(self, quiet_seconds: float, files_watched: int) -> Scene:
+        containers = self._containers
+        doubts = "; ".join(self._all_doubts()) or None
+        reported = sorted([*containers.reported, *self._reported.values()], key=lambda each: not each.may_be_own)
+        exceptions = [
+            *containers.exceptions,
+            *self._kept.values(),
+            *(f"{shown(path)}: {why}" for path, why in self._exempt.used.items()),
+        ]
+        return Scene(
+            verdict=self._verdict(),
+            reason=doubts,
+            remaining=list(self.disturbances.values())[:_LISTED],
+            reported=reported[:_LISTED],
+            exceptions=exceptions[: 2 * _LISTED],
+            kept_processes=[*containers.kept_own, *sorted(self._kept_own)][:_LISTED],
+            notes=[*self._notes.values(), *containers.notes],
+            quiet_seconds=quiet_seconds,
+            files_watched=files_watched,
+        )
+
+    def _all_doubts(self) -> list[str]:
+        doubts = [*filter(None, self._doubts), *self._containers.doubts]
+        if self._perhaps_theirs:
+            written = name_some(list(self._perhaps_theirs))
+            doubts.append(f"run {name_some(self._sharers)} works in the same folder, and may be what writes {written}")
+        return doubts
+
+    def _verdict(self) -> Literal["clean", "not_clean", "unverified"]:
+        if self.disturbances:
+            return "not_clean"
+        if self._all_doubts():
+            return "unverified"
+        return "clean"
+
+    def _changes(self, workspace: str) -> Iterator[tuple[str, bool]]:
+        before, self.stamps = self.stamps, {}
+        for path, stamp in tree.walk(workspace, [], self._ownership.home):
+            earlier = before.pop(path, None)
+            if earlier != stamp:
+                mode = tree.unpack(stamp).mode
+                if earlier is None or tree.is_content(mode) or stat.S_ISDIR(mode):  # traffic on a pipe moves its times
+                    yield path, earlier is not None and stat.S_ISDIR(mode)
+        yield from ((path, False) for path in before)
+
+    def _keep(self, process: Process, job: KeptJob, is_own: bool) -> None:
+        if is_own:
+            self._kept_own.add(process.identity)
+        self._kept[process.pid] = (
+            f"pid {process.pid} ({describe(process)}) was kept running: {job.reason or 'no reason given'}"
+        )
+        self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
+
+    def _look_for_writers(self, users: FolderUsers, workspace: str) -> None:
+        writing = []
+        for process, uses in users.holders:
+            of_client = self._is_of_client(process)
+            writing += [(process, *write) for write in self._unexcused_writes(process, uses, of_client, workspace)]
+            if not of_client and process.pid not in self._kept and not own_role(process):
+                self._report_bystander(process, uses[0], workspace)
+        # Only now, because one process's excuse for a path covers every other that has it open.
+        for process, how, path in writing:
+            if not self._exempt.cover(path):
+                self._reported.pop(process.pid, None)
+                self._disturb(how, process, path)
+        self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
+        self._note_hidden(users, workspace)
+
+    def _is_of_client(self, process: Process) -> bool:
+        """The client or server itself, or a `tee` that its output is piped to."""
+        if process.identity in self._ownership.spared:
+            return True
+        source = self._table.stream(process.pid, 0)
+        return process.name == "tee" and source.startswith("pipe:") and source in self._client_outputs()
+
+    def _client_outputs(self) -> set[str]:
+        return {self._table.stream(pid_of(each), stream) for each in self._ownership.spared for stream in (1, 2)}
+
+    def _unexcused_writes(
+        self, process: Process, uses: list[FileUse], of_client: bool, workspace: str
+    ) -> Iterator[tuple[str, str]]:
+        """How it may write, and where. A path with an excuse becomes a listed exception instead."""
+        for use in uses:
+            if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
+                continue
+            path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
+            if process.pid in self._kept:
+                self._exempt.add([path], "held by a job in keep_running", always_listed=True)
+            elif of_client and self._is_output(process, use.path):
+                self._exempt.add([path], "the client's own output", always_listed=True)
+            else:
+                yield use.how, path
+
+    def _report_bystander(self, process: Process, use: FileUse, workspace: str) -> None:
+        place = shown(os.path.relpath(use.path, workspace))
+        if place == ".":
+            place = "the workspace"
+        why = f"it {use.how} {place}, but is not the run's"
+        self._reported.setdefault(process.pid, Seen(pid=process.pid, command=describe(process), why=why))
+
+    def _note_hidden(self, users: FolderUsers, workspace: str) -> None:
+        if not users.hidden:
+            return
+        self._notes["hidden"] = f"{len(users.hidden)} processes could not be inspected without root"
+        names = sorted({str(process.uid) for process in hidden_writers(users, workspace)})
+        if names:
+            self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
+
+    def _is_output(self, process: Process, path: str) -> bool:
+        return process.name == "tee" or bool(self._table.blind_spot) or path in self._client_outputs()
+
+    def _look_at_git_lock(self, workspace: str, gits: list[Process]) -> None:
+        # `git commit` holds this lock with no descriptor open, so having no holder does not make it stale.
+        lock = self._git_folders.index_lock
+        if os.path.lexists(os.path.join(workspace, lock)):
+            self._notes["index.lock"] = f"{shown(lock)} exists; it was left alone"
+            for process in gits:
+                self._disturb("is a git command in progress that may hold", process, lock)
+
+    def _disturb(self, why: str, process: Process | None = None, path: str | None = None) -> None:
+        disturbance = Disturbance(why=why, path=path and shown(path))
+        if process:
+            disturbance.pid, disturbance.command = process.pid, describe(process)
+        if self._sharers and path:  # a relative may work on, so a write here is no fault of this run's
+            self._perhaps_theirs[shown(path)] = None
+        else:
+            self.disturbances[disturbance.pid, path] = disturbance

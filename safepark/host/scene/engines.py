@@ -1,0 +1,191 @@
+"""Finding this user's container engines, and asking them. One that fails is not asked again."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from safepark import markers
+from safepark.home import user_id
+from safepark.host.processes.identity import status
+from safepark.host.processes.table import ProcessTable
+from safepark.host.scene.container import Container
+from safepark.text import mask
+
+_PATIENCE = 1.8
+_BEYOND_THE_GRACE = 15
+_DOCKER_SOCKETS = (
+    *("/var/run/docker.sock", "{runtime}/docker.sock", "~/.docker/run/docker.sock", "~/.docker/desktop/docker.sock"),
+    *("~/.colima/default/docker.sock", "~/.orbstack/run/docker.sock", "~/.rd/docker.sock"),
+)
+_PODMAN_SOCKETS = ("/run/podman/podman.sock", "{runtime}/podman/podman.sock")
+
+
+class Trouble(NamedTuple):
+    what: str
+    is_doubt: bool  # false where this user could not have started a container there either
+
+
+class ContainerEngine(ABC):
+    name: str
+    program: str  # with the options that reach this engine, as a person would type it
+
+    @abstractmethod
+    def inspect_running(self) -> list[Any]: ...
+
+    @abstractmethod
+    def stop(self, container_id: str, grace_seconds: int) -> None: ...
+
+
+class _Socket(ContainerEngine):
+    """Docker's API, which Podman serves too."""
+
+    def __init__(self, path: str, program: str) -> None:
+        self.name = self._path = path
+        self.program = program
+
+    def inspect_running(self) -> list[Any]:
+        listed = self._ask("GET", "/containers/json", _PATIENCE)
+        return list(filter(None, (self._ask("GET", f"/containers/{each['Id']}/json", _PATIENCE) for each in listed)))
+
+    def stop(self, container_id: str, grace_seconds: int) -> None:
+        self._ask("POST", f"/containers/{container_id}/stop?t={grace_seconds}", grace_seconds + _BEYOND_THE_GRACE)
+
+    def _ask(self, method: str, path: str, patience: float) -> Any:
+        """None for a container that has gone meanwhile."""
+        import http.client
+        import socket
+
+        if sys.platform == "win32":
+            raise OSError("Windows has no such socket")
+        connection = http.client.HTTPConnection("engine")
+        with socket.socket(socket.AF_UNIX) as connection.sock:
+            connection.sock.settimeout(patience)
+            connection.sock.connect(self._path)
+            try:
+                connection.request(method, path)
+                response = connection.getresponse()
+                body = response.read()
+            except http.client.HTTPException as error:
+                raise OSError(f"its answer is not HTTP ({error!r:.100})") from None
+        if response.status >= 400 and response.status != 404:
+            raise OSError(f"it answered {response.status}: {body.decode(errors='replace').strip()[:200]}")
+        return json.loads(body) if response.status == 200 else None
+
+
+class _Program(ContainerEngine):
+    """Podman needs no daemon, and a remote engine is reached as its own program would."""
+
+    def __init__(self, program: str) -> None:
+        self.name = self.program = program
+
+    def inspect_running(self) -> list[Any]:
+        running = self._run(_PATIENCE, "ps", "--quiet", "--no-trunc", check=True).split()
+        if not running:
+            return []
+        # It fails for one that has gone meanwhile, and still describes the others.
+        inspected: list[Any] = json.loads(self._run(_PATIENCE, "container", "inspect", *running, check=False))
+        return inspected
+
+    def stop(self, container_id: str, grace_seconds: int) -> None:
+        self._run(grace_seconds + _BEYOND_THE_GRACE, "stop", "-t", str(grace_seconds), container_id, check=True)
+
+    def _run(self, patience: float, *arguments: str, check: bool) -> str:
+        try:
+            done = subprocess.run(
+                [self.program, *arguments],
+                cwd=os.sep,
+                env=markers.unmarked(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=patience,
+            )
+        except subprocess.TimeoutExpired:
+            raise TimeoutError("timed out") from None
+        if check and done.returncode:
+            raise OSError(mask(done.stderr.strip())[-200:])
+        return done.stdout
+
+
+def find_engines(table: ProcessTable) -> list[ContainerEngine]:
+    """A variable that names an engine takes the place of the usual sockets."""
+    engines = _named_or_usual("docker", "-H", os.environ.get("DOCKER_HOST"), _DOCKER_SOCKETS)
+    podman_host = os.environ.get("CONTAINER_HOST")
+    engines += _named_or_usual("podman", "--url", podman_host, _PODMAN_SOCKETS)
+    if not podman_host and shutil.which("podman") and _podman_is_at_work(table):
+        engines.insert(0, _Program("podman"))
+    return engines
+
+
+def _named_or_usual(program: str, option: str, named: str | None, usual: tuple[str, ...]) -> list[ContainerEngine]:
+    if named and not named.startswith("unix://"):
+        return [_Program(program)]
+    if named:
+        path = named.removeprefix("unix://")
+        return [_Socket(path, f"{program} {option} {named}")] if os.path.exists(path) else []
+    if sys.platform == "win32":
+        return [_Program(program)] if shutil.which(program) else []
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    paths = [os.path.expanduser(each.format(runtime=runtime)) for each in usual]
+    return [_Socket(path, program) for path in {os.path.realpath(each): None for each in paths if os.path.exists(each)}]
+
+
+def _podman_is_at_work(table: ProcessTable) -> bool:
+    """Each of its containers has a `conmon`. Asking Podman itself is slow, and sets up its storage."""
+    monitors = (table.read(pid) for pid in table.pids() if (status(pid) or [""])[0] == "conmon")
+    return any(each and each.uid == user_id() for each in monitors)
+
+
+class Engines:
+    def __init__(self, engines: list[ContainerEngine]) -> None:
+        self._engines = engines
+        self._engine_of: dict[str, ContainerEngine] = {}
+        self.troubles: list[Trouble] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._engines or self.troubles)
+
+    def running(self) -> list[Container]:
+        """Side by side, so that several that hang take no longer than one."""
+        engines = list(self._engines)
+        if not engines:
+            return []
+        found: dict[str, Container] = {}
+        with ThreadPoolExecutor(len(engines)) as threads:
+            for engine, containers in zip(engines, threads.map(self._ask, engines), strict=True):
+                for container in containers:
+                    found.setdefault(container.id, container)
+                    self._engine_of.setdefault(container.id, engine)
+        return list(found.values())
+
+    def _ask(self, engine: ContainerEngine) -> list[Container]:
+        try:
+            return [Container.inspected(each) for each in engine.inspect_running()]
+        except ConnectionRefusedError:
+            pass  # the socket of an engine that is not running
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            what = f"the container engine {engine.name} could not be asked: {error}"
+            self.troubles.append(Trouble(what, not isinstance(error, PermissionError)))
+        self._engines.remove(engine)
+        return []
+
+    def stop(self, containers: list[Container], grace_seconds: float) -> None:
+        def stop_one(container: Container) -> None:
+            with suppress(OSError):  # the next look finds it still running
+                self._engine_of[container.id].stop(container.id, math.ceil(grace_seconds))
+
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(stop_one, containers))
+
+    def is_answering(self, container: Container) -> bool:
+        return self._engine_of[container.id] in self._engines
+
+    def stop_command(self, container: Container) -> str:
+        return f"{self._engine_of[container.id].program} stop {container.name}"

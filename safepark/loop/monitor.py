@@ -1,0 +1,173 @@
+"""Looking after a run whose agent or supervisor could stop without a word."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+
+import psutil
+
+from safepark.clients import client_named
+from safepark.clients.failures import UNREADABLE, ApiFailure
+from safepark.core.log import events
+from safepark.core.log.states import WORKING
+from safepark.core.model.run import Conversation, Run
+from safepark.core.rules.outages import park_for, record_outage, wait_for
+from safepark.engine import Engine
+from safepark.entry.resume_command import is_interactive, is_open, wake_environment
+from safepark.entry.stopping import is_being_woken
+from safepark.home.notes import read_note
+from safepark.host.processes.identity import boot_id, pid_of
+from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
+from safepark.loop.detached import DetachedSupervisor, run_log
+from safepark.loop.launches import Launch, supervisor_of
+from safepark.loop.until_done import end_loop
+from safepark.operations.children import after_its_sub_agent
+from safepark.operations.endings import interrupt, save_work
+from safepark.operations.park import complete_park, hold_conversation
+from safepark.text import clip, counted, outside_text, within
+
+_EXITS_WITHIN_SECONDS = 30  # a headless client does, after a failure, unless a program keeps it open
+_ANSWERED_WITHIN_SECONDS = 6
+_MOST_GONE = 200
+_JOB_SECONDS = 3  # longer than a hook or a status line takes
+
+
+async def look_after(engine: Engine, run_id: str) -> None:
+    run = await engine.log.load(run_id)
+    is_present = engine.workspace_of(run).owner_is_present()
+    if run.running_loop and run.state != "finished":
+        if not is_present:
+            await _replace_supervisor(engine, run)
+    elif run.state not in WORKING or run.interruption:
+        return
+    elif run.is_a_sub_agents:
+        if not is_present and run.state == "active" and not is_being_woken(run):
+            await after_its_sub_agent(engine, run)
+    elif not is_present:
+        await _after_leaving(engine, run)
+    elif run.conversation and is_open(engine, run.conversation):
+        await _look_at_open(engine, run, run.conversation)
+
+
+async def look_after_the_gone(engine: Engine) -> None:
+    """For a report that is asked for before the watcher, which has only just come back, has seen them."""
+    for run in (await engine.log.listing(states=["active"], limit=_MOST_GONE)).runs:
+        if engine.workspace_of(run).is_interrupted() and not (run.interruption or run.running_loop):
+            await look_after(engine, run.id)
+
+
+async def _last_seen(engine: Engine, run: Run) -> datetime:
+    last_due = await engine.watches.last_due(f"{run.id} agent") or run.updated_at
+    return min(max(last_due, run.updated_at), engine.clock.now())
+
+
+async def _replace_supervisor(engine: Engine, run: Run) -> None:
+    assert run.loop is not None and run.owner is not None
+    after_reboot = not (run.owner.process or "").startswith(boot_id())
+    try:
+        launch, log = Launch.load(engine, run.id), run_log(engine.home, run.id)
+        if run.loop.lost_supervisors + 1 >= launch.restart_limit and not after_reboot:
+            await end_loop(engine, run.id, f"Its supervisor died {counted(run.loop.lost_supervisors + 1, 'time')}.")
+            return
+        supervisor = DetachedSupervisor(run.id, "loop", launch, wake_environment(engine, run), log)
+    except OSError as error:
+        await end_loop(engine, run.id, f"Its supervisor is gone, and no other could be started: {error}.")
+        return
+    last_seen = await _last_seen(engine, run)
+    with supervisor:
+        async with engine.change(run.id) as draft:
+            if draft.run.owner != run.owner or not draft.run.running_loop:
+                return
+            owner = supervisor_of(run.id, supervisor.process)
+            draft.observe(
+                events.SupervisorReplaced(owner=owner, after_reboot=after_reboot or None, last_seen=last_seen)
+            )
+        supervisor.begin()
+
+
+async def _after_leaving(engine: Engine, run: Run) -> None:
+    if is_being_woken(run):
+        return
+    failure = new_failure(engine, run)
+    if run.outage_waiter or (failure and run.state == "active"):
+        await _stop_for_outage(engine, run, failure, stays_open=False)
+    elif run.state == "active":
+        gone = (
+            "Its supervisor has died."
+            if run.is_supervised
+            else "Its client has closed or crashed, and left the run active."
+        )
+        await interrupt(engine, run, gone, await _last_seen(engine, run))
+
+
+async def _look_at_open(engine: Engine, run: Run, conversation: Conversation) -> None:
+    failure = new_failure(engine, run)
+    if failure and run.state == "active":
+        if is_interactive(engine, run, conversation) or time.time() > failure.at + _EXITS_WITHIN_SECONDS:
+            await _stop_for_outage(engine, run, failure, stays_open=True)
+    elif run.outage_waiter and run.standing_outage and last_failure(engine, run, conversation) is None:
+        await _end_outage(engine, run)
+    else:
+        await _note_question(engine, run, _question(engine, run, conversation))
+
+
+async def _stop_for_outage(engine: Engine, run: Run, failure: ApiFailure | None, stays_open: bool) -> None:
+    client_goes_on = goes_on_by_itself(engine, run)
+    async with engine.change(run.id) as draft:
+        if draft.run.seq != run.seq:
+            return
+        if failure:
+            record_outage(draft, failure, engine.settings, client_goes_on)
+        outage = draft.run.outage
+        assert outage is not None
+        if stays_open and outage.retry_at:
+            wait_for(draft, outage)
+            return
+        park_for(draft, outage)
+        hold_conversation(engine, draft.run)
+    await complete_park(engine, run.id)
+
+
+async def _end_outage(engine: Engine, run: Run) -> None:
+    """The client or a person has continued the conversation, so it must not be woken too."""
+    async with engine.change(run.id) as draft:
+        if draft.run.seq == run.seq and run.outage_waiter:
+            draft.observe(events.WaiterCancelled(waiter_id=run.outage_waiter.id))
+            draft.observe(events.WaitEnded())
+
+
+def _question(engine: Engine, run: Run, conversation: Conversation) -> str | None:
+    stall = read_note(str(engine.home), "stall", conversation.id) or {}
+    said, asked_at = clip(outside_text(stall.get("said")) or "", 400), float(stall.get("at", 0))
+    waited = time.time() - asked_at
+    if "idle" in stall and not run.waiters and waited > engine.settings.hooks.idle_seconds:
+        return f"Its {conversation.client} conversation waits for a prompt, with the run active." + within(
+            " It last said: ", said
+        )
+    is_shown = "shown" in stall or ("asking" in stall and waited > _ANSWERED_WITHIN_SECONDS)
+    if is_shown and not _has_gone_on(conversation, asked_at):
+        return f"Answer in its {conversation.client} conversation: {said}"
+    return None
+
+
+def _has_gone_on(conversation: Conversation, asked_at: float) -> bool:
+    """No hook tells of an answer, and a command that was allowed may run for long before anything is written."""
+    with suppress(*UNREADABLE):
+        if client_named(conversation.client).has_acted_since(conversation.transcript or "", asked_at):
+            return True
+    with suppress(psutil.Error, IndexError):
+        for child in psutil.Process(pid_of(conversation.process or "")).children():
+            is_hook = "safepark" in " ".join(child.cmdline())
+            if asked_at < child.create_time() < time.time() - _JOB_SECONDS and not is_hook:
+                return True
+    return False
+
+
+async def _note_question(engine: Engine, run: Run, question: str | None) -> None:
+    if question == run.question:
+        return
+    async with engine.change(run.id) as draft:
+        if draft.run.seq == run.seq:
+            draft.observe(events.QuestionSeen(question=question) if question else events.QuestionGone())
+    if draft.run.question:  # nobody may ever answer
+        await save_work(engine, draft.run)

@@ -1,0 +1,1 @@
+"""These commands check, copy, restore and clear up what the home holds."""

@@ -1,0 +1,54 @@
+"""Who has been let in."""
+
+import hashlib
+import hmac
+from typing import NamedTuple
+
+from starlette.requests import Request
+
+from safepark.core.model.run import Actor
+from safepark.errors import Refusal
+from safepark.store.tokens import Token
+
+BY_LINK = "link"  # in place of a token's id, as the parent of a session that a one-time link opened
+_KEY = "safepark.visitor"
+
+
+class Visitor(NamedTuple):
+    token: Token
+    secret: str
+    by_cookie: bool
+
+    @property
+    def csrf(self) -> str:
+        """Browsers send a cookie to every port of a host, an agent's dev server included. So actions also need this,
+        which is given once at sign-in, kept in the storage of this origin alone, and not derivable from the cookie.
+        """
+        return hmac.new(self.secret.encode(), self.token.id.encode(), hashlib.sha256).hexdigest()
+
+    def as_person(self) -> Actor:
+        if self.token.role == "agent":
+            raise Refusal(
+                "forbidden", "That is an operator's action, and this is an agent's token.", "Ask a person to do it."
+            )
+        if not self.by_cookie:
+            return Actor(kind="person", name=self.token.name, channel=f"http ({self.token.id})")
+        parent = self.token.id.rpartition("-")[0]
+        return Actor(kind="person", name=self.token.name, channel="inbox" if parent == BY_LINK else f"inbox ({parent})")
+
+
+def let_in(request: Request, visitor: Visitor) -> None:
+    request.scope[_KEY] = visitor
+
+
+def visitor_of(request: Request) -> Visitor:
+    visitor: Visitor = request.scope[_KEY]
+    return visitor
+
+
+def is_known(request: Request) -> bool:
+    return _KEY in request.scope
+
+
+def cookie_name(request: Request) -> str:
+    return f"safepark_{request.url.port or 0}"  # browsers share cookies between the ports of a host
