@@ -7,7 +7,7 @@ import time
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer
 from database_server import Postgres
 from harness import SIGNAL, ok, until
-from safepark.control.signals import send_signal
+from safepark.control.operate import send_signal
 from safepark.core.log import events
 from safepark.core.model.run import Actor
 

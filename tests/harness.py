@@ -21,7 +21,7 @@ from anyio.from_thread import start_blocking_portal
 from safepark.checks.caller import Caller
 from safepark.clock import Clock
 from safepark.control.decide import decide_request
-from safepark.control.signals import send_signal
+from safepark.control.operate import send_signal
 from safepark.core.model.run import Actor, Owner
 from safepark.engine import open_engine
 from safepark.host.processes.identity import identify

@@ -8,8 +8,7 @@ import pytest
 
 from harness import ASKING, DECISION, PERSON, RECOVERY, SIGNAL, ok, parking, refused
 from safepark.control.decide import revoke_approval
-from safepark.control.operate import park_as_operator, release_run
-from safepark.control.signals import signal_waiter
+from safepark.control.operate import park_as_operator, release_run, signal_waiter
 from safepark.core.log import events
 from safepark.entry.locate import named
 from safepark.entry.stopping import stop_processes_of

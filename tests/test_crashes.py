@@ -19,9 +19,8 @@ from safepark import markers
 from safepark.core.model.conditions import Condition, Pinned
 from safepark.core.model.run import Contract
 from safepark.core.rules import reactions, schedule
-from safepark.core.rules.announcements import untold
-from safepark.core.rules.forced_stop import stop_without_recovery
-from safepark.core.rules.needs import needs_of
+from safepark.core.rules.needs import needs_of, untold
+from safepark.core.rules.stops import stop_without_recovery
 from safepark.host.processes.identity import is_alive, signal_process
 from safepark.supervision import keeper
 from safepark.upkeep.audit import verify_log

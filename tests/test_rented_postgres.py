@@ -15,7 +15,7 @@ import pytest
 
 from database_server import free_port
 from harness import SAFEPARK, SIGNAL, ok, parking, refused, until
-from safepark.store.postgres_url import read_url
+from safepark.store.postgres_setup import read_url
 from safepark.upkeep.audit import verify_log
 
 

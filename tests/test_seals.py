@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from harness import ASKING, DECISION, ok, parking, refused, until
-from safepark.host.envelope import SEAL_PREDICATE
 from safepark.host.files.hashing import hash_files
+from safepark.host.keys import SEAL_PREDICATE
 
 
 @pytest.fixture

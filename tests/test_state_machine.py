@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking
 from open_conversation import OpenConversation
 from safepark.control.operate import abort_run
-from safepark.records.foreign_text import for_chat
+from safepark.records.document import for_chat
 from safepark.upkeep.audit import verify_log
 from web_service import Service
 

@@ -10,8 +10,8 @@ from safepark import markers
 from safepark.core.log.states import header_of
 from safepark.core.model.run import Actor, Conversation, Owner, Run, supervisor_id
 from safepark.errors import Refusal, invalid
-from safepark.host.files.paths import is_inside, usable_workspace
 from safepark.host.origin import Origin
+from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import boot_id, identify, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
 from safepark.remedies import Remedy

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import httpx2
 
-from safepark.core.rules.addresses import is_loopback
+from safepark.core.rules.kinds import is_loopback
 from safepark.engine import Engine
 
 # A kept connection does not notice that its name now leads to another machine.

@@ -1,13 +1,14 @@
-"""Which gate a seal means, and on whose authority it runs."""
+"""This module finds a gate and its authority, and says whether the files that it protects have changed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.checks.permits import Permit, Unpermitted, permit_command
-from safepark.core.model.run import Actor, GateAuthority, Run
+from safepark.core.model.run import Actor, GateAuthority, Protection, Run
 from safepark.engine import Engine
 from safepark.errors import invalid
+from safepark.host.snapshots.since_start import SinceStart
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some
 
@@ -49,3 +50,19 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
     if gate.name not in gates:
         hint = Remedy("or_give_a_gate_command", gate=gate.name, gates=name_some(list(gates)) or "none")
     raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))
+
+
+async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
+    """Of every gate, since the files can change after a seal, and another gate can be the one that is sealed."""
+    gates = {name: gate.protect for name, gate in engine.settings_for(run).gates.items() if gate.protect}
+    if not run.workspace:
+        return {}
+    found = await SinceStart(run, engine.beginnings, engine.home).protections(list(gates.values()))
+    return {name: protection for name, protection in zip(gates, found, strict=True) if protection.key}
+
+
+async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Protection | None:
+    if not (patterns and run.workspace):
+        return None
+    (protection,) = await SinceStart(run, engine.beginnings, engine.home).protections([patterns])
+    return protection

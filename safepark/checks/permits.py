@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from safepark.canonical import fingerprint
 from safepark.core.model.run import GateAuthority, Run
-from safepark.core.rules.addresses import is_loopback
+from safepark.core.rules.kinds import is_loopback
 from safepark.engine import Engine
 from safepark.remedies import Remedy
 from safepark.text import command_line, mask, within

@@ -1,24 +1,71 @@
-"""Verifying a seal: its signature, the bytes as they are now, and every seal that it cites."""
+"""This module checks that a seal, or a frozen instrument, still holds for the files as they are now."""
 
 import asyncio
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safepark.checks.seal_files import envelope_path, logged_envelope
-from safepark.core.model.run import Run
+from safepark.core.log import events
+from safepark.core.model.run import Instrument, Run
 from safepark.engine import Engine
-from safepark.errors import Refusal
-from safepark.host.envelope import signature_problem, statement_of
+from safepark.errors import Refusal, not_found
+from safepark.home import write_whole
 from safepark.host.files.digest import Artifact, compare_manifests, read_place
-from safepark.host.keys import Untrusted
+from safepark.host.keys import Untrusted, signature_problem, statement_of
 from safepark.host.workspace import Elsewhere
 from safepark.remedies import Remedy
 from safepark.text import name_some
+
+
+def envelope_path(engine: Engine, seal_id: str) -> Path:
+    return engine.home / "seals" / f"{seal_id}.json"
+
+
+async def logged_envelope(engine: Engine, run: Run, seal_id: str) -> dict[str, Any]:
+    (logged,) = await engine.log.events(run.id, after=run.seals[seal_id].seq - 1, limit=1)
+    sealed = logged.event
+    assert isinstance(sealed, events.Sealed)
+    return sealed.envelope
+
+
+async def export_seal(engine: Engine, run: Run, seal_id: str, overwrite: bool = False) -> Path:
+    """A tree's manifest goes beside the envelope: it is the file that the statement's digest is of."""
+    path = envelope_path(engine, seal_id)
+    if overwrite or not path.exists():
+        envelope = await logged_envelope(engine, run, seal_id)
+        if statement_of(envelope)["predicate"]["artifact"]["kind"] == "tree":
+            write_whole(path.with_suffix(".manifest"), await engine.manifests.get(run.seals[seal_id].digest))
+        write_whole(path, json.dumps(envelope).encode())
+    return path
+
+
+async def instrument_drift(engine: Engine, run: Run, instrument: Instrument) -> list[str]:
+    artifact = await engine.workspace_of(run).digest(instrument.path)
+    frozen = await engine.manifests.get(instrument.digest)
+    return compare_manifests(frozen, artifact.manifest if artifact else b"", instrument.path)
+
+
+async def require_frozen(engine: Engine, run: Run, names: Sequence[str]) -> list[dict[str, str]]:
+    for name in names:
+        if name not in run.instruments:
+            raise not_found(f"frozen instrument of run {run.id} named", name)
+        instrument = run.instruments[name]
+        drift = await instrument_drift(engine, run, instrument)
+        if drift:
+            raise Refusal(
+                "instrument_drifted",
+                f"The instrument {name} has drifted since it was frozen: {name_some(drift, 10)}.",
+                Remedy("restore_the_instrument", copy=instrument.copy_path),
+                differences=drift[:50],
+            )
+    return [
+        {"name": name, "path": run.instruments[name].path, "sha256": run.instruments[name].digest} for name in names
+    ]
 
 
 @dataclass

@@ -1,26 +1,25 @@
-"""What a person or the supervisor does to a run. Each is recorded in their name."""
+"""These operations park, release, abort, dismiss or signal a run. Each is recorded in the name of whoever asked."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from safepark.control.signals import signal_name
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import refuse_if_made_final, require
 from safepark.core.model.conditions import Condition, Pinned
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.run import Actor, Contract, Run
-from safepark.core.rules.forced_stop import stop_without_recovery
 from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.core.rules.stops import stop_without_recovery
 from safepark.engine import Engine
 from safepark.entry.stopping import stop_processes_of
-from safepark.errors import Refusal, invalid
+from safepark.errors import Refusal, invalid, not_found
 from safepark.host.workspace import ReportProgress, silently
 from safepark.loop.monitor import look_after
 from safepark.operations.endings import save_work
 from safepark.operations.park import complete_park, hold_conversation
 from safepark.remedies import Remedy
-from safepark.text import outside_text
+from safepark.text import outside_text, shown
 
 _RETRY_RACE_SECONDS = 5
 
@@ -170,3 +169,32 @@ def _was_just_retried(run: Run, now: datetime) -> bool:
     if run.state != "active" or run.resume is None or run.resume.how != "retry":
         return False
     return (now - run.resume.at).total_seconds() < _RETRY_RACE_SECONDS
+
+
+def signal_name(given: str, argument: str) -> str:
+    name = shown(given.strip())
+    if not 0 < len(name) <= 300:
+        raise invalid(argument, "a signal's name has 1 to 300 characters")
+    return name
+
+
+async def send_signal(engine: Engine, run_id: str, name: str, actor: Actor, note: str | None = None) -> Run:
+    name = signal_name(name, "name")
+    async with engine.change(run_id, actor) as draft:
+        require(draft.run, events.Signalled)
+        if name not in draft.run.signals:
+            draft.emit(events.Signalled(name=name, note=outside_text(note)))
+    return draft.run
+
+
+async def signal_waiter(engine: Engine, scope: str) -> Run:
+    """`scope` names one registration of one waiter, so an old webhook URL cannot fire a later wait."""
+    waiter_id, _, registered_at = scope.partition(" ")
+    run = await engine.log.run_holding("waiter", waiter_id)
+    async with engine.change(run.id, Actor(kind="outside", channel="webhook")) as draft:
+        waiter = draft.run.waiters.get(waiter_id)
+        if waiter is None or str(waiter.registered_at.timestamp()) != registered_at:
+            raise not_found("live waiter", waiter_id)
+        if not waiter.fired:
+            draft.emit(events.Signalled(name=waiter.condition.target, waiter_id=waiter_id))
+    return draft.run

@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from safepark.checks.caller import Caller
-from safepark.checks.protection import changes_now, protection_of
+from safepark.checks.gates import changes_now, protection_of
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Beginning, Run
 from safepark.core.rules.verdict import is_accepted

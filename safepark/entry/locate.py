@@ -13,8 +13,8 @@ from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE, WORKING, header_of
 from safepark.core.model.run import Run
-from safepark.core.rules.freshness import demand_marks
 from safepark.core.rules.requests import raise_request, unanswered
+from safepark.core.rules.settle import demand_marks
 from safepark.core.rules.terms import inherit
 from safepark.engine import Engine
 from safepark.entry.begin import Ground, find_ground

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
-from safepark.core.model.drift import Drift
 from safepark.core.model.run import Conversation, Park, Run
-from safepark.core.model.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.model.scene import NO_WORKSPACE, Drift, SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
 from safepark.home.notes import read_note
 from safepark.host.files import tree
@@ -22,16 +21,15 @@ from safepark.host.processes.identity import boot_id, lineage, start_of
 from safepark.host.processes.ownership import Census, Ownership
 from safepark.host.processes.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.processes.table import ProcessTable, process_table
-from safepark.host.scene.bystanders import jobs_in_panes, untagged_servers
 from safepark.host.scene.clean_check import Proof
 from safepark.host.scene.containers import Containers, seen
 from safepark.host.scene.engines import Engines, find_engines
 from safepark.host.scene.family import company_of, is_present, relatives_of
-from safepark.host.scene.writers import FolderUsers, users_of
+from safepark.host.scene.writers import FolderUsers, jobs_in_panes, untagged_servers, users_of
+from safepark.host.snapshots.capture import save_folder
 from safepark.host.snapshots.changes import Diff
 from safepark.host.snapshots.drift import measure_drift
 from safepark.host.snapshots.inventory import Stock, take_stock
-from safepark.host.snapshots.saving import save_folder
 from safepark.host.snapshots.since_start import SinceStart
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile

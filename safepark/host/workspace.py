@@ -6,9 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from safepark.core.model.drift import Drift
 from safepark.core.model.run import Run
-from safepark.core.model.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.model.scene import NO_WORKSPACE, Drift, SavedWork, Scene, Seen, Stopped, Tally
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 

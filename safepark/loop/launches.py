@@ -31,7 +31,7 @@ from safepark.core.model.run import (
     Supervision,
     supervisor_id,
 )
-from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.core.rules.stops import stop_without_recovery
 from safepark.engine import Engine
 from safepark.entry.resume_command import save_origin
 from safepark.entry.stopping import stop_processes_of

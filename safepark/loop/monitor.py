@@ -11,7 +11,7 @@ from safepark.clients.failures import UNREADABLE, ApiFailure
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Run
-from safepark.core.rules.outages import park_for, record_outage, wait_for
+from safepark.core.rules.stops import park_for, record_outage, wait_for
 from safepark.engine import Engine
 from safepark.entry.resume_command import is_interactive, is_open, wake_environment
 from safepark.entry.stopping import is_being_woken

@@ -10,7 +10,7 @@ from safepark.checks.caller import Caller
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import SUPERVISORS_CLAIM, Loop, Run
-from safepark.core.rules.outages import park_for, record_outage
+from safepark.core.rules.stops import park_for, record_outage
 from safepark.engine import Engine
 from safepark.entry.locate import named
 from safepark.entry.resume_command import plan_comeback

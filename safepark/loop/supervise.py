@@ -8,14 +8,13 @@ from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Run
-from safepark.core.rules.forced_stop import stop_without_recovery
-from safepark.core.rules.outages import park_for, record_outage
+from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
 from safepark.core.rules.terms import PersonsTerms, set_terms
 from safepark.engine import Engine
 from safepark.entry.begin import Ground, find_ground
 from safepark.entry.resume_command import save_origin
 from safepark.entry.stopping import is_being_woken, stop_processes_of
-from safepark.host.files.paths import usable_workspace
+from safepark.host.paths import usable_workspace
 from safepark.host.processes.identity import identify
 from safepark.host.processes.job import shell_status
 from safepark.loop.launches import (

@@ -13,15 +13,15 @@ from contextlib import suppress
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Loop, LoopTerms, Run
-from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.core.rules.stops import stop_without_recovery
 from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, invalid
-from safepark.host.files.paths import usable_workspace
+from safepark.host.paths import usable_workspace
+from safepark.host.processes.commands import is_shutting_down
 from safepark.host.processes.identity import identify
-from safepark.host.processes.shutdown import is_shutting_down
-from safepark.host.processes.signals import hearing_signals, is_stop
+from safepark.host.processes.job import hearing_signals, is_stop
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import own_output_in
 from safepark.loop.launches import SUPERVISOR, Launch, Watching, is_mine, launch_once, next_attempt, supervisor_of
@@ -38,7 +38,7 @@ from safepark.loop.supervise import (
 from safepark.operations.endings import save_work
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
-from safepark.records.status import status_line
+from safepark.records.words import status_line
 from safepark.text import counted, name_some, printable
 
 _MOST_IDLE_ROUNDS = 3

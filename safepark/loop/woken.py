@@ -8,8 +8,7 @@ from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Owner, Run
-from safepark.core.rules.forced_stop import stop_without_recovery
-from safepark.core.rules.outages import park_for, record_outage
+from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
 from safepark.engine import Engine
 from safepark.entry.stopping import stop_processes_of
 from safepark.home.notes import read_note

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypedDict
 
 from safepark.canonical import plain
 from safepark.checks.caller import Caller, JoiningFields
-from safepark.checks.look import ContractLook, look_at_contract, look_at_waiters
+from safepark.checks.evaluate import ContractLook, look_at_contract, look_at_waiters
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import header_of, refuse_if_made_final, wrong_state
 from safepark.core.model.conditions import Observation
 from safepark.core.model.run import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, supervisor_id
-from safepark.core.rules.forced_stop import stop_without_recovery
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.settle import contract_status, recheck_waiter
+from safepark.core.rules.stops import stop_without_recovery
 from safepark.core.rules.terms import inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.entry.locate import callers_runs, refuse_newer_runs_in, the_only
@@ -27,9 +27,8 @@ from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.home.notes import read_note
 from safepark.host.processes.identity import lineage
 from safepark.operations.park import complete_park
-from safepark.records.brief import brief_now, render_brief
+from safepark.records.brief import brief_now, render_brief, short_news
 from safepark.records.findings import Findings, gather_findings
-from safepark.records.short_brief import short_news
 from safepark.records.uris import run_uri
 from safepark.remedies import Remedy
 from safepark.text import within

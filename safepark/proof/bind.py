@@ -6,17 +6,16 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from safepark.checks.seal_files import logged_envelope
-from safepark.checks.seals import SealCheck, require_sound
+from safepark.checks.seals import SealCheck, logged_envelope, require_sound
 from safepark.core.log import events
 from safepark.core.model.run import Run, Seal
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
-from safepark.host.envelope import BINDING_PREDICATE, sign_statement, statement_of
 from safepark.host.files.digest import compare_manifests
 from safepark.host.files.git import Git
 from safepark.host.files.index import quoted
 from safepark.host.files.listing import GITLINK
+from safepark.host.keys import BINDING_PREDICATE, sign_statement, statement_of
 
 
 async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:

@@ -12,24 +12,21 @@ from typing import Any, NamedTuple, NoReturn
 
 from safepark import __version__
 from safepark.canonical import derived_id, fingerprint
-from safepark.checks.gates import Gate, choose_gate, reviewer_of
-from safepark.checks.instruments import require_frozen
+from safepark.checks.gates import Gate, changes_now, choose_gate, protection_of, reviewer_of
 from safepark.checks.permits import Unpermitted
-from safepark.checks.protection import changes_now, protection_of
-from safepark.checks.seal_files import export_seal
-from safepark.checks.seals import check_seal
+from safepark.checks.seals import check_seal, export_seal, require_frozen
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.events import SealSubject
 from safepark.core.log.states import WORKING, wrong_state
 from safepark.core.model.run import Actor, Protection, Run, Seal
-from safepark.core.rules.freshness import demand_marks
+from safepark.core.rules.settle import demand_marks
 from safepark.core.rules.verdict import Changes, ask_for_acceptance, lacks_authority, verdict_given
 from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
-from safepark.host.envelope import SEAL_PREDICATE, sign_statement
 from safepark.host.files.digest import Artifact, place_in_workspace
+from safepark.host.keys import SEAL_PREDICATE, sign_statement
 from safepark.host.processes.commands import Ended
 from safepark.host.processes.gate_job import Began, GateJob
 from safepark.host.processes.table import process_table

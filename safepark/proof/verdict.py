@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from safepark.checks.protection import changes_now
+from safepark.checks.gates import changes_now
 from safepark.checks.seals import check_seal
 from safepark.core.log import events
 from safepark.core.log.draft import Draft

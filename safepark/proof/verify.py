@@ -11,8 +11,8 @@ from safepark.core.log.states import header_of
 from safepark.core.model.run import GateAuthority, Run
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.host.envelope import SEAL_PREDICATE, signature_problem, statement_of
 from safepark.host.files.digest import read_place
+from safepark.host.keys import SEAL_PREDICATE, signature_problem, statement_of
 
 
 class VerifiedEnvelope(TypedDict):

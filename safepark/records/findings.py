@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from safepark.checks.instruments import instrument_drift
-from safepark.checks.seals import try_seal
+from safepark.checks.seals import instrument_drift, try_seal
 from safepark.core.model.conditions import Observation
-from safepark.core.model.drift import Drift
 from safepark.core.model.run import Request, Run, Waiter
+from safepark.core.model.scene import Drift
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.snapshots.inventory import Stock

@@ -10,7 +10,7 @@ from safepark.core.log.states import TRANSITIONS
 from safepark.core.model.record import Record
 from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.host.envelope import statement_of
+from safepark.host.keys import statement_of
 from safepark.text import clip, within
 
 Pastime = Literal["working", "waiting", "parked", "stalled"]

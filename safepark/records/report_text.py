@@ -9,7 +9,7 @@ from safepark.canonical import canonical
 from safepark.clock import spell
 from safepark.core.model.run import Request
 from safepark.core.model.scene import Tally
-from safepark.records.foreign_text import backticks_around, for_pull_request
+from safepark.records.document import backticks_around, for_pull_request
 from safepark.records.history import GateResult, last_lines
 from safepark.records.report import Line, Night, Report
 from safepark.records.words import size_of_the_work, where

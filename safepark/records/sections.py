@@ -8,7 +8,7 @@ from safepark.clock import stamp
 from safepark.core.model.run import Park, Progress, Recovery, Request, Run, Witness
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.verdict import acceptance_of
-from safepark.records.outline import Section
+from safepark.records.document import Section
 from safepark.records.uris import run_uri
 from safepark.text import clip, counted, within
 

@@ -1,23 +1,36 @@
-"""Runs as JSON for tools, resources, commands and routes alike."""
+"""These views show runs and waiters as JSON, for tools, resources, commands and routes alike."""
 
 import math
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Any, cast
 
 from safepark.canonical import plain
-from safepark.checks.seal_files import export_seal, logged_envelope
+from safepark.checks.kind import kind_of
+from safepark.checks.seals import export_seal, logged_envelope
 from safepark.clock import stamp
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import IN_PARK, RULES, header_of
-from safepark.core.model.run import Run
+from safepark.core.model.conditions import Observation
+from safepark.core.model.run import Run, Waiter
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.needs import Need, needs_of
+from safepark.core.rules.schedule import checks_allowed, describe_backoff
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.host.envelope import statement_of
-from safepark.records.shapes import EventView, NeedView, RunDetails, RunPage, RunSummary, StoredFields, TracePage
+from safepark.host.keys import statement_of
+from safepark.records.shapes import (
+    EventView,
+    NeedView,
+    RunDetails,
+    RunPage,
+    RunSummary,
+    ScheduleView,
+    StoredFields,
+    TracePage,
+    WaiterView,
+)
 from safepark.records.uris import run_uri
-from safepark.records.waiters import describe_waiter
 from safepark.store.catalog import Query
 from safepark.store.hosts import Host, known_hosts
 from safepark.text import clip
@@ -204,4 +217,32 @@ async def seal_view(engine: Engine, seal_id: str) -> dict[str, Any]:
         "statement": statement_of(envelope),
         "envelope": envelope,
         "envelope_path": str(await export_seal(engine, run, seal_id)),
+    }
+
+
+async def describe_waiter(engine: Engine, waiter: Waiter, just_seen: Observation | None = None) -> WaiterView:
+    condition, seen = waiter.condition, waiter.observed
+    schedule = ScheduleView(
+        checks_made=1,
+        checks_allowed=checks_allowed(condition, waiter.deadline - waiter.registered_at),
+        backoff=describe_backoff(condition),
+        next_check=None,
+    )
+    watch = None if waiter.fired else await engine.watches.checked(waiter.id)
+    if watch:
+        seen = watch.observed or seen
+        schedule["checks_made"] += watch.checks
+        schedule["next_check"] = stamp(datetime.fromtimestamp(watch.due_at, UTC))
+    seen = just_seen or seen
+    return {
+        "waiter_id": waiter.id,
+        "operation": waiter.operation,
+        "condition": plain(condition.spec),
+        "reading": kind_of(condition).reading,
+        "on_wake": waiter.on_wake,
+        "must_not": waiter.must_not,
+        "last_evidence": waiter.last_evidence,
+        "observed": {"status": seen.status, "detail": seen.detail, "at": stamp(seen.at)},
+        "deadline": stamp(waiter.deadline),
+        "schedule": schedule,
     }

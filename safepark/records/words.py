@@ -1,15 +1,18 @@
-"""A run in the plain words that people read."""
+"""This module puts a run, or one of its events, into the few plain words that people read."""
 
 import asyncio
 import os
+from typing import Any
 
+from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Run
+from safepark.core.model.run import Owner, Run
 from safepark.core.model.scene import Tally
+from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
 from safepark.host.files.git import Git, top_of
-from safepark.text import counted, shown, within
+from safepark.text import clip, counted, shown, within
 
 _STANDINGS: dict[Standing, str] = {
     "working": "working",
@@ -22,6 +25,26 @@ _STANDINGS: dict[Standing, str] = {
     "ended": "aborted",
 }
 _OUTCOMES = {"timed_out": "out of time", "safe_stop": "stopped for good"}
+# The fields that say most about an event, by their path in its data, in the order in which they are shown.
+_TELLING = (
+    *("objective", "blocker.summary", "step.path", "step.outcome", "step.reason", "waiter.operation"),
+    *(
+        "name",
+        "request_id",
+        "decision",
+        "answer",
+        "question",
+        "outcome",
+        "verdict",
+        "summary",
+        "status",
+        "observed.status",
+    ),
+    *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
+    *("kind", "problem", "route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
+    *("conversation.client", "conversation.transcript"),
+)
+_LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
 
 
 def standing_now(engine: Engine, run: Run) -> Standing:
@@ -68,3 +91,43 @@ def size_of_the_work(tally: Tally | None) -> str:
         else ""
     )
     return f"{commits}{counted(tally.file_count, 'file')} changed{lines}"
+
+
+def status_line(run: Run) -> str:
+    if run.state == "finished":
+        return f"{run.id} is finished ({run.outcome}, {run.verdict})."
+    line = f"{run.id} is {run.state}, in attempt {run.attempt}."
+    awaited = [each.operation for each in run.waiters.values()]
+    if run.live_park:
+        line += f" {clip(run.live_park.recovery.blocker.summary, 200).rstrip('.')}."
+        awaited = [each.describe() for each in run.live_park.contract.when]
+    elif run.loop and run.resume and run.resume.how == "next_round":
+        line += within(" Before it: ", run.loop.shortfall)
+    if run.loop and run.loop.ended and awaited:
+        line, awaited = f"{line} {run.loop.ended}", []
+    line += within(" It awaits ", clip("; ".join(awaited), 200), ".")
+    return line + "".join(within(" It needs you: ", need.command or need.what) for need in needs_of(run)[:1])
+
+
+def event_line(event: LoggedEvent) -> str:
+    telling = [_find(event.data, path) for path in _TELLING]
+    parts = [str(value) for value in telling if value is not None]
+    for path in _LABELLED:
+        value = _find(event.data, path)
+        if isinstance(value, list):
+            value = ", ".join(value)
+        if value:
+            parts.append(f"{path.replace('.', ' ')}: {value}")
+    if event.data.get("handed_from"):
+        parts.append(f"handed over from {Owner.model_validate(event.data['handed_from']).describe()}")
+    if event.actor.kind in ("person", "outside") or event.actor.has_a_token:
+        parts.append(f"by {event.actor.describe()}")
+    return " · ".join(clip(" ".join(part.split()), 200) for part in parts)
+
+
+def _find(data: Any, path: str) -> Any:
+    for key in path.split("."):
+        if not isinstance(data, dict):
+            return None
+        data = data.get(key)
+    return data

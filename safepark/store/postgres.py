@@ -16,9 +16,7 @@ import asyncpg
 
 from safepark.errors import Refusal
 from safepark.store.database import Announce, Row, Statement, Transaction
-from safepark.store.postgres_errors import ERRORS, explained
-from safepark.store.postgres_setup import Setup, in_schema, lock, set_up
-from safepark.store.postgres_url import read_url
+from safepark.store.postgres_setup import ERRORS, Setup, explained, in_schema, lock, read_url, set_up
 from safepark.text import mask
 
 _CHANNEL = "safepark_runs"

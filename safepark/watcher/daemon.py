@@ -16,8 +16,7 @@ from safepark.host.processes.commands import cap_logs
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
 from safepark.store.feed import Listener
 from safepark.store.hosts import HEARTBEAT, report_alive
-from safepark.watcher.lanes import make_room_for_lanes
-from safepark.watcher.watcher import Watcher
+from safepark.watcher.watcher import Watcher, make_room_for_lanes
 
 logger = logging.getLogger(__name__)
 IDLE_SECONDS = 5

@@ -3,9 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from safepark.checks.evaluate import probe
+from safepark.checks.evaluate import look_at_contract, probe
 from safepark.checks.kind import Context
-from safepark.checks.look import look_at_contract
 from safepark.control.host_tasks import run_errands
 from safepark.core.model.conditions import Observation
 from safepark.core.model.run import Run

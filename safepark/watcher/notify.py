@@ -1,24 +1,81 @@
-"""Telling a person that a run needs them, or has ended."""
+"""This module tells a person that a run needs them, or has ended: by a command, a webhook or Apprise."""
 
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
 
 from safepark.core.log import events
 from safepark.core.model.run import Run
-from safepark.core.rules.announcements import Announcement, untold
+from safepark.core.rules.needs import Announcement, untold
 from safepark.engine import Engine
 from safepark.home.locks import locked
 from safepark.host.inbox_address import run_page
-from safepark.records.foreign_text import for_chat
+from safepark.host.processes.commands import own_module, run_bounded
+from safepark.records.document import for_chat
 from safepark.records.views import summary
 from safepark.records.words import branch_now, where
 from safepark.store.watches import LeasedWatch
 from safepark.text import clip, within
-from safepark.watcher.channels import Message, channels_of, send
 from safepark.watcher.handlers import NextTurn
+from safepark.watcher.webhook import post
 
+_SECONDS = 30
 _TRIES = 8
 _HEADLINES = {"request": "needs you", "stuck": "needs you", "failure": "did not succeed", "finish": "is done"}
 _TONES = {"request": "warning", "stuck": "warning", "failure": "failure", "finish": "success"}
+
+
+class Message(NamedTuple):
+    title: str
+    lines: list[str]
+    link: str
+    tone: str  # as Apprise names them
+    payload: dict[str, Any]  # for the command and the webhook
+
+
+Channel = Callable[[Message], Awaitable[str | None]]  # it returns what went wrong
+
+
+def channels_of(engine: Engine) -> dict[str, Channel]:
+    """By names that give away no secret."""
+    settings = engine.settings.notify
+    channels: dict[str, Channel] = {}
+    if settings.command:
+        channels["notify.command"] = partial(_run_command, engine, settings.command)
+    if settings.webhook:
+        channels["notify.webhook"] = partial(_post, settings.webhook)
+    for number, url in enumerate(settings.urls):
+        channels[f"notify.urls[{number}]:{url.partition(':')[0]}"] = partial(_through_apprise, engine, url)
+    return channels
+
+
+async def send(message: Message, channels: Mapping[str, Channel]) -> dict[str, str | None]:
+    problems = await asyncio.gather(*(channel(message) for channel in channels.values()))
+    return dict(zip(channels, problems, strict=True))
+
+
+async def _run_command(engine: Engine, argv: list[str], message: Message) -> str | None:
+    ended = await run_bounded(argv, engine.home, _SECONDS, stdin=json.dumps(message.payload).encode() + b"\n")
+    if ended.code == 0:
+        return None
+    return f"the command {ended.problem or f'exited with {ended.code}'}"
+
+
+async def _post(url: str, message: Message) -> str | None:
+    return await post(url, message.payload)
+
+
+async def _through_apprise(engine: Engine, url: str, message: Message) -> str | None:
+    given = json.dumps(
+        {"url": url, "title": message.title, "lines": message.lines, "link": message.link, "kind": message.tone}
+    ).encode()
+    ended = await run_bounded(own_module("safepark.watcher.apprise_sender"), engine.home, _SECONDS, stdin=given)
+    if ended.code == 0:
+        return None
+    return ended.problem or ended.output.strip().rpartition("\n")[2]
 
 
 async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:

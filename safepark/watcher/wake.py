@@ -1,23 +1,23 @@
-"""Delivering a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
+"""This module delivers a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
 
 import os
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from safepark import markers
 from safepark.core.log import events
 from safepark.core.model.run import Run, Wake
-from safepark.core.rules.outages import record_outage
 from safepark.core.rules.reactions import routed
 from safepark.core.rules.routes import backoff, has_wakes_left, route_for
 from safepark.core.rules.schedule import CLOCK_SKEW, UNROUTED_PACE
+from safepark.core.rules.stops import record_outage
 from safepark.engine import Engine
-from safepark.entry.resume_command import is_interactive, wake_environment
+from safepark.entry.resume_command import is_interactive, is_open, plan_comeback, wake_environment
 from safepark.entry.stopping import scene_lock
 from safepark.errors import Refusal
-from safepark.host.processes.commands import PausedLaunch, cap_log
+from safepark.host.processes.commands import PausedLaunch, cap_log, kill_group, run_bounded
 from safepark.host.processes.identity import is_alive, pid_of
-from safepark.host.processes.spawning import kill_group
 from safepark.loop.api_failure import goes_on_by_itself, new_failure
 from safepark.loop.detached import DetachedSupervisor, Duty, wake_log
 from safepark.loop.launches import Launch
@@ -25,7 +25,6 @@ from safepark.loop.woken import woken_launch
 from safepark.operations.park import complete_park
 from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch
-from safepark.watcher.conversation import Delivery, plan_delivery
 from safepark.watcher.handlers import NextTurn
 from safepark.watcher.webhook import post
 
@@ -34,6 +33,34 @@ _WHILE_OPEN = timedelta(seconds=2)
 _UNREACHABLE_AFTER = timedelta(seconds=30)
 _UNROUTED_LIFE = timedelta(days=7)
 _PATIENCE = timedelta(minutes=10)  # with a wake that has no process to follow
+
+
+class Delivery(NamedTuple):
+    argv: list[str]
+    folder: str | None
+    queued: bool = False
+    obstacle: str | None = None
+
+
+async def plan_delivery(engine: Engine, run: Run, text: str) -> Delivery | None:
+    """None while the conversation is open and cannot be reached from outside: resuming it would fork it."""
+    conversation = run.conversation
+    assert conversation is not None
+    environment = wake_environment(engine, run)
+    comeback = plan_comeback(engine, run, environment)
+    client, program = comeback.client, comeback.program
+    if is_open(engine, conversation):
+        queueing = client.wake_open(conversation.id, text)
+        if queueing is None or not program or not is_interactive(engine, run, conversation):
+            return None
+        return Delivery([*program, *queueing], comeback.folder, queued=True)
+    if run.is_supervised and engine.workspace_of(run).owner_is_present():  # it is still clearing up
+        return None
+    if client.lists_open_conversations and program:
+        listing = [*program, *client.lists_open_conversations]
+        if conversation.id in (await run_bounded(listing, engine.home, 20, env=environment, keep=1 << 20)).output:
+            return None
+    return Delivery(comeback.command(text), comeback.folder, obstacle=comeback.obstacle)
 
 
 async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:

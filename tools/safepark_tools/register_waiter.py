@@ -7,7 +7,7 @@ from safepark.clock import stamp
 from safepark.core.model.run import Waiter
 from safepark.engine import Engine
 from safepark.operations.waiters import FollowUpsStopped, Registered, register_waiter
-from safepark.records.waiters import describe_waiter
+from safepark.records.views import describe_waiter
 from safepark_tools.answers import answers_meanwhile
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.cleaning import Exact, Name, Text, Texts

@@ -3,7 +3,7 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.operations.wait import take_wake, wait_for_news
+from safepark.operations.waiters import take_wake, wait_for_news
 from safepark_tools.cleaning import Input
 from safepark_tools.results import WaitResult, about
 from safepark_tools.tool import Tool

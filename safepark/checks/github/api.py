@@ -1,5 +1,8 @@
-"""Follows https://docs.github.com/en/rest/using-the-rest-api/best-practices-for-using-the-rest-api."""
+"""This module signs in to GitHub's REST API and reads from it."""
 
+import asyncio
+import os
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -8,6 +11,8 @@ from urllib.parse import urlsplit
 
 from safepark.checks import web
 from safepark.checks.kind import Context
+from safepark.checks.permits import GITHUB_TOKENS, Unpermitted, permit_host
+from safepark.checks.web import Credential
 from safepark.core.model.conditions import Observation
 from safepark.text import within
 
@@ -15,6 +20,34 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 _MAX_PAGES = 30
 _CACHED_PAGES = 256
 _KEPT_IN_RESERVE = 0.1  # of the limit, for the checks at a registration and a resume
+
+
+async def usual_credential(context: Context, api: str) -> Credential | None:
+    """It is sent unasked only where the settings allow the host."""
+    address = urlsplit(api)
+    host = address.hostname or ""
+    name = next((name for name in GITHUB_TOKENS if os.environ.get(name)), None)
+    if name is None and not context.engine.settings.github_cli:
+        return None
+    try:
+        await permit_host(context.engine, context.run, host, address.port, name or GITHUB_TOKENS[0])
+    except Unpermitted:
+        return None
+    if name:
+        return Credential.from_variable(name)
+    token = await asyncio.to_thread(_token_of_gh, host.removeprefix("api."))
+    return Credential(GITHUB_TOKENS[0], token) if token else None
+
+
+def _token_of_gh(host: str) -> str:
+    """Empty where `gh` is missing or signed out, and the probe then goes without."""
+    try:
+        argv = ["gh", "auth", "token", "--hostname", host]
+        return subprocess.run(
+            argv, cwd=os.sep, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=5, check=True
+        ).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return ""
 
 
 class Refused(web.NoPage):

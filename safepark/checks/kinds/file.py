@@ -8,7 +8,7 @@ import sys
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
-from safepark.host.files.paths import is_inside
+from safepark.host.paths import is_inside
 from safepark.host.processes.commands import run_bounded
 
 _HASHED_UP_TO = 16 << 20

@@ -3,10 +3,9 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 
 from safepark.checks import web
-from safepark.checks.github.api import Repository
+from safepark.checks.github.api import Repository, usual_credential
 from safepark.checks.github.commit import read_commit
 from safepark.checks.github.pull import read_pull
-from safepark.checks.github.sign_in import usual_credential
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid

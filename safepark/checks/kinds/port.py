@@ -3,7 +3,7 @@ import asyncio
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.checks.permits import permit_host
 from safepark.core.model.conditions import Condition, Observation, Pinned
-from safepark.core.rules.addresses import host_and_port, is_loopback
+from safepark.core.rules.kinds import host_and_port, is_loopback
 from safepark.errors import invalid
 
 

@@ -3,7 +3,7 @@ import os
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.checks.seals import check_seal
 from safepark.core.model.conditions import Condition, Observation, Pinned
-from safepark.core.rules.freshness import fresh_after
+from safepark.core.rules.settle import fresh_after
 from safepark.errors import invalid
 from safepark.host.files.digest import place_in_workspace
 

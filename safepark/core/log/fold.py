@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from safepark.core.log import events
-from safepark.core.log.effects.dispatch import take_effect
+from safepark.core.log.effects import take_effect
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import TRANSITIONS, require
 from safepark.core.model.run import Progress, Run

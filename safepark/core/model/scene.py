@@ -1,4 +1,4 @@
-"""What the server saw of a scene, and of the work in it."""
+"""These records hold what the server saw of a scene, and of the work in it."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,6 +8,7 @@ from safepark.text import within
 
 Change = Literal["added", "modified", "removed"]
 NO_WORKSPACE = "the run has no workspace, so no files were watched"
+_LISTED = 100
 
 
 class PortOrLock(Record):
@@ -127,3 +128,26 @@ class SavedWork(Record):
     commits: int | None = None  # that no remote had
     logs: list[str] = []
     tally: Tally | None = None  # the fold moves it to the run
+
+
+class Moved(Record):
+    was: str | None
+    now: str | None
+
+
+class Drift(Record):
+    added: list[str] = []
+    modified: list[str] = []
+    removed: list[str] = []
+    head: Moved | None = None
+    branch: Moved | None = None
+    workspace_missing: bool | None = None
+    unknown: str | None = None  # why nothing could be compared
+    omitted: int | None = None
+
+    def shortened(self) -> "Drift":
+        lists = {"added": self.added, "modified": self.modified, "removed": self.removed}
+        omitted = sum(len(paths[_LISTED:]) for paths in lists.values())
+        return self.model_copy(
+            update={**{name: paths[:_LISTED] for name, paths in lists.items()}, "omitted": omitted or None}
+        )

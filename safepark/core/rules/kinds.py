@@ -1,24 +1,84 @@
-"""The kinds of condition, each with what the pure rules must know of it. Its probe is `checks/kinds/NAME.py`."""
+"""These are the kinds of condition, each with what the pure rules must know of it.
 
+A run's own log and the clock decide some of them. Each of the others has its probe in `checks/kinds/NAME.py`.
+"""
+
+import ipaddress
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
+from urllib.parse import urlsplit
 
-from safepark.core.model.conditions import Observation, Pinned
-from safepark.core.model.run import Run
-from safepark.core.rules.addresses import host_and_port, is_local_url, is_loopback
-from safepark.core.rules.readings import read_decision, read_signal, read_time
+from safepark.clock import stamp
+from safepark.core.model.conditions import Observation, Pinned, Status, observation
+from safepark.core.model.run import RequestStatus, Run
+from safepark.errors import invalid
 
+_READ_AS: dict[RequestStatus, Status] = {
+    "pending": "pending",
+    "approved": "met",
+    "answered": "met",
+    "denied": "failed",
+    "withdrawn": "failed",
+    "revoked": "failed",
+    "expired": "expired",
+}
 # Backoff as (until this age, check every so many seconds).
 Pace = tuple[tuple[float, int], ...]
 QUICK: Pace = ((600, 2), (3600, 10), (float("inf"), 30))
 GENTLE: Pace = ((600, 3), (3600, 20), (float("inf"), 60))
 REMOTE: Pace = ((600, 15), (3600, 60), (float("inf"), 300))
-
-
 # What a probe waits on, if that can hang. The watcher serves each in a lane of its own.
 Lane = Literal["", "network", "program"]
+_MOMENT = "an instant with zone, or a duration like 90m"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_local_url(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "")
+    except ValueError:
+        return False
+
+
+def host_and_port(target: str) -> tuple[str, int]:
+    host, _, port = target.strip().rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536 or "/" in host:
+        raise invalid("target", f"{target[:80]!r} is not host:port")
+    return host.strip("[]") or "localhost", int(port)
+
+
+def read_decision(pinned: Pinned, run: Run, now: datetime) -> Observation:
+    request = run.requests[pinned.target]
+    detail = f"{request.id} is {request.describe_status(now)}"
+    if request.answer:
+        detail += f" (answer: {request.answer})"
+    if request.note:
+        detail += f" (note: {request.note})"
+    return observation(_READ_AS[request.status_at(now)], f"{detail}: {request.question}", now)
+
+
+def read_signal(pinned: Pinned, run: Run, now: datetime) -> Observation:
+    note = run.signals.get(pinned.target)
+    if note is None:
+        return observation("pending", "it has not been sent", now)
+    if note:
+        return observation("met", f"it was sent, saying: {note}", now)
+    return observation("met", "it was sent", now)
+
+
+def read_time(pinned: Pinned, run: Run, now: datetime) -> Observation:
+    assert pinned.at is not None
+    if now < pinned.at:
+        return observation("pending", f"due at {stamp(pinned.at)}", now)
+    return observation("met", f"{stamp(pinned.at)} has passed", now)
 
 
 def _always(pinned: Pinned) -> bool:
@@ -43,8 +103,6 @@ class Traits:
     read: Callable[[Pinned, Run, datetime], Observation] | None = None  # for a kind that is never polled
     lane: Lane = ""
 
-
-_MOMENT = "an instant with zone, or a duration like 90m"
 
 KINDS: dict[str, Traits] = {
     "decision": Traits("request id (default: the pending one)", _never, read=read_decision),

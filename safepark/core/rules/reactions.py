@@ -6,7 +6,7 @@ from safepark.canonical import derived_id
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import Run
-from safepark.core.rules.announcements import is_news, lapse_what_is_over, untold
+from safepark.core.rules.needs import is_news, lapse_what_is_over, untold
 from safepark.core.rules.requests import expire_overdue
 from safepark.core.rules.routes import backoff, route_for
 from safepark.core.rules.settle import settle_from_log

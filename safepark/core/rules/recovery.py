@@ -1,4 +1,4 @@
-"""The recovery order: replan, re-authorize, reroute. Pure rules, shared by `evaluate_recovery` and `park_run`."""
+"""The recovery order is replan, re-authorize, reroute. `evaluate_recovery` and `park_run` share these rules."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,6 @@ from safepark.core.log.draft import Draft
 from safepark.core.log.effects.work import recovery_of
 from safepark.core.model.reports import Blocker, RecoveryPath, Step
 from safepark.core.model.run import EvaluatedStep, Recovery, Request, Run
-from safepark.core.rules.reasons import gives_a_reason
 from safepark.core.rules.requests import raise_request, request_key, their_note
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.remedies import Remedy, RemedyName
@@ -22,6 +21,12 @@ _WEIGH: dict[RecoveryPath, RemedyName] = {
     "reauthorize": "weigh_reauthorize",
     "reroute": "weigh_reroute",
 }
+_FILLER_WORDS = """
+a above again already an applicable apply are asdf available because before below blah cannot can t does done dummy
+exhausted foo bar i idk is it n na nil no none nope not nothing null ok okay options placeholder possible reason
+reauthorize replan reroute same see skip skipped step tbd test the this todo tried unknown viable yes
+"""
+_FILLER = frozenset(_FILLER_WORDS.split())
 
 
 def evaluate(draft: Draft, blocker: Blocker | None, steps: Sequence[Step], refused: str | None = None) -> Recovery:
@@ -229,3 +234,8 @@ def _available(run: Run, recovery: Recovery, viable: EvaluatedStep) -> Refusal:
         f"{viable.path} is viable ({viable.answered_by or clip(viable.reason, 300)}), so the run need not park.",
         next_step(run, recovery),
     )
+
+
+def gives_a_reason(step: Step) -> bool:
+    words = re.findall(r"[^\W\d_]+", " ".join([step.reason, *step.considered, step.request or ""]).casefold())
+    return any(len(set(word)) > 1 and word not in _FILLER for word in words)

@@ -1,17 +1,25 @@
-"""Turning observations into events. An unchanged check emits none."""
+"""These rules settle waits: they turn observations into events, and an unchanged check emits none.
+
+They also say when a seal is fresh enough for a condition, and keep few the follow-ups, which cost the model turns.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from safepark.clock import stamp
+from safepark.clock import spell, stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.conditions import Observation, Pinned, Status, observation
-from safepark.core.model.run import Contract, Run, Waiter
+from safepark.core.model.run import Contract, FollowUp, Run, Waiter
 from safepark.core.rules.kinds import is_polled, read_from_log
+from safepark.errors import Refusal
+from safepark.remedies import Remedy
 
 _LATE_AFTER = timedelta(minutes=1)
 _DECISIVE: tuple[Status, ...] = ("failed", "expired", "needs_input", "ambiguous")
+SOONEST = timedelta(minutes=60)
+LONGEST = timedelta(hours=4)
+UNCHANGED_CHECKS = 3
 
 
 def settle_from_log(draft: Draft) -> None:
@@ -81,3 +89,41 @@ def contract_status(contract: Contract, checks: Sequence[Observation], now: date
     if contract.deadline and now >= contract.deadline:
         return "expired"
     return "pending"
+
+
+def fresh_after(run: Run, written_at: datetime) -> datetime | None:
+    """The instant that a seal must follow; None while a decision that the park awaits is still open."""
+    park = run.live_park
+    if park is None:
+        return written_at
+    awaited = run.requests_awaited_by(park)
+    if any(request.status != "approved" for request in awaited):
+        return None
+    return max([park.at, *(request.decided_at or park.at for request in awaited)])
+
+
+def demand_marks(run: Run) -> list[datetime | None]:
+    """Part of a seal's identity, so that the same bytes are gated anew when a fresh seal is demanded."""
+    if run.live_park:
+        conditions = run.live_park.contract.when
+    else:
+        conditions = [each.condition for each in run.waiters.values()]
+    return [fresh_after(run, each.at) for each in conditions if each.spec.kind == "seal" and each.at]
+
+
+def plan_follow_up(earlier: FollowUp | None, pinned: Pinned, on_wake: str, now: datetime) -> FollowUp:
+    """`earlier` is the plan of a follow-up that came due; registering again means that nothing had changed."""
+    assert pinned.at is not None
+    if earlier is None:
+        if pinned.at - now < SOONEST and not pinned.spec.user_requested:
+            raise Refusal(
+                "invalid_input",
+                f"target: a follow-up sooner than 60 minutes ({spell(pinned.at - now)}) costs turns for little.",
+                Remedy("follow_up_later"),
+            )
+        return FollowUp(interval_seconds=max(1, (pinned.at - now).total_seconds()))
+    unchanged = earlier.unchanged + (earlier.manual_check is None)
+    if unchanged >= UNCHANGED_CHECKS and not pinned.spec.persistent:
+        return FollowUp(interval_seconds=earlier.interval_seconds, unchanged=unchanged, manual_check=on_wake)
+    doubled = max(min(earlier.interval_seconds * 2, LONGEST.total_seconds()), earlier.interval_seconds)
+    return FollowUp(interval_seconds=doubled, unchanged=unchanged)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from safepark.host.files import tree
-from safepark.host.files.content import digest_content
+from safepark.host.files.tree import digest_content
 
 Hashed = tuple[str, bytes, str]  # a file's name, stamp and digest
 _MOST_SHARES = 4

@@ -1,10 +1,12 @@
-"""Walking a folder without following links, and noticing what has changed in it."""
+"""This module walks a folder without following links, stamps its files, and reads their content as git sees it."""
 
+import hashlib
 import os
 import stat
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 # ctime is in it because a writer can restore mtime, but not that. On Windows it is only the time of creation.
@@ -14,6 +16,10 @@ _Reader = Callable[[bytes], tuple[int]]
 _MODE: _Reader = struct.Struct("<I").unpack_from
 _SIZE: _Reader = struct.Struct("<4xQ").unpack_from
 _CTIME: _Reader = struct.Struct("<20xq").unpack_from
+_NO_FOLLOW, _NO_BLOCK, _BINARY, _NO_ATIME = (
+    getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOATIME")
+)
+_CHUNK = 1 << 16  # a larger buffer is mapped afresh for each read, which costs more than it saves
 
 
 class Stamp(NamedTuple):
@@ -104,6 +110,42 @@ def open_quietly(path: str) -> int:
         return os.open(path, flags)
 
 
-_NO_FOLLOW, _NO_BLOCK, _BINARY, _NO_ATIME = (
-    getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOATIME")
-)
+def read_content(path: str, mode: int) -> bytes:
+    if stat.S_ISLNK(mode):
+        return os.fsencode(os.readlink(path))
+    with open(open_quietly(path), "rb", buffering=0) as file:
+        return file.read()
+
+
+def digest_content(path: str, mode: int, algorithm: str = "sha256", header: bytes = b"") -> str:
+    digest = hashlib.new(algorithm, header)
+    if stat.S_ISLNK(mode):
+        digest.update(read_content(path, mode))
+        return digest.hexdigest()
+    descriptor = open_quietly(path)
+    try:
+        while chunk := os.read(descriptor, _CHUNK):
+            digest.update(chunk)
+    finally:
+        os.close(descriptor)
+    return digest.hexdigest()
+
+
+def git_object_id(path: str, mode: int, size: int, algorithm: str) -> str:
+    return digest_content(path, mode, algorithm, b"blob %d\0" % size)
+
+
+def git_mode(mode: int) -> str:
+    if stat.S_ISLNK(mode):
+        return "120000"
+    if mode & stat.S_IXUSR:
+        return "100755"
+    return "100644"
+
+
+def content_status(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        if is_content(status.st_mode):
+            return status
+    return None

@@ -1,4 +1,4 @@
-"""A command under the keeper, seen from the process that started it."""
+"""A job is a command under the keeper, seen from the process that started it and passes its signals on."""
 
 import asyncio
 import os
@@ -7,19 +7,48 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from safepark import markers
+from safepark.host.processes.commands import start
 from safepark.host.processes.identity import identify, is_alive, signal_process
-from safepark.host.processes.signals import hearing_signals, is_stop
-from safepark.host.processes.spawning import start
 
+_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+_HEARD = (*_STOPS, "SIGUSR1", "SIGUSR2")
+_listeners: list[Callable[[int], None]] = []
 _KEEPER = str(Path(__file__).parents[2] / "supervision" / "keeper.py")
 KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
 ENDING = "SAFEPARK_ENDING"  # and this has it write how the job ended to that file
+
+
+def is_stop(number: int) -> bool:
+    return signal.Signals(number).name in _STOPS
+
+
+@contextmanager
+def hearing_signals(listener: Callable[[int], None]) -> Iterator[None]:
+    """One that is ignored, as under nohup, stays so."""
+    loop = asyncio.get_running_loop()
+    numbers = []
+    if not _listeners and os.name == "posix":
+        numbers = [signal.Signals[name] for name in _HEARD if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN]
+    for number in numbers:
+        loop.add_signal_handler(number, _tell, number)
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
+def _tell(number: int) -> None:
+    for listener in _listeners:
+        listener(number)
 
 
 class Job:

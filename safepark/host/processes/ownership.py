@@ -1,7 +1,13 @@
-"""Whose process is it? Only a tag set at launch, or descent from one, makes it the run's."""
+"""This module tells which processes are a run's own.
+
+Some carry its tag and are not its work: safepark's own, shared daemons, other MCP servers, and a sub-agent's jobs.
+"""
 
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,11 +16,117 @@ from safepark.clients import client_named
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.run import Conversation
 from safepark.home import home_folder, user_id
-from safepark.host.processes import roles
+from safepark.host.paths import is_inside
 from safepark.host.processes.identity import start_of
-from safepark.host.processes.relatives import Relatives
 from safepark.host.processes.table import Process, ProcessTable
 from safepark.text import mask
+
+_OWN_MODULES = {"safepark.watcher": "watcher", "safepark.supervision": "run"}
+_OWN_COMMANDS = ("serve", "watcher", "wait", "hook", "run", "exec", "inbox")
+# Each hands its environment on to jobs that the user starts through it later.
+_SHARED_NAME = re.compile(
+    r"tmux.*|screen|zellij|sshd.*|ssh-agent|gpg-agent|dbus-daemon|watchman|sccache|adb|bazel.*|buck2?d?"
+    r"|code(-server|-insiders)?|codium|cursor|zed.*|sublime_text|idea|pycharm|gnome-terminal.*"
+    # Containers are stopped through their engine, and some of its helpers serve them all.
+    r"|conmon|slirp4netns|pasta.*|rootlessport.*|aardvark-dns|fuse-overlayfs|podman pause",
+    re.IGNORECASE,
+)
+_SHARED_COMMAND = re.compile(
+    r"^ssh: .*\[mux\]|^\S*emacs\S* .*--(bg-|fg-)?daemon|^\S*java .*(Gradle|KotlinCompile)Daemon|catatonit -P$"
+    r"|^\S*cline\S* --cline-hub-daemon"
+)
+_PRIVATE_TMUX = re.compile(r"\S*tmux\S*(?: -[2CDlNuv]+| -[cfT] \S+)* -[2CDlNuv]*[LS] ?(?!(?:\S*/)?default(?: |$))\S")
+# Not cmd, through which MCP servers are often started.
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish", "powershell", "pwsh")
+_NOT_TOLD_APART = "which of the conversation's agents started it cannot be told"
+
+
+def _program_of(process: Process) -> str:
+    return process.name.lower().removesuffix(".exe")
+
+
+def _is_shell(process: Process) -> bool:
+    return _program_of(process) in _SHELLS
+
+
+def own_role(process: Process) -> str | None:
+    """`serve`, `watcher`, `keeper` and so on, for a process of safepark itself."""
+    argv = process.argv[:8]
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word.endswith(os.path.join("safepark", "supervision", "keeper.py")):
+            return "keeper"
+        if word in _OWN_MODULES:
+            return _OWN_MODULES[word]
+        if (
+            os.path.basename(word).lower() in ("safepark", "safepark.exe", "safepark_server")
+            and following in _OWN_COMMANDS
+        ):
+            return following
+    return None
+
+
+def is_wait_shell(process: Process) -> bool:
+    """The shell around a background `safepark wait`: its exit is what wakes the agent."""
+    return _is_shell(process) and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
+
+
+def is_idle_shell(process: Process) -> bool:
+    return _is_shell(process) and all(word.startswith("-") for word in process.argv[1:])
+
+
+def is_shared_daemon(process: Process) -> bool:
+    if _PRIVATE_TMUX.match(" ".join(process.argv)):  # the user's own `tmux` does not lead to its socket
+        return False
+    return bool(_SHARED_NAME.fullmatch(_program_of(process)) or _SHARED_COMMAND.search(" ".join(process.argv)))
+
+
+def speaks_stdio(table: ProcessTable, process: Process) -> bool:
+    """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
+    is_shell, given = _is_shell(process), table.markers(process.pid)
+    if is_idle_shell(process) or (is_shell and not given.keys().isdisjoint(markers.CLIENT_PID)):
+        return False
+    source, sink = table.stream(process.pid, 0), table.stream(process.pid, 1)
+    if not source:  # descriptors cannot be seen here, and a job's shell may have replaced itself with its command
+        inherited = table.markers(process.parent)
+        return not is_shell and all(given.get(name) in (None, inherited.get(name)) for name in markers.ONLY_IN_JOBS)
+    piped = all(each.startswith(("pipe:", "socket:")) for each in (source, sink))
+    return piped and source != table.stream(process.parent, 0)
+
+
+@dataclass
+class Relatives:
+    marker: str  # the id of the conversation at the top
+    me: str
+    since: int
+    shell_times: Sequence[tuple[str, int, int]]
+    worktrees: Mapping[str, str]
+    apart: Mapping[str, str] = field(default_factory=dict)  # sub-agents whose jobs are their own, with their runs
+
+    @property
+    def is_sub_agent(self) -> bool:
+        return self.me != self.marker
+
+    @property
+    def own_sub_agents(self) -> set[str]:
+        """Those whose jobs are the run's, since they have no live run of their own."""
+        if self.is_sub_agent:
+            return set()
+        return {agent for agent, _, _ in self.shell_times} - self.apart.keys()
+
+    def starters_of(self, table: ProcessTable, process: Process) -> set[str]:
+        """Every agent that may have started it."""
+        start, folder = start_of(process.identity), working_folder(table, process)
+        busy = {agent for agent, since, until in self.shell_times if since <= start <= until}
+        at_home = {agent for agent, worktree in self.worktrees.items() if is_inside(folder, [worktree])}
+        if at_home and (at_home & busy or not busy):
+            return at_home
+        return (busy - self.worktrees.keys()) or busy
+
+
+def working_folder(table: ProcessTable, process: Process) -> str:
+    with suppress(PermissionError):
+        return next((use.path for use in table.file_uses(process.pid, bool) if use.how == "works in"), "")
+    return ""
 
 
 @dataclass
@@ -41,7 +153,6 @@ class Judgement(NamedTuple):
 
 
 _FOREIGN = Judgement()
-_NOT_TOLD_APART = "which of the conversation's agents started it cannot be told"
 
 
 class Census:
@@ -103,7 +214,7 @@ class Census:
         return tag == self._run_tag or tag in self._conversation_tags or self._table.may_carry(pid, self._needles)
 
     def _weigh(self, process: Process, parent: Judgement) -> Judgement:
-        role = roles.own_role(process)
+        role = own_role(process)
         if process.pid == 1 or (role and process.identity in self._ownership.spared):
             return _FOREIGN
         if process.identity in self._ownership.spared:
@@ -128,7 +239,7 @@ class Census:
         why = parent.passes_on or ownership.remembered.get(process.identity)
         if why:
             return self._weigh_job(process, environment, why)
-        if parent.is_a_relatives or start_of(process.identity) < relatives.since or roles.is_wait_shell(process):
+        if parent.is_a_relatives or start_of(process.identity) < relatives.since or is_wait_shell(process):
             return Judgement(is_a_relatives=True)
         return self._weigh_for_a_sub_agent(process, environment, relatives)
 
@@ -159,7 +270,7 @@ class Census:
         tag = self._tag(process, environment)
         if role == "keeper" and tag:
             return Judgement(passes_on="it ran under the run's keeper")
-        if role or roles.is_wait_shell(process):
+        if role or is_wait_shell(process):
             return _FOREIGN
         why = tag or parent.passes_on or self._ownership.remembered.get(process.identity)
         return self._weigh_job(process, environment, why)
@@ -180,7 +291,7 @@ class Census:
             return _FOREIGN
         if process.uid != self._uid:
             return Judgement(shielded="it has the run's tag but is another user's")
-        if roles.is_shared_daemon(process):
+        if is_shared_daemon(process):
             shielded = "it is, or runs under, a shared daemon that may also hold the user's own jobs"
             return Judgement(shielded=shielded, daemon=process.name)
         if self._is_other_server(process, environment):
@@ -209,7 +320,7 @@ class Census:
         if process.parent not in self.judged or self.judged[process.parent][0].identity not in self._ownership.spared:
             return False
         given_marker = markers.RUN in environment and markers.RUN not in self._table.markers(process.parent)
-        return not given_marker and roles.speaks_stdio(self._table, process)
+        return not given_marker and speaks_stdio(self._table, process)
 
 
 def _is_job(process: Process, job: KeptJob, owned: bool) -> bool:

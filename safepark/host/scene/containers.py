@@ -7,13 +7,11 @@ from safepark.core.model.reports import KeptJob
 from safepark.core.model.scene import Disturbance, PortOrLock, Seen, Stopped
 from safepark.home.container_commands import starts_of
 from safepark.home.containers import Sighting, note_ended, sightings_of
-from safepark.host.files.paths import is_inside
+from safepark.host.paths import is_inside
 from safepark.host.processes.identity import moment_of, start_of
-from safepark.host.processes.ownership import Census, Ownership
-from safepark.host.processes.relatives import working_folder
+from safepark.host.processes.ownership import Census, Ownership, working_folder
 from safepark.host.processes.table import Process, ProcessTable
-from safepark.host.scene.container import Container
-from safepark.host.scene.engines import Engines
+from safepark.host.scene.engines import Container, Engines
 from safepark.text import name_some, within
 
 LABEL = "safepark.run"

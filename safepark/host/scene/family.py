@@ -7,9 +7,9 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Owner, Run
 from safepark.home.agents import shell_times
 from safepark.home.notes import has_closed, has_moved_on, read_note
-from safepark.host.files.paths import is_inside
+from safepark.host.paths import is_inside
 from safepark.host.processes.identity import is_alive
-from safepark.host.processes.relatives import Relatives
+from safepark.host.processes.ownership import Relatives
 from safepark.store.log import Log
 
 

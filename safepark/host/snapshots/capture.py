@@ -1,23 +1,157 @@
-"""Saving a workspace to the content store. Only what git does not already have is copied, and nothing is touched."""
+"""This module saves a workspace to the content store.
 
+Only what git does not already have is copied, within a budget, and nothing in the workspace is touched.
+"""
+
+import asyncio
 import os
+import re
 import stat
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from safepark.core.model.scene import SavedWork
 from safepark.host.files import tree
-from safepark.host.files.content import read_content
 from safepark.host.files.diffstat import DIFFED_BYTES, LISTED_FILES, Diffstat
 from safepark.host.files.git import Git, GitError
+from safepark.host.files.index import quoted
 from safepark.host.files.listing import Part, survey_work
-from safepark.host.files.manifest import Header
-from safepark.host.snapshots.copier import Copier, Limits, work_and_fetched
-from safepark.host.snapshots.earlier import EarlierSave
-from safepark.host.snapshots.layout import read_layout
+from safepark.host.files.manifest import Header, ManifestWriter
+from safepark.host.files.tree import digest_content, read_content
+from safepark.host.snapshots.earlier import EarlierSave, remember
 from safepark.host.snapshots.repository import SavedRepository
-from safepark.store.content import Batch
+from safepark.settings import Settings
+from safepark.store.content import Batch, ContentStore
 from safepark.text import shown
+
+# Folders that a tool can fill again. They are saved like any other, but last.
+_FETCHED = re.compile(r"/(?:node_modules|\.?venv|site-packages|__pycache__|vendor|target|\.gradle|\.next|\.cache)/")
+_Read = TypeVar("_Read")
+
+
+class Layout(NamedTuple):
+    folders: dict[str, int]  # those that their files alone would not bring back as they are
+    left_out: list[str]
+
+
+def read_layout(stamps: Mapping[str, bytes], unlisted: Set[str], usual_mode: int) -> Layout:
+    """What git did not list is what it ignores. Asking it for those would miss some, before git 2.32."""
+    folders, special, ignored, filled = {}, [], [], set()
+    for path, packed in stamps.items():
+        mode = tree.mode_of(packed)
+        if path not in unlisted:
+            filled.add(_parent(path))
+        elif "/.git/" in f"/{path}/":
+            continue
+        elif stat.S_ISDIR(mode):
+            folders[path] = stat.S_IMODE(mode)
+        elif tree.is_content(mode):
+            ignored.append(path)
+        else:
+            special.append(path)
+    outermost = _outermost(ignored, filled)
+
+    def is_work(path: str) -> bool:
+        return not any(f"{folder}/" in outermost for folder in _with_parents(path))
+
+    kept = {
+        quoted(path): mode
+        for path, mode in folders.items()
+        if (path not in filled or mode != usual_mode) and is_work(path)
+    }
+    left_out = [f"{shown(path)} (a pipe, socket or device)" for path in special if is_work(path)]
+    for path in sorted(outermost, key=lambda path: (path.rstrip("/").count("/"), path)):
+        left_out.append(f"{shown(path)} (ignored)")
+    return Layout(kept, left_out)
+
+
+def _outermost(ignored: list[str], filled: set[str]) -> set[str]:
+    """Each file; or, with a slash, the widest folder around it in which nothing is work."""
+    with_work = {"", *(folder for each in filled for folder in _with_parents(each))}
+    names = {path for path in ignored if _parent(path) in with_work}
+    for parent in set(map(_parent, ignored)) - with_work:
+        widest = min(set(_with_parents(parent)) - with_work, key=len)
+        names.add(f"{widest}/")
+    return names
+
+
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = _parent(path)
+
+
+class Limits(NamedTuple):
+    file_bytes: int
+    total_bytes: int
+    copy_committed: bool
+    new_since: float = 0  # what was written after this moment goes first
+
+
+def work_and_fetched(paths: Sequence[str]) -> tuple[list[str], list[str]]:
+    fetched = {path: None for path in paths if _FETCHED.search("/" + path)}
+    return [path for path in paths if path not in fetched], list(fetched)
+
+
+class Copier:
+    def __init__(
+        self, root: str, stamps: Mapping[str, bytes], batch: Batch, limits: Limits, earlier: EarlierSave
+    ) -> None:
+        self._root = root
+        self._stamps = stamps
+        self._batch = batch
+        self._limits = limits
+        self._earlier = earlier
+        self.manifest = ManifestWriter()
+        self.room = limits.total_bytes
+        self.copied = 0
+        self.not_copied: list[str] = []
+
+    def copy(self, paths: Sequence[str]) -> None:
+        """New and small files first."""
+        if sum(tree.size_of(self._stamps[path]) for path in paths) > self.room:
+            paths = sorted(paths, key=self._turn)
+        for path in paths:
+            try:
+                self._copy(path)
+            except _Unread as unread:
+                self.not_copied.append(f"{shown(path)} ({unread})")
+                self.manifest.add("uncopied", "unread", -1, self._stamps[path], path)
+
+    def _turn(self, path: str) -> tuple[bool, int]:
+        stamp = tree.unpack(self._stamps[path])
+        return stamp.ctime < self._limits.new_since * 10**9, stamp.size
+
+    def _copy(self, path: str) -> None:
+        packed = self._stamps[path]
+        size, digest = tree.size_of(packed), self._earlier.digest_of(path, packed)
+        if size > self._limits.file_bytes or size > self.room:
+            digest = digest or _read(digest_content, self._root + path, tree.mode_of(packed))
+            self.not_copied.append(f"{shown(path)} ({size} bytes, sha256 {digest})")
+            self.manifest.add("uncopied", digest, -1, packed, path)
+            return
+        if not (digest and self._batch.has_untouched(digest, size, self._earlier.ended)):
+            digest = self._batch.add(_read(read_content, self._root + path, tree.mode_of(packed)))
+        self.room -= size
+        self.copied += 1
+        self.manifest.add("copied", digest, -1, packed, path)
+
+
+class _Unread(Exception):
+    """A file of the workspace cannot be read. An error of the store, such as a full disk, still fails the save."""
+
+
+def _read(reader: Callable[[str, int], _Read], path: str, mode: int) -> _Read:
+    try:
+        return reader(path, mode)
+    except OSError as error:
+        raise _Unread(error.strerror) from None
 
 
 class Capture:
@@ -175,3 +309,33 @@ class Capture:
         self._header.logs[name] = self._batch.add(content)
         if skipped:
             self._not_copied.append(f"{name} (its first {skipped} bytes)")
+
+
+async def save_folder(
+    store: ContentStore,
+    folder: str | None,
+    stamps: Mapping[str, bytes],
+    logs: Sequence[str],
+    settings: Settings,
+    new_since: float,
+) -> tuple[SavedWork, list[str]]:
+    """With the paths that differ from HEAD."""
+    limits = Limits(
+        file_bytes=int(settings.snapshot_file_mb * 2**20),
+        total_bytes=int(settings.snapshot_total_mb * 2**20),
+        copy_committed=store.is_shared,  # other hosts cannot reach this repository
+        new_since=new_since,
+    )
+
+    def capture() -> tuple[SavedWork, list[str], set[str]]:
+        began, earlier = time.time_ns(), EarlierSave.of(store, folder or "")
+        with store.batch() as batch:
+            saving = Capture(folder, stamps, batch, limits, earlier)
+            work = saving.save(logs, str(store.folder.parent))
+        if folder:
+            remember(store, folder, work.manifest, began)
+        return work, saving.differing, batch.used
+
+    work, differing, digests = await asyncio.to_thread(capture)
+    await store.share(digests)
+    return work, differing

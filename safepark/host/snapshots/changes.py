@@ -1,6 +1,7 @@
-"""What has changed in a workspace since its run began: the commits, and each file with its lines."""
+"""This module sums up what has changed in a workspace since its run began: the commits, and each file's lines."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -8,24 +9,105 @@ from typing import NamedTuple
 
 from safepark.core.model.record import Record
 from safepark.core.model.run import Beginning
-from safepark.core.model.scene import Change, FileChange, Tally
+from safepark.core.model.scene import Change, Commit, FileChange, Tally
 from safepark.host.files import tree
-from safepark.host.files.content import content_status, git_mode, read_content
 from safepark.host.files.diffstat import Diffstat
-from safepark.host.files.file_kinds import is_generated, is_test
 from safepark.host.files.git import Git, GitError
 from safepark.host.files.listing import GITLINK
 from safepark.host.files.manifest import Manifest
+from safepark.host.files.tree import content_status, git_mode, read_content
 from safepark.host.snapshots.inventory import UNREAD, version_on_disk
-from safepark.host.snapshots.own_commits import Committed, count_commits
-from safepark.text import shown
+from safepark.text import clip, mask, shown
 
+_GENERATED = re.compile(
+    r"(?:^|/)(?:node_modules|vendor|dist|__snapshots__|__generated__)/"
+    r"|(?:[.-]lock(?:\.json|\.yaml|b|\.hcl)?|\.lockfile|go\.sum|npm-shrinkwrap\.json|Package\.resolved)$"
+    r"|(?:\.min\.(?:js|css)|\.(?:js|css)\.map|\.snap|\.pb\.go|_pb2(?:_grpc)?\.pyi?|\.generated\.\w+)$"
+)
+_TEST = re.compile(
+    r"(?:^|/)(?:tests?|specs?|__tests__|e2e)/|(?:^|/)(?:test_[^/]*|conftest\.py)$|(?:[._](?:test|spec)|[a-z]Tests?)\.\w+$"
+)
+_MADE_HERE = re.compile(
+    r"(?:commit|cherry-pick|revert|am)\b|[^:]*\((?:pick|continue|squash|fixup|reword|edit|merge)\)|.*: Merge made"
+)
+_CHANGES = {"A": "added", "D": "removed"}
+_DIFF = ("diff-tree", "-r", "-z", "--raw", "--no-renames", "--relative")
 _LISTED = 30  # in the log; the diff has every file
 _FILE_BYTES = 2 << 20
 _ALL_BYTES = 64 << 20
 _COMPARED_FILES = 2000
 _PATCH_CHARACTERS = 8 << 20
 _OLDER_LINES = "compared with its committed version"
+
+
+def is_generated(path: str) -> bool:
+    return bool(_GENERATED.search(path))
+
+
+def is_test(path: str) -> bool:
+    return bool(_TEST.search(path)) and not is_generated(path) and "__pycache__/" not in path
+
+
+class Committed(NamedTuple):
+    paths: set[str]  # that its own commits touch
+    brought: set[str]  # those that differ through other commits alone
+    submodules: list[FileChange]
+
+
+def count_commits(git: Git, since: datetime, tally: Tally, listed: int) -> Committed:
+    """Fills in the tally's commits. It has its base and its head."""
+    recent = f"--since={since.isoformat(timespec='seconds')}"
+    head = [tally.head] if tally.head else []
+    tally.commits_on_other_branches = int(git.run("rev-list", "--count", recent, "--branches", "--not", *head, "--"))
+    if tally.head in (None, tally.base):
+        return Committed(set(), set(), [])
+    span = [*head, *([f"^{tally.base}"] if tally.base else [])]
+    unpushed = set(git.run("rev-list", *span, "--not", "--remotes", "--").decode().split())
+    lines = git.names("log", "-z", "--topo-order", "--no-show-signature", "--format=%H %ct %s", *span, "--")
+    made_here, own = _made_here(git), {}
+    for commit, moment, subject in (shown(line).split(" ", 2) for line in lines):
+        if int(moment) >= int(since.timestamp()) and (commit in unpushed or made_here is None or commit in made_here):
+            own[commit] = subject
+    tally.commits = [Commit(id=commit, subject=clip(mask(own[commit]), 200)) for commit in list(own)[:listed]]
+    tally.commit_count = len(own)
+    tally.unpushed = len(unpushed.intersection(own)) if _tracks_every_branch(git) else 0
+    history = git.run("rev-list", "--topo-order", f"--max-count={len(own) + 1}", *head, "--").decode().split()
+    rests_on = next((commit for commit in history if commit not in own), None)
+    tally.moved_to = rests_on if rests_on != tally.base else None
+    return _paths_of(git, list(own), tally)
+
+
+def _made_here(git: Git) -> set[str] | None:
+    """By the reflog; None if there is none."""
+    entries = git.names(
+        "log", "-z", "--walk-reflogs", "--no-show-signature", "--max-count=5000", "--format=%H %gs", "HEAD", "--"
+    )
+    halves = [entry.partition(" ") for entry in entries]
+    return {commit for commit, _, how in halves if _MADE_HERE.match(how)} if entries else None
+
+
+def _tracks_every_branch(git: Git) -> bool:
+    """A clone of a single branch keeps no trace of another that it has pushed."""
+    rules = git.text("config", "--get-regexp", r"^remote\..*\.fetch$")
+    return rules is None or "*" in rules
+
+
+def _paths_of(git: Git, own: list[str], tally: Tally) -> Committed:
+    nothing = git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
+    words = git.names(*_DIFF, tally.base or nothing, str(tally.head))
+    differing = dict(zip(words[1::2], words[::2], strict=True))
+    paths = set(differing)
+    if tally.moved_to:
+        stdin = "".join(f"{commit}\n" for commit in own).encode()
+        paths = set(os.fsdecode(git.run(*_DIFF, "--root", "--no-commit-id", "--stdin", stdin=stdin)).split("\0")[1::2])
+    submodules = [
+        FileChange.model_validate(
+            {"path": shown(path), "change": _CHANGES.get(about[-1], "modified"), "note": "a submodule"}
+        )
+        for path, about in differing.items()
+        if GITLINK in about[:14] and path in paths
+    ]
+    return Committed(paths, differing.keys() - paths, submodules)
 
 
 class Diff(Record):

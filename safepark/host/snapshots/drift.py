@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from safepark.core.model.drift import Drift, Moved
+from safepark.core.model.scene import Drift, Moved
 from safepark.host.files import tree
-from safepark.host.files.content import content_status, digest_content, git_mode, git_object_id
 from safepark.host.files.git import Git
 from safepark.host.files.listing import survey_work
 from safepark.host.files.manifest import Entry, Manifest, Repository
+from safepark.host.files.tree import content_status, digest_content, git_mode, git_object_id
 from safepark.text import shown
 
 

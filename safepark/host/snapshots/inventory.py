@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from safepark.host.files import tree
-from safepark.host.files.content import content_status, git_mode, git_object_id
 from safepark.host.files.git import Git
 from safepark.host.files.index import IndexFacts, cache_vouches, is_sparse, read_index
 from safepark.host.files.listing import GITLINK, Part, survey_work
 from safepark.host.files.manifest import Header, Manifest, ManifestWriter
+from safepark.host.files.tree import content_status, git_mode, git_object_id
 from safepark.host.scene.exemptions import covers, relative_pattern
 from safepark.text import shown
 

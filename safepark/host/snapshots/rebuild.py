@@ -10,7 +10,7 @@ from safepark.host.files.git import Git, GitError
 from safepark.host.files.index import unquoted
 from safepark.host.files.listing import GITLINK
 from safepark.host.files.manifest import Repository
-from safepark.host.snapshots.git_state import REF_LIKE, SHARED, commits_named_in
+from safepark.host.snapshots.repository import REF_LIKE, SHARED, commits_named_in
 from safepark.text import shown
 
 Stored = Callable[[str], bytes | None]

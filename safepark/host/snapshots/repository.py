@@ -1,26 +1,162 @@
-"""Saving one repository: which of its files git has, what is staged, and its own commits."""
+"""This module saves a repository: its index, refs, stashes and settings, and the commits that no remote has."""
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
+from safepark.canonical import fingerprint
 from safepark.host.files import tree
-from safepark.host.files.content import git_mode, git_object_id
 from safepark.host.files.git import Git, GitError
 from safepark.host.files.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
 from safepark.host.files.listing import GITLINK, Part
-from safepark.host.files.manifest import History, Repository
-from safepark.host.snapshots import git_state
-from safepark.host.snapshots.history import Packer
+from safepark.host.files.manifest import History, Repository, Stash
+from safepark.host.files.tree import git_mode, git_object_id
 from safepark.store.content import Batch
-from safepark.text import shown
+from safepark.text import mask, name_some, shown
 
+# With the reftable format these are refs, and otherwise files.
+REF_LIKE = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "ORIG_HEAD")
+_OF_A_WORKTREE = (
+    *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "SQUASH_MSG", "BISECT_*"),
+    *("rebase-merge/**/*", "rebase-apply/*", "sequencer/*", "info/sparse-checkout"),
+)
+SHARED = ("info/exclude", "info/attributes", "shallow")
+_NAMES_A_COMMIT = re.compile(rb"(?m)^(?:[a-z]+ (?:-[Cc] )?)?([0-9a-f]{7,64})\b")
+# Only settings that name no program come back, so that restoring and looking around run nothing.
+_RESTORED_SETTING = re.compile(
+    r"core\.(autocrlf|eol|filemode|symlinks|sparsecheckout(cone)?)|index\.sparse|user\.(name|email)"
+    r"|remote\..+\.(url|pushurl|fetch|promisor|partialclonefilter)|branch\..+\.(remote|merge)|submodule\..+\.(url|active)"
+)
+_SET_BY_GIT = re.compile(
+    r"core\.(repositoryformatversion|bare|logallrefupdates|worktree|ignorecase|precomposeunicode)|(extensions|lfs)\..*"
+)
+_PIECE_BYTES = 8 << 20
+_MOST_PACKS = 20
 # The index cannot tell of a filter that kept a file's size and is gone since. So this much is read all the same.
 _CHECKED_FILES = 2000
 _CHECKED_BYTES = 32 << 20
 _DEFAULT_BRANCHES = [f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")]
+
+
+def state_files(git: Git) -> dict[str, bytes]:
+    places = [(Path(git.git_dir), (*REF_LIKE, *_OF_A_WORKTREE)), (Path(git.common_dir), SHARED)]
+    files = {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for folder, patterns in places
+        for pattern in patterns
+        for file in folder.glob(pattern)
+        if file.is_file()
+    }
+    if os.path.isdir(os.path.join(git.git_dir, "reftable")):
+        files |= {name: f"{commit}\n".encode() for name in REF_LIKE if (commit := git.resolve(name))}
+    return files
+
+
+def commits_named_in(git: Git, files: dict[str, bytes]) -> list[str]:
+    """Such as those that a rebase has yet to pick."""
+    named = {found for name in files.keys() - SHARED for found in _NAMES_A_COMMIT.findall(files[name])}
+    return git.present([f"{each.decode()}^{{commit}}" for each in sorted(named)])
+
+
+def refs_of(git: Git) -> dict[str, str]:
+    lines = os.fsdecode(git.run("for-each-ref", "--format=%(objectname) %(refname) %(symref)")).splitlines()
+    rows = [line.split(" ") for line in lines]
+    return {quoted(name): target for target, name, symbolic in rows if not symbolic and name != "refs/stash"}
+
+
+def stashes_of(git: Git) -> list[Stash]:
+    if not git.resolve("refs/stash"):
+        return []
+    entries = git.names("log", "-z", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "refs/stash", "--")
+    return [Stash(commit=each.split()[0], message=shown(each.partition(" ")[2])) for each in reversed(entries)]
+
+
+def settings_of(git: Git) -> tuple[list[tuple[str, str]], list[str]]:
+    """The repository's own settings that are saved, and the names of those that are not."""
+    words = git.names("config", "--list", "-z", "--show-scope")
+    saved, others = [], []
+    for scope, entry in zip(words[::2], words[1::2], strict=True):
+        key, has_value, value = shown(entry).partition("\n")
+        if scope not in ("local", "worktree") or _SET_BY_GIT.fullmatch(key):
+            continue
+        if not _RESTORED_SETTING.fullmatch(key):
+            others.append(mask(key))
+            continue
+        if mask(value) != value:
+            others.append(f"{key} (its credential)")
+            value = re.sub(r"(?<=://)[^/@]*@|\?.*", "", value)
+        saved.append((key, value if has_value else "true"))
+    return saved, others
+
+
+def state_left_out(git: Git, other_settings: list[str], has_own_versions: bool) -> Iterator[str]:
+    if other_settings:
+        yield f"the git settings {name_some(list(dict.fromkeys(other_settings)), 10)}"
+    hooks = sorted(shown(each.name) for each in Path(git.common_dir).glob("hooks/*") if each.suffix != ".sample")
+    if hooks:
+        yield f"the git hooks {name_some(hooks)}"
+    unused = [each.name for each in Path(git.git_dir).glob("modules/*") if _is_not_checked_out(each)]
+    if unused:
+        yield f"the commits of submodules that are not checked out: {name_some(list(map(shown, unused)))}"
+    if has_own_versions and os.path.isdir(os.path.join(git.common_dir, "lfs", "objects")):
+        yield "the LFS content of what is staged or unpushed, other than the files on disk"
+
+
+def _is_not_checked_out(module: Path) -> bool:
+    folder = Git(str(module)).text("config", "--file", "config", "core.worktree")
+    return (module / "config").exists() and not (folder and (module / folder / ".git").exists())
+
+
+class Packer:
+    def __init__(self, git: Git, pushed: Sequence[str], batch: Batch, earlier: History | None) -> None:
+        self._git = git
+        self._pushed = sorted(set(pushed))
+        self._batch = batch
+        self.history = History(remotes=fingerprint(self._pushed))
+        # Packs that rest on other remote branches may need commits that no remote has any more.
+        usable = earlier and earlier.remotes == self.history.remotes and len(earlier.packs) < _MOST_PACKS
+        if earlier and usable and all(batch.has_whole(piece) for pack in earlier.packs for piece in pack):
+            self.history = earlier.model_copy(deep=True)
+
+    def add(self, tips: Sequence[str], room: int, base: Sequence[str]) -> int:
+        """`base` is what a clone will have. Returns the bytes that it took. Raises GitError if they cannot be saved."""
+        new = sorted({*tips} - {*self.history.tips, *base})
+        if not new:
+            return 0
+        known = [*base, *self._git.present(self.history.tips)]
+        with tempfile.TemporaryFile() as wanted, tempfile.TemporaryFile() as pack:
+            wanted.write("".join(f"{line}\n" for line in (*new, "--not", *known)).encode())
+            wanted.seek(0)
+            packing = (
+                "pack-objects",
+                "--revs",
+                "--stdout",
+                "--quiet",
+                "--delta-base-offset",
+                "--missing=allow-promisor",
+            )
+            if not self._git.stream(*packing, source=wanted, into=pack, most=room):
+                raise GitError("they are past snapshot_total_mb")
+            size = pack.tell()
+            pack.seek(8)
+            if int.from_bytes(pack.read(4)):  # its number of objects
+                pack.seek(0)
+                self.history.packs.append(
+                    [self._batch.add(each) for each in iter(lambda: pack.read(_PIECE_BYTES), b"")]
+                )
+        self.history.tips += new
+        return size
+
+    def count(self, tips: Sequence[str]) -> int:
+        if not (tips and self.history.packs):
+            return 0
+        revisions = "".join(f"{line}\n" for line in (*tips, *(f"^{each}" for each in self._pushed)))
+        return int(self._git.run("rev-list", "--count", "--stdin", stdin=revisions.encode()))
 
 
 class TrackedFile(NamedTuple):
@@ -40,9 +176,9 @@ class SavedRepository:
         head = git.resolve("HEAD")
         self._facts = read_index(part, git, head)
         self.changed = dict(self._facts.at_head)  # for each path that differs from HEAD, its object there
-        state = git_state.state_files(git)
-        settings, self._other_settings = git_state.settings_of(git)
-        self._needed = [*filter(None, [head]), *git_state.commits_named_in(git, state)]
+        state = state_files(git)
+        settings, self._other_settings = settings_of(git)
+        self._needed = [*filter(None, [head]), *commits_named_in(git, state)]
         self.record = Repository(
             prefix=quoted(part.prefix),
             git_dir=quoted(git.common_dir),
@@ -52,8 +188,8 @@ class SavedRepository:
             branch=shown(git.branch() or "") or None,
             staged=self._facts.staged,
             flagged=self._facts.flagged,
-            refs=git_state.refs_of(git),
-            stashes=git_state.stashes_of(git),
+            refs=refs_of(git),
+            stashes=stashes_of(git),
             settings=settings,
         )
         self._copy_staged(file_bytes)
@@ -138,4 +274,4 @@ class SavedRepository:
             return [f"the git state of {self.where}, which is only part of a repository"]
         suffix = f", in {self.where}" if self._part.prefix else ""
         has_own_versions = bool(self.commits or self.record.staged or self.record.stashes)
-        return [each + suffix for each in git_state.left_out(self._git, self._other_settings, has_own_versions)]
+        return [each + suffix for each in state_left_out(self._git, self._other_settings, has_own_versions)]

@@ -18,7 +18,7 @@ from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.work import check_run_id, new_run_id
-from safepark.records.status import status_line
+from safepark.records.words import status_line
 from safepark.text import shown, within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn

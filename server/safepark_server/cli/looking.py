@@ -11,7 +11,7 @@ import typer
 from safepark.clock import parse_since, parse_span
 from safepark.engine import Engine
 from safepark.records import views
-from safepark.records.timeline import event_line
+from safepark.records.words import event_line
 from safepark.store.catalog import Query
 from safepark.text import within
 from safepark_server.cli.common import AsJson, RunId, Since, with_engine
@@ -75,8 +75,7 @@ async def show_command(
     as_json: AsJson = False,
 ) -> None:
     """Show a run, with its park record if it is stopped."""
-    from safepark.records.overview import overview, run_markdown
-    from safepark.records.park_record import details_with_park
+    from safepark.records.park_record import details_with_park, overview, run_markdown
 
     run = await engine.log.load(await engine.log.expand("run", run_id))
     if as_json:
@@ -129,7 +128,7 @@ async def wait_command(
     as_json: AsJson = False,
 ) -> int:
     """Block until the run has something actionable, then print its brief. Exits 124 on a timeout."""
-    from safepark.operations.wait import take_wake, wait_for_news
+    from safepark.operations.waiters import take_wake, wait_for_news
     from safepark.records.brief import brief_now
     from safepark_tools.wait_for_run import wait_result
 

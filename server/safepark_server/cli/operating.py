@@ -8,8 +8,7 @@ import typer
 
 from safepark.checks.guard import refuse_own_signal, require_person
 from safepark.control.fork import fork_run
-from safepark.control.operate import abort_run, dismiss_run, park_as_operator
-from safepark.control.signals import send_signal
+from safepark.control.operate import abort_run, dismiss_run, park_as_operator, send_signal
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine

@@ -13,7 +13,7 @@ from safepark.engine import Engine
 from safepark.entry.locate import Opening, Target, implicit, the_only
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.files.digest import read_artifact
-from safepark.host.files.paths import is_inside, usable_workspace
+from safepark.host.paths import is_inside, usable_workspace
 from safepark.operations.work import new_run_id
 from safepark.proof.bind import bind_seal
 from safepark.proof.seal import SealCall, seal_artifact

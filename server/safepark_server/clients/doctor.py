@@ -18,11 +18,9 @@ from safepark.host.processes.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
 from safepark.store.rows import damage_in
 from safepark.store.tokens import drop_expired_tokens
-from safepark_server.clients.check import Check
+from safepark_server.clients.doctor_checks import Check, check_notifications, check_waking, try_waking
 from safepark_server.clients.editing import line_of, our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, program_for, read_text, this_program
-from safepark_server.clients.notify_checks import check_notifications
-from safepark_server.clients.wake_checks import check_waking, try_waking
 from safepark_server.clients.waking import is_waking_on
 from safepark_server.wire import StdioClient, WireError
 from safepark_tools.advice import advised

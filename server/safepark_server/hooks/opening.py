@@ -12,8 +12,8 @@ from safepark.core.model.run import SERVER, Conversation, Owner
 from safepark.engine import Engine, open_engine
 from safepark.entry.begin import find_ground
 from safepark.entry.resume_command import keep_origin
-from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
+from safepark.host.paths import usable_workspace
 from safepark.host.processes.identity import start_of
 from safepark.text import clip, outside_text
 

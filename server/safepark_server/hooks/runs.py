@@ -15,8 +15,8 @@ from safepark.engine import Engine, open_engine
 from safepark.entry.baseline import begin_conversation
 from safepark.entry.resume_command import keep_origin
 from safepark.home.notes import read_note, write_note
-from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
+from safepark.host.paths import usable_workspace
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots.inventory import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent

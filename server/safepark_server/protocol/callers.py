@@ -14,8 +14,8 @@ from safepark.engine import Engine
 from safepark.home.agents import caller_of
 from safepark.home.callers import find_caller
 from safepark.home.notes import has_moved_on, read_note
-from safepark.host.files.paths import usable_workspace
 from safepark.host.origin import Origin
+from safepark.host.paths import usable_workspace
 from safepark.host.processes.identity import ancestors, client_process, identify, parent_of, pid_of
 from safepark.host.processes.table import process_table
 

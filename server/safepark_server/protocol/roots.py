@@ -9,7 +9,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from safepark.host.files.paths import usable_workspace
+from safepark.host.paths import usable_workspace
 
 _PATIENCE_SECONDS = 5
 

@@ -17,7 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from safepark.checks.caller import Caller
 from safepark.clock import stamp
 from safepark.engine import Engine
-from safepark.operations.wait import has_news, take_wake
+from safepark.operations.waiters import has_news, take_wake
 from safepark.store.tasks import Task, add_task, find_task, settle_task
 from safepark_server.protocol.results import tool_result
 from safepark_tools.wait_for_run import wait_result

@@ -3,9 +3,15 @@
 from typing import Literal
 
 from safepark.control.decide import answer_question, decide_request
-from safepark.control.operate import abort_run, dismiss_run, park_as_operator, release_run, require_as_shown
+from safepark.control.operate import (
+    abort_run,
+    dismiss_run,
+    park_as_operator,
+    release_run,
+    require_as_shown,
+    send_signal,
+)
 from safepark.control.retry import retry_run
-from safepark.control.signals import send_signal
 from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found

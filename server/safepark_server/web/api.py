@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from safepark import __version__
-from safepark.control.signals import signal_waiter
+from safepark.control.operate import signal_waiter
 from safepark.engine import Engine
 from safepark.entry.tokens import recognise
 from safepark.errors import Refusal, invalid

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Actor, Owner
 from safepark.engine import Engine
-from safepark.host.files.paths import is_inside, usable_workspace
+from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import identify
 from safepark_server.protocol.callers import conversation_in
 from safepark_server.web.peers import is_direct_and_local, works_in

@@ -17,8 +17,7 @@ from safepark.core.model.scene import FileChange
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.files.diffstat import hunks_in
-from safepark.host.files.file_kinds import is_generated
-from safepark.host.snapshots.changes import Diff
+from safepark.host.snapshots.changes import Diff, is_generated
 from safepark.text import printable
 
 FILES_A_PAGE = 100

@@ -5,8 +5,8 @@ from contextlib import suppress
 import psutil
 from starlette.requests import Request
 
-from safepark.core.rules.addresses import is_loopback
-from safepark.host.files.paths import is_inside
+from safepark.core.rules.kinds import is_loopback
+from safepark.host.paths import is_inside
 
 _BY_PROXIES = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 

@@ -14,10 +14,9 @@ from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views
 from safepark.records.confirmations import exact_subject
-from safepark.records.overview import overview
-from safepark.records.park_record import park_sections
+from safepark.records.park_record import overview, park_sections
 from safepark.records.report import changes_of, report_of
-from safepark.records.timeline import event_line
+from safepark.records.words import event_line
 from safepark_server.web.asks import asks_of
 from safepark_server.web.diff_view import FILES_A_PAGE, Shown, changed_files, lines_of, shown_together
 from safepark_server.web.pages import number_in

@@ -11,12 +11,12 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from safepark import markers
 from safepark.checks.caller import Caller, new_session, supervised_attempts
 from safepark.checks.guard import refuse_own_signal
-from safepark.control.signals import send_signal
+from safepark.control.operate import send_signal
 from safepark.core.model.run import Actor
 from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal, invalid
-from safepark.host.files.paths import usable_workspace
-from safepark.operations.wait import wait_for_run
+from safepark.host.paths import usable_workspace
+from safepark.operations.waiters import wait_for_run
 from safepark.records import views
 from safepark.records.shapes import ListedState, RunDetails, RunPage, RunSummary
 from safepark_tools import TOOLS, results

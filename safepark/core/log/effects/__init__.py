@@ -1,6 +1,9 @@
-"""What each event does to a run, beyond the move that `states.TRANSITIONS` gives it. Importing them registers them."""
+"""These functions say what each event does to a run, beyond its move in `states.TRANSITIONS`.
 
-from safepark.core.log.effects import authority, nights, parking, waiting, work
-from safepark.core.log.effects.dispatch import take_effect
+Importing their modules registers them with `take_effect`.
+"""
 
-__all__ = ["authority", "nights", "parking", "take_effect", "waiting", "work"]
+from safepark.core.log.effects import authority, parking, waiting
+from safepark.core.log.effects.work import take_effect
+
+__all__ = ["authority", "parking", "take_effect", "waiting"]

@@ -1,7 +1,7 @@
 """Terms, requests and seals."""
 
 from safepark.core.log import events
-from safepark.core.log.effects.dispatch import take_effect
+from safepark.core.log.effects.work import take_effect
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import Instrument, MandateBy, Request, RequestStatus, Run, Seal
 

@@ -1,9 +1,7 @@
 """Parking and resuming."""
 
 from safepark.core.log import events
-from safepark.core.log.effects.dispatch import take_effect
-from safepark.core.log.effects.steps import fold_steps
-from safepark.core.log.effects.work import KEPT_CONVERSATIONS, end, join, recovery_of
+from safepark.core.log.effects.work import KEPT_CONVERSATIONS, end, fold_steps, join, recovery_of, take_effect
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import SUPERVISORS_CLAIM, Park, Recovery, Resume, Run
 

@@ -1,7 +1,7 @@
 """Waiting and waking."""
 
 from safepark.core.log import events
-from safepark.core.log.effects.dispatch import take_effect
+from safepark.core.log.effects.work import take_effect
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import TO_DO, Errand, Notice, Run, Wake
 

@@ -1,13 +1,54 @@
-"""Joining a run, working on it and ending it."""
+"""These effects join an agent to a run, record its work, carry its loop on, and end it."""
 
+from collections.abc import Mapping
+from functools import singledispatch
+from typing import Any
+
+from safepark.canonical import fingerprint
 from safepark.core.log import events
-from safepark.core.log.effects.dispatch import take_effect
-from safepark.core.log.effects.steps import fold_steps
+from safepark.core.log.events import Event
 from safepark.core.log.logged import LoggedEvent
-from safepark.core.model.run import Recovery, RefusedRecovery, Run
+from safepark.core.model.run import DoneStep, Loop, Progress, Recovery, RefusedRecovery, Run, Wake
 from safepark.text import clip
 
+KEPT_STEPS = 100
+_WIDTH = 500
 KEPT_CONVERSATIONS = 8
+
+
+@singledispatch
+def take_effect(event: Event, run: Run, logged: LoggedEvent) -> None:
+    """An event with no function of its own is only on record."""
+
+
+def fold_steps(progress: Progress, reported: Mapping[str, Any]) -> None:
+    """A step is in one list only. `remaining` replaces the earlier list, but never hides a step that was begun."""
+    done = dict.fromkeys(map(_short, reported.get("done", [])))
+    evidence = clip("; ".join(reported.get("evidence", [])), _WIDTH) or None
+    newly_started = dict.fromkeys(step for step in map(_short, reported.get("started", [])) if step not in done)
+    earlier = {each.step: each.evidence for each in progress.done if each.step in done}
+
+    finished = [each for each in progress.done if each.step not in done and each.step not in newly_started]
+    finished += [DoneStep(step=step, evidence=evidence or earlier.get(step)) for step in done]
+    started = dict.fromkeys(step for step in progress.started if step not in done) | newly_started
+    remaining = progress.remaining
+    if "remaining" in reported:
+        remaining = list(dict.fromkeys(map(_short, reported["remaining"])))
+        progress.omitted.pop("remaining", None)
+    remaining = [step for step in remaining if step not in done and step not in started]
+
+    for name, count in (("done", len(finished)), ("started", len(started)), ("remaining", len(remaining))):
+        if count > KEPT_STEPS:
+            progress.omitted[name] = progress.omitted.get(name, 0) + count - KEPT_STEPS
+    progress.done = finished[-KEPT_STEPS:]
+    progress.started = list(started)[-KEPT_STEPS:]
+    progress.remaining = remaining[:KEPT_STEPS]
+
+
+def _short(step: str) -> str:
+    if len(step) <= _WIDTH:
+        return step
+    return f"{clip(step, _WIDTH)} #{fingerprint(step)[:6]}"
 
 
 def recovery_of(run: Run) -> Recovery:
@@ -122,3 +163,67 @@ def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
     end(event, run, logged)
     run.tally = event.tally
     run.kept_processes = event.left_processes or run.kept_processes
+
+
+@take_effect.register
+def _note_outage(event: events.ApiFailed, run: Run, logged: LoggedEvent) -> None:
+    run.outage = event.outage.model_copy()
+    wake = run.wake
+    if wake and wake.route not in (None, "supervisor"):  # whatever was sent has met no model
+        run.wake = Wake(id=wake.id, reason=wake.reason, at=wake.at, route=wake.route, due_at=event.outage.retry_at)
+
+
+@take_effect.register
+def _interrupt(event: events.Interrupted, run: Run, logged: LoggedEvent) -> None:
+    run.interruption = event.why
+    run.left_running = event.left_running or []
+
+
+@take_effect.register
+def _note_question(event: events.QuestionSeen, run: Run, logged: LoggedEvent) -> None:
+    run.question = event.question
+
+
+@take_effect.register
+def _drop_question(event: events.QuestionGone, run: Run, logged: LoggedEvent) -> None:
+    run.question = None
+
+
+def _loop(run: Run) -> Loop:
+    assert run.loop is not None, "a loop's events follow loop_started"
+    return run.loop
+
+
+@take_effect.register
+def _start_loop(event: events.LoopStarted, run: Run, logged: LoggedEvent) -> None:
+    run.loop = Loop(**event.terms.model_dump())
+    run.wake = None  # it is recorded anew, for the supervisor
+    join(event, run, logged)
+
+
+@take_effect.register
+def _replace_supervisor(event: events.SupervisorReplaced, run: Run, logged: LoggedEvent) -> None:
+    if not event.after_reboot:
+        _loop(run).lost_supervisors += 1
+    join(event, run, logged)
+
+
+@take_effect.register
+def _end_round(event: events.RoundEnded, run: Run, logged: LoggedEvent) -> None:
+    loop = _loop(run)
+    loop.rounds += 1
+    loop.lost_supervisors = 0
+    loop.shortfall, loop.gate_output = None, event.gate_output
+    if event.changed is None:
+        return
+    loop.shortfall = event.how
+    loop.idle_rounds += 1
+    if event.changed:
+        loop.idle_rounds = 0
+
+
+@take_effect.register
+def _end_loop(event: events.LoopEnded, run: Run, logged: LoggedEvent) -> None:
+    _loop(run).ended = event.why
+    if run.wake:
+        run.wake.route = None

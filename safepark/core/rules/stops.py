@@ -1,5 +1,9 @@
-"""The stop that an agent cannot announce: its model API has failed."""
+"""These are the stops that no agent has weighed.
 
+A person, a supervisor or the server decides them, as when the agent's model API has failed.
+"""
+
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from safepark.canonical import derived_id
@@ -8,8 +12,9 @@ from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.conditions import Condition, Pinned, observation
+from safepark.core.model.reports import Account, Blocker, KeptJob
 from safepark.core.model.run import OUTAGE_OPERATION, Contract, Outage, Run, Waiter
-from safepark.core.rules.forced_stop import stop_without_recovery
+from safepark.core.rules.settle import read_all_from_log
 from safepark.settings import Settings
 from safepark.text import clip, outside_text
 
@@ -24,6 +29,37 @@ _LATEST_RESET = timedelta(days=35)
 _IN_A_ROW_WITHIN = timedelta(minutes=10)  # longer than any client's own retries
 _MOST_IN_A_ROW = 60  # with the default backoff, about two days
 _CLIENTS_HEAD_START = timedelta(minutes=5)
+
+
+def stop_without_recovery(
+    draft: Draft,
+    why: str,
+    outcome: str = "blocked",
+    *,
+    by_server: bool = False,
+    failing_command: str | None = None,
+    contract: Contract | None = None,
+    keep_running: Sequence[KeptJob] = (),
+) -> None:
+    run, progress = draft.run, draft.run.progress
+    contract = contract or Contract()
+    if not contract.final:
+        open_steps = [*progress.started, *progress.remaining, "Where the last recorded progress ends."]
+        contract.resume_at = open_steps[0]
+    decided = events.StopDecided(
+        outcome=outcome,
+        recovery_skipped=True,
+        unfinished_recovery=run.recovery,
+        blocker=Blocker(cause="environment", summary=why, failing_command=failing_command),
+        account=Account(observed=[why, f"Last progress seen: {progress.latest or 'none was recorded'}"]),
+        contract=contract,
+        checks=read_all_from_log(contract.when, run, draft.now),
+        keep_running=list(keep_running) or None,
+    )
+    if by_server:
+        draft.observe(decided)
+    else:
+        draft.emit(decided)
 
 
 def record_outage(draft: Draft, failure: ApiFailure, settings: Settings, client_goes_on: bool = False) -> Outage:
