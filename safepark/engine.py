@@ -45,7 +45,7 @@ class Engine:
         self.watches = Watches(database, self.host)
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")
-        self.beginnings = ContentStore(database, home, "beginnings")
+        self.baselines = ContentStore(database, home, "beginnings")
         self.closing = AsyncExitStack()  # for what higher layers keep open as long as the engine is
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
@@ -72,7 +72,7 @@ class Engine:
             return AbsentWorkspace(run)
         from safepark.host.local_workspace import LocalWorkspace  # slow to load, and reading the log needs none of it
 
-        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots, self.beginnings)
+        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots, self.baselines)
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:

@@ -57,12 +57,12 @@ async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
     gates = {name: gate.protect for name, gate in engine.settings_for(run).gates.items() if gate.protect}
     if not run.workspace:
         return {}
-    found = await SinceStart(run, engine.beginnings, engine.home).protections(list(gates.values()))
+    found = await SinceStart(run, engine.baselines, engine.home).protections(list(gates.values()))
     return {name: protection for name, protection in zip(gates, found, strict=True) if protection.key}
 
 
 async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Protection | None:
     if not (patterns and run.workspace):
         return None
-    (protection,) = await SinceStart(run, engine.beginnings, engine.home).protections([patterns])
+    (protection,) = await SinceStart(run, engine.baselines, engine.home).protections([patterns])
     return protection

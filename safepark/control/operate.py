@@ -15,7 +15,7 @@ from safepark.engine import Engine
 from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.workspace import ReportProgress, silently
-from safepark.loop.monitor import look_after
+from safepark.loop.monitor import monitor
 from safepark.operations.endings import save_work
 from safepark.operations.park import complete_park, hold_conversation
 from safepark.remedies import Remedy
@@ -63,7 +63,7 @@ async def park_as_operator(
         elif run.state == "stopping" and keep_running:
             jobs = [*run.live_park.keep_running, *keep_running]
             draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.live_park.quiet_seconds))
-        if accept_unclean and run.awaits_proof and run.park and not run.park.accepted_by:
+        if accept_unclean and run.awaits_clean_check and run.park and not run.park.accepted_by:
             draft.emit(events.SceneAccepted(note=outside_text(reason)))
     return await complete_park(engine, run_id, report)
 
@@ -153,7 +153,7 @@ async def dismiss_run(
 ) -> Run:
     """A person has seen that it failed or was interrupted. Nothing is stopped, and an interrupted run can go on."""
     if engine.is_host_of(await engine.log.load(run_id)):
-        await look_after(engine, run_id)
+        await monitor(engine, run_id)
     async with engine.change(run_id, person) as draft:
         run = draft.run
         require_as_shown(run, attempt)

@@ -7,17 +7,17 @@ from pathlib import Path
 from safepark.checks.caller import Caller
 from safepark.checks.gates import changes_now, protection_of
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Beginning, Run
+from safepark.core.model.run import Baseline, Run
 from safepark.core.rules.verdict import is_accepted
 from safepark.engine import Engine
 from safepark.home.notes import read_note
 from safepark.host.files.git import Git
-from safepark.host.snapshots.inventory import Checkout, checkout_of, folder_above, take_stock
+from safepark.host.snapshots.inventory import Checkout, checkout_of, folder_above, take_inventory
 
 _EARLIER_RUNS = 200
 
 
-class Site:
+class BaselineFinder:
     """A workspace, with what its gates protect."""
 
     def __init__(self, engine: Engine, workspace: str, checkout: Checkout) -> None:
@@ -35,21 +35,23 @@ class Site:
         nearest = min(paths, key=lambda path: len(path.parts), default=Path())
         return "/".join(nearest.parts) or None
 
-    async def begin_now(self) -> Beginning:
+    async def begin_now(self) -> Baseline:
         engine, at = self._engine, self._engine.clock.now()
-        stock = await asyncio.to_thread(take_stock, self._workspace, str(engine.home), self.protect, self._within)
-        files = await engine.beginnings.put(stock.files)
-        return Beginning(at=at, commit=stock.commit, files=files, within=self._within)
+        inventory = await asyncio.to_thread(
+            take_inventory, self._workspace, str(engine.home), self.protect, self._within
+        )
+        files = await engine.baselines.put(inventory.files)
+        return Baseline(at=at, commit=inventory.commit, files=files, within=self._within)
 
-    async def earlier_beginning(self, caller: Caller, elder: Run | None, declared: bool) -> Beginning | None:
-        earlier = await self._before_an_unaccepted_change(caller) or self._of_run(elder)
+    async def earlier_baseline(self, caller: Caller, ancestor: Run | None, declared: bool) -> Baseline | None:
+        earlier = await self._before_an_unaccepted_change(caller) or self._of_run(ancestor)
         return earlier or self._of_conversation(caller, declared)
 
     async def has_had_runs_since(self, moment: datetime) -> bool:
         latest = await self._engine.log.listing(repository=self.repository, limit=1)
         return any(run.updated_at >= moment for run in latest.runs)
 
-    async def _before_an_unaccepted_change(self, caller: Caller) -> Beginning | None:
+    async def _before_an_unaccepted_change(self, caller: Caller) -> Baseline | None:
         """Or else a second run would be proven on the very files that a person has not accepted."""
         if not self.protect:
             return None
@@ -65,8 +67,8 @@ class Site:
             if await self._has_left_a_change(run):
                 return self._of_run(run)
         for run in elsewhere:
-            if beginning := await self._with_the_change_of(run):
-                return beginning
+            if baseline := await self._with_the_change_of(run):
+                return baseline
         return None
 
     async def _has_left_a_change(self, run: Run) -> bool:
@@ -79,46 +81,46 @@ class Site:
             paths &= set(run.tally.protected)
         return bool(paths)
 
-    async def _with_the_change_of(self, run: Run) -> Beginning | None:
-        """That run's beginning, if this checkout has the very change that it made in another."""
+    async def _with_the_change_of(self, run: Run) -> Baseline | None:
+        """Returns that run's baseline, if this checkout has the very change that it made in another."""
         keys = {each.key for each in run.requests.values() if each.kind == "change"}
         keys |= {run.tally.protected_key} if run.tally and run.tally.protected_key else set()
         if run.beginning is None or all(is_accepted(run, key) for key in keys) or run.verdict == "proven":
             return None
-        beginning = run.beginning.model_copy(update={"within": self._within})
-        as_if_here = run.model_copy(update={"workspace": self._workspace, "beginning": beginning})
+        baseline = run.beginning.model_copy(update={"within": self._within})
+        as_if_here = run.model_copy(update={"workspace": self._workspace, "beginning": baseline})
         now = await protection_of(self._engine, as_if_here, self.protect)
-        return beginning if now and now.key in keys and not is_accepted(run, now.key) else None
+        return baseline if now and now.key in keys and not is_accepted(run, now.key) else None
 
-    def _of_run(self, run: Run | None) -> Beginning | None:
+    def _of_run(self, run: Run | None) -> Baseline | None:
         if run and run.workspace and run.beginning and run.beginning.files:
             return self._taken_over(run.beginning, run.workspace)
         return None
 
-    def _of_conversation(self, caller: Caller, declared: bool) -> Beginning | None:
+    def _of_conversation(self, caller: Caller, declared: bool) -> Baseline | None:
         """With nobody at it, an agent could change the tests first and declare its run afterwards."""
         conversation = caller.conversation
         name = (conversation.within or conversation.id) if conversation else ""
         session = read_note(str(self._engine.home), "session", name) or {}
         if "beginning" not in session:
             return None
-        beginning = Beginning.model_validate_json(session["beginning"])
-        if declared and not ("headless" in session and beginning.files):
+        baseline = Baseline.model_validate_json(session["beginning"])
+        if declared and not ("headless" in session and baseline.files):
             return None
-        return self._taken_over(beginning, session["began_in"])
+        return self._taken_over(baseline, session["began_in"])
 
-    def _taken_over(self, beginning: Beginning, began_in: str) -> Beginning | None:
+    def _taken_over(self, baseline: Baseline, began_in: str) -> Baseline | None:
         if began_in == self._workspace:
-            return beginning
-        if folder_above(began_in, beginning.within) == self._top:
-            return beginning.model_copy(update={"within": self._within})
+            return baseline
+        if folder_above(began_in, baseline.within) == self._top:
+            return baseline.model_copy(update={"within": self._within})
         return None
 
 
-async def begin_conversation(engine: Engine, workspace: str) -> Beginning:
+async def conversation_baseline(engine: Engine, workspace: str) -> Baseline:
     """Most conversations never have a run, so their files are noted only where a gate protects some."""
-    site = Site(engine, workspace, checkout_of(workspace))
-    if site.protect:
-        return await site.begin_now()
+    finder = BaselineFinder(engine, workspace, checkout_of(workspace))
+    if finder.protect:
+        return await finder.begin_now()
     git = Git.containing(workspace)
-    return Beginning(at=engine.clock.now(), commit=git.resolve("HEAD") if git else None)
+    return Baseline(at=engine.clock.now(), commit=git.resolve("HEAD") if git else None)

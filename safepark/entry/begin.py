@@ -7,62 +7,63 @@ from safepark.checks.caller import Caller
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE, wrong_state
-from safepark.core.model.run import Beginning, Run
+from safepark.core.model.run import Baseline, Run
 from safepark.core.rules.terms import PersonsTerms, inherit, set_terms, terms_in
 from safepark.engine import Engine
-from safepark.entry.baseline import Site
+from safepark.entry.baseline import BaselineFinder
 from safepark.errors import Refusal
 from safepark.host.snapshots.inventory import checkout_of
 from safepark.remedies import Remedy
 from safepark.store.log import MAX_CHILDREN
 
 _MAX_DEPTH = 8
-_RECORDED = ("project", "repository", "branch", "beginning", "own_beginning", "parent")
+_RECORDED = ("project", "repository", "branch", "parent")
 
 
 @dataclass
-class Ground:
+class Placement:
     """All that must be looked up before a run is opened."""
 
     project: str | None = None
     repository: str | None = None
     branch: str | None = None
-    beginning: Beginning | None = None
-    own_beginning: Beginning | None = None
+    baseline: Baseline | None = None
+    own_baseline: Baseline | None = None
     parent: str | None = None
-    elders: list[Run] = field(default_factory=list)
+    ancestors: list[Run] = field(default_factory=list)
     terms: list[PersonsTerms] = field(default_factory=list)
 
     def open(self, draft: Draft, started: events.RunStarted) -> None:
         found = {name: getattr(self, name) for name in _RECORDED}
+        found |= {"beginning": self.baseline, "own_beginning": self.own_baseline}
         draft.emit(started.model_copy(update=found))
         for terms in self.terms:
             set_terms(draft, terms)
-        inherit(draft, self.elders)
+        inherit(draft, self.ancestors)
 
 
-async def find_ground(
+async def find_placement(
     engine: Engine, caller: Caller, workspace: str | None, *, declared: bool, parent_id: str | None = None
-) -> Ground:
+) -> Placement:
     """A run that is `declared` begins now. Any other began with its conversation, if that was seen."""
     above = [await _named_parent(engine, caller, parent_id)] if parent_id else []
     above += [run for run in await _runs_above(engine, caller) if run.id != parent_id]
-    ground = Ground(parent=above[0].id if above else None)
+    placement = Placement(parent=above[0].id if above else None)
     # An agent cannot leave the terms of the run that it works on by starting another.
-    elders = above or await _supervising(engine, caller)
-    for elder in elders:
-        ground.elders += [elder, *await engine.log.ancestors_of(elder)]
+    ancestors = above or await _supervising(engine, caller)
+    for ancestor in ancestors:
+        placement.ancestors += [ancestor, *await engine.log.ancestors_of(ancestor)]
     if workspace:
         checkout = await asyncio.to_thread(checkout_of, workspace)
-        site = Site(engine, workspace, checkout)
-        ground.project, ground.repository, ground.branch = checkout.project, site.repository, checkout.branch
-        ground.beginning = await site.earlier_beginning(caller, elders[0] if elders else None, declared)
-        if declared and ground.beginning is None:
-            ground.beginning = await site.begin_now()
-        elif declared and ground.beginning and await site.has_had_runs_since(ground.beginning.at):
-            ground.own_beginning = await site.begin_now()
-    ground.terms = [terms_in(engine.settings.for_folders(workspace, ground.project))]
-    return ground
+        finder = BaselineFinder(engine, workspace, checkout)
+        placement.project, placement.repository, placement.branch = checkout.project, finder.repository, checkout.branch
+        placement.baseline = await finder.earlier_baseline(caller, ancestors[0] if ancestors else None, declared)
+        if declared and placement.baseline is None:
+            placement.baseline = await finder.begin_now()
+        elif declared and placement.baseline and await finder.has_had_runs_since(placement.baseline.at):
+            placement.own_baseline = await finder.begin_now()
+    placement.terms = [terms_in(engine.settings.for_folders(workspace, placement.project))]
+    return placement
 
 
 async def _runs_above(engine: Engine, caller: Caller) -> list[Run]:

@@ -17,7 +17,7 @@ from safepark.core.rules.requests import raise_request, unanswered
 from safepark.core.rules.settle import demand_marks
 from safepark.core.rules.terms import inherit
 from safepark.engine import Engine
-from safepark.entry.begin import Ground, find_ground
+from safepark.entry.begin import Placement, find_placement
 from safepark.entry.resume_command import keep_origin
 from safepark.entry.tokens import interrupt_run_of, is_revoked
 from safepark.errors import Refusal
@@ -45,7 +45,7 @@ class Target:
     found: Run | None
     attempt: int | None = None
     opening: Opening | None = None  # how to open the run; it is stored only with the first change
-    ground: Ground = field(default_factory=Ground)  # of a run that exists, only its elders
+    placement: Placement = field(default_factory=Placement)  # A run that exists needs only its ancestors.
 
     @asynccontextmanager
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
@@ -82,7 +82,7 @@ class Target:
             started = events.RunStarted(
                 **self.opening, host=self.engine.host, owner=caller.owner, began_at=_began(caller)
             )
-            self.ground.open(draft, started)
+            self.placement.open(draft, started)
             caller.attempts[self.run_id] = 1
             if caller.conversation:
                 # Nobody declared a start, so the run has been going on since its client started.
@@ -97,7 +97,7 @@ class Target:
         self._keep_to_one_owner(draft.run, workspace)
         self._adopt(draft)
         if draft.run.state != "finished":
-            inherit(draft, self.ground.elders)
+            inherit(draft, self.placement.ancestors)
 
     def _keep_to_one_owner(self, run: Run, workspace: Workspace) -> None:
         """A wait ends within its attempt, so the attempt's number cannot tell who has the run since."""
@@ -107,8 +107,8 @@ class Target:
             fenced = workspace.is_worked_on() or (self.attempt is None and workspace.owner_is_present())
             remedy = Remedy("stop_working_on_it")
         else:
-            stranger = self.attempt is None and run.id not in caller.attempts and not caller.owns(run)
-            fenced = stranger and run.resume is not None and workspace.is_worked_on()
+            is_unknown = self.attempt is None and run.id not in caller.attempts and not caller.owns(run)
+            fenced = is_unknown and run.resume is not None and workspace.is_worked_on()
             remedy = Remedy("name_your_attempt")
         if fenced:
             message = f"Another caller has resumed run {run.id}, and it is theirs."
@@ -140,13 +140,15 @@ async def named(engine: Engine, caller: Caller, run_id: str, attempt: int | None
 
 
 async def target_of(engine: Engine, caller: Caller, run: Run, attempt: int | None = None) -> Target:
-    return Target(engine, caller, run.id, run, attempt, ground=Ground(elders=await engine.log.ancestors_of(run)))
+    return Target(
+        engine, caller, run.id, run, attempt, placement=Placement(ancestors=await engine.log.ancestors_of(run))
+    )
 
 
 async def implicit(engine: Engine, caller: Caller, run_id: str, opening: Opening, attempt: int | None = None) -> Target:
     """A run that the call opens, unless it is there from an earlier try."""
-    ground = await find_ground(engine, caller, opening["workspace"], declared=False)
-    return Target(engine, caller, run_id, await engine.log.find(run_id), attempt, opening, ground)
+    placement = await find_placement(engine, caller, opening["workspace"], declared=False)
+    return Target(engine, caller, run_id, await engine.log.find(run_id), attempt, opening, placement)
 
 
 async def locate(

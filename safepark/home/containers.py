@@ -16,7 +16,7 @@ from safepark.home.lines import add_line, read_lines
 _LONGEST = 1800  # for a command whose end was not seen; an image may have to be pulled or built first
 
 
-class Sighting(NamedTuple):
+class ContainerCommand(NamedTuple):
     start: Start
     since: float
     until: float
@@ -35,16 +35,16 @@ def note_ended(home: str, key: str, mark: str, at: float | None = None) -> None:
     add_line(home, "containers", key, [mark, at or time.time(), []])
 
 
-def sightings_of(home: str, key: str) -> list[Sighting]:
+def container_commands_of(home: str, key: str) -> list[ContainerCommand]:
     lines = read_lines(home, "containers", key)
     ends: dict[str, float] = {}
     for mark, at, starts in lines:
         if not starts:
             ends[mark] = min(at, ends.get(mark, at))
-    sightings = []
+    commands = []
     for mark, at, starts in lines:
         for number, start in enumerate(starts):
             own_mark = f"{mark}/{number}"
             until = min(at + _LONGEST, *(ends.get(each, math.inf) for each in (mark, own_mark)))
-            sightings.append(Sighting(Start(*start), at, until, key, own_mark))
-    return sightings
+            commands.append(ContainerCommand(Start(*start), at, until, key, own_mark))
+    return commands

@@ -10,7 +10,7 @@ from pathlib import Path
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Park, Run
-from safepark.core.model.scene import NO_WORKSPACE, Drift, SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.model.scene import NO_WORKSPACE, ChangeSummary, Drift, SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
 from safepark.home.notes import read_note
 from safepark.host.files import tree
@@ -21,7 +21,7 @@ from safepark.host.processes.identity import boot_id, lineage, start_of
 from safepark.host.processes.ownership import Census, Ownership
 from safepark.host.processes.stopping import Sweep, describe, find_owned, thaw
 from safepark.host.processes.table import ProcessTable, process_table
-from safepark.host.scene.clean_check import Proof
+from safepark.host.scene.clean_check import CleanCheck
 from safepark.host.scene.containers import Containers, seen
 from safepark.host.scene.engines import Engines, find_engines
 from safepark.host.scene.family import company_of, is_present, relatives_of
@@ -29,7 +29,7 @@ from safepark.host.scene.writers import FolderUsers, jobs_in_panes, untagged_ser
 from safepark.host.snapshots.capture import save_folder
 from safepark.host.snapshots.changes import Diff
 from safepark.host.snapshots.drift import measure_drift
-from safepark.host.snapshots.inventory import Stock, take_stock
+from safepark.host.snapshots.inventory import Inventory, take_inventory
 from safepark.host.snapshots.since_start import SinceStart
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
@@ -52,7 +52,7 @@ class LocalWorkspace(Workspace):
     is_here = True
 
     def __init__(
-        self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore, beginnings: ContentStore
+        self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore, baselines: ContentStore
     ) -> None:
         super().__init__(run)
         self.folder = run.workspace
@@ -60,7 +60,7 @@ class LocalWorkspace(Workspace):
         self._settings = settings
         self._log = log
         self._snapshots = snapshots
-        self._beginnings = beginnings
+        self._baselines = baselines
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
         why = "an earlier park kept it running"
         if run.state == "finished":
@@ -69,7 +69,7 @@ class LocalWorkspace(Workspace):
 
     @cached_property
     def _since_start(self) -> SinceStart:
-        return SinceStart(self._run, self._beginnings, self._home)
+        return SinceStart(self._run, self._baselines, self._home)
 
     @property
     def _first_began(self) -> float:
@@ -86,7 +86,7 @@ class LocalWorkspace(Workspace):
         return [Seen(pid=process.pid, command=describe(process), why=why) for process, why in found]
 
     async def left_running(self) -> list[tuple[Seen, str | None]]:
-        ownership = await self._with_its_beginning(await self.ownership(spare_agent=True))
+        ownership = await self._since_its_start(await self.ownership(spare_agent=True))
 
         def look() -> list[tuple[Seen, str | None]]:
             table, containers = self._table(), self._containers(ownership)
@@ -153,7 +153,7 @@ class LocalWorkspace(Workspace):
     def _containers(self, ownership: Ownership) -> Containers:
         return Containers(self._engines, self._table(), ownership, self.folder)
 
-    async def _with_its_beginning(self, ownership: Ownership) -> Ownership:
+    async def _since_its_start(self, ownership: Ownership) -> Ownership:
         """What began while the run was parked is not its work."""
         ownership.began = self._first_began
         if self._run.attempt > 1 and (self.folder or self._engines):
@@ -206,17 +206,17 @@ class LocalWorkspace(Workspace):
 
     # Its scene
 
-    async def prove_at_once(self) -> Scene | None:
+    async def check_scene_at_once(self) -> Scene | None:
         if self.folder or self._engines or find_owned(self._table(), await self.ownership(spare_agent=True)) != []:
             return None
         return Scene(verdict="unverified", reason=NO_WORKSPACE)
 
-    async def prove(self, report: ReportProgress) -> Finding:
+    async def check_scene(self, report: ReportProgress) -> Finding:
         park = self._run.park
         assert park is not None
-        ownership = await self._with_its_beginning(await self.ownership(spare_agent=True))
-        proof, containers = (
-            Proof(
+        ownership = await self._since_its_start(await self.ownership(spare_agent=True))
+        check, containers = (
+            CleanCheck(
                 self._table(),
                 ownership,
                 self.folder,
@@ -226,43 +226,43 @@ class LocalWorkspace(Workspace):
         )
 
         def look() -> None:
-            proof.take_in(containers.look())
-            proof.look_at_processes()
+            check.take_in(containers.look())
+            check.look_at_processes()
 
-        if proof.workspace:
-            proof.count_in(await company_of(self._run, proof.workspace, self._log, self._home))
-            return await self._watch_folder(proof, look, park, report)
+        if check.workspace:
+            check.count_in(await company_of(self._run, check.workspace, self._log, self._home))
+            return await self._watch_folder(check, look, park, report)
         await asyncio.to_thread(look)
         if park.account.logs and not park.work:
-            return Finding(proof.scene(0, 0), await self.save({}))
-        return Finding(proof.scene(0, 0))
+            return Finding(check.scene(0, 0), await self.save({}))
+        return Finding(check.scene(0, 0))
 
     async def _watch_folder(
-        self, proof: Proof, look: Callable[[], None], park: Park, report: ReportProgress
+        self, check: CleanCheck, look: Callable[[], None], park: Park, report: ReportProgress
     ) -> Finding:
         quiet_seconds = max(self._settings.current().quiet_seconds, park.quiet_seconds)
         await report("Looking for writers, and saving the work")
-        await asyncio.to_thread(proof.open_window)
-        closes_at, watched = time.monotonic() + quiet_seconds, len(proof.stamps)
+        await asyncio.to_thread(check.open_window)
+        closes_at, watched = time.monotonic() + quiet_seconds, len(check.stamps)
 
         # This work fits inside the window, and the window's end shows that what was saved is one consistent state.
         await asyncio.to_thread(look)
         work, stamps_for_later = None, None
         if park.work:  # a retry saves only once it succeeds, or each failure would leave content that nothing names
-            stamps_for_later = dict(proof.stamps)
+            stamps_for_later = dict(check.stamps)
         else:
-            work = await self.save(proof.stamps)
-        if proof.disturbances and not park.accepted_by:
-            return Finding(proof.scene(0, 0), work)
+            work = await self.save(check.stamps)
+        if check.disturbances and not park.accepted_by:
+            return Finding(check.scene(0, 0), work)
 
         while (left := closes_at - time.monotonic()) > 0:
             await report(f"Watching {watched} files stay still: {left:.0f} s to go")
             await asyncio.sleep(min(left, 5))
-        await asyncio.to_thread(proof.close_window)
+        await asyncio.to_thread(check.close_window)
         await asyncio.to_thread(look)
-        if stamps_for_later is not None and (park.accepted_by or not proof.disturbances):
+        if stamps_for_later is not None and (park.accepted_by or not check.disturbances):
             work = await self.save(stamps_for_later)
-        return Finding(proof.scene(quiet_seconds, watched), work)
+        return Finding(check.scene(quiet_seconds, watched), work)
 
     # Its files
 
@@ -272,28 +272,30 @@ class LocalWorkspace(Workspace):
         folder = self.folder if os.path.isdir(self.folder or "") else None
         work, differing = await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
         if folder:
-            work.tally = await self._with_stored_diff(await self._since_start.tally(self._protected, differing, stamps))
+            work.tally = await self._with_stored_diff(
+                await self._since_start.changes(self._protected, differing, stamps)
+            )
         return work
 
     @property
     def _protected(self) -> list[str]:
         return self._settings.current().for_folders(self.folder, self._run.project).protected
 
-    async def tally(self) -> tuple[Tally, Diff] | None:
+    async def changes(self) -> tuple[ChangeSummary, Diff] | None:
         if self.folder is None or not os.path.isdir(self.folder):
             return None
-        return await self._since_start.tally(self._protected)
+        return await self._since_start.changes(self._protected)
 
-    async def final_tally(self) -> Tally | None:
-        return await self._with_stored_diff(await self.tally())
+    async def final_changes(self) -> ChangeSummary | None:
+        return await self._with_stored_diff(await self.changes())
 
-    async def _with_stored_diff(self, taken: tuple[Tally, Diff] | None) -> Tally | None:
+    async def _with_stored_diff(self, taken: tuple[ChangeSummary, Diff] | None) -> ChangeSummary | None:
         if taken is None:
             return None
-        tally, diff = taken
+        changes, diff = taken
         if diff.files:
-            tally.diff = await self._snapshots.put(diff.model_dump_json(exclude_none=True).encode())
-        return tally
+            changes.diff = await self._snapshots.put(diff.model_dump_json(exclude_none=True).encode())
+        return changes
 
     async def save_as_it_is(self) -> SavedWork | None:
         if self.folder is None or not os.path.isdir(self.folder):
@@ -317,10 +319,10 @@ class LocalWorkspace(Workspace):
         except (Refusal, OSError) as error:
             return Drift(unknown=str(error))
 
-    async def checkout(self) -> Stock | None:
+    async def checkout(self) -> Inventory | None:
         if self.folder is None or not os.path.isdir(self.folder) or top_of(self.folder) is None:
             return None
-        return await asyncio.to_thread(take_stock, self.folder, str(self._home))
+        return await asyncio.to_thread(take_inventory, self.folder, str(self._home))
 
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place), without)

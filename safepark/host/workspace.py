@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from safepark.core.model.run import Run
-from safepark.core.model.scene import NO_WORKSPACE, Drift, SavedWork, Scene, Seen, Stopped, Tally
+from safepark.core.model.scene import NO_WORKSPACE, ChangeSummary, Drift, SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
 if TYPE_CHECKING:
     from safepark.host.files.digest import Artifact
     from safepark.host.snapshots.changes import Diff
-    from safepark.host.snapshots.inventory import Stock
+    from safepark.host.snapshots.inventory import Inventory
 
 ReportProgress = Callable[[str], Awaitable[None]]
 
@@ -69,11 +69,11 @@ class Workspace(ABC):
         """Continue whatever a stop that died half way had frozen."""
 
     @abstractmethod
-    async def prove_at_once(self) -> Scene | None:
+    async def check_scene_at_once(self) -> Scene | None:
         """The scene, if there is neither a folder nor a process to look at."""
 
     @abstractmethod
-    async def prove(self, report: ReportProgress) -> Finding | None:
+    async def check_scene(self, report: ReportProgress) -> Finding | None:
         """Watch a stopping run's folder stay still, and save its work meanwhile. None if this host cannot look."""
 
     @abstractmethod
@@ -88,15 +88,15 @@ class Workspace(ABC):
     async def drift(self) -> Drift | None:
         """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
 
-    async def tally(self) -> tuple[Tally, Diff] | None:
+    async def changes(self) -> tuple[ChangeSummary, Diff] | None:
         """What has changed since the run began, as the folder is now. None if that cannot be told here."""
         return None
 
-    async def final_tally(self) -> Tally | None:
+    async def final_changes(self) -> ChangeSummary | None:
         """The same, with its diff stored."""
         return None
 
-    async def checkout(self) -> Stock | None:
+    async def checkout(self) -> Inventory | None:
         """Its branch, commit and uncommitted files. None if it is no repository on this host."""
         return None
 
@@ -143,13 +143,13 @@ class AbsentWorkspace(Workspace):
     def thaw(self) -> None:
         """Nothing of it was frozen here."""
 
-    async def prove_at_once(self) -> Scene | None:
+    async def check_scene_at_once(self) -> Scene | None:
         """A token's run with no folder has nothing on the host of whichever server opened it."""
         if self._run.token and self._run.workspace is None:
             return Scene(verdict="unverified", reason=NO_WORKSPACE)
         return None
 
-    async def prove(self, report: ReportProgress) -> None:
+    async def check_scene(self, report: ReportProgress) -> None:
         return None
 
     async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:

@@ -32,7 +32,7 @@ _MOST_GONE = 200
 _JOB_SECONDS = 3  # longer than a hook or a status line takes
 
 
-async def look_after(engine: Engine, run_id: str) -> None:
+async def monitor(engine: Engine, run_id: str) -> None:
     run = await engine.log.load(run_id)
     is_present = engine.workspace_of(run).owner_is_present()
     if run.running_loop and run.state != "finished":
@@ -49,11 +49,11 @@ async def look_after(engine: Engine, run_id: str) -> None:
         await _look_at_open(engine, run, run.conversation)
 
 
-async def look_after_the_gone(engine: Engine) -> None:
+async def notice_gone_agents(engine: Engine) -> None:
     """For a report that is asked for before the watcher, which has only just come back, has seen them."""
     for run in (await engine.log.listing(states=["active"], limit=_MOST_GONE)).runs:
         if engine.workspace_of(run).is_interrupted() and not (run.interruption or run.running_loop):
-            await look_after(engine, run.id)
+            await monitor(engine, run.id)
 
 
 async def _last_seen(engine: Engine, run: Run) -> datetime:

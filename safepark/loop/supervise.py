@@ -11,7 +11,7 @@ from safepark.core.model.run import Run
 from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
 from safepark.core.rules.terms import PersonsTerms, set_terms
 from safepark.engine import Engine
-from safepark.entry.begin import Ground, find_ground
+from safepark.entry.begin import Placement, find_placement
 from safepark.entry.resume_command import save_origin
 from safepark.entry.stopping import is_being_woken, stop_processes_of
 from safepark.host.paths import usable_workspace
@@ -41,9 +41,9 @@ async def supervise(
 ) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
     await stop_orphans(engine, run_id)
-    ground = await ground_of(engine, run_id, launch, terms)
+    placement = await placement_of(engine, run_id, launch, terms)
     async with engine.change(run_id, SUPERVISOR) as draft:
-        run = open_run(engine, draft, launch, objective, ground)
+        run = open_run(engine, draft, launch, objective, placement)
         if run.state != "active" or run.running_loop or is_taken(engine, run):
             return run, exit_status(run)
         launch.save(engine, run_id)
@@ -62,22 +62,22 @@ async def stop_orphans(engine: Engine, run_id: str) -> None:
         await stop_processes_of(engine, earlier)
 
 
-async def ground_of(engine: Engine, run_id: str, launch: Launch, terms: PersonsTerms | None) -> Ground:
+async def placement_of(engine: Engine, run_id: str, launch: Launch, terms: PersonsTerms | None) -> Placement:
     is_new = await engine.log.find(run_id) is None
     starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
-    ground = await find_ground(engine, starter, usable_workspace(launch.folder), declared=is_new)
-    ground.terms += filter(None, [terms])
-    return ground
+    placement = await find_placement(engine, starter, usable_workspace(launch.folder), declared=is_new)
+    placement.terms += filter(None, [terms])
+    return placement
 
 
-def open_run(engine: Engine, draft: Draft, launch: Launch, objective: str | None, ground: Ground) -> Run:
+def open_run(engine: Engine, draft: Draft, launch: Launch, objective: str | None, placement: Placement) -> Run:
     if not draft.exists:
         objective = outside_text(objective) or f"Run {command_line(launch.argv)}"
-        ground.open(
+        placement.open(
             draft, events.RunStarted(objective=objective, workspace=usable_workspace(launch.folder), host=engine.host)
         )
     elif draft.run.state != "finished" and draft.run.workspace == usable_workspace(launch.folder):
-        for terms in ground.terms:
+        for terms in placement.terms:
             set_terms(draft, terms)
     return draft.run
 

@@ -29,9 +29,9 @@ from safepark.loop.rounds import as_supervisor, continues_conversation, judge_ro
 from safepark.loop.supervise import (
     TOLD_TO_STOP,
     exit_status,
-    ground_of,
     is_taken,
     open_run,
+    placement_of,
     stop_orphans,
     wind_up,
 )
@@ -53,14 +53,14 @@ async def run_until_done(
     persons_terms: PersonsTerms | None = None,
 ) -> tuple[Run, int]:
     """Returns the run as it was left, and the status to exit with."""
-    ground = await ground_of(engine, run_id, launch, persons_terms)
-    _check_terms(engine, launch, terms, ground.project)
+    placement = await placement_of(engine, run_id, launch, persons_terms)
+    _check_terms(engine, launch, terms, placement.project)
     await stop_orphans(engine, run_id)
     me, workspace = supervisor_of(run_id, identify(os.getpid())), usable_workspace(launch.folder)
     if workspace:
         terms.logs = own_output_in(process_table(engine.settings), workspace)
     async with engine.change(run_id, SUPERVISOR) as draft:
-        run = open_run(engine, draft, launch, objective, ground)
+        run = open_run(engine, draft, launch, objective, placement)
         if run.state == "finished" or is_taken(engine, run) or not (run.running_loop or run.state == "active"):
             return run, exit_status(run)
         launch.save(engine, run_id)

@@ -6,7 +6,7 @@ from safepark.core.log import events
 from safepark.core.log.states import LIVE, WORKING
 from safepark.core.model.run import Run
 from safepark.engine import Engine
-from safepark.entry.begin import find_ground
+from safepark.entry.begin import find_placement
 from safepark.home.notes import read_note
 from safepark.operations.endings import interrupt, save_work
 from safepark.operations.finish import leftovers
@@ -21,11 +21,11 @@ async def open_for_sub_agent(engine: Engine, caller: Caller, session: dict[str, 
     if not above:
         return None
     parent, workspace = above[0], session.get("worktree", above[0].workspace)
-    ground = await find_ground(engine, caller, workspace, declared=True, parent_id=parent.id)
+    placement = await find_placement(engine, caller, workspace, declared=True, parent_id=parent.id)
     objective = f"Sub-agent {outside_text(session['kind']) or ''} of: {clip(parent.objective, 200)}"
     started = events.RunStarted(objective=objective, workspace=workspace, host=engine.host, automatic=True)
     async with engine.change(derived_id("run", session["id"], session["started"])) as draft:
-        ground.open(draft, started)
+        placement.open(draft, started)
         draft.observe(events.ConversationBound(**caller.joining()))
     return draft.run
 
@@ -44,7 +44,7 @@ async def after_its_sub_agent(engine: Engine, run: Run) -> None:
         outcome="succeeded" if has_returned else "failed",
         summary=outside_text(session.get("said")) or "Its sub-agent has gone.",
         verdict_reason=f"its sub-agent {'returned' if has_returned else 'was cut off'} without calling finish_run",
-        tally=await engine.workspace_of(run).final_tally(),
+        tally=await engine.workspace_of(run).final_changes(),
         **await leftovers(engine, run),
     )
     async with engine.change(run.id) as draft:

@@ -35,7 +35,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     cited = _cited(run, seals)
     evidence = await weigh_evidence(engine, run, outcome, cited)
     await bind_to_head(engine, run, cited)
-    left, tally = await leftovers(engine, run), await engine.workspace_of(run).final_tally()
+    left, changes = await leftovers(engine, run), await engine.workspace_of(run).final_changes()
     last_test = last_test_seen(engine, run)
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
@@ -48,7 +48,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
                     seals=seal_ids,
                     verdict=verdict,
                     verdict_reason=doubt,
-                    tally=tally,
+                    tally=changes,
                     last_test=last_test,
                     **left,
                 )

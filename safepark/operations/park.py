@@ -92,7 +92,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
     witness = await witness_of(target.engine, rehearsal.run, account, commands)
     scene = None
     if not (account.logs or call.keep_running):
-        scene = await target.engine.workspace_of(rehearsal.run).prove_at_once()
+        scene = await target.engine.workspace_of(rehearsal.run).check_scene_at_once()
 
     async with target.change(rehearsal) as draft:
         if draft.run.state not in WORKING:  # a twin of this call got there first
@@ -237,7 +237,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
     async with scene_lock(engine, run_id):
         run = await engine.log.load(run_id)
         workspace = engine.workspace_of(run)
-        if not run.awaits_proof or is_being_woken(run):
+        if not run.awaits_clean_check or is_being_woken(run):
             workspace.thaw()
             return run
         if (
@@ -251,11 +251,11 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
         await report("Stopping the run's processes")
         await note_stopped(engine, run, await workspace.stop(spare_agent=True))
-        finding = await workspace.prove(report)
+        finding = await workspace.check_scene(report)
         if finding is None:
             return run
         async with engine.change(run_id) as draft:
-            if draft.run.awaits_proof:
+            if draft.run.awaits_clean_check:
                 if finding.work:
                     draft.observe(events.WorkSaved(work=finding.work))
                 conclude(draft, finding.scene)

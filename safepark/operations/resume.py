@@ -306,7 +306,7 @@ class _Resumer:
         assert run.resume is not None
         terms_before = _terms_of(run)
         set_terms(draft, terms_in(self.engine.settings_for(run)))
-        inherit(draft, findings.elders)
+        inherit(draft, findings.ancestors)
         keep_origin(self.engine, self.caller, run)
         new_terms = [each for each in _terms_of(run) if each not in terms_before]
         brief = "" if findings.is_warm else render_brief(run, findings, draft.now)
@@ -329,8 +329,8 @@ class _Passage(TypedDict, total=False):
 def _vacate(draft: Draft, move: _Passage) -> None:
     """The host that a run leaves still has to stop what runs there."""
     run = draft.run
-    if move.get("host", run.host) != run.host and (run.awaits_proof or run.left_running):
-        draft.emit(events.ErrandDue(kind="vacate", host=run.host))
+    if move.get("host", run.host) != run.host and (run.awaits_clean_check or run.left_running):
+        draft.emit(events.HostTaskDue(kind="vacate", host=run.host))
 
 
 def _terms_of(run: Run) -> list[str]:

@@ -12,36 +12,36 @@ from safepark.entry.resume_command import is_interactive, is_open, plan_comeback
 from safepark.home.notes import read_note
 
 
-class Promise(NamedTuple):
+class WakeCheck(NamedTuple):
     route: str | None
     obstacle: str | None = None
     caveats: Sequence[str] = ()
 
 
-def promise_for(engine: Engine, run: Run) -> Promise:
+def check_wake(engine: Engine, run: Run) -> WakeCheck:
     route = route_for(run, engine.settings)
     if route is None or not has_wakes_left(run, engine.settings):
-        return Promise(None)
+        return WakeCheck(None)
     if route == "conversation":
         return _to_conversation(engine, run)
     if route == "command":
-        return Promise(route, _command_obstacle(engine, run))
-    return Promise(route)
+        return WakeCheck(route, _command_obstacle(engine, run))
+    return WakeCheck(route)
 
 
-def _to_conversation(engine: Engine, run: Run) -> Promise:
+def _to_conversation(engine: Engine, run: Run) -> WakeCheck:
     conversation = run.conversation
     assert conversation is not None
     comeback = plan_comeback(engine, run, wake_environment(engine, run))
     if not (is_open(engine, conversation) and is_interactive(engine, run, conversation)):
-        return Promise("conversation", comeback.obstacle, comeback.caveats())
+        return WakeCheck("conversation", comeback.obstacle, comeback.caveats())
     client = comeback.client
     by_hook = client.wakes_by_hook and read_note(str(engine.home), "session", conversation.id)
     if not (by_hook or (client.wake_open(conversation.id, "") and comeback.program)):
-        return Promise("conversation", comeback.obstacle or "this conversation cannot be reached until it is closed")
+        return WakeCheck("conversation", comeback.obstacle or "this conversation cannot be reached until it is closed")
     if comeback.obstacle:
-        return Promise("conversation", None, [f"That holds only while it stays open, since {comeback.obstacle}."])
-    return Promise("conversation", None, comeback.caveats())
+        return WakeCheck("conversation", None, [f"That holds only while it stays open, since {comeback.obstacle}."])
+    return WakeCheck("conversation", None, comeback.caveats())
 
 
 def _command_obstacle(engine: Engine, run: Run) -> str | None:

@@ -14,7 +14,7 @@ from safepark.core.model.reports import Blocker, Step
 from safepark.core.model.run import RUN_ID, Request, Run
 from safepark.core.rules import recovery
 from safepark.engine import Engine
-from safepark.entry.begin import find_ground
+from safepark.entry.begin import find_placement
 from safepark.entry.locate import Target
 from safepark.entry.resume_command import keep_origin
 from safepark.errors import invalid
@@ -67,11 +67,11 @@ async def start_run(
     taken = await engine.log.find(run_id or "")
     if taken:
         return Started(taken, "id_taken")
-    ground = await find_ground(engine, caller, opening.workspace, declared=True, parent_id=parent)
+    placement = await find_placement(engine, caller, opening.workspace, declared=True, parent_id=parent)
     async with engine.change(run_id or new_run_id(), caller.actor) as draft:
         if draft.exists:
             return Started(draft.run, "id_taken")
-        ground.open(draft, opening)
+        placement.open(draft, opening)
         if caller.conversation:
             draft.observe(events.ConversationBound(**caller.joining()))
         keep_origin(engine, caller, draft.run)

@@ -176,7 +176,12 @@ class _Sealer:
         run, target = self._run, self._target
         opening = Opening(objective=run.objective, workspace=run.workspace, only_for_seal=True)
         fresh = await implicit(self._engine, target.caller, derived_id("run", run.id, artifact.digest), opening)
-        target.run_id, target.found, target.opening, target.ground = fresh.run_id, fresh.found, opening, fresh.ground
+        target.run_id, target.found, target.opening, target.placement = (
+            fresh.run_id,
+            fresh.found,
+            opening,
+            fresh.placement,
+        )
         return await _Sealer(target, self._call).seal()
 
     async def _pass_gate_as_protected(

@@ -72,13 +72,16 @@ def _park_that_matters(run: Run) -> Park | None:
 
 
 def _checkout(findings: Findings) -> list[str]:
-    stock = findings.checkout
-    if stock is None or not (stock.branch or stock.commit):
+    inventory = findings.checkout
+    if inventory is None or not (inventory.branch or inventory.commit):
         return []
-    place = f"On {stock.branch or 'a detached HEAD'}, at {(stock.commit or 'no commit')[:12]}."
-    if not stock.uncommitted:
+    place = f"On {inventory.branch or 'a detached HEAD'}, at {(inventory.commit or 'no commit')[:12]}."
+    if not inventory.uncommitted:
         return [f"{place} Nothing is uncommitted."]
-    return [place, f"Uncommitted ({len(stock.uncommitted)}): {name_some(sorted(map(shown, stock.uncommitted)), 40)}"]
+    return [
+        place,
+        f"Uncommitted ({len(inventory.uncommitted)}): {name_some(sorted(map(shown, inventory.uncommitted)), 40)}",
+    ]
 
 
 def _running(park: Park | None, findings: Findings) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from safepark.core.log.events import SeenCommand
 from safepark.core.model.run import Run
-from safepark.core.model.scene import Tally
+from safepark.core.model.scene import ChangeSummary
 from safepark.records.history import GateResult
 from safepark.text import clip, counted, name_some, within
 
@@ -39,7 +39,7 @@ _SEAL = re.compile(r"\bseal-[0-9a-f]{6,}\b")
 
 
 class Evidence(NamedTuple):
-    tally: Tally | None
+    changes: ChangeSummary | None
     gates: list[GateResult]
     last_test: SeenCommand | None
 
@@ -88,10 +88,10 @@ def _against(clause: str, run: Run, evidence: Evidence, failed: list[str]) -> It
     for seal_id in _SEAL.findall(clause):
         if not any(each.startswith(seal_id) for each in run.seals):
             yield f"{seal_id} is no seal of this run"
-    if evidence.tally:
-        yield from _against_the_files(clause, evidence.tally)
-    if evidence.tally and evidence.tally.head and is_plain:
-        yield from _against_git(clause, evidence.tally)
+    if evidence.changes:
+        yield from _against_the_files(clause, evidence.changes)
+    if evidence.changes and evidence.changes.head and is_plain:
+        yield from _against_git(clause, evidence.changes)
 
 
 def _against_passing(clause: str, evidence: Evidence, failed: list[str]) -> Iterator[str]:
@@ -101,22 +101,22 @@ def _against_passing(clause: str, evidence: Evidence, failed: list[str]) -> Iter
         yield from failed
 
 
-def _against_the_files(clause: str, tally: Tally) -> Iterator[str]:
-    tests = [each.path for each in tally.tests if each.change != "added"]
+def _against_the_files(clause: str, changes: ChangeSummary) -> Iterator[str]:
+    tests = [each.path for each in changes.tests if each.change != "added"]
     if tests and _TESTS_UNTOUCHED.search(clause) and not _THE_OTHERS.search(clause):
         yield f"these tests were changed or removed: {name_some(tests)}"
-    if tally.file_count and tally.basis == "files" and _NOTHING_CHANGED.search(clause):
-        yield f"{counted(tally.file_count, 'file')} changed"
+    if changes.file_count and changes.basis == "files" and _NOTHING_CHANGED.search(clause):
+        yield f"{counted(changes.file_count, 'file')} changed"
 
 
-def _against_git(clause: str, tally: Tally) -> Iterator[str]:
+def _against_git(clause: str, changes: ChangeSummary) -> Iterator[str]:
     if (
         _COMMITTED.search(clause)
-        and not (tally.commit_count or tally.commits_on_other_branches)
-        and tally.basis != "time"
+        and not (changes.commit_count or changes.commits_on_other_branches)
+        and changes.basis != "time"
     ):
         yield "there is no new commit"
-    if _ALL_COMMITTED.search(clause) and tally.uncommitted:
-        yield f"{counted(tally.uncommitted, 'file')} remained uncommitted"
-    if _PUSHED.search(clause) and tally.unpushed:
-        yield f"no remote was known to have {tally.unpushed} of its commits"
+    if _ALL_COMMITTED.search(clause) and changes.uncommitted:
+        yield f"{counted(changes.uncommitted, 'file')} remained uncommitted"
+    if _PUSHED.search(clause) and changes.unpushed:
+        yield f"no remote was known to have {changes.unpushed} of its commits"

@@ -9,7 +9,7 @@ from safepark.core.model.run import Request, Run, Waiter
 from safepark.core.model.scene import Drift
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.inventory import Stock
+from safepark.host.snapshots.inventory import Inventory
 from safepark.text import name_some
 
 _EVER = datetime.min.replace(tzinfo=UTC)
@@ -25,11 +25,11 @@ class Findings:
     fired: list[Waiter] = field(default_factory=list)
     waiters_now: dict[str, Observation] = field(default_factory=dict)
     since: datetime = _EVER  # when the agent last had a brief
-    checkout: Stock | None = None
+    checkout: Inventory | None = None
     running: list[str] = field(default_factory=list)
     children: list[Run] = field(default_factory=list)
     is_warm: bool = False  # the agent still has its conversation, and needs only the news
-    elders: list[Run] = field(default_factory=list)
+    ancestors: list[Run] = field(default_factory=list)
 
     def newly_decided(self, run: Run) -> list[Request]:
         """By a person."""
@@ -39,7 +39,7 @@ class Findings:
 
 async def gather_findings(engine: Engine, run: Run, is_warm: bool = False) -> Findings:
     findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
-    findings.elders = await engine.log.ancestors_of(run)
+    findings.ancestors = await engine.log.ancestors_of(run)
     findings.since = run.resume.at if run.resume else run.created_at
     workspace = engine.workspace_of(run)
     drift = await workspace.drift()

@@ -13,10 +13,10 @@ from safepark.engine import Engine
 from safepark.host.keys import statement_of
 from safepark.text import clip, within
 
-Pastime = Literal["working", "waiting", "parked", "stalled"]
+Phase = Literal["working", "waiting", "parked", "stalled"]
 _LAST_LINES = 12
 _COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
-_IN_STATE: dict[str | None, Pastime] = {
+_IN_STATE: dict[str | None, Phase] = {
     "active": "working",
     "waiting": "waiting",
     "stopping": "parked",
@@ -33,7 +33,7 @@ _OF_ATTEMPTS = [
 
 
 class Span(Record):
-    spent: Pastime  # `stalled` is an agent that is gone, or that waits for a prompt
+    spent: Phase  # `stalled` is an agent that is gone, or that waits for a prompt
     began: datetime
     ended: datetime
 
@@ -74,14 +74,14 @@ async def spans_of(engine: Engine, run: Run) -> list[Span]:
             and before == "working"
         ):
             _pass_to(spans, "stalled", event.last_seen, now)
-        spent = _pastime_after(type(event), before)
+        spent = _phase_after(type(event), before)
         _pass_to(spans, spent, logged.at, now)
         if spent is None:
             break
     return spans
 
 
-def _pass_to(spans: list[Span], spent: Pastime | None, at: datetime, now: datetime) -> None:
+def _pass_to(spans: list[Span], spent: Phase | None, at: datetime, now: datetime) -> None:
     if spans and spans[-1].spent == spent:
         return
     if spans:
@@ -90,7 +90,7 @@ def _pass_to(spans: list[Span], spent: Pastime | None, at: datetime, now: dateti
         spans.append(Span(spent=spent, began=at, ended=now))
 
 
-def _pastime_after(event: type[events.Event], before: Pastime) -> Pastime | None:
+def _phase_after(event: type[events.Event], before: Phase) -> Phase | None:
     state = TRANSITIONS[event].leads_to
     if state:
         return _IN_STATE.get(state)
@@ -99,8 +99,8 @@ def _pastime_after(event: type[events.Event], before: Pastime) -> Pastime | None
     return before
 
 
-def seconds_spent(spans: list[Span]) -> dict[Pastime, float]:
-    kinds: tuple[Pastime, ...] = ("working", "waiting", "parked", "stalled")
+def seconds_spent(spans: list[Span]) -> dict[Phase, float]:
+    kinds: tuple[Phase, ...] = ("working", "waiting", "parked", "stalled")
     return {kind: round(sum(each.seconds for each in spans if each.spent == kind), 1) for kind in kinds}
 
 

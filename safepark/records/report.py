@@ -9,7 +9,7 @@ from safepark.core.log.states import LIVE
 from safepark.core.model.conditions import Pinned
 from safepark.core.model.record import Record
 from safepark.core.model.run import Request, Run
-from safepark.core.model.scene import Tally
+from safepark.core.model.scene import ChangeSummary
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import FINISHED, Standing
@@ -20,7 +20,7 @@ from safepark.records.claims import Evidence, contradictions
 from safepark.records.history import (
     Attempt,
     GateResult,
-    Pastime,
+    Phase,
     Span,
     attempts_of,
     gate_results,
@@ -66,10 +66,10 @@ class Line(Record):
     summary: str | None  # the agent's word, if `summary_by` says so
     summary_by: str | None
     contradictions: list[str]
-    changes: Tally | None
+    changes: ChangeSummary | None
     began: datetime
     updated_at: datetime
-    seconds: dict[Pastime, float]
+    seconds: dict[Phase, float]
     spans: list[Span]
 
 
@@ -97,12 +97,12 @@ class Night(Record):
 
 async def line_of(engine: Engine, run: Run, look: bool = False) -> Line:
     """The changes of a run that is at work are known only with a `look` at its files."""
-    tally = run.tally
+    changes = run.tally
     if is_at_work(run):
-        tally = (await changes_of(engine, run))[0] if look else None
+        changes = (await changes_of(engine, run))[0] if look else None
     ending = await _ending_of(engine, run)
     gates = await gate_results(engine, run) if run.state == "finished" else []
-    return await _line(engine, run, ending, Evidence(tally, gates, _last_test(ending)))
+    return await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
 
 
 async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: Evidence) -> Line:
@@ -132,7 +132,7 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         summary=run.summary,
         summary_by=summary_by,
         contradictions=contradictions(run, evidence) if summary_by in (None, "agent") else [],
-        changes=evidence.tally,
+        changes=evidence.changes,
         began=run.created_at,
         updated_at=run.updated_at,
         seconds=seconds_spent(spans),
@@ -166,10 +166,10 @@ def _author(run: Run, ending: LoggedEvent | None) -> str | None:
     return "agent" if run.automatic and ending.actor.kind == "server" else ending.actor.kind
 
 
-async def changes_of(engine: Engine, run: Run) -> tuple[Tally | None, Diff | None]:
+async def changes_of(engine: Engine, run: Run) -> tuple[ChangeSummary | None, Diff | None]:
     """As they are now while it works, and otherwise as it left them. The diff is None once `gc` has dropped it."""
     if is_at_work(run):
-        return await engine.workspace_of(run).tally() or (None, Diff())
+        return await engine.workspace_of(run).changes() or (None, Diff())
     if run.tally is None or run.tally.diff is None:
         return run.tally, Diff()
     try:
@@ -180,14 +180,14 @@ async def changes_of(engine: Engine, run: Run) -> tuple[Tally | None, Diff | Non
         return run.tally, None
 
 
-async def report_of(engine: Engine, run: Run, tally: Tally | None) -> Report:
+async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> Report:
     """It checks each seal, and looks for the run's processes."""
     ending, gates = await _ending_of(engine, run), await gate_results(engine, run)
     for result in gates:
         if result.seal_id:
             check = await try_seal(engine, run, result.seal_id)
             result.differences, result.unchecked = check.differences, check.unchecked
-    line = await _line(engine, run, ending, Evidence(tally, gates, _last_test(ending)))
+    line = await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
     return Report(
         **dict(line),
         verdict_reason=run.verdict_reason,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from safepark.canonical import canonical
 from safepark.clock import spell
 from safepark.core.model.run import Request
-from safepark.core.model.scene import Tally
+from safepark.core.model.scene import ChangeSummary
 from safepark.records.document import backticks_around, for_pull_request
 from safepark.records.history import GateResult, last_lines
 from safepark.records.report import Line, Night, Report
@@ -61,13 +61,13 @@ def verdict_of(report: Report) -> str:
     return "It is proven: it passed a gate that you stand behind."
 
 
-def caveat_of(tally: Tally) -> str:
+def caveat_of(changes: ChangeSummary) -> str:
     moved = within(
         "By a pull or a switch of branch it came to rest on ",
-        (tally.moved_to or "")[:8],
+        (changes.moved_to or "")[:8],
         "; what that brought does not count.",
     )
-    return f"{_BASIS[tally.basis]} {moved}".strip()
+    return f"{_BASIS[changes.basis]} {moved}".strip()
 
 
 def gate_status(result: GateResult) -> str:
@@ -123,28 +123,28 @@ def _rest(listed: Sequence[object], total: int, where: str) -> str:
 
 
 def _changes(report: Report) -> list[Part]:
-    tally = report.changes
-    if tally is None:
+    changes = report.changes
+    if changes is None:
         return [Part("Changes", _items([report.repository and "What it changed is not known."]))]
-    commits = [f"{each.id[:8]} {each.subject}" for each in tally.commits]
+    commits = [f"{each.id[:8]} {each.subject}" for each in changes.commits]
     commits += [
-        _rest(tally.commits, tally.commit_count, "`git log` has them"),
-        within("Not pushed: ", tally.unpushed, "."),
+        _rest(changes.commits, changes.commit_count, "`git log` has them"),
+        within("Not pushed: ", changes.unpushed, "."),
     ]
-    files = [each.describe() for each in tally.files] + [
-        _rest(tally.files, tally.file_count, "the inbox has every file")
+    files = [each.describe() for each in changes.files] + [
+        _rest(changes.files, changes.file_count, "the inbox has every file")
     ]
     files += [
-        within("Not committed: ", tally.uncommitted and counted(tally.uncommitted, "file"), "."),
-        caveat_of(tally),
+        within("Not committed: ", changes.uncommitted and counted(changes.uncommitted, "file"), "."),
+        caveat_of(changes),
     ]
-    tests = [each.describe() for each in tally.tests] + [
-        _rest(tally.tests, tally.test_count, "the inbox has every file")
+    tests = [each.describe() for each in changes.tests] + [
+        _rest(changes.tests, changes.test_count, "the inbox has every file")
     ]
-    tests.append(within("Protected by a gate, and changed or removed: ", name_some(tally.protected, 20)))
+    tests.append(within("Protected by a gate, and changed or removed: ", name_some(changes.protected, 20)))
     return [
         Part("Commits", _items(commits)),
-        Part(f"Changes: {size_of_the_work(tally)}", _items(files) or [Item("None.")]),
+        Part(f"Changes: {size_of_the_work(changes)}", _items(files) or [Item("None.")]),
         Part("Changed tests", _items(tests)),
     ]
 

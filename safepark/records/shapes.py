@@ -81,7 +81,7 @@ class StoredFields(TypedDict):
     mandate: list[str]
     mandate_by: MandateBy
     added_limits: list[str]
-    beginning: dict[str, Any] | None
+    baseline: dict[str, Any] | None
     capabilities: list[str]
     created_at: str
     forked_from: str | None

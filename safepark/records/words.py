@@ -7,7 +7,7 @@ from typing import Any
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Owner, Run
-from safepark.core.model.scene import Tally
+from safepark.core.model.scene import ChangeSummary
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
@@ -79,18 +79,18 @@ def where(repository: str | None, branch: str | None) -> str:
     return repository_name(repository) + within(" on ", branch)
 
 
-def size_of_the_work(tally: Tally | None) -> str:
-    if tally is None:
+def size_of_the_work(changes: ChangeSummary | None) -> str:
+    if changes is None:
         return ""
-    commits = within("", tally.commit_count and counted(tally.commit_count, "commit"), ", ")
-    if not tally.file_count:
+    commits = within("", changes.commit_count and counted(changes.commit_count, "commit"), ", ")
+    if not changes.file_count:
         return f"{commits}no file changed"
     lines = (
-        f" ({'up to ' * tally.counts_older_lines}+{tally.insertions} -{tally.deletions})"
-        if tally.insertions or tally.deletions
+        f" ({'up to ' * changes.counts_older_lines}+{changes.insertions} -{changes.deletions})"
+        if changes.insertions or changes.deletions
         else ""
     )
-    return f"{commits}{counted(tally.file_count, 'file')} changed{lines}"
+    return f"{commits}{counted(changes.file_count, 'file')} changed{lines}"
 
 
 def status_line(run: Run) -> str:

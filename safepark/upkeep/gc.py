@@ -85,9 +85,9 @@ async def _saved_by(engine: Engine, run: Run) -> dict[str, set[str]]:
         if manifest := await _if_still_there(engine, work.manifest):
             digests = Manifest(manifest).content_digests()
             saves.setdefault(work.manifest, digests).update(filter(None, (work.manifest, work.patch)))
-    for tally in (run.tally, *(work.tally for work in works)):
-        if tally and tally.diff and await _if_still_there(engine, tally.diff):
-            saves[tally.diff] = {tally.diff}
+    for changes in (run.tally, *(work.tally for work in works)):
+        if changes and changes.diff and await _if_still_there(engine, changes.diff):
+            saves[changes.diff] = {changes.diff}
     return saves
 
 

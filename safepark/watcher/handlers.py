@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from safepark.checks.evaluate import look_at_contract, probe
 from safepark.checks.kind import Context
-from safepark.control.host_tasks import run_errands
+from safepark.control.host_tasks import run_host_tasks
 from safepark.core.model.conditions import Observation
 from safepark.core.model.run import Run
 from safepark.core.rules.requests import expire_overdue
 from safepark.core.rules.schedule import next_check, open_conditions, postponed
 from safepark.core.rules.settle import contract_status, settle_waiter
 from safepark.engine import Engine
-from safepark.loop.monitor import look_after
+from safepark.loop.monitor import monitor
 from safepark.operations.park import complete_park
 from safepark.store.watches import LeasedWatch
 
@@ -69,13 +69,13 @@ async def finish_park(engine: Engine, watch: LeasedWatch) -> NextTurn:
     return NextTurn(engine.clock.now() + timedelta(seconds=min(60, 2 + watch.checks // 10 * 10)))
 
 
-async def look_after_agent(engine: Engine, watch: LeasedWatch) -> NextTurn:
-    await look_after(engine, watch.run_id)
+async def monitor_agent(engine: Engine, watch: LeasedWatch) -> NextTurn:
+    await monitor(engine, watch.run_id)
     return NextTurn(engine.clock.now() + _AGENT_PACE)
 
 
-async def do_errands(engine: Engine, watch: LeasedWatch) -> None:
-    await run_errands(engine, watch.run_id)
+async def do_host_tasks(engine: Engine, watch: LeasedWatch) -> None:
+    await run_host_tasks(engine, watch.run_id)
 
 
 async def expire_requests(engine: Engine, watch: LeasedWatch) -> None:

@@ -32,7 +32,7 @@ _LOOK_AGAIN = timedelta(seconds=1)
 _WHILE_OPEN = timedelta(seconds=2)
 _UNREACHABLE_AFTER = timedelta(seconds=30)
 _UNROUTED_LIFE = timedelta(days=7)
-_PATIENCE = timedelta(minutes=10)  # with a wake that has no process to follow
+_TIMEOUT = timedelta(minutes=10)  # with a wake that has no process to follow
 
 
 class Delivery(NamedTuple):
@@ -158,8 +158,8 @@ async def _while_open(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     """The wake is sent once it has closed. A headless one is still at work, and will close by itself."""
     assert run.conversation is not None and wake.due_at is not None
     now = engine.clock.now()
-    patience = _UNREACHABLE_AFTER if is_interactive(engine, run, run.conversation) else _PATIENCE
-    if wake.obstacle or now < wake.due_at + patience:
+    timeout = _UNREACHABLE_AFTER if is_interactive(engine, run, run.conversation) else _TIMEOUT
+    if wake.obstacle or now < wake.due_at + timeout:
         return NextTurn(now + _WHILE_OPEN)
     why = f"its {run.conversation.client} conversation is open, and out of reach. Tell it to go on, or close it"
     await _record(engine, run, events.WakeObstructed(why=why, due_at=now))
@@ -188,7 +188,7 @@ async def _queue(engine: Engine, run: Run, plan: Delivery) -> None:
 async def _await_answer(engine: Engine, run: Run, wake: Wake, now: datetime) -> NextTurn | None:
     """A message that was left in a client stays there until it is read, so a second would double it."""
     assert wake.sent_at is not None
-    if now < wake.sent_at + _PATIENCE:
+    if now < wake.sent_at + _TIMEOUT:
         return NextTurn(now + _WHILE_OPEN)
     await _abandon(engine, run, "its open conversation has not answered the wake")
     return None
@@ -228,7 +228,7 @@ async def _post(engine: Engine, run: Run, url: str) -> None:
     assert run.wake is not None
     text = await wake_with_brief(engine, run)
     payload = {"wake_id": run.wake.id, "run_id": run.id, "reason": run.wake.reason, "text": text}
-    sent = await _record(engine, run, events.WakeSent(route="webhook", due_at=engine.clock.now() + _PATIENCE))
+    sent = await _record(engine, run, events.WakeSent(route="webhook", due_at=engine.clock.now() + _TIMEOUT))
     if sent is None:
         return
     problem = await post(url, payload)

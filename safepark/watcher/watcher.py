@@ -31,9 +31,9 @@ _HANDLERS: dict[str, Callable[[Engine, LeasedWatch], Awaitable[handlers.NextTurn
     "waiter": handlers.check_waiter,
     "contract": handlers.check_contract,
     "scene": handlers.finish_park,
-    "agent": handlers.look_after_agent,
+    "agent": handlers.monitor_agent,
     "expiry": handlers.expire_requests,
-    "errand": handlers.do_errands,
+    "errand": handlers.do_host_tasks,
     "wake": deliver_wake,
     "notice": send_notice,
 }

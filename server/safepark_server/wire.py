@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class WireError(Exception):
@@ -59,7 +59,7 @@ class StdioClient:
     def request(self, method: str, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
         request_id = next(self._ids)
         self.send({"id": request_id, "method": method, "params": params or {}})
-        watchdog = threading.Timer(_PATIENCE_SECONDS, self.process.kill)
+        watchdog = threading.Timer(_TIMEOUT_SECONDS, self.process.kill)
         watchdog.start()
         try:
             while (message := self.receive()).get("id") != request_id:

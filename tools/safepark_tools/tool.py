@@ -13,7 +13,7 @@ from safepark.errors import Refusal, invalid
 from safepark.text import name_some, printable
 from safepark_tools.advice import advised
 from safepark_tools.cleaning import Input, Tagger, bare_type, plain_json
-from safepark_tools.unknown_arguments import meant, refuse_swallowed, set_strangers_aside
+from safepark_tools.unknown_arguments import meant, refuse_swallowed, set_unknown_aside
 
 MAX_CALL_BYTES = 1 << 20
 Result = dict[str, Any]
@@ -38,7 +38,7 @@ class Tool(Generic[ArgumentsT]):
         """A success or a refusal, as the contract shapes them."""
         try:
             _require_plain_and_small(given)
-            taken, ignored = set_strangers_aside(self.arguments, given)
+            taken, ignored = set_unknown_aside(self.arguments, given)
             result = dict(await self.run(engine, caller, _validated(self.arguments, taken, engine.keys.tag)))
         except (Refusal, OSError) as error:
             return advised(error).as_result()

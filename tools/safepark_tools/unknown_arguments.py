@@ -22,15 +22,15 @@ class Sorted(NamedTuple):
     ignored: list[str]  # those that the model may have meant, so it is told
 
 
-def set_strangers_aside(model: type[Input], given: dict[str, Any]) -> Sorted:
+def set_unknown_aside(model: type[Input], given: dict[str, Any]) -> Sorted:
     """What looks like a slip for one of the tool's own arguments stays, to be refused."""
-    strangers = [
+    unknown = [
         name
         for name in given
         if name in _OF_CLIENTS or not (name in model.model_fields or name in _NEVER_IGNORED or meant(model, name))
     ]
-    taken = {name: value for name, value in given.items() if name not in strangers}
-    return Sorted(taken, [name for name in strangers if name not in _OF_CLIENTS and not name.startswith("_")])
+    taken = {name: value for name, value in given.items() if name not in unknown}
+    return Sorted(taken, [name for name in unknown if name not in _OF_CLIENTS and not name.startswith("_")])
 
 
 def meant(model: type[Input], name: str) -> str | None:

@@ -6,7 +6,7 @@ from safepark.clients import client_named
 from safepark.core.model.run import Run
 from safepark.core.rules.routes import route_for, will_wake
 from safepark.engine import Engine
-from safepark.operations.wake_check import promise_for
+from safepark.operations.wake_check import check_wake
 from safepark.settings import Settings
 from safepark_tools.results import WakeView
 
@@ -16,11 +16,11 @@ def describe_wake(engine: Engine, run: Run) -> WakeView:
         return _no_wake(
             run, f"The settings of host {run.host} decide whether you are woken, and are not known here", "may"
         )
-    promise = promise_for(engine, run)
-    if promise.obstacle:
-        return _no_wake(run, f"A wake route is set, but {promise.obstacle}")
+    wake_check = check_wake(engine, run)
+    if wake_check.obstacle:
+        return _no_wake(run, f"A wake route is set, but {wake_check.obstacle}")
     view = describe_route(run, engine.settings)
-    view["note"] = " ".join([view["note"], *promise.caveats])
+    view["note"] = " ".join([view["note"], *wake_check.caveats])
     return view
 
 

@@ -14,13 +14,13 @@ from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob
 from safepark.core.model.run import (
     Actor,
-    Beginning,
+    Baseline,
     Contract,
     Conversation,
-    ErrandKind,
     EvaluatedStep,
     FollowUp,
     GateAuthority,
+    HostTaskKind,
     LoopTerms,
     MandateBy,
     Outage,
@@ -36,7 +36,7 @@ from safepark.core.model.run import (
     Waiter,
     Witness,
 )
-from safepark.core.model.scene import SavedWork, Scene, Stopped, Tally
+from safepark.core.model.scene import ChangeSummary, SavedWork, Scene, Stopped
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
@@ -71,8 +71,8 @@ class RunStarted(Event, stored_as="run_started"):
     project: str | None = None
     repository: str | None = None
     branch: str | None = None
-    beginning: Beginning | None = None
-    own_beginning: Beginning | None = None
+    beginning: Baseline | None = None
+    own_beginning: Baseline | None = None
     parent: str | None = None
     automatic: bool | None = None
     capabilities: list[str] | None = None
@@ -170,7 +170,7 @@ class SeenCommand(Record):
 class Finished(Ending, stored_as="finished"):
     seals: list[str] | None = None
     left_processes: list[str] | None = None  # those of `left_running`, named so that a reused pid cannot match
-    tally: Tally | None = None
+    tally: ChangeSummary | None = None
     last_test: SeenCommand | None = None
 
 
@@ -369,14 +369,14 @@ class WakeObstructed(WakeStep, stored_as="wake_obstructed"):
     why: str
 
 
-class ErrandDue(Event, stored_as="errand_due"):
-    kind: ErrandKind
+class HostTaskDue(Event, stored_as="errand_due"):
+    kind: HostTaskKind
     note: str | None = None
     host: str | None = None  # one that the run is leaving
 
 
-class ErrandDone(Event, stored_as="errand_done"):
-    kind: ErrandKind
+class HostTaskDone(Event, stored_as="errand_done"):
+    kind: HostTaskKind
     problem: str | None = None
     host: str | None = None
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from safepark.core.model.conditions import Observation, Pinned, Status
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
-from safepark.core.model.scene import SavedWork, Scene, Stopped, Tally
+from safepark.core.model.scene import ChangeSummary, SavedWork, Scene, Stopped
 from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -17,7 +17,7 @@ RequestKind = Literal["mandate", "action", "command", "host", "review", "questio
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 FailureKind = Literal["limit", "outage", "sign_in"]
-ErrandKind = Literal["stop", "sweep", "save", "judge", "retry", "answer", "list", "vacate"]
+HostTaskKind = Literal["stop", "sweep", "save", "judge", "retry", "answer", "list", "vacate"]
 MandateBy = Literal["agent", "person", "parent"]
 Verdict = Literal["proven", "not_proven"]
 GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
@@ -262,7 +262,7 @@ class Wake(Record):
     awaits_host: bool | None = None  # another host recorded it, and the run's own has yet to choose the route
 
 
-class Beginning(Record):
+class Baseline(Record):
     """What the workspace held when the run began."""
 
     at: datetime
@@ -347,7 +347,7 @@ class Outage(Record):
     stands: bool = True  # until the agent is woken, or goes on
 
 
-TO_DO: dict[ErrandKind, str] = {
+TO_DO: dict[HostTaskKind, str] = {
     "stop": "stop its processes, which may still be running",
     "sweep": "stop what it left running",
     "save": "save its work",
@@ -359,10 +359,10 @@ TO_DO: dict[ErrandKind, str] = {
 }
 
 
-class Errand(Record):
+class HostTask(Record):
     """What another host has asked of the run's own."""
 
-    kind: ErrandKind
+    kind: HostTaskKind
     by: Actor
     at: datetime
     seq: int  # of the event that asked for it
@@ -388,8 +388,8 @@ class Run(Record):
     project: str | None = None  # for a workspace in a linked worktree, the same place in the main checkout
     repository: str | None = None  # the top of its main checkout, or of its plain project
     branch: str | None = None  # at its start
-    beginning: Beginning | None = None
-    own_beginning: Beginning | None = None  # for its report, where other runs have worked since `beginning`
+    beginning: Baseline | None = None
+    own_beginning: Baseline | None = None  # for its report, where other runs have worked since `beginning`
     parent: str | None = None
     automatic: bool = False  # a hook opened it for a sub-agent
     capabilities: list[str] = []
@@ -415,7 +415,7 @@ class Run(Record):
     interruption: str | None = None  # why nobody works on it
     question: str | None = None  # that its client has put to a person
     work: SavedWork | None = None  # the latest that was saved outside a park
-    tally: Tally | None = None  # as of its latest save, or its end
+    tally: ChangeSummary | None = None  # as of its latest save, or its end
     forced_restarts: int = 0
     progress: Progress
     recovery: Recovery | None = None
@@ -430,7 +430,7 @@ class Run(Record):
     woken_process: str | None = None  # the latest wake command, which outlives its wake
     wakes_sent: int = 0
     wakes_since_progress: int = 0
-    errands: list[Errand] = []
+    errands: list[HostTask] = []
     failed_errand: str | None = None  # in words
     notice: Notice | None = None
     told: list[str] = []  # announcements that still apply, by key; as `KEY CHANNEL` while another channel is owed one
@@ -480,7 +480,7 @@ class Run(Record):
         return self.outcome == "succeeded" and self.verdict != "proven"
 
     @property
-    def awaits_proof(self) -> bool:
+    def awaits_clean_check(self) -> bool:
         """Whether its scene has yet to be shown clean. A park that is made final is looked at once more."""
         return self.state == "stopping" or bool(self.live_park and self.live_park.made_final_by)
 

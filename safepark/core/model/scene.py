@@ -86,7 +86,7 @@ class Commit(Record):
     subject: str
 
 
-class Tally(Record):
+class ChangeSummary(Record):
     """What has changed in a workspace since its run began. Each list is the first part of what its count says."""
 
     since: datetime
@@ -127,7 +127,7 @@ class SavedWork(Record):
     unlisted: int | None = None  # how many more those two lists would have
     commits: int | None = None  # that no remote had
     logs: list[str] = []
-    tally: Tally | None = None  # the fold moves it to the run
+    tally: ChangeSummary | None = None  # the fold moves it to the run
 
 
 class Moved(Record):

@@ -40,7 +40,7 @@ def needs_of(run: Run) -> list[Need]:
     if run.live_park:
         needs += _of_park(run, run.live_park)
     needs += _to_go_on(run)
-    if any(errand.kind == "retry" for errand in run.errands):
+    if any(task.kind == "retry" for task in run.errands):
         needs = [need for need in needs if need.action != "retry"]
     for operation, plan in run.follow_ups.items():
         if plan.manual_check:

@@ -27,9 +27,9 @@ def watches_of(run: Run) -> dict[str, Watch]:
     watches = {} if run.state == "finished" else _of_a_live_run(run)
     if run.notice:
         watches[f"{run.id} notice"] = _watch("notice", run.host, run.notice.due_at)
-    for errand in run.errands:
-        host = errand.host or run.host
-        watches[f"{run.id} errand {host}"] = _watch("errand", host, errand.at)
+    for task in run.errands:
+        host = task.host or run.host
+        watches[f"{run.id} errand {host}"] = _watch("errand", host, task.at)
     return {watch_id: watch for watch_id, watch in watches.items() if watch}
 
 
@@ -43,18 +43,18 @@ def _of_a_live_run(run: Run) -> dict[str, Watch | None]:
     park = run.live_park
     if park and not run.ready and not park.contract.final:
         watches[f"{run.id} contract"] = _contract_watch(run, park)
-    if park and run.awaits_proof:
+    if park and run.awaits_clean_check:
         watches[f"{run.id} scene"] = _watch("scene", run.host, park.at + _STALLED_PARK_AFTER)
     expiries = [request.expires_at for request in run.requests_with("pending") if request.expires_at]
     watches[f"{run.id} expiry"] = _watch("expiry", ANY_HOST, min(expiries, default=None))
     if run.wake:
         watches[f"{run.id} wake"] = _wake_watch(run, run.wake)
-    if _needs_looking_after(run):
+    if _needs_monitoring(run):
         watches[f"{run.id} agent"] = _watch("agent", run.host, run.created_at, run.owner and run.owner.process)
     return watches
 
 
-def _needs_looking_after(run: Run) -> bool:
+def _needs_monitoring(run: Run) -> bool:
     """Whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
     if run.running_loop:
         return run.state != "finished"

@@ -32,19 +32,22 @@ def set_terms(draft: Draft, terms: PersonsTerms) -> None:
         draft.decide(events.TermsSet(mandate=mandate, done_when=done_when), terms.person)
 
 
-def inherit(draft: Draft, elders: Sequence[Run]) -> None:
+def inherit(draft: Draft, ancestors: Sequence[Run]) -> None:
     """Their limits and denials come down. What a person has granted them does not."""
     run = draft.run
-    for elder in elders:
+    for ancestor in ancestors:
         standing = {*run.added_limits, *(run.mandate if run.mandate_by != "agent" else ())}
-        if not standing >= {*elder.mandate, *elder.added_limits}:
+        if not standing >= {*ancestor.mandate, *ancestor.added_limits}:
             draft.observe(
                 events.TermsInherited(
-                    run_id=elder.id, mandate=elder.mandate, mandate_by=elder.mandate_by, limits=elder.added_limits
+                    run_id=ancestor.id,
+                    mandate=ancestor.mandate,
+                    mandate_by=ancestor.mandate_by,
+                    limits=ancestor.added_limits,
                 )
             )
-        for denial in elder.denials:
+        for denial in ancestor.denials:
             if denial.id not in run.requests:
                 draft.observe(
-                    events.DenialInherited(request=denial.model_copy(update={"of_run": denial.of_run or elder.id}))
+                    events.DenialInherited(request=denial.model_copy(update={"of_run": denial.of_run or ancestor.id}))
                 )

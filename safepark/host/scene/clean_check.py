@@ -68,7 +68,7 @@ class GitFolders:
         return os.path.relpath(path, self._workspace).replace(os.sep, "/")
 
 
-class Proof:
+class CleanCheck:
     """Call `open_window` and, after the quiet time, `close_window`, each with a `look_at_processes` after it."""
 
     def __init__(self, table: ProcessTable, ownership: Ownership, workspace: str | None, settings: Settings) -> None:

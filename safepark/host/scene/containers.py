@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.scene import Disturbance, PortOrLock, Seen, Stopped
 from safepark.home.container_commands import starts_of
-from safepark.home.containers import Sighting, note_ended, sightings_of
+from safepark.home.containers import ContainerCommand, container_commands_of, note_ended
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import moment_of, start_of
 from safepark.host.processes.ownership import Census, Ownership, working_folder
@@ -43,8 +43,8 @@ class Containers:
 
     def perhaps_own(self) -> list[Seen]:
         """Those that began during the run and have to do with its workspace, but were not seen to be the run's."""
-        strangers = [each for each, why in self._judged() if not why and self._is_new_and_unclaimed(each)]
-        return [self._stranger(each) for each in strangers if self._is_near(each)]
+        unknown = [each for each, why in self._judged() if not why and self._is_new_and_unclaimed(each)]
+        return [self._as_unknown(each) for each in unknown if self._is_near(each)]
 
     def stop(self, grace_seconds: float) -> list[Stopped]:
         own = self.own()
@@ -82,12 +82,12 @@ class Containers:
             elif why:
                 found.remaining.append(self._disturbance(container, f"is still running, though {why}"))
             else:
-                self._weigh_stranger(container, found)
+                self._weigh_unknown(container, found)
         for trouble in self._engines.troubles:
             (found.doubts if trouble.is_doubt else found.notes).append(trouble.what)
         return found
 
-    def _weigh_stranger(self, container: Container, found: ContainerFindings) -> None:
+    def _weigh_unknown(self, container: Container, found: ContainerFindings) -> None:
         mounts = container.mounts_of(self._workspace) if self._workspace else []
         writable = name_some([mount.describe() for mount in mounts if mount.writable])
         if container.started < self._ownership.began:
@@ -96,7 +96,7 @@ class Containers:
         elif writable:
             found.remaining.append(self._disturbance(container, f"began during the run, and can write to {writable}"))
         elif self._is_new_and_unclaimed(container):
-            found.reported.append(self._stranger(container))
+            found.reported.append(self._as_unknown(container))
 
     def _is_new_and_unclaimed(self, container: Container) -> bool:
         return container.started >= self._ownership.began and LABEL not in container.labels
@@ -108,7 +108,7 @@ class Containers:
             container.project_folder or "", [self._workspace]
         )
 
-    def _stranger(self, container: Container) -> Seen:
+    def _as_unknown(self, container: Container) -> Seen:
         why = "it began during the run" + within(" and listens on ", name_some(container.ports))
         why += f", but was not seen to be the run's; `{self._engines.stop_command(container)}` stops it"
         return seen(container, why).model_copy(update={"may_be_own": self._is_near(container) or None})
@@ -133,15 +133,15 @@ class Containers:
         owned = [process for process, _ in census.sweep()]
         tagged = [process for process, judgement in census.judged.values() if judgement.owned or judgement.daemon]
         monitors = [process for process in tagged if process.name.startswith(_MONITORS)]
-        sightings = [*self._noted(), *(each for process in owned for each in self._under_way(process))]
+        commands = [*self._noted(), *(each for process in owned for each in self._under_way(process))]
         running.sort(key=lambda container: container.started)
-        judged = [(container, self._why_own(container, monitors, sightings)) for container in running]
+        judged = [(container, self._why_own(container, monitors, commands)) for container in running]
         self._ownership.remembered.update({container.identity: why for container, why in judged if why})
         return judged
 
-    def _why_own(self, container: Container, monitors: list[Process], sightings: list[Sighting]) -> str | None:
+    def _why_own(self, container: Container, monitors: list[Process], commands: list[ContainerCommand]) -> str | None:
         run_id = self._ownership.run_id
-        was_seen = self._take_sighting(container, sightings)
+        was_seen = self._take_command(container, commands)
         if LABEL in container.labels:
             return f"it has the label {LABEL}={run_id}" if container.labels[LABEL] == run_id else None
         if container.identity in self._ownership.remembered:
@@ -150,34 +150,34 @@ class Containers:
             return "a process of the run started it"
         return "the run's own command started it" if was_seen else None
 
-    def _take_sighting(self, container: Container, sightings: list[Sighting]) -> bool:
+    def _take_command(self, container: Container, commands: list[ContainerCommand]) -> bool:
         """One `run` starts one container, so it is then used up, also for later looks."""
-        for each in sightings:
+        for each in commands:
             in_time = each.since - _SLACK_SECONDS <= container.started <= each.until + _SLACK_SECONDS
             if in_time and container.fits(each.start):
                 if each.start.verb == "run":
-                    sightings.remove(each)
+                    commands.remove(each)
                     if each.key and each.until > container.started:
                         note_ended(self._ownership.home, each.key, each.mark, container.started - _SLACK_SECONDS / 2)
                 return True
         return False
 
-    def _noted(self) -> Iterator[Sighting]:
+    def _noted(self) -> Iterator[ContainerCommand]:
         home = self._ownership.home
-        yield from sightings_of(home, self._ownership.run_id)
+        yield from container_commands_of(home, self._ownership.run_id)
         for conversation in self._ownership.conversations:
             since = moment_of(conversation.since) - 0.05  # a start time is cut to hundredths
             until = moment_of(conversation.until) if conversation.until else float("inf")
             relatives = self._ownership.relatives
             for agent in {conversation.id, *(relatives.own_sub_agents if relatives else ())}:
-                yield from (each for each in sightings_of(home, agent) if since <= each.since <= until)
+                yield from (each for each in container_commands_of(home, agent) if since <= each.since <= until)
 
-    def _under_way(self, process: Process) -> Iterator[Sighting]:
+    def _under_way(self, process: Process) -> Iterator[ContainerCommand]:
         """Such as `docker compose up`, in the foreground of a job."""
         if not any("docker" in word or "podman" in word for word in process.argv[:2]):
             return
         for start in starts_of(process.argv, working_folder(self._table, process)):
-            yield Sighting(start, moment_of(start_of(process.identity)), float("inf"))
+            yield ContainerCommand(start, moment_of(start_of(process.identity)), float("inf"))
 
 
 def seen(container: Container, why: str) -> Seen:

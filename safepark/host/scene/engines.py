@@ -24,7 +24,7 @@ from safepark.host.processes.table import ProcessTable
 from safepark.text import clip, command_line, mask
 
 _PROJECT = "com.docker.compose.project"
-_PATIENCE = 1.8
+_TIMEOUT = 1.8
 _BEYOND_THE_GRACE = 15
 _DOCKER_SOCKETS = (
     *("/var/run/docker.sock", "{runtime}/docker.sock", "~/.docker/run/docker.sock", "~/.docker/desktop/docker.sock"),
@@ -155,13 +155,13 @@ class _Socket(ContainerEngine):
         self.program = program
 
     def inspect_running(self) -> list[Any]:
-        listed = self._ask("GET", "/containers/json", _PATIENCE)
-        return list(filter(None, (self._ask("GET", f"/containers/{each['Id']}/json", _PATIENCE) for each in listed)))
+        listed = self._ask("GET", "/containers/json", _TIMEOUT)
+        return list(filter(None, (self._ask("GET", f"/containers/{each['Id']}/json", _TIMEOUT) for each in listed)))
 
     def stop(self, container_id: str, grace_seconds: int) -> None:
         self._ask("POST", f"/containers/{container_id}/stop?t={grace_seconds}", grace_seconds + _BEYOND_THE_GRACE)
 
-    def _ask(self, method: str, path: str, patience: float) -> Any:
+    def _ask(self, method: str, path: str, timeout: float) -> Any:
         """None for a container that has gone meanwhile."""
         import http.client
         import socket
@@ -170,7 +170,7 @@ class _Socket(ContainerEngine):
             raise OSError("Windows has no such socket")
         connection = http.client.HTTPConnection("engine")
         with socket.socket(socket.AF_UNIX) as connection.sock:
-            connection.sock.settimeout(patience)
+            connection.sock.settimeout(timeout)
             connection.sock.connect(self._path)
             try:
                 connection.request(method, path)
@@ -190,17 +190,17 @@ class _Program(ContainerEngine):
         self.name = self.program = program
 
     def inspect_running(self) -> list[Any]:
-        running = self._run(_PATIENCE, "ps", "--quiet", "--no-trunc", check=True).split()
+        running = self._run(_TIMEOUT, "ps", "--quiet", "--no-trunc", check=True).split()
         if not running:
             return []
         # It fails for one that has gone meanwhile, and still describes the others.
-        inspected: list[Any] = json.loads(self._run(_PATIENCE, "container", "inspect", *running, check=False))
+        inspected: list[Any] = json.loads(self._run(_TIMEOUT, "container", "inspect", *running, check=False))
         return inspected
 
     def stop(self, container_id: str, grace_seconds: int) -> None:
         self._run(grace_seconds + _BEYOND_THE_GRACE, "stop", "-t", str(grace_seconds), container_id, check=True)
 
-    def _run(self, patience: float, *arguments: str, check: bool) -> str:
+    def _run(self, timeout: float, *arguments: str, check: bool) -> str:
         try:
             done = subprocess.run(
                 [self.program, *arguments],
@@ -209,7 +209,7 @@ class _Program(ContainerEngine):
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
-                timeout=patience,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
             raise TimeoutError("timed out") from None

@@ -32,8 +32,8 @@ def _is_at_work(run: Run, home: Path) -> bool:
 
 async def company_of(run: Run, folder: str, log: Log, home: Path) -> Company:
     below = await log.descendants_of(run.id)
-    elders = await log.ancestors_of(run)
-    family = [elders[-1], *await log.descendants_of(elders[-1].id)] if elders else []
+    ancestors = await log.ancestors_of(run)
+    family = [ancestors[-1], *await log.descendants_of(ancestors[-1].id)] if ancestors else []
     mine = {run.id, *(each.id for each in below)}
 
     def at_work(runs: list[Run]) -> list[Run]:

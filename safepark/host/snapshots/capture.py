@@ -207,7 +207,7 @@ class Capture:
 
     def _save_workspace(self, home: str) -> None:
         for part in survey_work(self._root, home, with_stats=True):
-            self._take_stock(part)
+            self._take_inventory(part)
         self._unlisted.difference_update(self._uncommitted)
         work, fetched = work_and_fetched(self._uncommitted)
         self._copier.copy(work)
@@ -218,7 +218,7 @@ class Capture:
         self._header.folders = layout.folders
         self._left_out += layout.left_out
 
-    def _take_stock(self, part: Part) -> None:
+    def _take_inventory(self, part: Part) -> None:
         changed: dict[str, str | None] = {}  # path: its object in HEAD
         try:
             if part.git:

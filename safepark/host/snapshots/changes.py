@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from safepark.core.model.record import Record
-from safepark.core.model.run import Beginning
-from safepark.core.model.scene import Change, Commit, FileChange, Tally
+from safepark.core.model.run import Baseline
+from safepark.core.model.scene import Change, ChangeSummary, Commit, FileChange
 from safepark.host.files import tree
 from safepark.host.files.diffstat import Diffstat
 from safepark.host.files.git import Git, GitError
@@ -54,27 +54,27 @@ class Committed(NamedTuple):
     submodules: list[FileChange]
 
 
-def count_commits(git: Git, since: datetime, tally: Tally, listed: int) -> Committed:
+def count_commits(git: Git, since: datetime, changes: ChangeSummary, listed: int) -> Committed:
     """Fills in the tally's commits. It has its base and its head."""
     recent = f"--since={since.isoformat(timespec='seconds')}"
-    head = [tally.head] if tally.head else []
-    tally.commits_on_other_branches = int(git.run("rev-list", "--count", recent, "--branches", "--not", *head, "--"))
-    if tally.head in (None, tally.base):
+    head = [changes.head] if changes.head else []
+    changes.commits_on_other_branches = int(git.run("rev-list", "--count", recent, "--branches", "--not", *head, "--"))
+    if changes.head in (None, changes.base):
         return Committed(set(), set(), [])
-    span = [*head, *([f"^{tally.base}"] if tally.base else [])]
+    span = [*head, *([f"^{changes.base}"] if changes.base else [])]
     unpushed = set(git.run("rev-list", *span, "--not", "--remotes", "--").decode().split())
     lines = git.names("log", "-z", "--topo-order", "--no-show-signature", "--format=%H %ct %s", *span, "--")
     made_here, own = _made_here(git), {}
     for commit, moment, subject in (shown(line).split(" ", 2) for line in lines):
         if int(moment) >= int(since.timestamp()) and (commit in unpushed or made_here is None or commit in made_here):
             own[commit] = subject
-    tally.commits = [Commit(id=commit, subject=clip(mask(own[commit]), 200)) for commit in list(own)[:listed]]
-    tally.commit_count = len(own)
-    tally.unpushed = len(unpushed.intersection(own)) if _tracks_every_branch(git) else 0
+    changes.commits = [Commit(id=commit, subject=clip(mask(own[commit]), 200)) for commit in list(own)[:listed]]
+    changes.commit_count = len(own)
+    changes.unpushed = len(unpushed.intersection(own)) if _tracks_every_branch(git) else 0
     history = git.run("rev-list", "--topo-order", f"--max-count={len(own) + 1}", *head, "--").decode().split()
     rests_on = next((commit for commit in history if commit not in own), None)
-    tally.moved_to = rests_on if rests_on != tally.base else None
-    return _paths_of(git, list(own), tally)
+    changes.moved_to = rests_on if rests_on != changes.base else None
+    return _paths_of(git, list(own), changes)
 
 
 def _made_here(git: Git) -> set[str] | None:
@@ -92,12 +92,12 @@ def _tracks_every_branch(git: Git) -> bool:
     return rules is None or "*" in rules
 
 
-def _paths_of(git: Git, own: list[str], tally: Tally) -> Committed:
+def _paths_of(git: Git, own: list[str], changes: ChangeSummary) -> Committed:
     nothing = git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
-    words = git.names(*_DIFF, tally.base or nothing, str(tally.head))
+    words = git.names(*_DIFF, changes.base or nothing, str(changes.head))
     differing = dict(zip(words[1::2], words[::2], strict=True))
     paths = set(differing)
-    if tally.moved_to:
+    if changes.moved_to:
         stdin = "".join(f"{commit}\n" for commit in own).encode()
         paths = set(os.fsdecode(git.run(*_DIFF, "--root", "--no-commit-id", "--stdin", stdin=stdin)).split("\0")[1::2])
     submodules = [
@@ -117,7 +117,7 @@ class Diff(Record):
 
 class Start(NamedTuple):
     at: datetime
-    beginning: Beginning | None
+    baseline: Baseline | None
     files: Manifest | None
 
 
@@ -126,21 +126,21 @@ class _Version(NamedTuple):
     mode: str
 
 
-def take_tally(
+def sum_up_changes(
     folder: str, start: Start, uncommitted: Collection[str], stamps: Mapping[str, bytes] | None = None
-) -> tuple[Tally, Diff] | None:
+) -> tuple[ChangeSummary, Diff] | None:
     """None for a plain folder whose files were not noted. `stamps` spares looking at each file once more."""
     git = Git.containing(folder)
     if git is None and start.files is None:
         return None
-    tally = Tally(since=start.at, basis="commit" if start.beginning else "time")
-    committed = _commits(git, start, tally) if git else Committed(set(), set(), [])
-    comparison = _Comparison(folder, git, tally.moved_to or tally.base)
+    changes = ChangeSummary(since=start.at, basis="commit" if start.baseline else "time")
+    committed = _commits(git, start, changes) if git else Committed(set(), set(), [])
+    comparison = _Comparison(folder, git, changes.moved_to or changes.base)
     paths = committed.paths.union(uncommitted)
     if start.files:
-        tally.basis = "files"
-        before = comparison.as_noted(start.files, start.beginning.within if start.beginning else None, stamps, paths)
-        if tally.moved_to:  # where its commits rest on other files, the work counts from those
+        changes.basis = "files"
+        before = comparison.as_noted(start.files, start.baseline.within if start.baseline else None, stamps, paths)
+        if changes.moved_to:  # where its commits rest on other files, the work counts from those
             rebased = committed.paths | (committed.brought & paths)
             before = {path: was for path, was in before.items() if path not in committed.brought}
             before |= dict.fromkeys(rebased) | comparison.in_the_base(rebased)
@@ -148,25 +148,25 @@ def take_tally(
         before = dict.fromkeys(paths) | comparison.in_the_base(paths)
     diff = comparison.diff(before)
     diff.files[:0] = committed.submodules
-    tally.counts_older_lines = any(_OLDER_LINES in (each.note or "") for each in diff.files)
+    changes.counts_older_lines = any(_OLDER_LINES in (each.note or "") for each in diff.files)
     tests = [each for each in diff.files if is_test(each.path)]
-    tally.files, tally.file_count = diff.files[:_LISTED], len(diff.files)
-    tally.tests, tally.test_count = sorted(tests, key=lambda each: each.change == "added")[:_LISTED], len(tests)
-    tally.insertions = sum(each.insertions or 0 for each in diff.files)
-    tally.deletions = sum(each.deletions or 0 for each in diff.files)
+    changes.files, changes.file_count = diff.files[:_LISTED], len(diff.files)
+    changes.tests, changes.test_count = sorted(tests, key=lambda each: each.change == "added")[:_LISTED], len(tests)
+    changes.insertions = sum(each.insertions or 0 for each in diff.files)
+    changes.deletions = sum(each.deletions or 0 for each in diff.files)
     if git:
-        tally.uncommitted = len({each.path for each in diff.files}.intersection(map(shown, uncommitted)))
-    return tally, diff
+        changes.uncommitted = len({each.path for each in diff.files}.intersection(map(shown, uncommitted)))
+    return changes, diff
 
 
-def _commits(git: Git, start: Start, tally: Tally) -> Committed:
-    tally.head, tally.branch = git.resolve("HEAD"), shown(git.branch() or "") or None
-    if start.beginning:
-        tally.base = start.beginning.commit
+def _commits(git: Git, start: Start, changes: ChangeSummary) -> Committed:
+    changes.head, changes.branch = git.resolve("HEAD"), shown(git.branch() or "") or None
+    if start.baseline:
+        changes.base = start.baseline.commit
     else:
         before = f"--before={start.at.isoformat(timespec='seconds')}"
-        tally.base = git.text("rev-list", "--max-count=1", before, "HEAD") or None
-    return count_commits(git, start.at, tally, _LISTED)
+        changes.base = git.text("rev-list", "--max-count=1", before, "HEAD") or None
+    return count_commits(git, start.at, changes, _LISTED)
 
 
 def _change(was: _Version | None, status: os.stat_result | None) -> Change:

@@ -22,7 +22,7 @@ UNREAD = "unread"
 
 
 @dataclass
-class Stock:
+class Inventory:
     commit: str | None = None
     branch: str | None = None
     uncommitted: list[str] = field(default_factory=list)
@@ -79,7 +79,7 @@ def protected_by(patterns: Sequence[str], folder: str, within: str | None) -> Ca
     return is_protected
 
 
-def take_stock(workspace: str, home: str, protect: Sequence[str] = (), within: str | None = None) -> Stock:
+def take_inventory(workspace: str, home: str, protect: Sequence[str] = (), within: str | None = None) -> Inventory:
     folder = folder_above(workspace, within)
     return _Count(folder, protected_by(protect, folder, within)).take(home)
 
@@ -88,11 +88,11 @@ class _Count:
     def __init__(self, folder: str, is_protected: Callable[[str], bool]) -> None:
         self._root = os.path.join(folder, "")
         self._is_protected = is_protected
-        self._stock = Stock()
+        self._inventory = Inventory()
         self._manifest = ManifestWriter()
         self._files_left, self._bytes_left = _READ_FILES, _READ_BYTES
 
-    def take(self, home: str) -> Stock:
+    def take(self, home: str) -> Inventory:
         for part in survey_work(self._root, home, with_stats=True):
             untracked = part.untracked
             try:
@@ -105,15 +105,15 @@ class _Count:
                 for path in untracked
                 if self._count(part.prefix + path, content_status(self._root + part.prefix + path))
             ]
-            self._stock.uncommitted += [part.prefix + path for path in counted]
-        self._stock.files = self._manifest.finish(Header())
-        return self._stock
+            self._inventory.uncommitted += [part.prefix + path for path in counted]
+        self._inventory.files = self._manifest.finish(Header())
+        return self._inventory
 
     def _count_tracked(self, part: Part, git: Git) -> None:
         head = git.resolve("HEAD")
         facts = read_index(part, git, head)
         if not part.prefix:
-            self._stock.commit, self._stock.branch = head, shown(git.branch() or "") or None
+            self._inventory.commit, self._inventory.branch = head, shown(git.branch() or "") or None
         differing, stats_alone = dict.fromkeys(facts.at_head), IndexFacts(written_at=facts.written_at)
         for entry in part.entries():
             mode, object_id, stage, path = entry[:4]
@@ -124,7 +124,7 @@ class _Count:
             known = object_id if untouched and path not in facts.converted and not self._is_protected(place) else None
             if self._count(place, status, known, git.algorithm) != object_id and not untouched:
                 differing[path] = None
-        self._stock.uncommitted += [part.prefix + path for path in differing]
+        self._inventory.uncommitted += [part.prefix + path for path in differing]
 
     def _count(
         self, path: str, status: os.stat_result | None, known: str | None = None, algorithm: str = "sha1"
@@ -142,12 +142,12 @@ class _Count:
 
 
 def differences_since(
-    stock: Manifest, workspace: str, home: str, protect: Sequence[str], within: str | None
+    inventory: Manifest, workspace: str, home: str, protect: Sequence[str], within: str | None
 ) -> Differences:
     """A file is looked for where it was, so that ignoring it since hides nothing."""
     folder = folder_above(workspace, within)
     root, is_protected = os.path.join(folder, ""), protected_by(protect, folder, within)
-    before = {entry.path: entry for entry in stock.entries() if is_protected(entry.path)}
+    before = {entry.path: entry for entry in inventory.entries() if is_protected(entry.path)}
     changed, removed = {}, []
     for path, entry in sorted(before.items()):
         status = content_status(root + path)

@@ -5,28 +5,28 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from safepark.canonical import fingerprint
-from safepark.core.model.run import Beginning, Protection, Run
-from safepark.core.model.scene import Tally
+from safepark.core.model.run import Baseline, Protection, Run
+from safepark.core.model.scene import ChangeSummary
 from safepark.errors import Refusal
 from safepark.host.files.manifest import Manifest
-from safepark.host.snapshots.changes import Diff, Start, take_tally
-from safepark.host.snapshots.inventory import Differences, differences_since, folder_above, protected_by, take_stock
+from safepark.host.snapshots.changes import Diff, Start, sum_up_changes
+from safepark.host.snapshots.inventory import Differences, differences_since, folder_above, protected_by, take_inventory
 from safepark.store.content import ContentStore
 
 _LISTED = 100
 
 
 class SinceStart:
-    def __init__(self, run: Run, beginnings: ContentStore, home: Path) -> None:
-        self._run, self._beginnings, self._home = run, beginnings, str(home)
+    def __init__(self, run: Run, baselines: ContentStore, home: Path) -> None:
+        self._run, self._baselines, self._home = run, baselines, str(home)
         self._folder = run.workspace or ""
         self._within = run.beginning.within if run.beginning else None
 
-    async def _files(self, beginning: Beginning | None) -> Manifest | None:
-        if beginning is None or beginning.files is None:
+    async def _files(self, baseline: Baseline | None) -> Manifest | None:
+        if baseline is None or baseline.files is None:
             return None
         try:
-            return await asyncio.to_thread(Manifest, await self._beginnings.get(beginning.files))
+            return await asyncio.to_thread(Manifest, await self._baselines.get(baseline.files))
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
@@ -57,21 +57,21 @@ class SinceStart:
             key=fingerprint("change", changed, removed) if changed or removed else None,
         )
 
-    async def tally(
+    async def changes(
         self,
         protect: Sequence[str],
         differing: Collection[str] | None = None,
         stamps: Mapping[str, bytes] | None = None,
-    ) -> tuple[Tally, Diff] | None:
+    ) -> tuple[ChangeSummary, Diff] | None:
         """A save has already found `differing` and `stamps`. None where nothing can be told."""
         run = self._run
-        beginning = run.own_beginning or run.beginning
-        since = beginning.at if beginning else run.began_at or run.created_at
-        start = Start(since, beginning, await self._files(beginning))
+        baseline = run.own_beginning or run.beginning
+        since = baseline.at if baseline else run.began_at or run.created_at
+        start = Start(since, baseline, await self._files(baseline))
 
-        def take() -> tuple[Tally, Diff] | None:
-            uncommitted = take_stock(self._folder, self._home).uncommitted if differing is None else differing
-            return take_tally(self._folder, start, uncommitted, stamps)
+        def take() -> tuple[ChangeSummary, Diff] | None:
+            uncommitted = take_inventory(self._folder, self._home).uncommitted if differing is None else differing
+            return sum_up_changes(self._folder, start, uncommitted, stamps)
 
         try:
             taken = await asyncio.to_thread(take)

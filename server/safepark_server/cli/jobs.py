@@ -24,7 +24,7 @@ from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
 
 _MAX_ATTEMPTS = 50
-_PIPE_PATIENCE = 5
+_PIPE_SECONDS = 5
 _TERM_CHARACTERS = 2000
 _TASK_BYTES = 16 << 20
 
@@ -121,8 +121,8 @@ def _task_on_stdin() -> str | None:
     if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
         return None
     # A pipe may also be one that nobody writes to or closes, as under ssh.
-    if os.name == "posix" and not select.select([0], [], [], _PIPE_PATIENCE)[0]:
-        warn(f"safepark: standard input was silent for {_PIPE_PATIENCE} s, so only the first launch gets it.")
+    if os.name == "posix" and not select.select([0], [], [], _PIPE_SECONDS)[0]:
+        warn(f"safepark: standard input was silent for {_PIPE_SECONDS} s, so only the first launch gets it.")
         return None
     task = sys.stdin.buffer.read(_TASK_BYTES + 1)
     if len(task) > _TASK_BYTES:
@@ -155,7 +155,7 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
         line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
-    if any(errand.kind == "retry" for errand in run.errands):
+    if any(task.kind == "retry" for task in run.errands):
         line = " ".join(pending_on_its_host(run, is_here=False))
     if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
         line += " Its deadline had passed, so it now has none."

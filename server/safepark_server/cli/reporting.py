@@ -8,7 +8,7 @@ import typer
 from safepark.clock import parse_since
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.loop.monitor import look_after_the_gone
+from safepark.loop.monitor import notice_gone_agents
 from safepark.records import report_text
 from safepark.records.report import changes_of, night_report, report_of
 from safepark.records.report_text import Part
@@ -33,7 +33,7 @@ async def report_command(
     """Tell what happened in a run, or give a line for each run of the night."""
     if markdown and as_json:
         raise invalid("--markdown", "give it or --json, and not both")
-    await look_after_the_gone(engine)
+    await notice_gone_agents(engine)
     if run_id is None:
         night = await night_report(engine, parse_since(since, engine.clock.now(), "--since") if since else None)
         if as_json:
@@ -45,8 +45,8 @@ async def report_command(
     if since:
         raise invalid("--since", "it chooses among runs, so it does not go with RUN")
     run = await engine.log.load(await engine.log.expand("run", run_id))
-    tally, _ = await changes_of(engine, run)
-    report = await report_of(engine, run, tally)
+    changes, _ = await changes_of(engine, run)
+    report = await report_of(engine, run, changes)
     if as_json:
         print_json(report.model_dump(mode="json", exclude={"decisions": {"__all__": {"key", "blocker_key"}}}))
     else:

@@ -13,7 +13,7 @@ from safepark.clients.adapter import Client
 from safepark.engine import Engine
 from safepark.host.inbox_address import inbox_address
 from safepark.host.processes.commands import own_module, run_bounded
-from safepark.operations.wake_check import promise_for
+from safepark.operations.wake_check import check_wake
 from safepark.settings import WakeSettings
 from safepark.text import clip
 from safepark.watcher.notify import Message, channels_of, send
@@ -71,7 +71,7 @@ async def check_waking(engine: Engine) -> AsyncIterator[Check]:
         detail = "a conversation that has closed comes back without the grants that it was started with"
         yield Check("note", "wake", detail, 'To change that, set `permissions = "same"` under [wake].')
     async for run in engine.log.every_run("waiting", "stopping", "parked"):
-        obstacle = promise_for(engine, run).obstacle
+        obstacle = check_wake(engine, run).obstacle
         if obstacle and route.status == "ok":
             yield Check("note", f"run {run.id}", f"it will not be woken, since {obstacle}")
 

@@ -10,7 +10,7 @@ from safepark.core.log import events
 from safepark.core.log.states import LIVE
 from safepark.core.model.run import SERVER, Conversation, Owner
 from safepark.engine import Engine, open_engine
-from safepark.entry.begin import find_ground
+from safepark.entry.begin import find_placement
 from safepark.entry.resume_command import keep_origin
 from safepark.host.origin import Origin
 from safepark.host.paths import usable_workspace
@@ -44,10 +44,10 @@ async def open_run_for(engine: Engine, session: dict[str, str], origin: Origin) 
     earlier = 0
     while await engine.log.find(run_id := derived_id("run", session["id"], earlier)):
         earlier += 1
-    ground = await find_ground(engine, caller, workspace, declared=False)
+    placement = await find_placement(engine, caller, workspace, declared=False)
     async with engine.change(run_id) as draft:
         if not draft.exists:
-            ground.open(draft, events.RunStarted(objective=objective, workspace=workspace, host=engine.host))
+            placement.open(draft, events.RunStarted(objective=objective, workspace=workspace, host=engine.host))
             draft.observe(events.ConversationBound(**caller.joining(since=start_of(session["process"]))))
             keep_origin(engine, caller, draft.run)
 

@@ -12,7 +12,7 @@ from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Run
 from safepark.engine import Engine, open_engine
-from safepark.entry.baseline import begin_conversation
+from safepark.entry.baseline import conversation_baseline
 from safepark.entry.resume_command import keep_origin
 from safepark.home.notes import read_note, write_note
 from safepark.host.origin import Origin
@@ -27,7 +27,7 @@ from safepark_server.hooks.opening import caller_of
 
 T = TypeVar("T")
 _MENTIONED = 3
-_TAKING_STOCK_SECONDS = 40
+_INVENTORY_SECONDS = 40
 
 
 def ask_store(home: str, question: Callable[[Engine], Awaitable[T]], seconds: float | None = 5) -> T:
@@ -43,13 +43,13 @@ def state_and_attempt(home: str, run_id: str) -> tuple[str, int]:
     return run.state, run.attempt
 
 
-def beginning_of(home: str, folder: str) -> dict[str, str]:
+def baseline_of(home: str, folder: str) -> dict[str, str]:
     """For a conversation's note, should it come to have a run."""
     workspace = usable_workspace(folder)
     if workspace is None:
         return {}
-    beginning = ask_store(home, lambda engine: begin_conversation(engine, workspace), _TAKING_STOCK_SECONDS)
-    return {"began_in": workspace, "beginning": beginning.model_dump_json(exclude_none=True)}
+    baseline = ask_store(home, lambda engine: conversation_baseline(engine, workspace), _INVENTORY_SECONDS)
+    return {"began_in": workspace, "beginning": baseline.model_dump_json(exclude_none=True)}
 
 
 def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
@@ -148,7 +148,7 @@ def bind_to_supervisor(home: str, run_id: str, session: dict[str, str]) -> None:
 def open_child(home: str, session: dict[str, str]) -> tuple[str, str] | None:
     """Its run's id, and what the sub-agent is told. None if the conversation above has no run."""
     run = ask_store(
-        home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), _TAKING_STOCK_SECONDS
+        home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), _INVENTORY_SECONDS
     )
     if run is None:
         return None
@@ -166,4 +166,4 @@ def close_children(home: str, agent: str) -> None:
         for run in await engine.log.runs(states=["active"], conversation=agent):
             await after_its_sub_agent(engine, run)
 
-    ask_store(home, close, _TAKING_STOCK_SECONDS)
+    ask_store(home, close, _INVENTORY_SECONDS)

@@ -26,7 +26,7 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
     if moment == "start":
         session = _introduce(home, client, event)
         _tell_supervisor(home, session)
-        _note_beginning(home, session)
+        _note_baseline(home, session)
         return _add_context(home, client, event)
     session = read_note(home, "session", conversation_id) or _introduce(home, client, event)
     if event.get("permission_mode", session.get("mode")) != session.get("mode") and "agent_id" not in event:
@@ -145,11 +145,11 @@ def _tell_supervisor(home: str, session: dict[str, str]) -> None:
         bind_to_supervisor(home, run_id, session)
 
 
-def _note_beginning(home: str, session: dict[str, str]) -> None:
+def _note_baseline(home: str, session: dict[str, str]) -> None:
     if "beginning" not in session and has_store(home):
-        from safepark_server.hooks.runs import beginning_of
+        from safepark_server.hooks.runs import baseline_of
 
-        facts = beginning_of(home, session["cwd"])
+        facts = baseline_of(home, session["cwd"])
         write_note(home, "session", session["id"], (read_note(home, "session", session["id"]) or session) | facts)
 
 

@@ -23,7 +23,7 @@ from safepark.records.confirmations import describe_release, describe_request, w
 ANSWER_WITHIN_SECONDS = 24 * 3600
 _DIALOG_WIDTH = 76  # of the narrowest terminal in common use
 _KEY = "decision"
-_PATIENCE_SECONDS = 50
+_TIMEOUT_SECONDS = 50
 _PRESENT_SECONDS = 120
 _LEAVE = "leave pending"  # first, so that a client that fills in the first choice decides nothing
 
@@ -114,7 +114,7 @@ class Dialogs:
         if key not in self._open:
             self._open[key] = asyncio.create_task(self._await_answer(context, question, person))
             self._open[key].add_done_callback(lambda _: self._open.pop(key))
-        answered, _ = await asyncio.wait([self._open[key]], timeout=_PATIENCE_SECONDS)
+        answered, _ = await asyncio.wait([self._open[key]], timeout=_TIMEOUT_SECONDS)
         return any(each.result() for each in answered)
 
     async def _await_answer(self, context: ServerRequestContext[Any, Any], question: Question, person: Actor) -> bool:

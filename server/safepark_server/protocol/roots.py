@@ -11,7 +11,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from safepark.host.paths import usable_workspace
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 class Roots:
@@ -26,7 +26,7 @@ class Roots:
             return None
         try:
             listed = await context.session.send_request(
-                types.ListRootsRequest(), types.ListRootsResult, _PATIENCE_SECONDS
+                types.ListRootsRequest(), types.ListRootsResult, _TIMEOUT_SECONDS
             )
         except (MCPError, ValueError) as error:
             self._answers = getattr(error, "code", None) != types.REQUEST_TIMEOUT

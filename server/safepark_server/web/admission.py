@@ -13,7 +13,7 @@ from safepark.engine import Engine
 from safepark.entry.tokens import recognise
 from safepark.errors import Refusal
 from safepark_server.web.prefix import route_of, under_its_prefix
-from safepark_server.web.principals import Visitor, cookie_name, is_known, let_in, visitor_of
+from safepark_server.web.principals import Principal, cookie_name, is_known, let_in, principal_of
 from safepark_server.web.refusals import answer, is_for_programs, refused, wants_a_page
 from safepark_server.web.sign_in import sign_in_page
 from safepark_server.web.timeouts import promptly
@@ -78,7 +78,7 @@ class Admission:
             return
         serving = asyncio.ensure_future(app(scope, receive, reply.send))
         try:
-            await self._while_in_force(visitor_of(request), serving)
+            await self._while_in_force(principal_of(request), serving)
         finally:
             serving.cancel()
         if serving.cancelled():
@@ -132,7 +132,7 @@ class Admission:
         if secret and not (by_cookie and for_programs):
             token = await promptly(recognise(self._engine, secret.strip()))
         if token and token.role in roles:
-            let_in(request, Visitor(token, secret.strip(), by_cookie))
+            let_in(request, Principal(token, secret.strip(), by_cookie))
             return None
         if wants_a_page(request):
             return sign_in_page(request)
@@ -143,11 +143,11 @@ class Admission:
             401,
         )
 
-    async def _while_in_force(self, visitor: Visitor, serving: "asyncio.Future[None]") -> None:
+    async def _while_in_force(self, principal: Principal, serving: "asyncio.Future[None]") -> None:
         """A stream ends with its token."""
         while not (await asyncio.wait([serving], timeout=_LOOK_AGAIN_SECONDS))[0]:
             with suppress(Refusal):
-                if await promptly(recognise(self._engine, visitor.secret)) is None:
+                if await promptly(recognise(self._engine, principal.secret)) is None:
                     serving.cancel()
 
 

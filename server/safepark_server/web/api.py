@@ -16,7 +16,7 @@ from safepark.records import views
 from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.principals import visitor_of
+from safepark_server.web.principals import principal_of
 from safepark_server.web.refusals import answer
 from safepark_server.web.timeouts import promptly
 from safepark_tools import TOOLS
@@ -74,16 +74,16 @@ class Api:
 
     async def _act(self, request: Request) -> Response:
         run_id, action, body = request.path_params["run_id"], request.path_params["action"], await _body(request)
-        visitor = visitor_of(request)
-        if action == "resume" or (action == "park" and (visitor.token.role == "agent" or "account" in body)):
+        principal = principal_of(request)
+        if action == "resume" or (action == "park" and (principal.token.role == "agent" or "account" in body)):
             return await self._tool(request, f"{action}_run", body | {"run_id": run_id})
         run = await actions.operate(
-            self._engine, visitor.as_person(), run_id, action, read_arguments(actions.Order, body)
+            self._engine, principal.as_person(), run_id, action, read_arguments(actions.Order, body)
         )
         return answer({"ok": True, **views.summary(self._engine, run)})
 
     async def _decide(self, request: Request) -> Response:
-        person = visitor_of(request).as_person()
+        person = principal_of(request).as_person()
         given = read_arguments(actions.Decision, await _body(request))
         run = await actions.decide(self._engine, person, request.path_params["request_id"], given)
         return answer({"ok": True, **views.summary(self._engine, run)})

@@ -14,7 +14,7 @@ from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import identify
 from safepark_server.protocol.callers import conversation_in
 from safepark_server.web.peers import is_direct_and_local, works_in
-from safepark_server.web.principals import visitor_of
+from safepark_server.web.principals import principal_of
 
 _REMEMBERED_CALLERS = 10_000
 _LOOK_HOLDS_SECONDS = 30
@@ -29,7 +29,7 @@ class RemoteCallers:
         self._attempts: dict[str, dict[str, int]] = {}
 
     def identify(self, request: Request, meta: Mapping[str, Any] | None = None) -> Caller:
-        token = visitor_of(request).token
+        token = principal_of(request).token
         _, conversation_id = conversation_in(meta or {}) or ("", None)
         session = str(conversation_id or request.headers.get("mcp-session-id") or "")[:100]
         key = f"{token.id} {''.join(filter(str.isprintable, session))}".strip()
@@ -59,7 +59,7 @@ class RemoteCallers:
     def _works_in(self, folder: str, request: Request) -> bool:
         """A park would otherwise call the server's own folder clean and saved, whatever the agent had worked on."""
         assert request.client is not None
-        token, now = visitor_of(request).token.id, time.monotonic()
+        token, now = principal_of(request).token.id, time.monotonic()
         key = (token, request.client.port)
         self._looks = {each: look for each, look in self._looks.items() if now - look[0] < _LOOK_HOLDS_SECONDS}
         if key not in self._looks:

@@ -17,7 +17,7 @@ from safepark_server.web import actions
 from safepark_server.web.overview import Overview
 from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of
-from safepark_server.web.principals import visitor_of
+from safepark_server.web.principals import principal_of
 from safepark_server.web.refusals import wants_a_page
 from safepark_server.web.run_page import event_values, files_values, run_values
 from safepark_server.web.sign_in import own_page, sign_in_page
@@ -45,7 +45,7 @@ class Inbox:
         ]
 
     async def _index(self, request: Request) -> Response:
-        visitor_of(request).as_person()
+        principal_of(request).as_person()
         return self._page(request, "inbox.html", await Overview(self._engine, request).values())
 
     async def _run(self, request: Request, problem: str = "") -> Response:
@@ -60,7 +60,7 @@ class Inbox:
         return self._page(request, "event.html", values)
 
     async def _load(self, request: Request) -> Run:
-        visitor_of(request).as_person()
+        principal_of(request).as_person()
         return await self._engine.log.load(request.path_params["run_id"])
 
     def _page(self, request: Request, template: str, values: dict[str, Any], problem: str = "") -> Response:
@@ -69,12 +69,12 @@ class Inbox:
         )
 
     async def _act(self, request: Request) -> Response:
-        visitor, form = visitor_of(request), await form_of(request)
-        person, run_id, action = visitor.as_person(), request.path_params["run_id"], request.path_params["action"]
+        principal, form = principal_of(request), await form_of(request)
+        person, run_id, action = principal.as_person(), request.path_params["run_id"], request.path_params["action"]
         run_page = own_page(f"/runs/{run_id}") or "/"
         if request.method != "POST":  # a form's address that was reloaded, or followed as a link
             return RedirectResponse(root_of(request) + run_page, 303)
-        if not hmac.compare_digest(form.pop("csrf", "").encode(), visitor.csrf.encode()):
+        if not hmac.compare_digest(form.pop("csrf", "").encode(), principal.csrf.encode()):
             if wants_a_page(request):
                 return sign_in_page(request, _NO_KEY, run_page, 403)
             raise Refusal("forbidden", "The form did not come from this inbox.", "Sign in again, with scripts allowed.")
@@ -113,6 +113,6 @@ class Inbox:
 
     async def _changes(self, request: Request) -> Response:
         """Pages poll this. A browser allows a host six connections, so a stream for each tab would use them up."""
-        visitor_of(request).as_person()
+        principal_of(request).as_person()
         run = await self._engine.log.find(request.query_params.get("run", ""))
         return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})

@@ -15,7 +15,7 @@ from safepark.records import report_text, words
 from safepark.records.history import last_lines
 from safepark.text import counted, printable
 from safepark_server.web.prefix import root_of
-from safepark_server.web.principals import is_known, visitor_of
+from safepark_server.web.principals import is_known, principal_of
 
 _INSTANT = re.compile(r"(?<![\w/=])(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)")
 _OWN_TERMS = re.compile(
@@ -59,7 +59,7 @@ _TEMPLATES.globals |= {"told": report_text, "words": words}
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
-    who = visitor_of(request).token.name if is_known(request) else None
+    who = principal_of(request).token.name if is_known(request) else None
     return HTMLResponse(_TEMPLATES.get_template(template).render(**values, who=who, root=root_of(request)), status)
 
 

@@ -20,7 +20,7 @@ def under_its_prefix(scope: Scope, settings: HttpSettings) -> Scope:
 
 
 def root_of(request: Request) -> str:
-    """What every address of this server starts with, as the visitor sees it."""
+    """What every address of this server starts with, as the browser sees it."""
     return str(request.scope.get("root_path", ""))
 
 

@@ -11,10 +11,10 @@ from safepark.errors import Refusal
 from safepark.store.tokens import Token
 
 BY_LINK = "link"  # in place of a token's id, as the parent of a session that a one-time link opened
-_KEY = "safepark.visitor"
+_KEY = "safepark.principal"
 
 
-class Visitor(NamedTuple):
+class Principal(NamedTuple):
     token: Token
     secret: str
     by_cookie: bool
@@ -37,13 +37,13 @@ class Visitor(NamedTuple):
         return Actor(kind="person", name=self.token.name, channel="inbox" if parent == BY_LINK else f"inbox ({parent})")
 
 
-def let_in(request: Request, visitor: Visitor) -> None:
-    request.scope[_KEY] = visitor
+def let_in(request: Request, principal: Principal) -> None:
+    request.scope[_KEY] = principal
 
 
-def visitor_of(request: Request) -> Visitor:
-    visitor: Visitor = request.scope[_KEY]
-    return visitor
+def principal_of(request: Request) -> Principal:
+    principal: Principal = request.scope[_KEY]
+    return principal
 
 
 def is_known(request: Request) -> bool:

@@ -13,7 +13,7 @@ from safepark_tools.advice import advised
 
 _STATUS = {"invalid_input": 400, "forbidden": 403, "not_found": 404, "too_large": 413, "store_unavailable": 503}
 _STATUS |= dict.fromkeys(("store_unusable", "bad_settings", "key_missing", "system_error"), 500)
-_FOR_STRANGERS = {
+_BEFORE_SIGN_IN = {
     "store_unavailable": "The database is not answering.",
     "store_unusable": "The database cannot be used.",
     "bad_settings": "The server's settings are wrong.",
@@ -45,7 +45,7 @@ async def refused(request: Request, error: Exception) -> Response:
     refusal = advised(error)
     status = _STATUS.get(refusal.code, 409)
     if status >= 500 and not is_known(request):  # its words may hold a path, or the database's address
-        message = _FOR_STRANGERS.get(refusal.code, "The server has a fault.")
+        message = _BEFORE_SIGN_IN.get(refusal.code, "The server has a fault.")
         refusal = Refusal(refusal.code, message, "If that lasts, run `safepark doctor` on the server.")
     if wants_a_page(request):
         return page(request, "problem.html", status, problem=refusal.message, way_on=for_people(refusal), status=status)

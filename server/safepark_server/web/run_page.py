@@ -27,8 +27,8 @@ _INLINE_EVENT = 4000  # characters; a longer one has a page of its own
 
 
 async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
-    tally, diff = await changes_of(engine, run)
-    report, files = await report_of(engine, run, tally), await changed_files(engine, run, diff)
+    changes, diff = await changes_of(engine, run)
+    report, files = await report_of(engine, run, changes), await changed_files(engine, run, diff)
     checks = {each.seal_id: SealCheck(each.differences, each.unchecked) for each in report.gates}
     before = number_in(request, "before")
     last = run.seq if before is None else max(0, min(run.seq, before - 1))

@@ -12,7 +12,7 @@ from safepark.entry.tokens import issue_token, recognise, revoke_token
 from safepark.store.tokens import Token
 from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of, route_of
-from safepark_server.web.principals import BY_LINK, Visitor, cookie_name
+from safepark_server.web.principals import BY_LINK, Principal, cookie_name
 from safepark_server.web.timeouts import promptly
 
 _A_PAGE = re.compile(r"/(?:runs/[A-Za-z0-9][\w.-]*(?:/files|/events/\d+)?)?(?:\?[\w=&%+.~/-]*)?", re.ASCII)
@@ -68,7 +68,7 @@ class SignIn:
         secret = await issue_token(engine, "session", token.name, engine.clock.now() + life, parent)
         session = await recognise(engine, secret)
         assert session is not None
-        response = RedirectResponse(f"{root_of(request)}{wanted}#key={Visitor(session, secret, True).csrf}", 303)
+        response = RedirectResponse(f"{root_of(request)}{wanted}#key={Principal(session, secret, True).csrf}", 303)
         secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
         path = _cookie_path(request)
         response.set_cookie(

@@ -3,7 +3,7 @@
 from safepark.core.log import events
 from safepark.core.log.effects.work import take_effect
 from safepark.core.log.logged import LoggedEvent
-from safepark.core.model.run import TO_DO, Errand, Notice, Run, Wake
+from safepark.core.model.run import TO_DO, HostTask, Notice, Run, Wake
 
 
 @take_effect.register
@@ -76,13 +76,13 @@ def _count_wake(run: Run) -> None:
 
 
 @take_effect.register
-def _add_errand(event: events.ErrandDue, run: Run, logged: LoggedEvent) -> None:
-    errand = Errand(kind=event.kind, by=logged.actor, at=logged.at, seq=logged.seq, note=event.note, host=event.host)
-    run.errands, run.failed_errand = [*run.errands, errand], None
+def _add_host_task(event: events.HostTaskDue, run: Run, logged: LoggedEvent) -> None:
+    task = HostTask(kind=event.kind, by=logged.actor, at=logged.at, seq=logged.seq, note=event.note, host=event.host)
+    run.errands, run.failed_errand = [*run.errands, task], None
 
 
 @take_effect.register
-def _close_errand(event: events.ErrandDone, run: Run, logged: LoggedEvent) -> None:
+def _close_host_task(event: events.HostTaskDone, run: Run, logged: LoggedEvent) -> None:
     run.errands = [each for each in run.errands if (each.kind, each.host) != (event.kind, event.host)]
     if event.problem:
         run.failed_errand = f"Host {event.host or run.host} could not {TO_DO[event.kind]}. {event.problem}"
