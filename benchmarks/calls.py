@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 
 from benchmarks.measuring import PEERS, Figure, interleaved, peak_mib, peer, timed
 from harness import SAFEPARK, ok, parking
-from safepark.home.notes import write_note
+from safepark.home.notes import Session, write_note
 from safepark_server.wire import StdioClient
 
 BARE_SERVER = [
@@ -99,7 +99,7 @@ def start_up(world):
 def hook(world):
     ok(world.server(CLAUDE_CODE_SESSION_ID="held").call("park_run", **parking(objective="x")))
 
-    write_note(str(world.home), "session", "free", {"headless": "yes"})
+    write_note(world.home, "free", Session("free", headless=True))
     failure = {"error": "Exit code 1\n" + "FAILED tests/test_billing.py::test_total - AssertionError: 3 != 4\n" * 200}
 
     def run(argv, session="", name="PreToolUse", **more):

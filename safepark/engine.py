@@ -1,4 +1,4 @@
-"""What every operation works with: the home folder, its settings, the store, the keys and the clock."""
+"""Every operation works with an engine: the home folder, its settings, the store, the keys and the clock."""
 
 import asyncio
 import socket
@@ -9,14 +9,16 @@ from typing import NoReturn
 
 from safepark import markers
 from safepark.clock import Clock
+from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import SERVER, Actor, Run
 from safepark.core.rules.reactions import react
 from safepark.core.rules.schedule import may_fall_due, watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
+from safepark.home.commands import origin_file
+from safepark.home.notes import Hold, Lifted, drop_note, hint, write_note
 from safepark.host.keys import Keys
-from safepark.host.origin import drop_origin
 from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
 from safepark.remedies import Remedy
@@ -86,12 +88,34 @@ class Engine:
             async with self.log.change(run_id, actor, lambda draft: react(draft, settings, self.host)) as draft:
                 yield draft
         finally:
-            if draft and draft.events:
+            if draft and draft.events:  # A caller that was cancelled may not know that they were committed.
                 self._attend(draft.run)
+            if draft and draft.is_committed:
+                self._keep_files_current(draft)
+
+    def _keep_files_current(self, draft: Draft) -> None:
+        """Files follow the commit, so that none tells of a change that has failed."""
+        run, happened = draft.run, {each.type for each in draft.events}
+        if run.state == "finished":
+            origin_file(self.home, run.id).unlink(missing_ok=True)
+        if events.StopDecided.type in happened and run.live_park and self.is_host_of(run):
+            self.hold_conversation(run)
+        elif run.conversation and (events.Resumed.type in happened or run.state == "finished"):
+            hold = hint(self.home, Hold, run.conversation.id)
+            if hold is None or hold.run_id == run.id:
+                drop_note(self.home, Hold, run.conversation.id)
+
+    def hold_conversation(self, run: Run) -> None:
+        """Tell the hooks of its park, unless a person's prompt has lifted that hold already."""
+        if run.conversation is None:
+            return
+        hold = Hold(run.id, run.attempt, "shared" if self.database.shared else "file")
+        lifted = hint(self.home, Lifted, run.conversation.id)
+        is_lifted = lifted and (lifted.run_id, lifted.attempt) == (run.id, run.attempt)
+        if not is_lifted and hint(self.home, Hold, run.conversation.id) != hold:
+            write_note(self.home, run.conversation.id, hold)
 
     def _attend(self, run: Run) -> None:
-        if run.state == "finished":
-            drop_origin(self.home, run.id)
         # A park that is under way needs no watcher unless it stalls; completing it asks for one then.
         is_watched = any(watch.kind != "scene" for watch in watches_of(run).values())
         if is_watched or (self.database.shared and self.is_host_of(run) and may_fall_due(run)):

@@ -5,7 +5,7 @@ import json
 from harness import LocalAgent
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Actor, Conversation, Owner
-from safepark.home.notes import write_note
+from safepark.home.notes import Session, write_note
 from safepark.host.processes.identity import identify
 
 
@@ -16,7 +16,7 @@ class OpenConversation(LocalAgent):
         self.client = world.spawn(["sleep", "3600"])
         known, process = f"talk-{self.client.pid}", identify(self.client.pid)
         self._transcript = world.folder / known
-        write_note(str(world.home), "session", known, {"process": process})
+        write_note(world.home, known, Session(known, process=process))
         conversation = Conversation(client="claude-code", id=known, process=process, transcript=str(self._transcript))
         owner = Owner(kind="conversation", id=known, process=process)
         super().__init__(world, Caller(Actor(kind="agent"), owner, conversation))

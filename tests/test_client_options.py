@@ -6,13 +6,13 @@ import shlex
 import pytest
 
 from safepark.clients import CLIENTS
-from safepark.clients.options import Start
+from safepark.clients.command import AgentCommand
 
 SAME = object()  # with grants, it gets no more
 
 
 def carried(world, client, arguments, with_grants, **seen):
-    start = Start(str(world.workspace), world.env, shlex.split(arguments), **seen)
+    start = AgentCommand([CLIENTS[client].program, *shlex.split(arguments)], str(world.workspace), world.env, **seen)
     return CLIENTS[client].carry(start, with_grants)
 
 

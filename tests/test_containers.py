@@ -10,7 +10,8 @@ from contextlib import suppress
 import pytest
 
 from harness import SAFEPARK, TALK, ok, parking, refused, until
-from safepark.home.container_commands import Start, starts_in
+from safepark.home.activity import ContainerStart
+from safepark.home.container_commands import starts_in
 
 WRITES = ["box", "sh", "-c", "trap exit TERM; while :; do date >/work/out; sleep 8 & wait; done"]
 IDLES = ["box", "sh", "-c", "trap exit TERM; sleep 600 & wait"]
@@ -198,12 +199,15 @@ def test_an_engine_that_cannot_be_asked_is_said_so_and_asked_once(world, monkeyp
     ("line", "starts"),
     [
         ("docker ps; docker compose logs -f; docker build -t x .", []),
-        ("sudo docker -H unix:///s container run --name=db pg", [Start("run", "db", ["--name=db", "pg"])]),
-        ("bash -lc 'cd sub && podman start a b'", [Start("start", words=["a", "b"])]),
-        ("cd sub\ndocker-compose -f ops/c.yml \\\n up -d >log 2>&1", [Start("compose", folder="/p/sub/ops")]),
-        ("docker compose -p shop run -p 80:80 web", [Start("compose", "shop", folder="/p")]),
-        ("cat >README <<'EOF'\nBuild & test:\ndocker start pg\nEOF\ndocker start own", [Start("start", words=["own"])]),
-        ("docker run pg; cat <<E\nit's\nE", [Start("run", words=["pg"])]),
+        ("sudo docker -H unix:///s container run --name=db pg", [ContainerStart("run", "db", ["--name=db", "pg"])]),
+        ("bash -lc 'cd sub && podman start a b'", [ContainerStart("start", words=["a", "b"])]),
+        ("cd sub\ndocker-compose -f ops/c.yml \\\n up -d >log 2>&1", [ContainerStart("compose", folder="/p/sub/ops")]),
+        ("docker compose -p shop run -p 80:80 web", [ContainerStart("compose", "shop", folder="/p")]),
+        (
+            "cat >README <<'EOF'\nBuild & test:\ndocker start pg\nEOF\ndocker start own",
+            [ContainerStart("start", words=["own"])],
+        ),
+        ("docker run pg; cat <<E\nit's\nE", [ContainerStart("run", words=["pg"])]),
     ],
 )
 def test_which_containers_a_command_line_would_start(line, starts):

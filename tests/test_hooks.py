@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from harness import SAFEPARK, SIGNAL, TALK, ok, parking, until
-from safepark.home.notes import read_note, write_note
+from safepark.home.notes import Lifted, read_note, write_note
 from safepark.host.processes.identity import identify, start_of
 
 TOOLS = {
@@ -148,8 +148,8 @@ def test_a_job_that_starts_in_the_clock_tick_of_the_persons_prompt_is_not_the_ru
     assert not server.call("park_run", **parking())["ok"]
     hook(world, "UserPromptSubmit", prompt="now something else")
     job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})
-    same_tick = {"ticks": str(start_of(identify(job.pid)))}
-    write_note(str(world.home), "lifted", TALK, read_note(str(world.home), "lifted", TALK) | same_tick)
+    same_tick = start_of(identify(job.pid))
+    write_note(world.home, TALK, read_note(world.home, Lifted, TALK)._replace(ticks=same_tick))
     world.cli("abort", "r")
     assert job.poll() is None
 
@@ -168,7 +168,7 @@ def test_the_hook_before_a_tool_loads_nothing_slow(world):
     done = world.cli("hook", stdin=event, PYTHONPROFILEIMPORTTIME="1")
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "deny" in done.stdout and "safepark.clients" in loaded
-    assert loaded & {"typing", "pathlib", "asyncio", "pydantic", "safepark.engine", "safepark_tools"} == set()
+    assert loaded & {"pathlib", "asyncio", "pydantic", "safepark.engine", "safepark_tools"} == set()
 
 
 @pytest.mark.slow

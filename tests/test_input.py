@@ -1,12 +1,16 @@
 import json
 import random
+from typing import get_args
 
 import pytest
 
 from harness import BLOCKER, RECOVERY, SIGNAL, ok, parking, refused
 from safepark.core.rules.kinds import KINDS
+from safepark.errors import Code
 from safepark_server.protocol.results import tool_definition
 from safepark_tools import TOOLS
+
+THE_CALLERS_FAULT = set(get_args(Code)) - {"system_error", "store_unavailable", "store_unusable", "key_missing"}
 
 
 def test_schemas_are_flat_and_fit_the_budget():
@@ -193,7 +197,7 @@ def test_no_value_in_any_argument_is_an_internal_error(world):
         if tool == "wait_for_run":
             call["timeout"] = 0
         result = world.started(f"r{number}", workspace=False).call(tool, **call)
-        assert result["ok"] or result["code"] != "unavailable", (tool, call, result)
+        assert result["ok"] or result["code"] in THE_CALLERS_FAULT, (tool, call, result)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "github"])
@@ -202,7 +206,7 @@ def test_no_target_of_a_condition_is_an_internal_error(world, kind):
     for number, target in enumerate(ODD_VALUES):
         condition = {"kind": kind, "target": target}
         result = agent.call("register_waiter", run_id="r", operation=str(number), condition=condition, on_wake="go on")
-        assert result["ok"] or result["code"] != "unavailable", (target, result)
+        assert result["ok"] or result["code"] in THE_CALLERS_FAULT, (target, result)
 
 
 def test_an_action_too_deep_to_read_back_is_refused(world):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import ROOT, SAFEPARK, SIGNAL, TALK, alive, ok
-from safepark.home.notes import read_note, write_note
+from safepark.home.notes import session_of, write_note
 from safepark.host.processes.identity import identify
 
 IN_CONVERSATION = {"CLAUDE_CODE_SESSION_ID": TALK}
@@ -59,7 +59,6 @@ def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(
     world.python(opens)
     later = world.python("", IN_CONVERSATION)
     if in_the_same_tick:
-        session = read_note(str(world.home), "session", TALK)
-        write_note(str(world.home), "session", TALK, session | {"process": identify(later.pid)})
+        write_note(world.home, TALK, session_of(world.home, TALK)._replace(process=identify(later.pid)))
     assert swept(world) == {("r", left.pid)} and alive(later.pid)
     assert world.show()["interrupted"]

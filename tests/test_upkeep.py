@@ -11,7 +11,7 @@ import pytest
 
 from harness import SAFEPARK, World, ok, parking, until
 from safepark.home.locks import try_lock
-from safepark.home.notes import read_note, write_note
+from safepark.home.notes import Current, Session, Told, read_note, write_note
 from safepark.host.processes.identity import identify
 from safepark.upkeep.audit import rebuild, verify_log
 from safepark.upkeep.gc import collect_garbage
@@ -88,8 +88,10 @@ def test_gc_clears_what_no_live_run_or_process_needs(world):
         try_lock(world.home, f"scene-{run_id}").release()
         if run_id == "old":
             ok(agent.call("finish_run", run_id="old", outcome="failed", summary="x"))
-    write_note(home, "session", "closed", {"process": "boot/1/1"}), write_note(home, "reminded", "closed", {})
-    write_note(home, "session", "open", {"process": me}), write_note(home, "client", me, {"id": "open"})
+    write_note(home, "closed", Session("closed", process="boot/1/1"))
+    write_note(home, "closed", Told(["polling"]))
+    write_note(home, "open", Session("open", process=me))
+    write_note(home, me, Current("open", "claude-code"))
     held = try_lock(world.home, "held")
 
     def left():
@@ -104,7 +106,7 @@ def test_gc_clears_what_no_live_run_or_process_needs(world):
     assert not [name for name in left() if "old" in name.partition("/")[2] or "closed" in name or "scene-" in name]
     assert {"logs/run-live.log", "launches/live.json", "locks/held"} <= left()
     assert len(list(world.home.glob("exits/*.ended"))) == 1
-    assert read_note(home, "session", "open") and read_note(home, "client", me)
+    assert read_note(home, Session, "open") and read_note(home, Current, me)
     assert try_lock(world.home, "held") is None
     held.release()
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
 from safepark import markers
+from safepark.clients.command import AgentCommand
 from safepark.core.log.states import header_of
 from safepark.core.model.run import Actor, Conversation, Owner, Run, supervisor_id
 from safepark.errors import Refusal, invalid
-from safepark.host.origin import Origin
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import boot_id, identify, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
@@ -37,7 +37,7 @@ class Caller:
     base_url: str | None = None
     person_may_answer: bool = True  # whether an answer from this client's user counts as a person's
     report: ReportProgress = silently
-    origin: Callable[[], Origin] | None = None  # how its client was started, for a caller on this host
+    origin: Callable[[], AgentCommand] | None = None  # how its client was started, for a caller on this host
     is_operator: bool = False  # its token may change any run
     base_folder: str | None = None  # for relative paths where a run has no workspace
 

@@ -53,12 +53,16 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
 
 
 async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
-    """Of every gate, since the files can change after a seal, and another gate can be the one that is sealed."""
+    """Look at every gate, since the files can change after a seal, and another gate can be the one that is sealed."""
     gates = {name: gate.protect for name, gate in engine.settings_for(run).gates.items() if gate.protect}
     if not run.workspace:
         return {}
     found = await SinceStart(run, engine.baselines, engine.home).protections(list(gates.values()))
-    return {name: protection for name, protection in zip(gates, found, strict=True) if protection.key}
+    return {
+        name: protection
+        for name, protection in zip(gates, found, strict=True)
+        if protection.key or not protection.start_known
+    }
 
 
 async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Protection | None:

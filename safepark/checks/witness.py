@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 from safepark.checks.seals import check_seal
 from safepark.clients import client_named
-from safepark.clients.failures import UNREADABLE
 from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.model.reports import Account, Blocker
 from safepark.core.model.run import Conversation, Run, Seal, Witness
 from safepark.engine import Engine
 from safepark.home import journal
+from safepark.home.client_records import reading_records
 from safepark.home.journal import Command
-from safepark.home.notes import read_note
+from safepark.home.notes import session_of
 from safepark.host.processes.identity import boot_id, moment_of
 from safepark.text import clip, shown
 
@@ -37,10 +36,10 @@ def commands_seen(engine: Engine, run: Run, conversation: Conversation | None) -
         commands = [each for each in commands if each.at >= moment_of(bound.since) - 0.02]
     unknown = [each for each in commands if each.code is None and not each.was_refused]
     if unknown and conversation.transcript:
-        with suppress(*UNREADABLE):
+        with reading_records(home, conversation.client):
             endings = client_named(conversation.client).endings_in(conversation.transcript, unknown[0].at - 5)
             journal.complete(unknown, {journal.as_kept(key): ending for key, ending in endings.items()})
-    if "headless" in (read_note(home, "session", conversation.within or conversation.id) or {}):
+    if session_of(home, conversation.within or conversation.id).headless:
         for each in unknown:  # nobody was there to allow it
             each.was_refused |= each.was_asked_about and not each.has_ended and each.code is None
     return commands

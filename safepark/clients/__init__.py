@@ -1,6 +1,6 @@
 """All that safepark knows of each agent client, in one adapter each.
 
-The hook before every tool call loads this package, so it imports nothing slow: not even `typing` or `pathlib`.
+The hook before every tool call loads this package, so it imports nothing slow, not even `pathlib`.
 """
 
 from safepark.clients.adapter import Client

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any, Literal
 
+    from safepark.clients.command import AgentCommand
     from safepark.clients.config import ConfigFile, Program
     from safepark.clients.failures import ApiFailure, FailureKind
-    from safepark.clients.options import Option, OptionTable, Start
+    from safepark.clients.options import Option, OptionTable
 
     Moment = Literal[
         "start",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     ]
 
 _INTERPRETERS = ("node", "bun", "python", "sh", "bash")
+_PROGRAM_ENDINGS = ("", ".exe", ".cmd")
 
 
 class Client:
@@ -159,11 +161,11 @@ class Client:
 
     continues_after_limit = False  # an open conversation does, by itself
 
-    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
+    def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
         """The transcripts of the folder that were written since then, by conversation id, the latest first."""
         return {}
 
-    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+    def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
         """The failure in which the conversation's latest turn has ended, if that was since then."""
         return None
 
@@ -192,19 +194,21 @@ class Client:
         return None
 
     def _is_program(self, path: str) -> bool:
-        name = os.path.splitext(os.path.basename(path))[0]
-        return bool(self.program) and (
-            name == self.program or any(part in path.replace(os.sep, "/") for part in self.program_paths)
-        )
+        """A script of the user's own, such as `claude.sh`, may bear the client's name and take other arguments."""
+        path = path.replace(os.sep, "/")
+        name, ending = os.path.splitext(path.rpartition("/")[2])
+        is_installed = ending.lower() in _PROGRAM_ENDINGS or (ending in (".js", ".mjs") and "node_modules/" in path)
+        is_named_so = name == self.program and is_installed
+        return bool(self.program) and (is_named_so or any(part in path for part in self.program_paths))
 
-    def carry(self, start: Start, with_grants: bool) -> Carried:
+    def carry(self, command: AgentCommand, with_grants: bool) -> Carried:
         """The options with which to continue the conversation."""
         carried = Carried(with_grants)
-        for option in read_options(start.arguments, self.options):
-            self.carry_option(option, start, carried)
+        for option in read_options(command.arguments, self.options):
+            self.carry_option(option, command, carried)
         return carried
 
-    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+    def carry_option(self, option: Option, command: AgentCommand, carried: Carried) -> None:
         """For those whose role depends on their value."""
         carried.add(option)
 

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from safepark.clients.command import AgentCommand
     from safepark.clients.failures import FailureKind
-    from safepark.clients.options import OptionTable, Start
+    from safepark.clients.options import OptionTable
 
 CONVERSATION_VARIABLE = "CLAUDE_CODE_SESSION_ID"
 _ENTRY_POINT = "CLAUDE_CODE_ENTRYPOINT"
@@ -184,29 +185,29 @@ class ClaudeCode(Client):
     def scheduled_prompts(self, event: Mapping[str, Any]) -> list[str]:
         return [each["prompt"] for each in event.get("session_crons") or []]
 
-    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
-        projects = os.path.join(start.user_folder(self.folder_variable, ".claude"), "projects")
-        paths = changed_since(since, projects, re.sub("[^A-Za-z0-9]", "-", start.folder) + "/*.jsonl")
+    def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
+        projects = os.path.join(command.user_folder(self.folder_variable, ".claude"), "projects")
+        paths = changed_since(since, projects, re.sub("[^A-Za-z0-9]", "-", command.folder) + "/*.jsonl")
         return {os.path.basename(path).removesuffix(".jsonl"): path for path in paths}
 
-    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
-        if start.transcript is None:
+    def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
+        if command.transcript is None:
             return None
-        last = _last_message(start.transcript, since)
+        last = _last_message(command.transcript, since)
         if not last.get("isApiErrorMessage") or last["error"] not in _FAILURES:
             return None
         said = last["message"]["content"][0]["text"]
         limit = last.get("quotaLimits") or last.get("apiErrorParams", {}).get("rate_limit_info", {})
-        return ApiFailure(_FAILURES[last["error"]], said, start.transcript, time_of(last), limit.get("resetsAt"))
+        return ApiFailure(_FAILURES[last["error"]], said, command.transcript, time_of(last), limit.get("resetsAt"))
 
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         return bool(_last_message(transcript, moment))
 
-    def carry(self, start: Start, with_grants: bool) -> Carried:
-        names = [option.name for option in read_options(start.arguments, self.options)]
+    def carry(self, command: AgentCommand, with_grants: bool) -> Carried:
+        names = [option.name for option in read_options(command.arguments, self.options)]
         # A program that drives it may check each tool call itself, and those checks cannot come along.
-        carried = super().carry(start, with_grants and "--input-format" not in names)
-        if start.mode == "plan":
+        carried = super().carry(command, with_grants and "--input-format" not in names)
+        if command.mode == "plan":
             carried.add(Option("--permission-mode", "keep", ["plan"]))
         if {"--plugin-dir", "--plugin-url"} & set(names):
             carried.add(Option("--allowedTools", "keep", [_PLUGINS_TOOLS]))
@@ -214,13 +215,13 @@ class ClaudeCode(Client):
             carried.obstacle = "it was started with --no-session-persistence"
         return carried
 
-    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+    def carry_option(self, option: Option, command: AgentCommand, carried: Carried) -> None:
         if option.name == "--settings":
-            carried.add_rules(option, _settings_grant(option.values[0], start.folder))
+            carried.add_rules(option, _settings_grant(option.values[0], command.folder))
             return
         if option.name == "--permission-mode" and option.values[0] not in _MODES_THAT_GRANT:
             option.role = "keep"
-        if option.name in ("--permission-mode", "--dangerously-skip-permissions") and start.mode == "plan":
+        if option.name in ("--permission-mode", "--dangerously-skip-permissions") and command.mode == "plan":
             return  # a person has switched to that since
         if option.name == "--allowedTools" and not carried.with_grants:
             own = re.findall(rf"\bmcp__{NAME}(?:__[\w*]+)?(?![\w-])", " ".join(option.values))

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Mapping, Sequence
     from typing import Any
 
+    from safepark.clients.command import AgentCommand
     from safepark.clients.failures import FailureKind
-    from safepark.clients.options import Carried, Start
+    from safepark.clients.options import Carried
 
 CONVERSATION_VARIABLE = "CODEX_THREAD_ID"
 _FAILURES: dict[str, FailureKind] = {
@@ -90,20 +91,20 @@ class Codex(Client):
             each["id"]: each.get("exit_code") for each in ended if "exit_code" in each or each["status"] != "completed"
         }
 
-    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
-        folder = start.user_folder(self.folder_variable, ".codex")
+    def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
+        folder = command.user_folder(self.folder_variable, ".codex")
         paths = changed_since(since, folder, "sessions/*/*/*/rollout-*.jsonl")
         openings = {path: first_entry(path)["payload"] for path in paths}
         return {
             opening["id"]: path
             for path, opening in openings.items()
-            if (opening["cwd"], opening["source"]) == (start.folder, "exec")
+            if (opening["cwd"], opening["source"]) == (command.folder, "exec")
         }
 
-    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
-        if start.transcript is None:
+    def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
+        if command.transcript is None:
             return None
-        entries = _of_type("event_msg", start.transcript, since)
+        entries = _of_type("event_msg", command.transcript, since)
         last = next((each for each in entries if each["payload"]["type"] in ("task_started", "task_complete")), None)
         if last is None or last["payload"].get("error") is None:
             return None
@@ -111,13 +112,13 @@ class Codex(Client):
         kind = _kind_of(error["codex_error_info"])
         if kind is None:
             return None
-        return ApiFailure(kind, error["message"], start.transcript, time_of(last), _reset_time(entries))
+        return ApiFailure(kind, error["message"], command.transcript, time_of(last), _reset_time(entries))
 
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         return any(_of_type("response_item", transcript, moment))
 
-    def carry(self, start: Start, with_grants: bool) -> Carried:
-        return codex_options.carry(start, with_grants, self.is_headless(start.arguments))
+    def carry(self, command: AgentCommand, with_grants: bool) -> Carried:
+        return codex_options.carry(command, with_grants, self.is_headless(command.arguments))
 
     def with_options(self, options: Sequence[str], arguments: Sequence[str]) -> list[str]:
         return [arguments[0], *options, *arguments[1:]]  # `exec` takes them, and `resume` only some

@@ -12,7 +12,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from safepark.clients.options import OptionTable, Start
+    from safepark.clients.command import AgentCommand
+    from safepark.clients.options import OptionTable
 
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")  # the narrowest first
 _BYPASS = "--dangerously-bypass-approvals-and-sandbox"
@@ -35,9 +36,9 @@ OPTIONS: OptionTable = {
 # fmt: on
 
 
-def carry(start: Start, with_grants: bool, is_headless: bool) -> Carried:
-    carried, turn = Carried(with_grants), _latest_turn(start.transcript)
-    options = list(read_options(start.arguments, OPTIONS))
+def carry(command: AgentCommand, with_grants: bool, is_headless: bool) -> Carried:
+    carried, turn = Carried(with_grants), _latest_turn(command.transcript)
+    options = list(read_options(command.arguments, OPTIONS))
     given = {option.name: option for option in options}
     for option in options:
         if option.name == "--config":
@@ -51,7 +52,7 @@ def carry(start: Start, with_grants: bool, is_headless: bool) -> Carried:
     if observed == "danger-full-access" and with_grants and _BYPASS in given:
         carried.options += given[_BYPASS].written
     elif observed:
-        _carry_sandbox(observed, _configured_sandbox(start), bool(asked) or "--profile" in given, carried)
+        _carry_sandbox(observed, _configured_sandbox(command), bool(asked) or "--profile" in given, carried)
     if "--ephemeral" in given:
         carried.obstacle = "it was started with --ephemeral"
     return carried
@@ -119,16 +120,16 @@ def _latest_turn(transcript: str | None) -> dict[str, Any]:
     return turn
 
 
-def _configured_sandbox(start: Start) -> str:
+def _configured_sandbox(command: AgentCommand) -> str:
     """The one that it has with no options."""
     import tomllib
     from pathlib import Path
 
     config: dict[str, Any] = {}
     with suppress(FileNotFoundError):
-        config = tomllib.loads(Path(start.user_folder("CODEX_HOME", ".codex"), "config.toml").read_text("utf-8-sig"))
+        config = tomllib.loads(Path(command.user_folder("CODEX_HOME", ".codex"), "config.toml").read_text("utf-8-sig"))
     trusted = [folder for folder, each in config.get("projects", {}).items() if each.get("trust_level") == "trusted"]
     usual = "read-only"
-    if any(Path(os.path.realpath(start.folder)).is_relative_to(folder) for folder in trusted):
+    if any(Path(os.path.realpath(command.folder)).is_relative_to(folder) for folder in trusted):
         usual = "workspace-write"
     return str(config.get("sandbox_mode", usual))

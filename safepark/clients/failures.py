@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     FailureKind = Literal["limit", "outage", "sign_in"]
 
 _END_OF_FILE = 1 << 20
-# A record that is gone, half written, or in a shape that this release does not know, is no evidence.
-UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
+# Reading a record of another shape than was expected raises one of these.
+MISREAD = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class ApiFailure:
@@ -54,9 +54,19 @@ def entries_since(since: float, transcript: str) -> Iterator[dict[str, Any]]:
         lines = file.readlines()
     if start:
         del lines[0]  # only its end was read
+    if lines and not lines[-1].endswith(b"\n") and not _is_whole(lines[-1]):
+        del lines[-1]  # It is still being written.
     for entry in map(json.loads, reversed(lines)):
         if "timestamp" in entry and time_of(entry) >= since:
             yield entry
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
 
 
 def first_entry(transcript: str) -> Any:

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from safepark.clients.command import AgentCommand
     from safepark.clients.failures import FailureKind
-    from safepark.clients.options import Carried, Option, OptionTable, Start
+    from safepark.clients.options import Carried, Option, OptionTable
 
 SHELL_VARIABLE = "GEMINI_CLI_IN_SHELL"
 _REFUSED = "denied by policy|User denied execution"
@@ -112,30 +113,32 @@ class Gemini(Client):
     def deny_tool(self, reason: str) -> dict[str, Any]:
         return {"decision": "deny", "reason": reason}
 
-    def conversations_since(self, start: Start, since: float) -> dict[str, str]:
-        home = os.path.join(start.user_folder(self.folder_variable, ""), ".gemini")
+    def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
+        home = os.path.join(command.user_folder(self.folder_variable, ""), ".gemini")
         with open(os.path.join(home, "projects.json"), "rb") as file:
-            project = json.load(file)["projects"][start.folder]
+            project = json.load(file)["projects"].get(command.folder)
+        if project is None:
+            return {}
         paths = changed_since(since, os.path.join(home, "tmp", project, "chats"), "session-*.jsonl")
         return {first_entry(path)["sessionId"]: path for path in paths}
 
-    def api_failure(self, start: Start, since: float) -> ApiFailure | None:
+    def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
         """Its transcript shows no error. It writes a report instead, whose history names the folder."""
-        temporary = next(filter(None, map(start.environment.get, ("TMPDIR", "TMP", "TEMP"))), "/tmp")
+        temporary = next(filter(None, map(command.environment.get, ("TMPDIR", "TMP", "TEMP"))), "/tmp")
         for path in changed_since(since, temporary, "gemini-client-error-Turn.run-*.json"):
             with open(path, "rb") as file:
                 report = json.load(file)
             kind, at = _kind_of(report["error"]), os.path.getmtime(path)
             names_folder = re.search(
-                re.escape(start.folder) + r"(?![\w/.-]*\w)", report["context"][0]["parts"][0]["text"]
+                re.escape(command.folder) + r"(?![\w/.-]*\w)", report["context"][0]["parts"][0]["text"]
             )
-            if kind and names_folder and not (start.transcript and self.has_acted_since(start.transcript, at)):
+            if kind and names_folder and not (command.transcript and self.has_acted_since(command.transcript, at)):
                 return ApiFailure(kind, report["error"]["message"], path, at)
         return None
 
-    def carry_option(self, option: Option, start: Start, carried: Carried) -> None:
+    def carry_option(self, option: Option, command: AgentCommand, carried: Carried) -> None:
         if option.name in ("--policy", "--admin-policy"):
-            paths = [os.path.join(start.folder, each) for each in option.values[0].split(",")]
+            paths = [os.path.join(command.folder, each) for each in option.values[0].split(",")]
             carried.add_rules(option, any(map(_policy_grants, paths)))
             return
         if option.name == "--approval-mode" and option.values[0] in ("default", "plan"):

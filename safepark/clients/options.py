@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 
 TYPE_CHECKING = False
@@ -14,28 +13,6 @@ if TYPE_CHECKING:
     Role = Literal["keep", "grant", "drop"]
     # Each option as in a usage line, such as `-m|--model NAME`, `--resume [ID]` or `--add-dir DIR...`.
     OptionTable = Mapping[Role, Sequence[str]]
-
-
-class Start:
-    """How a conversation was started, as far as that was seen."""
-
-    def __init__(
-        self,
-        folder: str,
-        environment: Mapping[str, str],
-        arguments: Sequence[str] = (),
-        transcript: str | None = None,
-        mode: str | None = None,
-    ) -> None:
-        self.folder = folder
-        self.environment = environment
-        self.arguments = arguments
-        self.transcript = transcript
-        self.mode = mode  # the permission mode that its hooks last reported
-
-    def user_folder(self, variable: str, default: str) -> str:
-        home = self.environment.get("HOME") or os.path.expanduser("~")
-        return self.environment.get(variable) or os.path.join(home, default)
 
 
 class Option:

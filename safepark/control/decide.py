@@ -17,7 +17,7 @@ from safepark.core.rules.host_tasks import leave_to_its_host
 from safepark.engine import Engine
 from safepark.entry.locate import Target
 from safepark.errors import Refusal, invalid
-from safepark.home.notes import read_note
+from safepark.home.notes import stall_of
 from safepark.proof.verdict import renew_verdict
 from safepark.remedies import Remedy
 
@@ -84,8 +84,8 @@ def _pass_on(engine: Engine, draft: Draft, request_id: str) -> None:
 
 
 def _is_idle(engine: Engine, run: Run) -> bool:
-    stall = read_note(str(engine.home), "stall", run.conversation.id) if run.conversation else None
-    has_ended_its_turn = "idle" in (stall or {})
+    stall = stall_of(engine.home, run.conversation.id) if run.conversation else None
+    has_ended_its_turn = stall and stall.idle
     return bool(
         run.state == "waiting" or run.question or has_ended_its_turn or engine.workspace_of(run).is_interrupted()
     )

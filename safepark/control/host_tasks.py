@@ -11,8 +11,7 @@ from safepark.engine import Engine
 from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, as_refusal
 from safepark.home.locks import locked
-from safepark.operations.endings import save_work
-from safepark.operations.finish import leftovers
+from safepark.operations.finish import leftovers, save_work
 from safepark.proof.verdict import renew_verdict
 from safepark.remedies import Remedy
 from safepark.text import name_some

@@ -16,8 +16,8 @@ from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.workspace import ReportProgress, silently
 from safepark.loop.monitor import monitor
-from safepark.operations.endings import save_work
-from safepark.operations.park import complete_park, hold_conversation
+from safepark.operations.finish import save_work
+from safepark.operations.park import complete_park
 from safepark.remedies import Remedy
 from safepark.text import outside_text, shown
 
@@ -57,7 +57,6 @@ async def park_as_operator(
             require(run, events.StopDecided)
             contract = _operators_contract(run, until_signal, why if final else None)
             stop_without_recovery(draft, why, contract=contract, keep_running=keep_running)
-            hold_conversation(engine, run)
         elif final and not run.live_park.contract.final:
             draft.emit(events.RestartRuledOut(reason=why, keep_running=list(keep_running)))
         elif run.state == "stopping" and keep_running:

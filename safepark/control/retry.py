@@ -1,21 +1,33 @@
-"""A person's one action on a run that has stopped: start its agent again, detached."""
+"""`safepark retry` is a person's one action on a run that has stopped: it starts the agent again, detached."""
 
-from safepark import markers
+from contextlib import suppress
+from dataclasses import replace
+
 from safepark.canonical import derived_id
+from safepark.clients.command import AgentCommand
 from safepark.control.operate import release_run, require_as_shown
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import refuse_if_made_final, wrong_state
 from safepark.core.model.run import Actor, LoopTerms, Run
 from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.core.rules.next_step import Policy
 from safepark.core.rules.routes import can_be_continued
 from safepark.engine import Engine
-from safepark.entry.resume_command import is_open, plan_comeback, wake_environment
+from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken, scene_lock, stop_processes_of
 from safepark.errors import Refusal
-from safepark.loop.detached import DetachedSupervisor, Duty, run_log
-from safepark.loop.launches import Launch, next_attempt, supervisor_of
-from safepark.loop.woken import woken_launch
+from safepark.home.commands import load_origin, save_origin
+from safepark.home.files import DamagedFile
+from safepark.loop.launch import (
+    DetachedSupervisor,
+    load_launch,
+    next_attempt,
+    record_launch,
+    run_log,
+    supervisor_of,
+    wake_policy,
+)
 from safepark.records.prompts import wake_text
 from safepark.remedies import Remedy
 from safepark.text import outside_text
@@ -24,7 +36,7 @@ from safepark.text import outside_text
 async def retry_run(
     engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
 ) -> Run:
-    """After a park, an interruption, or a wait that is over. One whose agent is still there is only released."""
+    """It follows a park, an interruption, or a wait that is over. A run whose agent is still there is only released."""
     run = await engine.log.load(run_id)
     require_as_shown(run, attempt)
     if not (run.live_park or _is_left_to_nobody(engine, run)):
@@ -34,25 +46,24 @@ async def retry_run(
         return await _retry_on_its_host(engine, run, person, outside_text(note))
     if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
         return await release_run(engine, run_id, person, note or "retry")
-    duty, launch, environment = _plan(engine, run)
+    command, policy = _plan(engine, run)
     if run.live_park or (run.state == "active" and run.is_supervised):
         await stop_processes_of(engine, run)  # its agent may still be there; a wait's jobs are meant to be
-    with DetachedSupervisor(run_id, duty, launch, environment, run_log(engine.home, run_id)) as supervisor:
+    with DetachedSupervisor(run_id, command, policy, run_log(engine.home, run_id)) as supervisor:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
             if _position(draft.run) != _position(run):
                 raise Refusal(
                     "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
                 )
             refuse_if_made_final(draft.run)
-            _hand_over(draft, duty, launch, supervisor.process, outside_text(note))
+            _hand_over(draft, command, policy, supervisor.process, outside_text(note))
         supervisor.begin()
     return draft.run
 
 
 async def _retry_on_its_host(engine: Engine, run: Run, person: Actor, note: str | None) -> Run:
     if not (run.supervision or run.loop or can_be_continued(run)):
-        message = f"Run {run.id} cannot be retried: it has neither a command nor a conversation to start again."
-        raise Refusal("wrong_state", message, Remedy("release_it_instead", run_id=run.id))
+        raise _cannot_be_retried(run, "it has neither a command nor a conversation to start again")
     async with engine.change(run.id, person) as draft:
         require_as_shown(draft.run, run.attempt)
         leave_to_its_host(draft, "retry", note)
@@ -69,41 +80,56 @@ def _is_left_to_nobody(engine: Engine, run: Run) -> bool:
 
 
 def _is_open(engine: Engine, run: Run) -> bool:
-    return can_be_continued(run) and run.conversation is not None and is_open(engine, run.conversation)
+    return can_be_continued(run) and Agent(engine, run).is_open
 
 
-def _plan(engine: Engine, run: Run) -> tuple[Duty, Launch, dict[str, str]]:
-    environment = wake_environment(engine, run, by_person=True)
-    if (run.supervision or run.loop) and Launch.file(engine, run.id).exists():
-        launch = Launch.load(engine, run.id)
-        if run.loop:
-            return "loop", launch, environment
-        return "command", launch, markers.unmarked() | {"SAFEPARK_HOME": str(engine.home)}
-    obstacle: str | None = "it was not started by `safepark run` on this host, so there is no command to launch"
+def _plan(engine: Engine, run: Run) -> tuple[AgentCommand, Policy]:
+    try:
+        launch = load_launch(engine, run.id, "loop" if run.loop else "command") if run.supervision or run.loop else None
+    except DamagedFile as damage:
+        raise _cannot_be_retried(run, str(damage)) from None
+    if launch:
+        command, policy = launch
+        return replace(command, environment=_environment(engine, run, command)), policy
     if _is_open(engine, run):
         raise Refusal("wrong_state", f"Run {run.id} is in a conversation that is open.", Remedy("go_on_in_the_client"))
-    if can_be_continued(run) and engine.is_host_of(run):
-        comeback = plan_comeback(engine, run, environment)
-        obstacle = comeback.obstacle
-        if obstacle is None:
-            launch = woken_launch(engine, run, comeback.command(wake_text(run)), comeback.folder)
-            return "conversation", launch, environment
-    raise Refusal(
-        "wrong_state", f"Run {run.id} cannot be retried: {obstacle}.", Remedy("release_it_instead", run_id=run.id)
-    )
+    if not can_be_continued(run):
+        why = "it was not started by `safepark run` on this host, so there is no command to launch"
+        raise _cannot_be_retried(run, why)
+    command = Agent(engine, run).continued(wake_text(run), by_person=True)
+    if command.obstacle:
+        raise _cannot_be_retried(run, command.obstacle)
+    return command, wake_policy(engine, run, "conversation")
 
 
-def _hand_over(draft: Draft, duty: Duty, launch: Launch, process: str, note: str | None) -> None:
+def _environment(engine: Engine, run: Run, command: AgentCommand) -> dict[str, str]:
+    """A loop has its own. Any other command, and a loop whose own is lost, gets that of the person's shell."""
+    if not run.loop:
+        return {**command.environment, "SAFEPARK_HOME": str(engine.home)}
+    origin = None
+    with suppress(DamagedFile):
+        origin = load_origin(engine.home, run.id)
+    if origin is None:
+        save_origin(engine.home, run.id, command)
+    return Agent(engine, run, started=origin or command).environment(by_person=True)
+
+
+def _cannot_be_retried(run: Run, why: str) -> Refusal:
+    message = f"Run {run.id} cannot be retried: {why}."
+    return Refusal("wrong_state", message, Remedy("release_it_instead", run_id=run.id))
+
+
+def _hand_over(draft: Draft, command: AgentCommand, policy: Policy, process: str, note: str | None) -> None:
     run = draft.run
     if run.live_park:
         draft.emit(events.Released(note=note or "retry"))
     elif note:
         draft.emit(events.Noted(note=note))
     if run.state != "waiting":  # that is left for resume_run to end, since only it tells the agent what fired
-        next_attempt(draft, "retry", process, same_conversation=duty != "command")
-    if duty == "command":
-        launch.record(draft, process)
-    elif duty == "loop":
+        next_attempt(draft, "retry", process, same_conversation=policy.duty != "command")
+    if policy.duty == "command":
+        record_launch(draft, command, policy, process)
+    elif policy.duty == "loop":
         draft.emit(events.LoopStarted(terms=_renewed_terms(draft), owner=supervisor_of(run.id, process)))
     elif run.state == "waiting":
         draft.emit(events.WakeRecorded(id=derived_id("wake", run.id, run.seq), reason="retry", route="conversation"))

@@ -10,7 +10,7 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.run import Baseline, Run
 from safepark.core.rules.verdict import is_accepted
 from safepark.engine import Engine
-from safepark.home.notes import read_note
+from safepark.home.notes import session_of
 from safepark.host.files.git import Git
 from safepark.host.snapshots.inventory import Checkout, checkout_of, folder_above, take_inventory
 
@@ -76,6 +76,8 @@ class BaselineFinder:
         if run.verdict == "proven":
             return False
         changes = (await changes_now(self._engine, run)).values()
+        if run.tally and run.tally.protected and not all(each.start_known for each in changes):
+            return not is_accepted(run, run.tally.protected_key)  # Its baseline is lost, so nothing shows otherwise.
         paths = {path for each in changes if not is_accepted(run, each.key) for path in each.changed + each.removed}
         if run.tally and run.state not in WORKING:
             paths &= set(run.tally.protected)
@@ -101,13 +103,13 @@ class BaselineFinder:
         """With nobody at it, an agent could change the tests first and declare its run afterwards."""
         conversation = caller.conversation
         name = (conversation.within or conversation.id) if conversation else ""
-        session = read_note(str(self._engine.home), "session", name) or {}
-        if "beginning" not in session:
+        session = session_of(self._engine.home, name)
+        if not session.beginning:
             return None
-        baseline = Baseline.model_validate_json(session["beginning"])
-        if declared and not ("headless" in session and baseline.files):
+        baseline = Baseline.model_validate_json(session.beginning)
+        if declared and not (session.headless and baseline.files):
             return None
-        return self._taken_over(baseline, session["began_in"])
+        return self._taken_over(baseline, session.began_in)
 
     def _taken_over(self, baseline: Baseline, began_in: str) -> Baseline | None:
         if began_in == self._workspace:

@@ -21,6 +21,7 @@ from safepark.entry.begin import Placement, find_placement
 from safepark.entry.resume_command import keep_origin
 from safepark.entry.tokens import interrupt_run_of, is_revoked
 from safepark.errors import Refusal
+from safepark.home.commands import origin_file
 from safepark.host.processes.identity import moment_of, start_of
 from safepark.host.workspace import Workspace
 from safepark.remedies import Remedy
@@ -51,14 +52,22 @@ class Target:
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
         token = self.found.token if self.found else None
         revoked = token if token and token != self.caller.token and await is_revoked(self.engine, token) else None
-        async with self.engine.change(self.run_id, self.caller.actor) as draft:
-            if rehearsal:
-                draft.adopt(rehearsal)
-            self._enter(draft)
-            yield draft
-            if revoked:  # the change may have ended its wait
-                interrupt_run_of(draft, revoked)
-            keep_origin(self.engine, self.caller, draft.run)
+        # A wake can follow from the commit, so the agent that works on the run is noted first.
+        is_noted = keep_origin(self.engine, self.caller, self.run_id, self.found)
+        try:
+            async with self.engine.change(self.run_id, self.caller.actor) as draft:
+                if rehearsal:
+                    draft.adopt(rehearsal)
+                self._enter(draft)
+                yield draft
+                if revoked:  # The change may have ended its wait.
+                    interrupt_run_of(draft, revoked)
+        except Refusal:
+            if is_noted and self.found is None and await self.engine.log.find(self.run_id) is None:
+                origin_file(self.engine.home, self.run_id).unlink(missing_ok=True)
+            raise
+        if not is_noted:
+            keep_origin(self.engine, self.caller, self.run_id, draft.run)
 
     def rehearse(self) -> Draft:
         """A draft that is never committed, to try the rules before slow work. It uses up `found`."""

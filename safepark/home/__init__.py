@@ -1,24 +1,27 @@
-"""Where safepark keeps its state. Hooks load this before every tool call, so it imports next to nothing."""
+"""The home is the folder in which safepark keeps its state.
+
+Beside the log it has small files, through which the processes of one host tell each other things. `files.py` has the
+rule for a damaged one. Hooks load this package before every tool call, so it uses the standard library alone.
+"""
 
 import os
 import sys
 import time
+from collections.abc import Mapping
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+StrPath = str | os.PathLike[str]
 
 DATABASE_FILE = "safepark.db"
 SETTINGS_FILE = "config.toml"
 
 
-def home_folder(environment: "Mapping[str, str]" = os.environ) -> str:
+def home_folder(environment: Mapping[str, str] = os.environ) -> str:
     default = os.path.join(environment.get("HOME") or "~", ".safepark")
     return os.path.realpath(os.path.expanduser(environment.get("SAFEPARK_HOME") or default))
 
 
-def private_folder(path: "str | os.PathLike[str]") -> None:
-    """Like `makedirs`, which gives its mode to the last folder only."""
+def private_folder(path: StrPath) -> None:
+    """Make the folder and its parents. `makedirs` would give its mode to the last one only."""
     if not os.path.isdir(path):
         private_folder(os.path.dirname(os.path.abspath(path)))
         os.makedirs(path, 0o700, exist_ok=True)
@@ -28,8 +31,11 @@ def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_whole(path: "str | os.PathLike[str]", content: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
-    """Replace a file so that a reader, or a crash, finds the old content or the new."""
+def write_whole(path: StrPath, content: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
+    """Replace a file so that a reader, or a crash, finds the old content or the new.
+
+    One that is not `durable` may be empty after a power cut, which will do only for a copy of something.
+    """
     folder = os.path.dirname(os.path.abspath(path))
     private_folder(folder)
     partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.partial"
@@ -48,7 +54,7 @@ def write_whole(path: "str | os.PathLike[str]", content: bytes, *, mode: int = 0
         sync_path(folder)
 
 
-def _replace(partial: str, path: "str | os.PathLike[str]") -> None:
+def _replace(partial: str, path: StrPath) -> None:
     for _ in range(100 if sys.platform == "win32" else 0):  # which replaces no file while someone is reading it
         try:
             return os.replace(partial, path)
@@ -63,7 +69,7 @@ def user_id() -> int | None:
     return os.getuid()
 
 
-def sync_path(path: "str | os.PathLike[str]") -> None:
+def sync_path(path: StrPath) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

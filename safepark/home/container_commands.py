@@ -1,12 +1,12 @@
-"""Which containers a command line would start."""
+"""This module reads a command line for the containers that it would start."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple
 
+from safepark.home.activity import ContainerStart
 from safepark.text import mask
 
 _PROGRAMS = ("docker", "podman", "docker-compose", "podman-compose")
@@ -16,21 +16,14 @@ _HERE_DOCUMENT = re.compile(r"""(?s)<<-?[ \t]*["'\\]?(\w+)["']?([^\n]*)\n.*?(?:(
 _QUOTE_COMMENT_OR_SUBSTITUTION = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|((?<!\S)#.*)|\$\(([^()]*)\)""")
 
 
-class Start(NamedTuple):
-    verb: Literal["run", "start", "compose"]
-    name: str | None = None  # of the container, or of the Compose project
-    words: Sequence[str] = ()  # among them the image and its command, or the containers to start
-    folder: str | None = None  # where Compose looks for its project
-
-
-def starts_in(line: str, folder: str) -> Iterator[Start]:
+def starts_in(line: str, folder: str) -> Iterator[ContainerStart]:
     for words in _commands(line):
         if words[0] == "cd" and len(words) > 1:
             folder = os.path.join(folder, os.path.expanduser(words[-1]))
         yield from starts_of(words, folder)
 
 
-def starts_of(argv: Sequence[str], folder: str) -> Iterator[Start]:
+def starts_of(argv: Sequence[str], folder: str) -> Iterator[ContainerStart]:
     for index, word in enumerate(argv):
         program = os.path.basename(word).removesuffix(".exe")
         if program in _PROGRAMS:
@@ -76,23 +69,23 @@ def _commands(line: str) -> Iterator[list[str]]:
             words = []
 
 
-def _read(arguments: list[str], folder: str) -> Iterator[Start]:
+def _read(arguments: list[str], folder: str) -> Iterator[ContainerStart]:
     while arguments and (arguments[0].startswith("-") or arguments[0] == "container"):
         arguments = arguments[2 if arguments[0] in _TAKE_A_VALUE else 1 :]
     verb, *rest = arguments or [""]
     if verb == "run":
-        yield Start("run", _option(rest, "--name"), [mask(word) for word in rest])
+        yield ContainerStart("run", _option(rest, "--name"), [mask(word) for word in rest])
     elif verb == "start":
-        yield Start("start", words=rest)
+        yield ContainerStart("start", words=rest)
     elif verb == "compose":
         acts_at = next((index for index, word in enumerate(rest) if word in ("up", "start", "run", "watch")), None)
         if acts_at is not None:
             yield _compose(rest[:acts_at], folder)
 
 
-def _compose(options: list[str], folder: str) -> Start:
+def _compose(options: list[str], folder: str) -> ContainerStart:
     place = _option(options, "--project-directory") or os.path.dirname(_option(options, "-f", "--file") or "")
-    return Start(
+    return ContainerStart(
         "compose", _option(options, "-p", "--project-name"), folder=os.path.realpath(os.path.join(folder, place))
     )
 

@@ -1,15 +1,35 @@
-"""The journal of a conversation's shell commands: masked, small, and outside the log."""
+"""The journal lists a conversation's shell commands, and shows when an agent goes round in circles.
 
-from __future__ import annotations
+It is masked and small, and stays outside the log.
+"""
 
+import re
 import time
+import zlib
+from typing import NamedTuple
 
-from safepark.home.lines import add_line, read_lines
+from safepark.home.activity import add_line, read_lines
 from safepark.masking import mask
 
 CUT = "…#"
 _COMMAND_CHARACTERS = 500
 _OUTPUT_CHARACTERS = 400
+_REPEATS = 3
+_LONG_SLEEP_SECONDS = 60
+_SLEEP_IN_A_LOOP_SECONDS = 5
+_AS_A_COMMAND = r"""(?:^|(?<=[;&|(])|(?<=[;&|({] )|(?<=\bdo )|(?<=\bthen )|(?<=\belse )|(?<=c ["']))"""
+_SLEEP = _AS_A_COMMAND + r"sleep (\d+(?:\.\d+)?)([smh]?)\b"
+_LOOKERS = {"cat", "cd", "date", "echo", "find", "grep", "head", "ls", "pwd", "rg", "sleep", "stat", "tail", "wc"}
+_GIT_LOOKERS = {"diff", "log", "show", "status"}
+
+
+class _Line(NamedTuple):
+    what: str
+    at: float
+    command: str | None = None
+    id: str | None = None
+    code: int | None = None
+    output: str = ""
 
 
 class Command:
@@ -40,13 +60,11 @@ def as_kept(command: str) -> str:
     text = " ; ".join(" ".join(line.split()) for line in lines if line.strip())
     if len(text) <= _COMMAND_CHARACTERS and len(command) <= 4 * _COMMAND_CHARACTERS:
         return text
-    import zlib
-
     return f"{text[:_COMMAND_CHARACTERS]} {CUT}{zlib.crc32(command.encode(errors='replace')):08x}"
 
 
 def note(home: str, key: str, what: str, command: str | None = None, **facts: object) -> None:
-    """`began`, `ended`, `asked` or `refused` of a command; or `edit`."""
+    """Note an `edit`, or that a command has `began`, `ended`, was `asked` about or was `refused`."""
     if command is not None:
         facts["command"] = as_kept(command)
     add_line(home, "journal", key, {"what": what, "at": time.time(), **facts})
@@ -60,19 +78,18 @@ def note_ending(home: str, key: str, command: str, call_id: str, code: int | Non
 def commands_of(home: str, key: str, last_bytes: int = 1 << 20) -> list[Command]:
     commands: list[Command] = []
     after_edit = False
-    for line in read_lines(home, "journal", key, last_bytes):
-        if "command" not in line:
+    for line in read_lines(home, "journal", key, _Line, last_bytes):
+        if line.command is None:
             after_edit = True
             continue
-        call_id, what = line.get("id") or "", line["what"]
-        command = None if what == "began" else _under_way(commands, line["command"], call_id)
+        command = None if line.what == "began" else _under_way(commands, line.command, line.id or "")
         if command is None:
-            command, after_edit = Command(line["command"], line["at"], call_id, after_edit), False
+            command, after_edit = Command(line.command, line.at, line.id or "", after_edit), False
             commands.append(command)
-        command.was_asked_about |= what == "asked"
-        command.was_refused |= what == "refused"
-        if what == "ended":
-            command.has_ended, command.code, command.output = True, line["code"], line["output"]
+        command.was_asked_about |= line.what == "asked"
+        command.was_refused |= line.what == "refused"
+        if line.what == "ended":
+            command.has_ended, command.code, command.output = True, line.code, line.output
     return commands
 
 
@@ -89,3 +106,64 @@ def complete(commands: list[Command], endings: dict[str, int | None]) -> None:
         key = command.call_id or command.text
         if command.code is None and key in endings and not (command.has_ended and endings[key] is None):
             command.code, command.was_refused = endings[key], endings[key] is None
+
+
+def repeats_of_the_last(commands: list[Command]) -> list[Command]:
+    """Its last three runs, if nothing that could have changed a file came between them."""
+    last, runs = commands[-1], []
+    for command in reversed(commands):
+        if command.text == last.text:
+            runs.append(command)
+        elif not _only_looks(command.text):
+            return []
+        if len(runs) == _REPEATS:
+            return runs
+        if command.after_edit:
+            return []
+    return []
+
+
+def all_failed(runs: list[Command]) -> bool:
+    """Some clients tell the latest exit code only later. The same output as a failure's then counts as one."""
+    last, *earlier = runs
+    is_same = last.code is None and last.has_ended and last.output == earlier[0].output
+    return all(each.has_failed for each in earlier) and (last.has_failed or is_same)
+
+
+def _only_looks(text: str) -> bool:
+    if ">" in text.replace("2>&1", "").replace(">/dev/null", "") or any(
+        each in text for each in ("-delete", "-exec", CUT)
+    ):
+        return False
+    parts = [part.split() for part in text.replace("2>&1", "").replace("&&", "|").replace(";", "|").split("|")]
+    return all(words[0] in _LOOKERS or (words[0] == "git" and _GIT_LOOKERS & {*words[1:2]}) for words in parts if words)
+
+
+def is_polling(commands: list[Command]) -> bool:
+    """A short pause, as after starting a server, is no polling."""
+    last = commands[-1].text
+    if "sleep " not in last or not (found := re.search(_SLEEP, last)) or last.rstrip().endswith("&"):
+        return False
+    if "<<" in last[: found.start()]:  # a script that is being written
+        return False
+    seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+    if seconds >= _LONG_SLEEP_SECONDS and not re.search(r"\b(?:nohup|setsid)\b", last):
+        return True
+    if seconds >= _SLEEP_IN_A_LOOP_SECONDS and re.search(r"\b(?:while|until|for)\b.*\bdo\b.*\bsleep\b", last):
+        return True
+    return _sleeps_between_the_same_looks(commands)
+
+
+def _sleeps_between_the_same_looks(commands: list[Command]) -> bool:
+    sleeps, looks = 0, set()
+    for command in reversed(commands):
+        look, count = re.subn(_SLEEP, "", command.text)
+        sleeps += bool(count)
+        looks.add(look.strip(" ;&"))
+        if len(looks - {""}) > 1:
+            return False
+        if sleeps == _REPEATS:
+            return True
+        if command.after_edit:
+            return False
+    return False

@@ -1,12 +1,10 @@
 """Where this host's inbox is, or will be in the morning. A link that is sent at night must still lead there."""
 
-import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from safepark.home import write_whole
+from safepark.home.files import read_hint, write_file
 from safepark.host.processes.identity import identify, is_alive
 from safepark.settings import Settings
 
@@ -23,7 +21,7 @@ def note_address(home: Path, server: Server, address: str) -> None:
     """A second server beside one that is running does not take its links."""
     earlier = _last_served(home, server)
     if not (earlier and is_alive(earlier.process)):
-        write_whole(_file(home, server), json.dumps(_Served(address, identify(os.getpid()))).encode(), durable=False)
+        write_file(_file(home, server), _Served(address, identify(os.getpid())))
 
 
 def usual_inbox_port(home: Path) -> int:
@@ -44,9 +42,7 @@ def run_page(home: Path, settings: Settings, run_id: str) -> str:
 
 
 def _last_served(home: Path, server: Server) -> _Served | None:
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        return _Served(*json.loads(_file(home, server).read_bytes()))
-    return None
+    return read_hint(_file(home, server), _Served)
 
 
 def _file(home: Path, server: Server) -> Path:

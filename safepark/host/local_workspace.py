@@ -12,7 +12,8 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Park, Run
 from safepark.core.model.scene import NO_WORKSPACE, ChangeSummary, Drift, SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
-from safepark.home.notes import read_note
+from safepark.home.files import DamagedFile
+from safepark.home.notes import Lifted, read_note, session_of
 from safepark.host.files import tree
 from safepark.host.files.digest import Artifact, read_place
 from safepark.host.files.git import top_of
@@ -127,7 +128,7 @@ class LocalWorkspace(Workspace):
         return ownership
 
     def _until_reopened(self, conversation: Conversation) -> Conversation:
-        process = (read_note(str(self._home), "session", conversation.id) or {}).get("process", "")
+        process = session_of(self._home, conversation.id).process
         if process == conversation.process or not process.startswith(conversation.boot):
             return conversation
         return _cut_off_at(conversation, start_of(process))
@@ -196,9 +197,12 @@ class LocalWorkspace(Workspace):
         working = await self._log.runs(states=WORKING, conversation=conversation.id, limit=3)
         if any(other.id != run.id and not other.is_placeholder for other in working):
             return None
-        lifted = read_note(str(self._home), "lifted", conversation.id)
-        if lifted and (lifted["run_id"], lifted["attempt"]) == (run.id, str(run.attempt)):
-            return _cut_off_at(conversation, int(lifted["ticks"]))
+        try:
+            lifted = read_note(self._home, Lifted, conversation.id)
+        except DamagedFile:  # Any of its jobs may be a person's, and the clean check still finds those that write.
+            return None
+        if lifted and (lifted.run_id, lifted.attempt) == (run.id, run.attempt):
+            return _cut_off_at(conversation, lifted.ticks)
         return conversation
 
     def _table(self) -> ProcessTable:

@@ -1,15 +1,13 @@
 """Starting the watcher on demand: one for each home and host."""
 
-import json
 import logging
 import re
 import signal
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from safepark import __version__, markers
-from safepark.home import write_whole
+from safepark.home.files import read_hint, write_file
 from safepark.home.locks import try_lock
 from safepark.host.processes.commands import detach, own_module
 from safepark.host.processes.identity import identify, is_alive, signal_process
@@ -29,20 +27,12 @@ def record_path(home: Path, host: str) -> Path:
 
 
 def write_record(home: Path, host: str, pid: int) -> None:
-    write_whole(
-        record_path(home, host),
-        json.dumps(WatcherRecord(identify(pid) or "", __version__)._asdict()).encode(),
-        durable=False,
-    )
+    write_file(record_path(home, host), WatcherRecord(identify(pid) or "", __version__)._asdict())
 
 
 def running_watcher(home: Path, host: str) -> WatcherRecord | None:
-    with suppress(OSError, ValueError, TypeError):
-        record = WatcherRecord(**json.loads(record_path(home, host).read_bytes()))
-        if is_alive(record.process):
-            return record
-        return None
-    return None
+    record = read_hint(record_path(home, host), WatcherRecord)
+    return record if record and is_alive(record.process) else None
 
 
 class Launcher:

@@ -1,29 +1,31 @@
-"""Looking after a run whose agent or supervisor could stop without a word."""
+"""The monitor watches each run whose agent or supervisor could stop without a word."""
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 import psutil
 
 from safepark.clients import client_named
-from safepark.clients.failures import UNREADABLE, ApiFailure
+from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Run
+from safepark.core.rules.next_step import end_loop
 from safepark.core.rules.stops import park_for, record_outage, wait_for
 from safepark.engine import Engine
-from safepark.entry.resume_command import is_interactive, is_open, wake_environment
+from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken
-from safepark.home.notes import read_note
+from safepark.home.client_records import reading_records
+from safepark.home.commands import launch_file, load_origin, origin_file
+from safepark.home.notes import stall_of
 from safepark.host.processes.identity import boot_id, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
-from safepark.loop.detached import DetachedSupervisor, run_log
-from safepark.loop.launches import Launch, supervisor_of
-from safepark.loop.until_done import end_loop
+from safepark.loop.launch import SUPERVISOR, DetachedSupervisor, load_launch, run_log, supervisor_of
 from safepark.operations.children import after_its_sub_agent
-from safepark.operations.endings import interrupt, save_work
-from safepark.operations.park import complete_park, hold_conversation
+from safepark.operations.finish import interrupt, save_work
+from safepark.operations.park import complete_park
 from safepark.text import clip, counted, outside_text, within
 
 _EXITS_WITHIN_SECONDS = 30  # a headless client does, after a failure, unless a program keeps it open
@@ -45,12 +47,12 @@ async def monitor(engine: Engine, run_id: str) -> None:
             await after_its_sub_agent(engine, run)
     elif not is_present:
         await _after_leaving(engine, run)
-    elif run.conversation and is_open(engine, run.conversation):
+    elif run.conversation and Agent(engine, run).is_open:
         await _look_at_open(engine, run, run.conversation)
 
 
 async def notice_gone_agents(engine: Engine) -> None:
-    """For a report that is asked for before the watcher, which has only just come back, has seen them."""
+    """A report may be asked for before the watcher, which has only just come back, has seen them."""
     for run in (await engine.log.listing(states=["active"], limit=_MOST_GONE)).runs:
         if engine.workspace_of(run).is_interrupted() and not (run.interruption or run.running_loop):
             await monitor(engine, run.id)
@@ -65,13 +67,13 @@ async def _replace_supervisor(engine: Engine, run: Run) -> None:
     assert run.loop is not None and run.owner is not None
     after_reboot = not (run.owner.process or "").startswith(boot_id())
     try:
-        launch, log = Launch.load(engine, run.id), run_log(engine.home, run.id)
-        if run.loop.lost_supervisors + 1 >= launch.restart_limit and not after_reboot:
-            await end_loop(engine, run.id, f"Its supervisor died {counted(run.loop.lost_supervisors + 1, 'time')}.")
-            return
-        supervisor = DetachedSupervisor(run.id, "loop", launch, wake_environment(engine, run), log)
+        supervisor = _next_supervisor(engine, run, 0 if after_reboot else run.loop.lost_supervisors + 1)
     except OSError as error:
-        await end_loop(engine, run.id, f"Its supervisor is gone, and no other could be started: {error}.")
+        supervisor = f"Its supervisor is gone, and no other could be started: {error}."
+    if isinstance(supervisor, str):
+        async with engine.change(run.id, SUPERVISOR) as draft:
+            if draft.run.owner == run.owner:
+                end_loop(draft, supervisor)
         return
     last_seen = await _last_seen(engine, run)
     with supervisor:
@@ -83,6 +85,19 @@ async def _replace_supervisor(engine: Engine, run: Run) -> None:
                 events.SupervisorReplaced(owner=owner, after_reboot=after_reboot or None, last_seen=last_seen)
             )
         supervisor.begin()
+
+
+def _next_supervisor(engine: Engine, run: Run, deaths: int) -> DetachedSupervisor | str:
+    """Return one that waits to begin, or the reason why there is none."""
+    launch, origin = load_launch(engine, run.id, "loop"), load_origin(engine.home, run.id)
+    if launch is None or origin is None:  # Without its origin, it would get the watcher's account.
+        lost = origin_file if launch else launch_file
+        raise FileNotFoundError(f"{lost(engine.home, run.id)} is missing")
+    command, policy = launch
+    if deaths >= policy.restart_limit:
+        return f"Its supervisor died {counted(deaths, 'time')}."
+    command = replace(command, environment=Agent(engine, run, started=origin).environment())
+    return DetachedSupervisor(run.id, command, policy, run_log(engine.home, run.id))
 
 
 async def _after_leaving(engine: Engine, run: Run) -> None:
@@ -103,9 +118,9 @@ async def _after_leaving(engine: Engine, run: Run) -> None:
 async def _look_at_open(engine: Engine, run: Run, conversation: Conversation) -> None:
     failure = new_failure(engine, run)
     if failure and run.state == "active":
-        if is_interactive(engine, run, conversation) or time.time() > failure.at + _EXITS_WITHIN_SECONDS:
+        if Agent(engine, run).is_interactive or time.time() > failure.at + _EXITS_WITHIN_SECONDS:
             await _stop_for_outage(engine, run, failure, stays_open=True)
-    elif run.outage_waiter and run.standing_outage and last_failure(engine, run, conversation) is None:
+    elif run.outage_waiter and run.standing_outage and last_failure(engine, run) is None:
         await _end_outage(engine, run)
     else:
         await _note_question(engine, run, _question(engine, run, conversation))
@@ -124,7 +139,6 @@ async def _stop_for_outage(engine: Engine, run: Run, failure: ApiFailure | None,
             wait_for(draft, outage)
             return
         park_for(draft, outage)
-        hold_conversation(engine, draft.run)
     await complete_park(engine, run.id)
 
 
@@ -137,22 +151,22 @@ async def _end_outage(engine: Engine, run: Run) -> None:
 
 
 def _question(engine: Engine, run: Run, conversation: Conversation) -> str | None:
-    stall = read_note(str(engine.home), "stall", conversation.id) or {}
-    said, asked_at = clip(outside_text(stall.get("said")) or "", 400), float(stall.get("at", 0))
-    waited = time.time() - asked_at
-    if "idle" in stall and not run.waiters and waited > engine.settings.hooks.idle_seconds:
-        return f"Its {conversation.client} conversation waits for a prompt, with the run active." + within(
-            " It last said: ", said
-        )
-    is_shown = "shown" in stall or ("asking" in stall and waited > _ANSWERED_WITHIN_SECONDS)
-    if is_shown and not _has_gone_on(conversation, asked_at):
+    stall = stall_of(engine.home, conversation.id)
+    if stall is None:
+        return None
+    said, waited = clip(outside_text(stall.said) or "", 400), time.time() - stall.at
+    if stall.idle and not run.waiters and waited > engine.settings.hooks.idle_seconds:
+        last_words = within(" It last said: ", said)
+        return f"Its {conversation.client} conversation waits for a prompt, with the run active.{last_words}"
+    is_shown = stall.shown or (stall.asking and waited > _ANSWERED_WITHIN_SECONDS)
+    if is_shown and not _has_gone_on(engine, conversation, stall.at):
         return f"Answer in its {conversation.client} conversation: {said}"
     return None
 
 
-def _has_gone_on(conversation: Conversation, asked_at: float) -> bool:
+def _has_gone_on(engine: Engine, conversation: Conversation, asked_at: float) -> bool:
     """No hook tells of an answer, and a command that was allowed may run for long before anything is written."""
-    with suppress(*UNREADABLE):
+    with reading_records(engine.home, conversation.client):
         if client_named(conversation.client).has_acted_since(conversation.transcript or "", asked_at):
             return True
     with suppress(psutil.Error, IndexError):

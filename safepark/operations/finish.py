@@ -1,15 +1,18 @@
-"""Finishing a run. The outcome is the agent's word; the verdict is the server's."""
+"""An agent's work ends in a finish, or is interrupted. Either way it is saved, and its leftovers are listed.
+
+The outcome is the agent's word; the verdict is the server's.
+"""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Literal, TypedDict
 
 from safepark.checks.caller import Caller
 from safepark.checks.witness import last_test_seen
 from safepark.core.log import events
-from safepark.core.log.states import header_of, require
+from safepark.core.log.states import IN_PARK, header_of, require
 from safepark.core.model.run import Run, Seal
-from safepark.core.rules.host_tasks import leave_to_its_host
-from safepark.core.rules.verdict import verdict_given
+from safepark.core.rules.verdict import Finish
 from safepark.engine import Engine
 from safepark.entry.locate import Target, named
 from safepark.errors import Refusal, not_found
@@ -23,7 +26,6 @@ _LISTED_PROCESSES = 30
 
 
 async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequence[str] | None = None) -> Run:
-    engine = target.engine
     run = target.rehearse().run
     if _repeats(run, outcome, summary):
         return run
@@ -32,32 +34,27 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
         run, seal_id = await _pass_gate(target, run.running_loop.gate)
         seals = sorted({*(seals or []), seal_id})
-    cited = _cited(run, seals)
-    evidence = await weigh_evidence(engine, run, outcome, cited)
-    await bind_to_head(engine, run, cited)
-    left, changes = await leftovers(engine, run), await engine.workspace_of(run).final_changes()
-    last_test = last_test_seen(engine, run)
+    finish = await prepare_finish(target.engine, run, outcome, summary, _cited(run, seals))
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
-            doubt, seal_ids = evidence.doubt(draft), [seal.id for seal in cited]
-            verdict = verdict_given(doubt)
-            draft.emit(
-                events.Finished(
-                    outcome=outcome,
-                    summary=summary,
-                    seals=seal_ids,
-                    verdict=verdict,
-                    verdict_reason=doubt,
-                    tally=changes,
-                    last_test=last_test,
-                    **left,
-                )
-            )
-            if run.workspace and not engine.is_host_of(run):
-                leave_to_its_host(draft, "list")
-                leave_to_its_host(draft, "save")
-                leave_to_its_host(draft, "judge")
+            finish.record(draft)
     return draft.run
+
+
+async def prepare_finish(engine: Engine, run: Run, outcome: Outcome, summary: str, cited: Sequence[Seal]) -> Finish:
+    """Do the slow part of a finish, for the agent, its supervisor and a sub-agent's hook alike."""
+    evidence = await weigh_evidence(engine, run, outcome, cited)
+    await bind_to_head(engine, run, cited)
+    return Finish(
+        outcome,
+        summary,
+        [seal.id for seal in cited],
+        evidence,
+        **await leftovers(engine, run),
+        changes=await engine.workspace_of(run).final_changes(),
+        last_test=last_test_seen(engine, run),
+        is_elsewhere=bool(run.workspace) and not engine.is_host_of(run),
+    )
 
 
 async def _pass_gate(target: Target, gate: str) -> tuple[Run, str]:
@@ -84,7 +81,7 @@ class Leftovers(TypedDict):
 
 
 async def leftovers(engine: Engine, run: Run) -> Leftovers:
-    """The fields of a finish that say what is still running."""
+    """Look for what is still running."""
     running = await engine.workspace_of(run).left_running()
     identities = [identity for _, identity in running if identity]
     listed = [
@@ -109,3 +106,27 @@ def _cited(run: Run, seal_ids: Sequence[str] | None) -> list[Seal]:
 
 def _repeats(run: Run, outcome: str, summary: str) -> bool:
     return run.state == "finished" and (run.outcome, run.summary) == (outcome, summary)
+
+
+async def save_work(engine: Engine, run: Run) -> Run:
+    """Save it as it is, unless a park does that."""
+    if run.state in IN_PARK or run.outcome == "safe_stop":
+        return run
+    work = await engine.workspace_of(run).save_as_it_is()
+    if work is None:
+        return run
+    async with engine.change(run.id) as draft:
+        is_news = work.tally != draft.run.tally or work.model_copy(update={"tally": None}) != draft.run.work
+        if draft.run.state not in IN_PARK and is_news:
+            draft.observe(events.WorkSaved(work=work))
+    return draft.run
+
+
+async def interrupt(engine: Engine, run: Run, why: str, last_seen: datetime | None = None) -> Run:
+    """Nothing is stopped, and any agent may take the run over."""
+    await save_work(engine, run)
+    left = await leftovers(engine, run)
+    async with engine.change(run.id) as draft:
+        if (draft.run.state, draft.run.owner, draft.run.attempt) == ("active", run.owner, run.attempt):
+            draft.observe(events.Interrupted(why=why, left_running=left["left_running"] or None, last_seen=last_seen))
+    return draft.run

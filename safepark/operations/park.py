@@ -1,16 +1,17 @@
-"""A park, from the call to its last commit.
+"""A park goes from its call to its last commit in three steps.
 
 1. Decide: hold the call to the recovery order, pin its restart contract, and commit `stop_decided`.
 2. Complete: stop the run's processes, watch its folder stay still while the work is saved, and commit `parked`.
+3. Check that the agent can be woken, before it is told so.
 
-The first commit is all that the caller must live for. Anyone can repeat the second part, and the watcher does.
+The first commit is all that the caller must live for. Anyone can repeat the second step, and the watcher does.
 """
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
@@ -32,10 +33,10 @@ from safepark.engine import Engine
 from safepark.entry.locate import Target
 from safepark.entry.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.errors import Refusal, invalid
-from safepark.home.notes import write_note
 from safepark.host.processes.identity import lineage
 from safepark.host.scene.exemptions import check_kept_jobs
 from safepark.host.workspace import ReportProgress, silently
+from safepark.operations.wake_check import WakeCheck, check_wake
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some
 
@@ -55,7 +56,12 @@ class ParkCall:
         return fingerprint(self.account, self.restart, self.outcome)[:16]
 
 
-async def park_run(target: Target, call: ParkCall) -> Run:
+class ParkOutcome(NamedTuple):
+    run: Run
+    wake: WakeCheck
+
+
+async def park_run(target: Target, call: ParkCall) -> ParkOutcome:
     """Returns the run as the call leaves it: parked, ended in a Safe Stop, or `stopping` if the scene is not clean."""
     rehearsal = target.rehearse()
     target.caller.refuse_to_end_a_relative(rehearsal.run)
@@ -72,7 +78,7 @@ async def park_run(target: Target, call: ParkCall) -> Run:
         run = draft.run
     if run.state == "stopping":
         run = await complete_park(target.engine, run.id, target.caller.report)
-    return run
+    return ParkOutcome(run, check_wake(target.engine, run))
 
 
 # Deciding
@@ -116,7 +122,6 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
         )
         if witness:
             draft.observe(events.Witnessed(witness=witness))
-        hold_conversation(target.engine, draft.run)
         if scene:  # with no folder and no process, the same commit completes the park
             conclude(draft, scene)
     return draft.run
@@ -219,13 +224,6 @@ def _repeat(draft: Draft, call: ParkCall) -> None:
         raise wrong_state(run)
 
 
-def hold_conversation(engine: Engine, run: Run) -> None:
-    """Tell the hooks. They confirm it with the store, so a note whose commit then fails holds nobody."""
-    if run.conversation:
-        note = {"run_id": run.id, "attempt": str(run.attempt), "store": "shared" if engine.database.shared else "file"}
-        write_note(str(engine.home), "hold", run.conversation.id, note)
-
-
 # Completing
 
 
@@ -240,14 +238,8 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         if not run.awaits_clean_check or is_being_woken(run):
             workspace.thaw()
             return run
-        if (
-            engine.database.shared
-            and workspace.is_here
-            and run.park
-            and run.park.by.kind == "person"
-            and not run.park.scene
-        ):
-            hold_conversation(engine, run)  # the person may have parked it from another host
+        if workspace.is_here and run.park and not run.park.scene:
+            engine.hold_conversation(run)  # Whoever decided the park may have died since, or be on another host.
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
         await report("Stopping the run's processes")
         await note_stopped(engine, run, await workspace.stop(spare_agent=True))

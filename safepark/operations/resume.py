@@ -24,7 +24,7 @@ from safepark.entry.resume_command import keep_origin
 from safepark.entry.stopping import scene_lock
 from safepark.entry.tokens import is_revoked
 from safepark.errors import RecordedRefusal, Refusal, invalid
-from safepark.home.notes import read_note
+from safepark.home.notes import session_of
 from safepark.host.processes.identity import lineage
 from safepark.operations.park import complete_park
 from safepark.records.brief import brief_now, render_brief, short_news
@@ -95,6 +95,8 @@ async def resume_run(
         result = await resumer.try_once(run)
         if result is not None:
             caller.attempts[run.id] = result["attempt"]
+            if caller.origin:
+                keep_origin(engine, caller, run.id, await engine.log.load(run.id))
             return result
         run = await engine.log.load(run.id)
 
@@ -162,7 +164,7 @@ class _Resumer:
                 if _position(draft.run) != _position(run):
                     return None
                 look.apply(draft)
-                how = _way_to_restart(draft.run)
+                how = _way_to_restart(draft.run, look)
                 if findings is None:
                     return None
                 _vacate(draft, move)
@@ -245,10 +247,8 @@ class _Resumer:
         return not self._was_compacted_since(min(waiter.registered_at for waiter in run.waiters.values()))
 
     def _was_compacted_since(self, moment: datetime) -> bool:
-        session = read_note(
-            str(self.engine.home), "session", self.caller.conversation.id if self.caller.conversation else ""
-        )
-        return float((session or {}).get("compacted_at", 0)) > moment.timestamp()
+        conversation = self.caller.conversation
+        return bool(conversation and session_of(self.engine.home, conversation.id).compacted_at > moment.timestamp())
 
     def _speaks_for_owner(self, run: Run) -> bool:
         return self.caller.owns(run) and not self.caller.was_displaced(run)
@@ -307,7 +307,6 @@ class _Resumer:
         terms_before = _terms_of(run)
         set_terms(draft, terms_in(self.engine.settings_for(run)))
         inherit(draft, findings.ancestors)
-        keep_origin(self.engine, self.caller, run)
         new_terms = [each for each in _terms_of(run) if each not in terms_before]
         brief = "" if findings.is_warm else render_brief(run, findings, draft.now)
         result = self.reply(Resumption(run, run.resume.how, brief, findings, new_terms=new_terms))
@@ -356,7 +355,7 @@ def _may_restart(run: Run, look: ContractLook, now: datetime) -> bool:
     return bool(run.park.released_by) or contract_status(run.park.contract, look.checks, now) != "pending"
 
 
-def _way_to_restart(run: Run) -> ResumeWay:
+def _way_to_restart(run: Run, look: ContractLook) -> ResumeWay:
     park = run.live_park
     assert park is not None
     refuse_if_made_final(run)
@@ -366,11 +365,12 @@ def _way_to_restart(run: Run) -> ResumeWay:
         return "released"
     if park.status != "pending":
         return "recovery_only"
-    raise _not_met(run, park)
+    raise _not_met(run, park, look)
 
 
-def _not_met(run: Run, park: Park) -> Refusal:
-    pairs = zip(park.contract.when, park.checks, strict=True)
+def _not_met(run: Run, park: Park, look: ContractLook) -> Refusal:
+    """The log keeps a check only if its status has changed, so the details are those that were just seen."""
+    pairs = zip(park.contract.when, look.checks, strict=True)
     unmet = [f"{condition.describe()}: {seen.detail}" for condition, seen in pairs if not seen.settled]
     refusal = RecordedRefusal(
         "condition_not_met",

@@ -1,4 +1,4 @@
-"""Whether safepark will wake a run's agent. That is a promise, so each part of it is looked at."""
+"""To tell an agent that it will be woken is a promise, so each part of it is checked before it is made."""
 
 import os
 import shutil
@@ -8,46 +8,46 @@ from typing import NamedTuple
 from safepark.core.model.run import Run
 from safepark.core.rules.routes import has_wakes_left, route_for
 from safepark.engine import Engine
-from safepark.entry.resume_command import is_interactive, is_open, plan_comeback, wake_environment
-from safepark.home.notes import read_note
+from safepark.entry.resume_command import Agent
 
 
 class WakeCheck(NamedTuple):
     route: str | None
     obstacle: str | None = None
     caveats: Sequence[str] = ()
+    is_used_up: bool = False
+    is_elsewhere: bool = False  # Another host's settings decide.
 
 
 def check_wake(engine: Engine, run: Run) -> WakeCheck:
+    if not engine.is_host_of(run) and not run.running_loop:
+        return WakeCheck(None, is_elsewhere=True)
     route = route_for(run, engine.settings)
-    if route is None or not has_wakes_left(run, engine.settings):
-        return WakeCheck(None)
+    if route and not has_wakes_left(run, engine.settings):
+        return WakeCheck(None, is_used_up=True)
     if route == "conversation":
-        return _to_conversation(engine, run)
+        return _to_conversation(Agent(engine, run))
     if route == "command":
         return WakeCheck(route, _command_obstacle(engine, run))
     return WakeCheck(route)
 
 
-def _to_conversation(engine: Engine, run: Run) -> WakeCheck:
-    conversation = run.conversation
-    assert conversation is not None
-    comeback = plan_comeback(engine, run, wake_environment(engine, run))
-    if not (is_open(engine, conversation) and is_interactive(engine, run, conversation)):
-        return WakeCheck("conversation", comeback.obstacle, comeback.caveats())
-    client = comeback.client
-    by_hook = client.wakes_by_hook and read_note(str(engine.home), "session", conversation.id)
-    if not (by_hook or (client.wake_open(conversation.id, "") and comeback.program)):
-        return WakeCheck("conversation", comeback.obstacle or "this conversation cannot be reached until it is closed")
-    if comeback.obstacle:
-        return WakeCheck("conversation", None, [f"That holds only while it stays open, since {comeback.obstacle}."])
-    return WakeCheck("conversation", None, comeback.caveats())
+def _to_conversation(agent: Agent) -> WakeCheck:
+    command = agent.continued("")
+    if not (agent.is_open and agent.is_interactive):
+        return WakeCheck("conversation", command.obstacle, command.caveats)
+    by_hook = agent.client.wakes_by_hook and agent.session
+    if not (by_hook or (agent.client.wake_open("", "") and command.program)):
+        return WakeCheck("conversation", command.obstacle or "this conversation cannot be reached until it is closed")
+    if command.obstacle:
+        return WakeCheck("conversation", None, [f"That holds only while it stays open, since {command.obstacle}."])
+    return WakeCheck("conversation", None, command.caveats)
 
 
 def _command_obstacle(engine: Engine, run: Run) -> str | None:
-    program, *_ = engine.settings.wake.command or [""]
+    agent, (program, *_) = Agent(engine, run), engine.settings.wake.command or [""]
     if os.sep in program:
         program = os.path.join(run.workspace or engine.home, program)
-    if shutil.which(program, path=wake_environment(engine, run).get("PATH")):
-        return None
+    if shutil.which(program, path=agent.environment().get("PATH")):
+        return agent.obstacle
     return f"the wake command {program} cannot be found"

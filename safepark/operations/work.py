@@ -74,7 +74,7 @@ async def start_run(
         placement.open(draft, opening)
         if caller.conversation:
             draft.observe(events.ConversationBound(**caller.joining()))
-        keep_origin(engine, caller, draft.run)
+    keep_origin(engine, caller, draft.run_id, draft.run)
     caller.attempts[draft.run_id] = 1
     return Started(draft.run, "opened", await engine.log.standing_requests(draft.run))
 

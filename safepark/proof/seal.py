@@ -1,4 +1,4 @@
-"""Sealing: digest, run the gate, show that the bytes stood still, and sign."""
+"""To seal is to digest an artifact, run the gate, show that the bytes stood still, and sign."""
 
 import asyncio
 import hashlib
@@ -16,12 +16,11 @@ from safepark.checks.gates import Gate, changes_now, choose_gate, protection_of,
 from safepark.checks.permits import Unpermitted
 from safepark.checks.seals import check_seal, export_seal, require_frozen
 from safepark.core.log import events
-from safepark.core.log.draft import Draft
 from safepark.core.log.events import SealSubject
 from safepark.core.log.states import WORKING, wrong_state
 from safepark.core.model.run import Actor, Protection, Run, Seal
 from safepark.core.rules.settle import demand_marks
-from safepark.core.rules.verdict import Changes, ask_for_acceptance, lacks_authority, verdict_given
+from safepark.core.rules.verdict import Evidence, Finish, ask_for_acceptance, lacks_authority
 from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
@@ -32,7 +31,7 @@ from safepark.host.processes.gate_job import Began, GateJob
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere
-from safepark.proof.verdict import Evidence, renew_verdict
+from safepark.proof.verdict import renew_verdict
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, shown
 
@@ -300,7 +299,9 @@ class _Sealer:
                 draft.emit(events.Sealed(seal=seal, envelope=envelope, output=self._gate_output))
                 ask_for_acceptance(draft, changes)
                 if run.only_for_seal and run.state in WORKING:
-                    _finish_by(draft, run.seals[seal_id], changes)
+                    # Such a run has done no work, so it has no changes or leftovers to look for.
+                    evidence = Evidence(lacks_authority([run.seals[seal_id]]), changes)
+                    Finish("succeeded", f"Sealed {seal.path}.", [seal_id], evidence).record(draft, by_server=True)
         await export_seal(engine, run, seal_id, overwrite=True)
         if self._run.state == "finished":
             return await renew_verdict(engine, run, changes)
@@ -316,14 +317,6 @@ def _describe(artifact: Artifact) -> dict[str, Any]:
     if artifact.without:
         described["without"] = artifact.without
     return described
-
-
-def _finish_by(draft: Draft, seal: Seal, changes: Changes | None) -> None:
-    doubt = Evidence(lacks_authority([seal]), changes).doubt(draft)
-    summary = f"Sealed {seal.path}."
-    draft.observe(
-        events.Finished(outcome="succeeded", summary=summary, verdict=verdict_given(doubt), verdict_reason=doubt)
-    )
 
 
 def _changed(message: str, **details: Any) -> Refusal:

@@ -1,28 +1,14 @@
-"""Giving the verdict: at the finish, and again while a run that succeeded is not proven."""
+"""The verdict is given at the finish, and again while a run that succeeded is not proven."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from safepark.checks.gates import changes_now
 from safepark.checks.seals import check_seal
 from safepark.core.log import events
-from safepark.core.log.draft import Draft
 from safepark.core.model.run import Run, Seal
 from safepark.core.rules.host_tasks import leave_to_its_host
-from safepark.core.rules.verdict import Changes, ask_for_acceptance, lacks_authority, unaccepted_change, verdict_given
+from safepark.core.rules.verdict import Changes, Evidence, lacks_authority, verdict_given
 from safepark.engine import Engine
-
-
-class Evidence(NamedTuple):
-    flaw: str | None = None  # which no acceptance can mend
-    changes: Changes | None = None
-
-    def doubt(self, draft: Draft) -> str | None:
-        """Where only a person's acceptance is missing, they are asked for it."""
-        if self.flaw:
-            return self.flaw
-        ask_for_acceptance(draft, self.changes)
-        return unaccepted_change(draft.run, self.changes)
 
 
 async def weigh_evidence(

@@ -71,6 +71,7 @@ class Log:
                 self._append(transaction, draft.events)
                 projections.save(transaction, draft.run, before)
         if draft.events:
+            draft.is_committed = True
             self.feed.announce(run_id)
         if recorded:
             recorded.details.update(header_of(draft.run))

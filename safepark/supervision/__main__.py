@@ -1,27 +1,22 @@
-"""A detached supervisor: `RUN DUTY`, with its launch on standard input."""
+"""This is a detached supervisor. It takes `RUN DUTY`, and its launch on standard input."""
 
 import asyncio
-import json
 import sys
+from typing import cast
 
+from safepark.core.rules.next_step import Duty
 from safepark.engine import open_engine
-from safepark.loop.launches import Launch
-from safepark.loop.supervise import keep_running
-from safepark.loop.woken import carry_wake
+from safepark.home.commands import LaunchFile
+from safepark.home.files import parse
+from safepark.loop.launch import from_file
+from safepark.loop.supervisor import Supervisor
 
 
 async def _main(run_id: str, duty: str) -> int:
+    command, policy = from_file(parse(sys.stdin.read(), LaunchFile), cast(Duty, duty))
     async with open_engine() as engine:
-        run = await engine.log.load(run_id)
-        launch = Launch(**json.load(sys.stdin))
-        if duty == "command":
-            return (await keep_running(engine, run, launch))[1]
-        if duty == "loop":
-            from safepark.loop.until_done import Night
-
-            return (await Night(engine, run, launch).see_through())[1]
-        await carry_wake(engine, run, launch, same_conversation=duty == "conversation")
-        return 0
+        _, status = await Supervisor(engine, await engine.log.load(run_id), command, policy).see_through()
+    return status
 
 
 sys.exit(asyncio.run(_main(*sys.argv[1:])))

@@ -120,6 +120,8 @@ class _Ending:
             ]
             with open(os.open(f"{self._path}.partial", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as partial:
                 partial.write(b"\n".join([b"%d" % code, *tails, relayed]))
+                partial.flush()
+                os.fsync(partial.fileno())
             os.replace(f"{self._path}.partial", self._path)
 
 

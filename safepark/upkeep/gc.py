@@ -1,7 +1,6 @@
 """`safepark gc` drops the saved work and the small files of long-finished runs. It never touches the log."""
 
 import asyncio
-import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,15 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
+from safepark.home import exits, notes
+from safepark.home.files import read_hint
 from safepark.home.locks import locked, remove_lock
 from safepark.home.notes import note_name
-from safepark.host import exits
 from safepark.host.files.manifest import Manifest
+from safepark.host.processes.gate_job import gate_process
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots import earlier
 from safepark.upkeep.restore import saved_work
@@ -29,7 +29,7 @@ _OF_A_RUN = {
     "launches": re.compile(r"(.+?)\.(?:json|brief\.md)"),
     "origins": re.compile(r"(.+)\.json"),
 }
-_PROCESS = re.compile(r"(\w+?)[-_/](\d+)[-_/](\d+)")
+_PROCESS = re.compile(r"(\w+?)[-_/](\d+)[-_/](\d+)(?:_[0-9a-f]{8})?")
 
 
 @dataclass
@@ -148,30 +148,23 @@ def _unused_notes(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
     in_use |= {
         note_name(key or "") for run in runs_kept for each in run.conversations for key in (each.id, each.process)
     }
-    for session in home.glob("conversations/*.session"):
-        if _is_running(_read(session, {}).get("process", "")):
-            in_use.add(session.stem)
-    return (note for note in home.glob("conversations/*") if note.stem not in in_use and not _is_running(note.stem))
+    for file in home.glob(f"{notes.FOLDER}/*.session"):
+        session = read_hint(file, notes.Session)
+        if session and _is_running(session.process):
+            in_use.add(file.stem)
+    return (note for note in home.glob(f"{notes.FOLDER}/*") if note.stem not in in_use and not _is_running(note.stem))
 
 
 def _ended_jobs(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
-    for gate in home.glob("gates/*"):
-        if not _is_running(_read(gate / "began.json", [""])[0]):
-            yield gate
+    yield from (gate for gate in home.glob("gates/*") if not is_alive(gate_process(gate)))
     kept = {run.id for run in runs_kept}
     for file in home.glob(f"{exits.FOLDER}/*"):
-        note = exits.note_of(home, file.stem)
-        if note is None or not (note.run_id in kept or note.is_under_way):
+        note = read_hint(file.with_suffix(".json"), exits.ExitNote)
+        if note is None or not (note.run_id in kept or any(map(is_alive, note.processes))):
             yield file
 
 
 def _is_running(process: str) -> bool:
-    """By its identity, also as a file's name spells it."""
+    """Take a process's identity, also as a note's name spells it."""
     found = _PROCESS.fullmatch(process)
     return found is not None and is_alive("/".join(found.groups()))
-
-
-def _read(file: Path, otherwise: Any) -> Any:
-    with suppress(OSError, ValueError):
-        return json.loads(file.read_bytes())
-    return otherwise

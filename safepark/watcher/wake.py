@@ -1,27 +1,27 @@
 """This module delivers a wake. It is recorded before it is sent, and only `resume_run` acknowledges it."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from safepark import markers
+from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.model.run import Run, Wake
+from safepark.core.rules.next_step import Duty
 from safepark.core.rules.reactions import routed
 from safepark.core.rules.routes import backoff, has_wakes_left, route_for
 from safepark.core.rules.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.core.rules.stops import record_outage
 from safepark.engine import Engine
-from safepark.entry.resume_command import is_interactive, is_open, plan_comeback, wake_environment
+from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import scene_lock
 from safepark.errors import Refusal
 from safepark.host.processes.commands import PausedLaunch, cap_log, kill_group, run_bounded
 from safepark.host.processes.identity import is_alive, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, new_failure
-from safepark.loop.detached import DetachedSupervisor, Duty, wake_log
-from safepark.loop.launches import Launch
-from safepark.loop.woken import woken_launch
+from safepark.loop.launch import DetachedSupervisor, wake_log, wake_policy
 from safepark.operations.park import complete_park
 from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch
@@ -33,34 +33,6 @@ _WHILE_OPEN = timedelta(seconds=2)
 _UNREACHABLE_AFTER = timedelta(seconds=30)
 _UNROUTED_LIFE = timedelta(days=7)
 _TIMEOUT = timedelta(minutes=10)  # with a wake that has no process to follow
-
-
-class Delivery(NamedTuple):
-    argv: list[str]
-    folder: str | None
-    queued: bool = False
-    obstacle: str | None = None
-
-
-async def plan_delivery(engine: Engine, run: Run, text: str) -> Delivery | None:
-    """None while the conversation is open and cannot be reached from outside: resuming it would fork it."""
-    conversation = run.conversation
-    assert conversation is not None
-    environment = wake_environment(engine, run)
-    comeback = plan_comeback(engine, run, environment)
-    client, program = comeback.client, comeback.program
-    if is_open(engine, conversation):
-        queueing = client.wake_open(conversation.id, text)
-        if queueing is None or not program or not is_interactive(engine, run, conversation):
-            return None
-        return Delivery([*program, *queueing], comeback.folder, queued=True)
-    if run.is_supervised and engine.workspace_of(run).owner_is_present():  # it is still clearing up
-        return None
-    if client.lists_open_conversations and program:
-        listing = [*program, *client.lists_open_conversations]
-        if conversation.id in (await run_bounded(listing, engine.home, 20, env=environment, keep=1 << 20)).output:
-            return None
-    return Delivery(comeback.command(text), comeback.folder, obstacle=comeback.obstacle)
 
 
 async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
@@ -131,8 +103,7 @@ async def _send(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     elif route == "webhook":
         await _post(engine, run, settings.webhook or "")
     else:
-        folder, message = run.workspace or str(engine.home), await wake_with_brief(engine, run)
-        await _launch(engine, run, "wake_command", woken_launch(engine, run, settings.command or [], folder, message))
+        await _send_by_command(engine, run, settings.command or [])
     return None
 
 
@@ -141,24 +112,45 @@ def _is_being_worked_on(engine: Engine, run: Run) -> bool:
     return run.state == "active" and (is_alive(run.woken_process) or engine.workspace_of(run).is_worked_on())
 
 
+async def _send_by_command(engine: Engine, run: Run, argv: list[str]) -> None:
+    agent = Agent(engine, run)
+    environment = agent.environment()
+    if markers.BORROWED not in os.environ:  # Then the user has set the watcher up, perhaps for this very command.
+        environment = markers.unmarked() | environment
+    folder, message = run.workspace or str(engine.home), await wake_with_brief(engine, run)
+    obstacle = agent.obstacle if os.path.isdir(folder) else f"its folder {folder} is gone"
+    await _launch(engine, run, "wake_command", AgentCommand(argv, folder, environment, message, obstacle=obstacle))
+
+
 async def _send_to_conversation(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
-    plan = await plan_delivery(engine, run, wake_text(run))
-    if plan is None:
+    """An open conversation is never resumed from outside, since that would fork it."""
+    assert run.conversation is not None
+    agent, text = Agent(engine, run), wake_text(run)
+    command, queueing = agent.continued(text), agent.client.wake_open(run.conversation.id, text)
+    if agent.is_open and queueing and command.program and agent.is_interactive:
+        await _queue(engine, run, [*command.program, *queueing], command.environment)
+    elif agent.is_open or await _is_still_in_use(engine, run, command):
         return await _while_open(engine, run, wake)
-    if plan.obstacle:
-        await _abandon(engine, run, plan.obstacle)
-    elif plan.queued:
-        await _queue(engine, run, plan)
     else:
-        await _launch(engine, run, "conversation", woken_launch(engine, run, plan.argv, plan.folder or ""))
+        await _launch(engine, run, "conversation", command)
     return None
+
+
+async def _is_still_in_use(engine: Engine, run: Run, command: AgentCommand) -> bool:
+    if run.is_supervised and engine.workspace_of(run).owner_is_present():  # It is still clearing up.
+        return True
+    if not (command.client and command.client.lists_open_conversations and command.conversation):
+        return False
+    listing = [*command.program, *command.client.lists_open_conversations]
+    listed = await run_bounded(listing, engine.home, 20, env=command.environment, keep=1 << 20)
+    return command.conversation in listed.output
 
 
 async def _while_open(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     """The wake is sent once it has closed. A headless one is still at work, and will close by itself."""
     assert run.conversation is not None and wake.due_at is not None
     now = engine.clock.now()
-    timeout = _UNREACHABLE_AFTER if is_interactive(engine, run, run.conversation) else _TIMEOUT
+    timeout = _UNREACHABLE_AFTER if Agent(engine, run).is_interactive else _TIMEOUT
     if wake.obstacle or now < wake.due_at + timeout:
         return NextTurn(now + _WHILE_OPEN)
     why = f"its {run.conversation.client} conversation is open, and out of reach. Tell it to go on, or close it"
@@ -178,9 +170,8 @@ async def take_for_conversation(engine: Engine, run: Run) -> str | None:
     return None
 
 
-async def _queue(engine: Engine, run: Run, plan: Delivery) -> None:
-    log, environment = wake_log(engine.home, run.id), wake_environment(engine, run)
-    with PausedLaunch(plan.argv, engine.home, log, environment) as launch:
+async def _queue(engine: Engine, run: Run, argv: list[str], environment: Mapping[str, str]) -> None:
+    with PausedLaunch(argv, engine.home, wake_log(engine.home, run.id), environment) as launch:
         if await _record(engine, run, events.WakeSent(route="conversation", due_at=engine.clock.now() + _LOOK_AGAIN)):
             launch.go()
 
@@ -194,16 +185,12 @@ async def _await_answer(engine: Engine, run: Run, wake: Wake, now: datetime) -> 
     return None
 
 
-async def _launch(engine: Engine, run: Run, duty: Duty, launch: Launch) -> None:
-    if not os.path.isdir(launch.folder):
-        await _abandon(engine, run, f"its folder {launch.folder} is gone")
+async def _launch(engine: Engine, run: Run, duty: Duty, command: AgentCommand) -> None:
+    if command.obstacle:
+        await _abandon(engine, run, command.obstacle)
         return
-    route, environment = "conversation", wake_environment(engine, run)
-    if duty == "wake_command":
-        route = "command"
-        if markers.BORROWED not in os.environ:  # then the user has set it up, perhaps for this very command
-            environment = markers.unmarked() | environment
-    with DetachedSupervisor(run.id, duty, launch, environment, wake_log(engine.home, run.id)) as supervisor:
+    route, policy = "command" if duty == "wake_command" else "conversation", wake_policy(engine, run, duty)
+    with DetachedSupervisor(run.id, command, policy, wake_log(engine.home, run.id)) as supervisor:
         sent = events.WakeSent(route=route, process=supervisor.process, due_at=engine.clock.now() + _LOOK_AGAIN)
         async with scene_lock(engine, run.id):  # a stop that is under way would take the agent for a stray
             is_recorded = await _record(engine, run, sent)

@@ -10,6 +10,7 @@ from safepark.core.model.scene import SavedWork, Scene
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.operations.park import ParkCall, park_run
+from safepark.operations.wake_check import WakeCheck
 from safepark.records.uris import run_uri
 from safepark.text import name_some
 from safepark_tools.arguments import OnAnyRun
@@ -48,10 +49,10 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> ParkResult:
         given.keep_running,
         given.quiet_seconds,
     )
-    return park_result(engine, await park_run(await given.target(engine, caller), call))
+    return park_result(*await park_run(await given.target(engine, caller), call))
 
 
-def park_result(engine: Engine, run: Run) -> ParkResult:
+def park_result(run: Run, wake: WakeCheck) -> ParkResult:
     """Raises `scene_not_clean` for a park that is decided but not complete."""
     park = run.park
     if park is None or run.state in WORKING or run.outcome == "aborted":  # someone moved it on meanwhile
@@ -60,7 +61,7 @@ def park_result(engine: Engine, run: Run) -> ParkResult:
     result = about(ParkResult, run, next_call) | {
         "park_uri": run_uri(run.id, "park"),
         "scene": _scene_view(run, park),
-        "wake": describe_wake(engine, run),
+        "wake": describe_wake(run, wake),
     }
     if park.work:
         result["work"] = _work_view(park.work)

@@ -7,6 +7,7 @@ from safepark.clock import stamp
 from safepark.core.model.run import Waiter
 from safepark.engine import Engine
 from safepark.operations.waiters import FollowUpsStopped, Registered, register_waiter
+from safepark.operations.wake_check import check_wake
 from safepark.records.views import describe_waiter
 from safepark_tools.answers import answers_meanwhile
 from safepark_tools.arguments import OnAnyRun
@@ -41,7 +42,7 @@ async def waiter_result(engine: Engine, registered: Registered | FollowUpsStoppe
     if isinstance(registered, FollowUpsStopped):
         return _follow_ups_stopped(registered, engine.clock.now())
     run, waiter = registered.run, registered.waiter
-    wake = describe_wake(engine, run)
+    wake = describe_wake(run, check_wake(engine, run))
     next_call, just_seen = wake.pop("note"), registered.just_seen
     if waiter.fired:
         next_call, just_seen = _after_firing(waiter), waiter.observed

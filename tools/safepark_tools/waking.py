@@ -1,35 +1,23 @@
-"""Telling an agent whether it will be woken."""
+"""This module tells an agent whether it will be woken."""
 
 import shlex
 
 from safepark.clients import client_named
 from safepark.core.model.run import Run
-from safepark.core.rules.routes import route_for, will_wake
-from safepark.engine import Engine
-from safepark.operations.wake_check import check_wake
-from safepark.settings import Settings
+from safepark.operations.wake_check import WakeCheck
 from safepark_tools.results import WakeView
 
 
-def describe_wake(engine: Engine, run: Run) -> WakeView:
-    if not engine.is_host_of(run) and not run.running_loop:
-        return _no_wake(
-            run, f"The settings of host {run.host} decide whether you are woken, and are not known here", "may"
-        )
-    wake_check = check_wake(engine, run)
-    if wake_check.obstacle:
-        return _no_wake(run, f"A wake route is set, but {wake_check.obstacle}")
-    view = describe_route(run, engine.settings)
-    view["note"] = " ".join([view["note"], *wake_check.caveats])
-    return view
-
-
-def describe_route(run: Run, settings: Settings) -> WakeView:
-    """By the settings alone."""
-    route = route_for(run, settings)
-    if route and will_wake(run, settings):
-        return {"autonomous": True, "route": route, "note": "safepark will wake you. End your turn; do not poll."}
-    return _no_wake(run, "It has used up its wakes" if route else "No wake route is configured")
+def describe_wake(run: Run, wake: WakeCheck) -> WakeView:
+    if wake.is_elsewhere:
+        why = f"The settings of host {run.host} decide whether you are woken, and are not known here"
+        return _no_wake(run, why, "may")
+    if wake.obstacle:
+        return _no_wake(run, f"A wake route is set, but {wake.obstacle}")
+    if wake.route is None:
+        return _no_wake(run, "It has used up its wakes" if wake.is_used_up else "No wake route is configured")
+    note = " ".join(["safepark will wake you. End your turn; do not poll.", *wake.caveats])
+    return {"autonomous": True, "route": wake.route, "note": note}
 
 
 def _no_wake(run: Run, why: str, will: str = "will") -> WakeView:

@@ -7,8 +7,9 @@ from safepark.clients import client_named
 from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.core.model.run import Conversation
 from safepark.errors import invalid
-from safepark.host.exits import ExitNote, ended_job, note_of
-from safepark.host.processes.identity import HAS_PROCFS, identify, is_alive, read_proc
+from safepark.home.exits import ExitNote, exit_note, jobs_with_pid
+from safepark.home.files import DamagedFile
+from safepark.host.processes.identity import HAS_PROCFS, boot_id, identify, is_alive, read_proc, start_of
 from safepark.text import mask, within
 
 
@@ -25,21 +26,25 @@ class Process(Kind):
         pid, conversation = int(target), context.run.conversation
         if HAS_PROCFS and conversation and client_named(conversation.client).sandbox_renumbers_pids:
             pid = await asyncio.to_thread(_outside_sandbox, pid, conversation)
-        return Pinned(spec=spec, baseline=identify(pid) or ended_job(context.engine.home, context.run.id, pid) or "")
+        ended_jobs = jobs_with_pid(context.engine.home, context.run.id, boot_id(), pid)
+        return Pinned(spec=spec, baseline=identify(pid) or max(ended_jobs, key=start_of, default=""))
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         if not pinned.baseline:
             return context.saw("met", f"no process had pid {pinned.target} at registration")
         if is_alive(pinned.baseline):
             return context.saw("pending", f"pid {pinned.target} is running")
-        note = note_of(context.engine.home, pinned.baseline)
-        if note:
-            return _read_job(note, f"pid {pinned.target}", context)
+        try:
+            note = exit_note(context.engine.home, pinned.baseline)
+            if note:
+                return _read_job(note, f"pid {pinned.target}", context)
+        except DamagedFile as damage:
+            return context.saw("ambiguous", f"pid {pinned.target} has exited, and how is not known, since {damage}")
         return context.saw("met", f"pid {pinned.target} has exited")
 
 
 def _read_job(note: ExitNote, name: str, context: Context) -> Observation:
-    under_way = note.is_under_way  # asked first, since the ending is written before the keeper leaves
+    under_way = any(map(is_alive, note.processes))  # Ask first: the ending is written before the keeper leaves.
     ending = note.ending(context.engine.home)
     if ending is None and under_way:
         return context.saw("pending", f"the job of {name} is running")

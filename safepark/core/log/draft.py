@@ -16,6 +16,7 @@ class Draft:
         self.actor = actor
         self.now = now
         self.events: list[LoggedEvent] = []
+        self.is_committed = False
         self._run = run
         self._base = run.head if run else ""
 

@@ -38,10 +38,6 @@ def has_wakes_left(run: Run, settings: Settings) -> bool:
     return run.wakes_sent < cap or (cap > 0 and run.standing_outage is not None)
 
 
-def will_wake(run: Run, settings: Settings) -> bool:
-    return route_for(run, settings) is not None and has_wakes_left(run, settings)
-
-
 def backoff(settings: Settings, earlier_tries: int) -> timedelta:
     return timedelta(seconds=min(settings.wake.retry_seconds * 2 ** min(earlier_tries, 20), 3600))
 

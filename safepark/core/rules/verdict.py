@@ -1,18 +1,79 @@
-"""The rule for `proven`. The outcome is the agent's word; the verdict is the server's."""
+"""These rules finish a run, and say when it is `proven`. The outcome is the agent's word; the verdict is the server's."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import Protection, Request, Run, Seal, Verdict
+from safepark.core.model.scene import ChangeSummary
+from safepark.core.rules.host_tasks import leave_to_its_host
 from safepark.core.rules.requests import raise_request
 from safepark.text import name_some
 
 Changes = Mapping[str, Protection]  # by gate, how its protected files differ now
 
 
+class Evidence(NamedTuple):
+    flaw: str | None = None  # No acceptance can mend this.
+    changes: Changes | None = None
+
+    def doubt(self, draft: Draft) -> str | None:
+        """Say why the run is not proven. Where only a person's acceptance is missing, they are asked for it."""
+        flaw = self.flaw or _unknown_start(draft.run, self.changes)
+        if flaw:
+            return flaw
+        ask_for_acceptance(draft, self.changes)
+        return unaccepted_change(draft.run, self.changes)
+
+
+class Finish(NamedTuple):
+    """This is all that the server has seen of a run's end. Every run that finishes does so through `record`."""
+
+    outcome: str
+    summary: str
+    seals: Sequence[str]
+    evidence: Evidence
+    left_running: Sequence[str] = ()
+    left_processes: list[str] | None = None
+    changes: ChangeSummary | None = None
+    last_test: events.SeenCommand | None = None
+    is_elsewhere: bool = False  # Its workspace is on another host, which has yet to look at it.
+
+    def record(self, draft: Draft, by_server: bool = False) -> None:
+        doubt = self.evidence.doubt(draft)
+        finished = events.Finished(
+            outcome=self.outcome,
+            summary=self.summary,
+            seals=list(self.seals),
+            verdict=verdict_given(doubt),
+            verdict_reason=doubt,
+            left_running=list(self.left_running),
+            left_processes=self.left_processes,
+            tally=self.changes,
+            last_test=self.last_test,
+        )
+        (draft.observe if by_server else draft.emit)(finished)
+        if self.is_elsewhere:
+            leave_to_its_host(draft, "list")
+            leave_to_its_host(draft, "save")
+            leave_to_its_host(draft, "judge")
+
+
+def _unknown_start(run: Run, now: Changes | None) -> str | None:
+    """With nothing to compare them with, protected files cannot be shown to be unchanged."""
+    for gate, protection in _protections(run, now):
+        if not protection.start_known:
+            why = f"gate {gate} protects files, and what the run began with is not known"
+            if run.beginning and run.beginning.files:
+                digest = run.beginning.files
+                return f"{why}: beginnings/{digest[:2]}/{digest[2:]} in the safepark home is missing or damaged"
+            return f"{why}; start_run, `safepark run` and the hooks each note that"
+    return None
+
+
 def lacks_authority(seals: Sequence[Seal]) -> str | None:
-    """Why these seals are no proof, even if they verify. One from a gate that the user stands behind is enough."""
+    """Say why these seals are no proof, even if they verify. One from a gate that the user stands behind is enough."""
     if all(seal.authority == "allowed_pattern" for seal in seals):
         return "the agent chose the gate's command; only a gate that the user named or approved is proof"
     return None
@@ -42,9 +103,13 @@ def ask_for_acceptance(draft: Draft, now: Changes | None = None) -> None:
 
 
 def _to_accept(run: Run, now: Changes | None) -> list[tuple[str, Protection]]:
+    return [(gate, protection) for gate, protection in _protections(run, now) if protection.key]
+
+
+def _protections(run: Run, now: Changes | None) -> list[tuple[str, Protection]]:
     """Whichever seals the agent cites, each gate's latest has its say."""
     sealed = {seal.gate: seal.protection for seal in sorted(run.seals.values(), key=lambda seal: seal.seq)}
-    return [(gate, each) for gate, each in (*sealed.items(), *(now or {}).items()) if each and each.key]
+    return [(gate, each) for gate, each in (*sealed.items(), *(now or {}).items()) if each]
 
 
 def acceptance_of(run: Run, protection: Protection | None) -> Request | None:

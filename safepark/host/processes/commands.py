@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from safepark import markers
+from safepark.clients.adapter import Client
+from safepark.clients.command import AgentCommand
 from safepark.home import private_folder, private_opener, write_whole
-from safepark.host.processes.identity import BASE_EXECUTABLE, identify
+from safepark.host.processes.identity import BASE_EXECUTABLE, identify, is_alive, pid_of
 from safepark.text import mask
 
 OUTPUT_TAIL = 4000
@@ -242,3 +244,22 @@ def is_let_go() -> bool:
 async def is_shutting_down() -> bool:
     """False where there is no systemd to ask."""
     return (await run_bounded(["systemctl", "is-system-running"], "/", 2)).output.strip() == "stopping"
+
+
+def command_of(process: str | None) -> tuple[list[str], dict[str, str]]:
+    """Return the command line and environment that it was started with, or nothing if it has gone."""
+    import psutil
+
+    with suppress(psutil.Error):
+        if process and is_alive(process):
+            found = psutil.Process(pid_of(process))
+            return found.cmdline(), found.environ()
+    return [], {}
+
+
+def observed_command(client: Client, conversation: str | None, process: str | None) -> AgentCommand:
+    """Read it from the client's own process, since a client keeps some variables from its servers and hooks."""
+    argv, environment = command_of(process)
+    if client.split_command(argv) is None:
+        argv, environment = [], dict(os.environ)
+    return AgentCommand(argv, environment=markers.unmarked(environment=environment), conversation=conversation)

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safepark import markers
-from safepark.home import write_whole
+from safepark.home.files import read_hint, write_file
 from safepark.host.processes.commands import Ended, PausedLaunch, is_let_go, own_module, run_bounded
 from safepark.host.processes.identity import is_alive
+
+_BEGAN = "began.json"
 
 
 class Began(NamedTuple):
@@ -22,12 +24,30 @@ class Began(NamedTuple):
     stamps: str  # a fingerprint of the artifact's timestamps
 
 
+class _Result(NamedTuple):
+    code: int | None
+    output: str
+    problem: str
+    seconds: float
+
+
+class _Reported(NamedTuple):
+    at: float
+
+
+def gate_process(folder: Path) -> str | None:
+    began = read_hint(folder / _BEGAN, Began)
+    return began.process if began else None
+
+
 class GateJob:
+    """A damaged file never counts as a pass: without its start the gate runs again, and without its end it fails."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._began = folder / "began.json"
+        self._began = folder / _BEGAN
         self._ended = folder / "ended.json"
-        self._reported = folder / "reported"
+        self._reported = folder / "reported.json"
         self._runner: PausedLaunch | None = None
 
     @contextmanager
@@ -56,29 +76,30 @@ class GateJob:
         self.forget()
         with self.standing_by(environment) as launch:
             began = Began(launch.process, time.time(), digest, stamps)
-            write_whole(self._began, json.dumps(began).encode())
+            write_file(self._began, began)
             launch.go(json.dumps([argv, cwd, timeout, run_id]) + "\n")
         return began
 
     def began(self, asked_at: float) -> Began | None:
-        """The execution that a call made at that time should share: any whose end had not yet been reported."""
-        if not self._began.exists() or (self._reported.exists() and float(self._reported.read_text()) < asked_at):
+        """Return the execution that a call made at that time shares: any whose end had not yet been reported."""
+        reported = read_hint(self._reported, _Reported)
+        if self._reported.exists() and (reported is None or reported.at < asked_at):
             return None
-        return Began(*json.loads(self._began.read_bytes()))
+        return read_hint(self._began, Began)
 
     def ended(self, began: Began) -> tuple[Ended, float] | None:
-        """How it ended and how long it took, once it has."""
+        """Return how it ended and how long it took, once it has."""
         alive = is_alive(began.process)
-        if self._ended.exists():
-            *ended, seconds = json.loads(self._ended.read_bytes())
-            return Ended(*ended), seconds
+        result = read_hint(self._ended, _Result)
+        if result:
+            return Ended(result.code, result.output, result.problem), result.seconds
         if alive:
             return None
-        return (Ended(None, "", "was interrupted"), time.time() - began.at)
+        return Ended(None, "", "was interrupted"), time.time() - began.at
 
     def mark_reported(self) -> None:
         if self._began.exists() and not self._reported.exists():
-            write_whole(self._reported, str(time.time()).encode(), durable=False)
+            write_file(self._reported, _Reported(time.time()))
 
     def forget(self) -> None:
         for file in (self._began, self._ended, self._reported):
@@ -90,7 +111,7 @@ def _run_gate(result_file: str) -> None:
     started = time.monotonic()
     # The marker makes the gate the run's job, which a park stops.
     ended = asyncio.run(run_bounded(argv, cwd, timeout, env=markers.unmarked() | {markers.RUN: run_id}))
-    write_whole(result_file, json.dumps([*ended, round(time.monotonic() - started, 3)]).encode())
+    write_file(result_file, _Result(*ended, round(time.monotonic() - started, 3)))
 
 
 if __name__ == "__main__" and is_let_go():

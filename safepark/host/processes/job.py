@@ -66,7 +66,6 @@ class Job:
         self._environment = {**os.environ, markers.RUN: run_id, **(extra or {})}
         self._process: str | None = None
         self._early_signals: list[int] = []
-        self.asked_to_stop = False
         self.created_at = time.time()
         self.output = ""
 
@@ -120,7 +119,6 @@ class Job:
             signal_process(self._process, getattr(signal, "SIGKILL", signal.SIGTERM))
 
     def _pass_on(self, number: int) -> None:
-        self.asked_to_stop |= is_stop(number)
         if self._process is None:
             self._early_signals.append(number)
         elif not _came_from_the_terminal(number):  # which has told the job too

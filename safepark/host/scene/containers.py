@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.scene import Disturbance, PortOrLock, Seen, Stopped
+from safepark.home.activity import ContainerCommand, container_commands_of, note_ended
 from safepark.home.container_commands import starts_of
-from safepark.home.containers import ContainerCommand, container_commands_of, note_ended
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import moment_of, start_of
 from safepark.host.processes.ownership import Census, Ownership, working_folder

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from safepark import markers
 from safepark.home import user_id
-from safepark.home.container_commands import Start
+from safepark.home.activity import ContainerStart
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import status
 from safepark.host.processes.table import ProcessTable
@@ -106,7 +106,7 @@ class Container:
 
         return [each for each in self.mounts if os.path.isabs(each.source) and overlaps(each.source)]
 
-    def fits(self, start: Start) -> bool:
+    def fits(self, start: ContainerStart) -> bool:
         """Whether that command would have started this container."""
         if start.verb == "compose":
             if start.name:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Owner, Run
-from safepark.home.agents import shell_times
-from safepark.home.notes import has_closed, has_moved_on, read_note
+from safepark.home.activity import shell_times
+from safepark.home.notes import has_left, session_of
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import is_alive
 from safepark.host.processes.ownership import Relatives
@@ -21,7 +21,7 @@ class Company(NamedTuple):
 def is_present(owner: Owner | None, home: Path) -> bool:
     if owner is None or not is_alive(owner.process):
         return False
-    return not (has_moved_on(str(home), owner.process, owner.id) or has_closed(str(home), owner.process, owner.id))
+    return not has_left(home, owner.process, owner.id)
 
 
 def _is_at_work(run: Run, home: Path) -> bool:
@@ -59,12 +59,11 @@ async def relatives_of(
 ) -> Relatives | None:
     """None for a conversation that has had no sub-agent."""
     marker = conversation.within or conversation.id
-    times = shell_times(str(home), marker)
+    times = shell_times(home, marker)
     agents = {conversation.id, *(agent for agent, _, _ in times)} - {marker}
     if not agents:
         return None
-    notes = {agent: read_note(str(home), "session", agent) or {} for agent in agents}
-    worktrees = {agent: note["worktree"] for agent, note in notes.items() if "worktree" in note}
+    worktrees = {agent: folder for agent in agents if (folder := session_of(home, agent).worktree)}
     relatives = Relatives(marker, conversation.id, conversation.since, times, worktrees)
     if spare_children and not conversation.within:
         own_runs = [each for agent in agents for each in await log.runs(conversation=agent) if each.id != run.id]

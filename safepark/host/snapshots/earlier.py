@@ -1,15 +1,14 @@
 """The last save of a folder on this host. What has not changed since is not read again."""
 
-import json
 import os
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from safepark.canonical import fingerprint
 from safepark.errors import Refusal
-from safepark.home import write_whole
+from safepark.home.files import read_hint, write_file
 from safepark.host.files import tree
 from safepark.host.files.manifest import History, Manifest, version_of
 from safepark.store.content import ContentStore
@@ -17,6 +16,12 @@ from safepark.store.content import ContentStore
 FOLDER = "last-saves"
 # A file that is written twice within one tick of its file system's clock keeps its times. Some tick every 2 s.
 _TICK_NS = 2 * 10**9
+
+
+class _Pointer(NamedTuple):
+    manifest: str
+    began: int
+    ended: int
 
 
 class EarlierSave:
@@ -29,8 +34,11 @@ class EarlierSave:
     @classmethod
     def of(cls, store: ContentStore, folder: str) -> "EarlierSave":
         earlier = cls()
-        with suppress(OSError, ValueError, zlib.error, Refusal):  # then everything is read
-            digest, began, ended = json.loads(_pointer(store, folder).read_bytes())
+        pointer = read_hint(_pointer(store, folder), _Pointer)
+        if pointer is None:
+            return earlier
+        digest, began, ended = pointer
+        with suppress(OSError, Refusal):  # Then everything is read.
             os.utime(store.path(digest))  # which keeps `gc` off all that it names
             manifest = Manifest(store.read(digest))
             earlier._digests = manifest.digests_by_version()
@@ -45,7 +53,7 @@ class EarlierSave:
 
 
 def remember(store: ContentStore, folder: str, manifest: str, began: int) -> None:
-    write_whole(_pointer(store, folder), json.dumps([manifest, began, time.time_ns()]).encode(), durable=False)
+    write_file(_pointer(store, folder), _Pointer(manifest, began, time.time_ns()))
 
 
 def _pointer(store: ContentStore, folder: str) -> Path:

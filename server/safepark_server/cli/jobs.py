@@ -4,11 +4,11 @@ import os
 import select
 import stat
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
+from safepark import markers
 from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
@@ -55,7 +55,7 @@ async def run_command(
         typer.Option("--id", help="The run's id. One that is running or over runs nothing. Default: a new one."),
     ] = None,
     restart_limit: Annotated[
-        int | None, typer.Option(min=1, help="Park at this many crashes. Default: the setting.")
+        int | None, typer.Option(min=1, help="Park at this many crashes in a row. Default: the setting.")
     ] = None,
     timeout: Annotated[
         str | None, typer.Option(help="Park a launch that takes longer: seconds, or such as 8h.")
@@ -81,25 +81,31 @@ async def run_command(
     ] = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
-    from safepark.loop.launches import Launch
-    from safepark.loop.supervise import supervise
-    from safepark.loop.until_done import run_until_done
+    from safepark.clients.command import AgentCommand
+    from safepark.core.rules.next_step import Policy
+    from safepark.loop.start import supervise
 
     run_id = check_run_id(new_run_id() if run_id is None else run_id)
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
-    launch = Launch(command, os.getcwd(), restart_limit or engine.settings.restart_limit, seconds)
-    before, persons_terms = await engine.log.find(run_id), await _persons_terms(engine, mandate or [], done_when or [])
+    policy = Policy("loop" if until_done else "command", restart_limit or engine.settings.restart_limit, seconds)
+    before, terms = await engine.log.find(run_id), await _persons_terms(engine, mandate or [], done_when or [])
+    loop = None
     if until_done:
-        terms = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate)
-        if deadline:
-            terms.deadline = parse_deadline(deadline, engine.clock.now(), "--deadline")
-        run, status = await run_until_done(
-            engine, run_id, replace(launch, stdin=_task_on_stdin()), terms, objective, persons_terms
-        )
+        ends_at = parse_deadline(deadline, engine.clock.now(), "--deadline") if deadline else None
+        loop = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate, deadline=ends_at)
     elif gate or max_attempts or deadline:
         raise invalid("--until-done", "--gate, --max-attempts and --deadline need it")
-    else:
-        run, status = await supervise(engine, run_id, launch, objective, persons_terms)
+    agent = AgentCommand(command, os.getcwd(), markers.unmarked(), _task_on_stdin() if loop else None)
+    run, status = await supervise(
+        engine,
+        run_id,
+        agent,
+        policy,
+        loop=loop,
+        objective=objective,
+        terms=terms,
+        warn=lambda line: warn(f"safepark: {line}"),
+    )
     if before and (before.supervision, before.owner, before.state) == (run.supervision, run.owner, run.state):
         warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
     warn(f"safepark: {_how_it_ended(run)}")

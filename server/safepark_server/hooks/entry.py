@@ -1,23 +1,18 @@
 """`safepark hook`. It runs before every shell and edit call, so the common path imports next to nothing."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from contextlib import suppress
+from typing import Any
 
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, Program
 from safepark.home import home_folder
-from safepark.home.agents import sub_agents_id
+from safepark.home.activity import sub_agents_id
 from safepark_server.hooks import around_tools
 from safepark_server.hooks.watching import watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def run_hook(arguments: list[str]) -> int:

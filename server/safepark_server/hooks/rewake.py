@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from safepark import markers
 from safepark.clients.adapter import Client
-from safepark.home.notes import has_moved_on, read_note
+from safepark.home.notes import Session, has_moved_on, hint
 from safepark.host.processes.identity import client_process, is_alive
 from safepark_server.hooks.session import has_store, is_attended
 
@@ -24,11 +24,11 @@ def rewake(home: str, client: Client, event: dict[str, Any]) -> int:
     if not client.wakes_by_hook or os.environ.get(markers.WOKEN_RUN) or not has_store(home):
         return 0
     # In a headless client this hook would block the exit; the watcher resumes such a conversation once it has closed.
-    session = read_note(home, "session", conversation_id) or {"headless": "perhaps"}
+    session = hint(home, Session, conversation_id)
     if client.hook_events.get(event["hook_event_name"]) == "start":  # which may not have written its note yet
         stays_open = is_attended(client, process)
     else:
-        stays_open = "headless" not in session
+        stays_open = session is not None and not session.headless
     if not stays_open:
         return 0
     text = _await_wake(home, conversation_id, process, "error" in event)
@@ -65,7 +65,7 @@ async def _next_wake(engine: "Engine", conversation_id: str, process: str | None
     await asyncio.sleep(1)  # until the hook beside this one has said which conversation the client holds
     with engine.log.feed.listen(poll_seconds=0.2) as listener:
         # This hook outlives /clear, and its wake would then land in the new conversation.
-        while is_alive(process) and not has_moved_on(str(engine.home), process, conversation_id):
+        while is_alive(process) and not has_moved_on(engine.home, process, conversation_id):
             runs = await engine.log.runs(states=LIVE, conversation=conversation_id)
             is_awaited = any(run.waiters or run.live_park for run in runs) or time.monotonic() < stay_until
             if not (engine.settings.wake.conversation and is_awaited):

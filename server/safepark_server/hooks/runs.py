@@ -1,4 +1,4 @@
-"""What hooks ask of the store."""
+"""These are the questions and changes for which a hook opens the store."""
 
 import asyncio
 import os
@@ -14,9 +14,8 @@ from safepark.core.model.run import Run
 from safepark.engine import Engine, open_engine
 from safepark.entry.baseline import conversation_baseline
 from safepark.entry.resume_command import keep_origin
-from safepark.home.notes import read_note, write_note
-from safepark.host.origin import Origin
-from safepark.host.paths import usable_workspace
+from safepark.home.notes import Session, is_first_time
+from safepark.host.processes.commands import observed_command
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots.inventory import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
@@ -38,18 +37,14 @@ def ask_store(home: str, question: Callable[[Engine], Awaitable[T]], seconds: fl
     return asyncio.run(opened())
 
 
-def state_and_attempt(home: str, run_id: str) -> tuple[str, int]:
-    run = ask_store(home, lambda engine: engine.log.load(run_id))
-    return run.state, run.attempt
+def state_and_attempt(home: str, run_id: str) -> tuple[str, int] | None:
+    run = ask_store(home, lambda engine: engine.log.find(run_id))
+    return (run.state, run.attempt) if run else None
 
 
-def baseline_of(home: str, folder: str) -> dict[str, str]:
-    """For a conversation's note, should it come to have a run."""
-    workspace = usable_workspace(folder)
-    if workspace is None:
-        return {}
+def baseline_of(home: str, workspace: str) -> str:
     baseline = ask_store(home, lambda engine: conversation_baseline(engine, workspace), _INVENTORY_SECONDS)
-    return {"began_in": workspace, "beginning": baseline.model_dump_json(exclude_none=True)}
+    return baseline.model_dump_json(exclude_none=True)
 
 
 def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
@@ -113,10 +108,10 @@ def reminder(home: str, conversation_id: str) -> str | None:
     async def look(engine: Engine) -> str | None:
         if not engine.settings.hooks.remind:
             return None
-        reminded = read_note(home, "reminded", conversation_id) or {}
         for run in await engine.log.runs(states=["active"], conversation=conversation_id):
-            if not (run.waiters or run.running_loop) and reminded.get(run.id) != str(run.attempt):
-                write_note(home, "reminded", conversation_id, reminded | {run.id: str(run.attempt)})
+            if not (run.waiters or run.running_loop) and is_first_time(
+                home, conversation_id, f"{run.id} {run.attempt}"
+            ):
                 return (
                     f"safepark: run {run.id} is still active. Before you stop, call one of: finish_run with the "
                     "truthful outcome; register_waiter if you are waiting; park_run if you are blocked. "
@@ -127,25 +122,26 @@ def reminder(home: str, conversation_id: str) -> str | None:
     return ask_store(home, look)
 
 
-def bind_to_supervisor(home: str, run_id: str, session: dict[str, str]) -> None:
+def bind_to_supervisor(home: str, run_id: str, session: Session) -> None:
     """So that the supervisor knows its agent's conversation, through any wrapper and though it calls no tool."""
 
     async def bind(engine: Engine) -> None:
         run = await engine.log.find(run_id)
         if run is None or not run.is_supervised:
             return
-        caller = caller_of(session, Origin.observe(client_named(session["client"]), session["id"], session["process"]))
+        caller = caller_of(session, observed_command(client_named(session.client), session.id, session.process))
         async with engine.change(run_id) as draft:
             current = draft.run.conversation
-            is_nested = current and current.process != session["process"] and is_alive(current.process)
-            if draft.run.state in WORKING and not is_nested:
-                draft.observe(events.ConversationBound(**caller.joining() | {"owner": None}))
-                keep_origin(engine, caller, draft.run)
+            is_nested = current and current.process != session.process and is_alive(current.process)
+            if draft.run.state not in WORKING or is_nested:
+                return
+            draft.observe(events.ConversationBound(**caller.joining() | {"owner": None}))
+        keep_origin(engine, caller, run_id, draft.run)
 
     ask_store(home, bind)
 
 
-def open_child(home: str, session: dict[str, str]) -> tuple[str, str] | None:
+def open_child(home: str, session: Session) -> tuple[str, str] | None:
     """Its run's id, and what the sub-agent is told. None if the conversation above has no run."""
     run = ask_store(
         home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), _INVENTORY_SECONDS

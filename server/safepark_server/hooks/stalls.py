@@ -1,4 +1,4 @@
-"""The hooks that see a conversation stall: on its model API, on a question, or for want of a prompt.
+"""These hooks see a conversation stall: on its model API, on a question, or for want of a prompt.
 
 They leave a note for the watcher. The conversation's next prompt or tool call removes it.
 """
@@ -6,77 +6,76 @@ They leave a note for the watcher. The conversation's next prompt or tool call r
 import json
 import os
 import time
-from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from safepark import markers
 from safepark.clients.adapter import Client
-from safepark.clients.failures import UNREADABLE
-from safepark.clients.options import Start
-from safepark.home.notes import is_unattended, read_note, write_note
+from safepark.clients.command import AgentCommand
+from safepark.home.client_records import reading_records
+from safepark.home.notes import Session, Stall, hint, write_note
 
 
-def on_failure(home: str, client: Client, session: dict[str, str], event: dict[str, Any]) -> None:
+def on_failure(home: str, client: Client, session: Session, event: dict[str, Any]) -> None:
     kind, said = client.failure_in(event), event.get("last_assistant_message") or event["error"]
-    if kind is None:  # waiting cannot mend it
-        _note(home, session, "shown", f"its last request failed. {said}")
+    if kind is None:  # Waiting cannot mend it.
+        write_note(home, session.id, _stall(f"its last request failed. {said}")._replace(shown=True))
     else:
-        _note(home, session, "failure", said, kind)
+        write_note(home, session.id, _stall(said)._replace(failure=kind))
     _open_run(home, client, session)
 
 
-def on_end(home: str, client: Client, session: dict[str, str]) -> None:
+def on_end(home: str, client: Client, session: Session) -> None:
     """Most clients have no hook for a failure, and one that exits after it may end that hook early."""
-    if "headless" not in session:
+    if not session.headless:
         return
-    has_failed = "failure" in (read_note(home, "stall", session["id"]) or {})
-    with suppress(*UNREADABLE):
-        start = Start(session["cwd"], os.environ, transcript=session.get("transcript"))
-        has_failed = has_failed or bool(client.api_failure(start, float(session["started"])))
+    stall = hint(home, Stall, session.id)
+    has_failed = bool(stall and stall.failure)
+    with reading_records(home, client.name):
+        command = AgentCommand([], session.cwd, os.environ, transcript=session.transcript or None)
+        has_failed = has_failed or bool(client.api_failure(command, session.started))
     if has_failed:
         _open_run(home, client, session)
 
 
-def on_question(home: str, client: Client, session: dict[str, str], event: dict[str, Any], is_shown: bool) -> None:
+def on_question(home: str, client: Client, session: Session, event: dict[str, Any], is_shown: bool) -> None:
     question = client.question_in(event)
     if question is None:
         return
-    if "headless" in session:
-        write_note(home, "session", session["id"], session | {"denied": question[:2000]})
+    if session.headless:
+        write_note(home, session.id, session._replace(denied=question[:2000]))
     elif is_shown:
-        earlier = read_note(home, "stall", session["id"]) or {}
-        if "asking" in earlier:  # which says more of what is asked
-            write_note(home, "stall", session["id"], earlier | {"shown": "yes"})
-        elif "failure" not in earlier:
-            _note(home, session, "shown", question)
+        earlier = hint(home, Stall, session.id)
+        if earlier and earlier.asking:  # That says more of what is asked.
+            write_note(home, session.id, earlier._replace(shown=True))
+        elif not (earlier and earlier.failure):
+            write_note(home, session.id, _stall(question)._replace(shown=True))
         _open_run(home, client, session)
     else:
-        _note(home, session, "asking", question)
+        write_note(home, session.id, _stall(question)._replace(asking=True))
 
 
-def on_idle(home: str, session: dict[str, str], event: dict[str, Any]) -> None:
-    _note(home, session, "idle", event.get("last_assistant_message") or event.get("prompt_response") or "")
+def on_idle(home: str, session: Session, event: dict[str, Any]) -> None:
+    said = event.get("last_assistant_message") or event.get("prompt_response") or ""
+    write_note(home, session.id, _stall(said)._replace(idle=True))
 
 
-def _note(home: str, session: dict[str, str], what: str, said: str, value: str = "yes") -> None:
-    write_note(home, "stall", session["id"], {what: value, "said": said[:2000], "at": str(time.time())})
+def _stall(said: str) -> Stall:
+    return Stall(time.time(), said[:2000])
 
 
-def _open_run(home: str, client: Client, session: dict[str, str]) -> None:
-    """In a process of its own, since a client that is closing gives its hooks a second or two."""
-    if markers.RUN in os.environ or not is_unattended(session):
+def _open_run(home: str, client: Client, session: Session) -> None:
+    """Another process does it, since a client that is closing gives its hooks a second or two."""
+    if markers.RUN in os.environ or not session.is_unattended:
         return
-    from dataclasses import asdict
-    from pathlib import Path
+    from safepark.host.processes.commands import PausedLaunch, command_of, observed_command, own_module
 
-    from safepark.host.origin import Origin, command_of
-    from safepark.host.processes.commands import PausedLaunch, own_module
-
-    argv, environment = command_of(session["process"])
+    argv, environment = command_of(session.process)
     is_nested = client.split_command(argv) and any(map(environment.get, (*markers.CONVERSATION, *markers.IN_SHELL)))
-    if is_nested:  # the agent that started it will see it fail
+    if is_nested:  # The agent that started it will see it fail.
         return
-    origin = Origin.observe(client, session["id"], session["process"])
-    log, environment = Path(home, "logs", "hooks.log"), origin.environment | {"SAFEPARK_HOME": home}
+    origin = observed_command(client, session.id, session.process)
+    log, environment = Path(home, "logs", "hooks.log"), {**origin.environment, "SAFEPARK_HOME": home}
     with PausedLaunch(own_module("safepark_server.hooks.opening"), home, log, environment) as launch:
         launch.go(json.dumps([session, asdict(origin)]))

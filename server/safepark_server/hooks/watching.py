@@ -1,18 +1,12 @@
-"""Keeping the journal, and telling an unattended agent once when it goes round in circles. Nothing is blocked."""
-
-from __future__ import annotations
+"""These hooks keep the journal, and tell an unattended agent once when it goes round in circles."""
 
 import os
+from contextlib import suppress
+from typing import Any
 
 from safepark.clients.adapter import Client
-from safepark.clients.failures import UNREADABLE
-from safepark.home import journal
-from safepark.home.notes import is_unattended, read_note, write_note
-from safepark_server.hooks.switches import is_switched_on
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from safepark.home import SETTINGS_FILE, journal
+from safepark.home.notes import is_first_time, session_of
 
 _RECENT_BYTES = 16 << 10
 _NOTED_AS = {"before_tool": "began", "asking": "asked", "refusal": "refused"}
@@ -24,6 +18,17 @@ _POLLING = (
     "safepark: you are polling with sleep, and each look costs a turn. Call register_waiter with what you are "
     "waiting for; the server watches it at no cost."
 )
+
+
+def is_switched_on(home: str, name: str) -> bool:
+    """Read a switch under [hooks] without loading the settings. One that cannot be read has its default."""
+    with suppress(OSError, ValueError, AttributeError), open(os.path.join(home, SETTINGS_FILE), "rb") as file:
+        content = file.read()
+        if name.encode() in content:  # This spares nearly everyone the parser's import.
+            import tomllib
+
+            return tomllib.loads(content.decode("utf-8-sig")).get("hooks", {}).get(name) is not False
+    return True
 
 
 def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], agent: str) -> dict[str, Any] | None:
@@ -48,27 +53,17 @@ def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], 
 
 
 def _advice(home: str, client: Client, event: dict[str, Any], agent: str) -> str | None:
-    if not (is_unattended(read_note(home, "session", event["session_id"]) or {}) or "SAFEPARK_RUN" in os.environ):
+    if not (session_of(home, event["session_id"]).is_unattended or "SAFEPARK_RUN" in os.environ):
         return None
-    from safepark.home import habits
-
     commands = [each for each in journal.commands_of(home, agent, _RECENT_BYTES) if each.has_ended]
-    if habits.is_polling(commands):
-        return _once(home, agent, "polling", _POLLING)
-    repeats = habits.repeats_of_the_last(commands)
-    if any(each.code is None for each in repeats):
-        try:
+    if journal.is_polling(commands):
+        return _POLLING if is_first_time(home, agent, "polling") else None
+    repeats = journal.repeats_of_the_last(commands)
+    if event.get("transcript_path") and any(each.code is None for each in repeats):
+        from safepark.home.client_records import reading_records
+
+        with reading_records(home, client.name):
             journal.complete(repeats, client.endings_in(event["transcript_path"], repeats[-1].at - 1))
-        except UNREADABLE:
-            return None
-    if repeats and habits.all_failed(repeats):
-        return _once(home, agent, repeats[0].text, _REPEATING)
+    if repeats and journal.all_failed(repeats) and is_first_time(home, agent, repeats[0].text):
+        return _REPEATING
     return None
-
-
-def _once(home: str, agent: str, about: str, advice: str) -> str | None:
-    told = read_note(home, "told", agent) or {}
-    if about in told:
-        return None
-    write_note(home, "told", agent, dict([*told.items()][-50:]) | {about: "yes"})
-    return advice

@@ -17,7 +17,7 @@ from safepark.control.decide import answer_question, decide_request
 from safepark.core.model.run import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.home.notes import read_note
+from safepark.home.notes import Session, hint
 from safepark.records.confirmations import describe_release, describe_request, what_is_granted
 
 ANSWER_WITHIN_SECONDS = 24 * 3600
@@ -76,13 +76,12 @@ async def question_for(engine: Engine, result: dict[str, Any], client: Client) -
 
 async def would_block(engine: Engine, caller: Caller, question: Question) -> bool:
     """Such a dialog has no time limit and cannot be withdrawn, so it is for a person who has just shown themselves."""
-    session = read_note(str(engine.home), "session", caller.conversation.id if caller.conversation else "")
-    if session is None or "headless" in session or not engine.settings.hooks.presence:
+    session = hint(engine.home, Session, caller.conversation.id if caller.conversation else "")
+    if session is None or session.headless or not engine.settings.hooks.presence:
         return False
     run = await engine.log.load(question.run_id)
     arose_at = run.live_park.at if run.live_park else run.requests[question.request_id or ""].asked_at
-    typed_at = float(session.get("typed_at", 0))
-    return typed_at < arose_at.timestamp() or time.time() > typed_at + _PRESENT_SECONDS
+    return session.typed_at < arose_at.timestamp() or time.time() > session.typed_at + _PRESENT_SECONDS
 
 
 def ask_by_result(question: Question) -> types.InputRequiredResult:

@@ -9,15 +9,16 @@ from typing import Any
 from safepark import markers
 from safepark.checks.caller import Caller, new_session, supervised_attempts
 from safepark.clients import CLIENTS, client_named
+from safepark.clients.command import AgentCommand
 from safepark.core.model.run import Actor, Conversation, Owner
 from safepark.engine import Engine
-from safepark.home.agents import caller_of
-from safepark.home.callers import find_caller
-from safepark.home.notes import has_moved_on, read_note
-from safepark.host.origin import Origin
+from safepark.home.activity import caller_of, find_caller
+from safepark.home.notes import Current, has_moved_on, hint, session_of
 from safepark.host.paths import usable_workspace
+from safepark.host.processes.commands import observed_command
 from safepark.host.processes.identity import ancestors, client_process, identify, parent_of, pid_of
 from safepark.host.processes.table import process_table
+from safepark.text import shown
 
 
 class LocalCallers:
@@ -62,37 +63,42 @@ class LocalCallers:
         agent = above and call_id and caller_of(self._home, above.id, call_id)
         if not (above and agent):
             return caller
-        session = read_note(self._home, "session", agent) or {}
-        own = {"id": agent, "within": above.id, "cwd": session.get("cwd"), "transcript": session.get("transcript")}
+        session = session_of(self._home, agent)
+        own = {
+            "id": agent,
+            "within": above.id,
+            "cwd": shown(session.cwd) or None,
+            "transcript": shown(session.transcript) or None,
+        }
         return replace(
             caller,
             owner=Owner(kind="conversation", id=agent, process=self._client),
             conversation=above.model_copy(update=own),
-            workspace=session.get("worktree", caller.workspace),
+            workspace=session.worktree or caller.workspace,
             run_id=None,
             claim=agent,
             origin=None,
         )
 
-    def _observe(self, client: str, conversation_id: str | None) -> Origin:
-        return Origin.observe(client_named(client), conversation_id, self._client)
+    def _observe(self, client: str, conversation_id: str | None) -> AgentCommand:
+        return observed_command(client_named(client), conversation_id, self._client)
 
     def _conversation(self, meta: Mapping[str, Any], arguments: object) -> Conversation | None:
         announced = (find_caller(self._home, each, arguments) for each in self._hosts)
         client, known = conversation_in(meta) or next(filter(None, announced), None) or self._inherited
         # Some clients name their conversation to hooks only, and a variable is stale once they move to another.
         if not known or has_moved_on(self._home, self._client, str(known)):
-            told = read_note(self._home, "client", self._client or "") or {}
-            client, known = told.get("client", ""), told.get("id")
+            current = hint(self._home, Current, self._client or "")
+            client, known = (current.client, current.id) if current else ("", None)
         if not (isinstance(known, str) and known.isprintable() and known[:1].isalnum()):
             return None
-        session = read_note(self._home, "session", known) or {}
+        session = session_of(self._home, known)
         return Conversation(
             client=client,
             id=known[:200],
             process=self._client,
-            cwd=session.get("cwd", self._folder),
-            transcript=session.get("transcript"),
+            cwd=shown(session.cwd or self._folder),
+            transcript=shown(session.transcript) or None,
         )
 
 

@@ -1,0 +1,353 @@
+"""The supervisor launches an agent, asks `after_exit` what follows, and carries that out.
+
+It is the one loop behind `safepark run`, `safepark run --until-done` and a wake, which differ only in their policy.
+What a loop needs to go on is in the log, so another supervisor can take its place at any moment.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from safepark import markers
+from safepark.checks.caller import Caller
+from safepark.clients.command import AgentCommand
+from safepark.core.log import events
+from safepark.core.log.states import WORKING
+from safepark.core.model.run import SUPERVISORS_CLAIM, Loop, Run
+from safepark.core.rules.next_step import (
+    Exit,
+    GateOutcome,
+    Policy,
+    Step,
+    after_exit,
+    end_loop,
+    reason_to_end,
+    record_step,
+)
+from safepark.engine import Engine
+from safepark.entry.resume_command import Agent
+from safepark.entry.stopping import is_being_woken, stop_processes_of
+from safepark.errors import Refusal
+from safepark.home import write_whole
+from safepark.host.processes.commands import is_shutting_down
+from safepark.host.processes.job import hearing_signals, is_stop, shell_status
+from safepark.loop.launch import SUPERVISOR, is_mine, is_my_wake, launch_once, next_attempt, record_launch, this_process
+from safepark.operations.finish import interrupt, prepare_finish, save_work, seal_workspace
+from safepark.operations.park import complete_park
+from safepark.operations.resume import resume_run
+from safepark.records.brief import brief_now
+from safepark.records.prompts import round_text, wake_with_brief
+from safepark.records.words import status_line
+from safepark.text import printable
+
+STOPPED_FOR_NOW = 75  # This is EX_TEMPFAIL: the run is parked or waiting, or another agent has it.
+_PASSING = ("store_unavailable", "bad_settings")  # A loop waits for these to be mended.
+_RETRY_SECONDS = 5
+_Result = TypeVar("_Result")
+
+
+def exit_status(run: Run, code: int | None = None) -> int:
+    """A run that its command's exit has failed passes that `code` on."""
+    if run.state != "finished":
+        return STOPPED_FOR_NOW
+    if run.outcome == "succeeded":
+        return 0
+    return shell_status(code) if run.outcome == "failed" and code else 1
+
+
+class Supervisor:
+    """Whoever starts one has recorded it as the run's owner, or as the bearer of its wake."""
+
+    def __init__(self, engine: Engine, run: Run, command: AgentCommand, policy: Policy) -> None:
+        self._engine, self._run, self._command, self._policy = engine, run, command, policy
+        self._exit: Exit | None = None  # Of its latest launch.
+        self._step = Step("leave")  # What has followed from that.
+        self._work_before = ""
+        self._stop_signal: int | None = None
+        self._told_to_stop = asyncio.Event()
+        self._last_line = ""
+
+    async def see_through(self) -> tuple[Run, int]:
+        """Return the run as it was left, and the status to exit with."""
+        with hearing_signals(self._hear):
+            while await self._patiently(self._launch_when_due):
+                await self._patiently(self._follow_exit)
+            run = await self._wind_up()
+        return run, exit_status(run, self._exit.code if self._exit and not self._policy.stays else None)
+
+    async def _load(self) -> Run:
+        self._run = await self._engine.log.load(self._run.id)
+        return self._run
+
+    # Before a launch
+
+    async def _launch_when_due(self) -> bool:
+        """Return once a launch has ended, or with False once none will be due any more."""
+        while await self._await_turn():
+            if await self._launch():
+                return True
+        return False
+
+    async def _await_turn(self) -> bool:
+        """Say whether the agent is to be launched. A loop waits here until it is."""
+        run = await self._load()
+        if not self._policy.stays:
+            if self._exit:
+                return self._step.action == "relaunch" and run.state == "active" and is_mine(run)
+            return self._policy.is_woken or (run.state in WORKING and is_mine(run))  # A retried wait is still one.
+        while run.state != "finished" and run.running_loop and is_mine(run) and not await self._is_left_to_watcher():
+            why = reason_to_end(run, run.running_loop, self._engine.clock.now(), self._told_to_stop.is_set())
+            if why:
+                async with self._engine.change(run.id, SUPERVISOR) as draft:
+                    end_loop(draft, why)
+            elif run.state == "active" and not await self._is_waiting(run, run.running_loop):
+                return True
+            elif not await self._resume(run):
+                self._tell(run)
+                await self._unless_stopped(self._await_change(run))
+            run = await self._load()
+        return False
+
+    async def _is_left_to_watcher(self) -> bool:
+        """Neither a terminal that hangs up nor a machine that goes down is a person's wish to stop."""
+        if self._stop_signal == getattr(signal, "SIGHUP", 0):
+            return True
+        return self._stop_signal == signal.SIGTERM and await is_shutting_down()
+
+    async def _is_waiting(self, run: Run, loop: Loop) -> bool:
+        """Say whether the agent has ended its round to wait, on waiters that an earlier resume left pending."""
+        if loop.launch_due or not run.waiters:
+            return False
+        turns = [events.Launched.type, events.RoundEnded.type, events.Crashed.type]
+        return await self._engine.log.latest_of(run.id, turns) == events.RoundEnded.type
+
+    async def _resume(self, run: Run) -> bool:
+        """Do it on the agent's behalf, so that no model is asked unless the news still holds."""
+        outage = run.standing_outage
+        is_held_back = outage and outage.retry_at and outage.retry_at > self._engine.clock.now()
+        if not run.ready or (is_held_back and not (run.live_park and run.live_park.released_by)):
+            return False
+        caller = _as_supervisor(run)
+        if run.conversation and self._continued(run):
+            caller.conversation = run.conversation.model_copy(update={"process": None})
+        try:
+            await resume_run(self._engine, caller, lambda found: {"attempt": found.run.attempt, **found.news()}, run.id)
+        except Refusal as refusal:
+            if refusal.code in _PASSING:
+                raise
+            return False
+        return True
+
+    async def _await_change(self, run: Run) -> None:
+        await self._engine.revive_watcher()
+        with self._engine.log.feed.listen(run.id, poll_seconds=0.25) as listener:
+            await listener.changes(1)
+
+    # The launch
+
+    async def _launch(self) -> bool:
+        """Say whether it has come to one. The run may have been taken over meanwhile."""
+        run, policy, earlier = self._run, self._policy, self._exit
+        loop = run.running_loop if policy.stays else None
+        needs_attempt = not loop.launch_due if loop else earlier is not None
+        if needs_attempt and not await self._open_attempt(run, loop):
+            return False
+        command, variables = await self._next_command(self._run)
+        if loop:
+            self._work_before = await self._work_digest(self._run)
+            async with self._engine.change(run.id, SUPERVISOR) as draft:
+                if draft.run.state != "active" or not is_mine(draft.run) or self._told_to_stop.is_set():
+                    return False
+                record_launch(draft, self._command, policy, this_process())
+            self._run = draft.run
+        self._tell(self._run)
+        before, exit = self._run, Exit(this_process(), None)
+        if not self._told_to_stop.is_set():
+            self._run, exit = await launch_once(self._engine, before, command, policy, variables, self._tell)
+        moved_earlier = earlier is not None and not earlier.crash and (earlier.has_progressed or bool(earlier.changed))
+        self._exit = exit._replace(
+            has_progressed=moved_earlier or _steps_of(self._run) != _steps_of(before),
+            launches=earlier.launches + 1 if earlier else 1,
+        )
+        return True
+
+    async def _open_attempt(self, run: Run, loop: Loop | None) -> bool:
+        await stop_processes_of(self._engine, run)
+        is_same = self._continued(run) is not None if loop else self._policy.duty == "conversation"
+        async with self._engine.change(run.id, SUPERVISOR) as draft:
+            if draft.run.state != "active" or not is_mine(draft.run):
+                return False
+            next_attempt(draft, "next_round" if loop and loop.shortfall else "relaunch", this_process(), is_same)
+            if self._policy.duty == "command":
+                record_launch(draft, self._command, self._policy, this_process())
+        self._run = draft.run
+        return True
+
+    async def _next_command(self, run: Run) -> tuple[AgentCommand, dict[str, str]]:
+        """Return it with the variables that it gets."""
+        command = self._command
+        if self._policy.is_woken:
+            if self._exit and self._policy.duty == "wake_command":
+                command = replace(command, stdin=await wake_with_brief(self._engine, run))
+            return command, {markers.WOKEN_RUN: run.id}
+        variables = {markers.ATTEMPT: str(run.attempt)}
+        if not self._policy.stays or run.supervision is None:
+            return command, variables
+        if continued := self._continued(run):
+            return continued, variables
+        brief = (run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run)
+        text, file = f"{round_text(run)}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
+        write_whole(file, os.fsencode(text))
+        return command.fresh(text), variables | {markers.BRIEF: str(file)}
+
+    def _continued(self, run: Run) -> AgentCommand | None:
+        """A loop goes on in the same conversation if its command is the client itself, and that can be done."""
+        client, conversation = self._command.client, run.conversation
+        if client is None or conversation is None or conversation.client != client.name:
+            return None
+        command = Agent(self._engine, run, started=self._command).continued(round_text(run))
+        has_history = os.path.exists(conversation.transcript or os.curdir)
+        return command if has_history and command.obstacle is None else None
+
+    # After a launch
+
+    async def _follow_exit(self) -> None:
+        """Take one step after another, until the exit has been dealt with."""
+        engine, policy = self._engine, self._policy
+        while True:
+            assert self._exit is not None
+            run, seconds_left = await self._load(), self._seconds_left()
+            self._exit = exit = self._exit._replace(
+                was_told_to_stop=self._told_to_stop.is_set(), is_past_deadline=seconds_left == 0
+            )
+            self._step = step = after_exit(run, exit, policy)
+            if step.stops_jobs and (is_my_wake(run) or not is_being_woken(run)):
+                await stop_processes_of(engine, run)
+            if step.action == "compare_work":
+                self._exit = exit._replace(changed=await self._work_digest(run) != self._work_before)
+            elif step.action == "run_gate":
+                self._exit = exit._replace(gate=await self._unless_stopped(self._run_gate(run), seconds_left))
+            elif await self._conclude(run, step, exit):
+                break
+        if (policy.stays or step.action == "relaunch") and not self._told_to_stop.is_set():
+            await self._put_work_away(self._run)
+
+    async def _conclude(self, run: Run, step: Step, exit: Exit) -> bool:
+        """Record the last step. Returns False if the run has moved meanwhile, so that another step follows."""
+        engine, finish = self._engine, None
+        if step.action == "interrupt":
+            self._run = await interrupt(engine, run, step.why)
+        if step.action in ("leave", "interrupt"):
+            return True
+        if step.action == "finish":
+            cited = [run.seals[exit.gate.seal_id]] if exit.gate and exit.gate.seal_id else run.latest_seals()
+            finish = await prepare_finish(engine, run, "succeeded" if exit.code == 0 else "failed", step.why, cited)
+        reproduction = None if self._policy.is_woken else self._command.reproduction
+        async with engine.change(run.id, SUPERVISOR) as draft:
+            if after_exit(draft.run, exit, self._policy) != step:
+                return False
+            if finish:
+                finish.record(draft)
+            else:
+                record_step(draft, step, exit, self._policy, engine.settings, reproduction)
+        self._run = draft.run
+        return True
+
+    async def _work_digest(self, run: Run) -> str:
+        """It changes when the work does. With no workspace, the agent's reports are all there is."""
+        workspace = self._engine.workspace_of(run)
+        if workspace.folder is None:
+            return run.progress.call
+        with suppress(OSError):  # One of its jobs has just removed a file.
+            artifact = await workspace.digest(".", run.loop.logs if run.loop else ())
+            return artifact.digest if artifact else ""
+        return os.urandom(8).hex()
+
+    async def _run_gate(self, run: Run) -> GateOutcome:
+        assert run.loop is not None and run.loop.gate is not None
+        try:
+            while True:  # Each call waits a while for the one execution.
+                sealing = await seal_workspace(self._engine, _as_supervisor(run), run.id, run.loop.gate)
+                if sealing.seal:
+                    return GateOutcome(sealing.seal.id)
+        except Refusal as refusal:
+            if refusal.code in _PASSING:
+                raise
+            why = printable(refusal.message)
+            if refusal.code == "artifact_changed":
+                why += " If the gate itself writes that, list it in .gitignore."
+            return GateOutcome(problem=why, output=refusal.details.get("output"))
+
+    async def _put_work_away(self, run: Run) -> Run:
+        if run.state == "stopping":
+            return await complete_park(self._engine, run.id)
+        if is_mine(run) and run.state != "finished":
+            return await save_work(self._engine, run)
+        return run
+
+    async def _wind_up(self) -> Run:
+        run = await self._load()
+        if run.state == "finished" and is_mine(run):
+            if self._policy.stays:
+                await stop_processes_of(self._engine, run)
+            return await save_work(self._engine, await self._load())
+        if self._policy.stays and run.running_loop:  # The watcher goes on with it.
+            return run
+        return await self._put_work_away(run)
+
+    # Waiting, signals and the terminal
+
+    async def _patiently(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        while True:
+            try:
+                return await work()
+            except Refusal as refusal:
+                if not self._policy.stays or refusal.code not in _PASSING or self._told_to_stop.is_set():
+                    raise
+                self._say(f"{self._run.id} cannot go on for now: {refusal.message}")
+                await self._unless_stopped(asyncio.sleep(_RETRY_SECONDS))
+
+    def _seconds_left(self) -> float | None:
+        loop = self._run.loop if self._policy.stays else None
+        if loop is None or loop.deadline is None:
+            return None
+        return max(0, (loop.deadline - self._engine.clock.now()).total_seconds())
+
+    async def _unless_stopped(self, work: Awaitable[_Result], seconds: float | None = None) -> _Result | None:
+        task, told = asyncio.ensure_future(work), asyncio.ensure_future(self._told_to_stop.wait())
+        await asyncio.wait([task, told], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        task.cancel()
+        told.cancel()
+        with suppress(asyncio.CancelledError):
+            return await task
+        return None
+
+    def _hear(self, number: int) -> None:
+        if is_stop(number):
+            self._stop_signal = number
+            self._told_to_stop.set()
+
+    def _tell(self, run: Run) -> None:
+        if self._policy.stays:
+            self._say(status_line(run))
+
+    def _say(self, line: str) -> None:
+        if line != self._last_line:
+            self._last_line = line
+            with suppress(OSError):  # Its terminal may have gone.
+                now = self._engine.clock.now().astimezone()
+                print(f"safepark: {now:%H:%M:%S} {printable(line)}", file=sys.stderr, flush=True)
+
+
+def _as_supervisor(run: Run) -> Caller:
+    return Caller(SUPERVISOR, run.owner, run_id=run.id, claim=SUPERVISORS_CLAIM)
+
+
+def _steps_of(run: Run) -> object:
+    """An agent that reports the same thing in each attempt has made no progress."""
+    return run.progress.done, run.progress.started, run.progress.note
