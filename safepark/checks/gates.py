@@ -70,3 +70,16 @@ async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Pr
         return None
     (protection,) = await SinceStart(run, engine.baselines, engine.home).protections([patterns])
     return protection
+
+
+async def unmatched_patterns(engine: Engine, run: Run) -> list[str]:
+    """Say which patterns protect none of the files that the run began with, as a misspelt one does."""
+    gates = engine.settings_for(run).gates
+    patterns = [pattern for gate in gates.values() for pattern in gate.protect]
+    unmatched = await SinceStart(run, engine.baselines, engine.home).unmatched(patterns) if run.workspace else []
+    return [
+        f"Gate {name} protects {pattern}, which matches no file here."
+        for name, gate in gates.items()
+        for pattern in gate.protect
+        if pattern in unmatched
+    ]

@@ -29,9 +29,8 @@ from safepark.host.scene.family import company_of, is_present, relatives_of
 from safepark.host.scene.writers import FolderUsers, jobs_in_panes, untagged_servers, users_of
 from safepark.host.snapshots.capture import save_folder
 from safepark.host.snapshots.changes import Diff
-from safepark.host.snapshots.drift import measure_drift
 from safepark.host.snapshots.inventory import Inventory, take_inventory
-from safepark.host.snapshots.since_start import SinceStart
+from safepark.host.snapshots.since_start import SinceStart, measure_drift
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
 from safepark.store.content import ContentStore
@@ -277,7 +276,7 @@ class LocalWorkspace(Workspace):
         work, differing = await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
         if folder:
             work.tally = await self._with_stored_diff(
-                await self._since_start.changes(self._protected, differing, stamps)
+                await self._since_start.summary(self._protected, differing, stamps)
             )
         return work
 
@@ -288,7 +287,7 @@ class LocalWorkspace(Workspace):
     async def changes(self) -> tuple[ChangeSummary, Diff] | None:
         if self.folder is None or not os.path.isdir(self.folder):
             return None
-        return await self._since_start.changes(self._protected)
+        return await self._since_start.summary(self._protected)
 
     async def final_changes(self) -> ChangeSummary | None:
         return await self._with_stored_diff(await self.changes())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from safepark import markers
 from safepark.checks.caller import Caller
+from safepark.checks.gates import unmatched_patterns
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
@@ -56,6 +57,8 @@ async def supervise(
             if not (is_free and _is_free(engine, draft.run, policy)):
                 return draft.run, exit_status(draft.run)
             _take_charge(engine, draft, command, policy, loop)
+    for line in await unmatched_patterns(engine, draft.run):
+        warn(line)
     return await Supervisor(engine, draft.run, command, policy).see_through()
 
 

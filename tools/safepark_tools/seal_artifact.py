@@ -4,7 +4,7 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Request
-from safepark.core.rules.verdict import acceptance_of, lacks_authority, unaccepted_change
+from safepark.core.rules.verdict import acceptance_of, lacks_authority, unaccepted_change, unknown_start
 from safepark.engine import Engine
 from safepark.proof.seal import SealCall, Sealing, seal_artifact
 from safepark.records.uris import seal_uri
@@ -51,7 +51,7 @@ def seal_result(sealing: Sealing) -> SealResult:
     if run.state == "finished":
         next_call = f"Sealed. Any further edit breaks it. The run is finished, and its verdict is {run.verdict}."
     next_call = " ".join([next_call, *sealing.remarks])
-    doubt = lacks_authority([seal]) or unaccepted_change(run)
+    doubt = lacks_authority([seal]) or unknown_start(run) or unaccepted_change(run)
     if doubt:
         next_call += f" It cannot make the run proven: {doubt}."
     result = about(SealResult, run, next_call) | {

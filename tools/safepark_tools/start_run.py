@@ -3,6 +3,7 @@ from datetime import datetime
 from pydantic import Field
 
 from safepark.checks.caller import Caller
+from safepark.checks.gates import unmatched_patterns
 from safepark.clients import client_named
 from safepark.core.model.run import RUN_ID
 from safepark.engine import Engine
@@ -36,7 +37,10 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> StartResult:
         given.capabilities,
         given.parent,
     )
-    return start_result(started, engine.clock.now())
+    result = start_result(started, engine.clock.now())
+    if started.how == "opened" and (unmatched := await unmatched_patterns(engine, started.run)):
+        result["next"] += f" Tell the user: {' '.join(unmatched[:3])}"
+    return result
 
 
 def start_result(started: Started, now: datetime) -> StartResult:

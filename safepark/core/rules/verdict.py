@@ -1,4 +1,7 @@
-"""These rules finish a run, and say when it is `proven`. The outcome is the agent's word; the verdict is the server's."""
+"""These rules finish a run, and say when it is `proven`.
+
+The outcome is the agent's word; the verdict is the server's.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +23,7 @@ class Evidence(NamedTuple):
 
     def doubt(self, draft: Draft) -> str | None:
         """Say why the run is not proven. Where only a person's acceptance is missing, they are asked for it."""
-        flaw = self.flaw or _unknown_start(draft.run, self.changes)
+        flaw = self.flaw or unknown_start(draft.run, self.changes)
         if flaw:
             return flaw
         ask_for_acceptance(draft, self.changes)
@@ -60,7 +63,7 @@ class Finish(NamedTuple):
             leave_to_its_host(draft, "judge")
 
 
-def _unknown_start(run: Run, now: Changes | None) -> str | None:
+def unknown_start(run: Run, now: Changes | None = None) -> str | None:
     """With nothing to compare them with, protected files cannot be shown to be unchanged."""
     for gate, protection in _protections(run, now):
         if not protection.start_known:

@@ -1,13 +1,14 @@
-"""Paths that may change without spoiling a park. Each one that matters is listed in the record."""
+"""Some paths may change without spoiling a park. Each one that matters is listed in the record."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 
 from safepark.clients import CLIENTS
 from safepark.core.model.reports import KeptJob
 from safepark.errors import invalid
+from safepark.host.files.globs import covers, matcher, relative_pattern
 
 OWN_FILE = "a client's or editor's own file"
 # What clients, editors and file browsers write just by being open.
@@ -19,6 +20,7 @@ EVERYDAY = (
 )
 # Some clients keep worktrees in their own folder, and those are work.
 _WORKTREE = re.compile(r"(?:^|.*/)\.(?!git/)[^/]+/worktrees(?:/[^/]+)?(?:/|$)")
+_UNRELATED_PATHS = ("~", "q/z")  # Only a pattern for everything covers both.
 
 
 class Exemptions:
@@ -32,31 +34,19 @@ class Exemptions:
             pattern = relative_pattern(pattern, self._workspace)
             self._reasons.setdefault(pattern, reason)
             if always_listed:
-                self.used.setdefault(pattern, reason)
+                self.used.setdefault(_as_listed(pattern), reason)
 
     def cover(self, path: str) -> bool:
-        """A pattern covers a path and all below it. Without a slash, it matches a name at any depth."""
         within_worktree = _WORKTREE.sub("", path)
         for pattern, reason in self._reasons.items():
             if covers(pattern, within_worktree if reason == OWN_FILE else path):
-                self.used.setdefault(pattern, reason)
+                self.used.setdefault(_as_listed(pattern), reason)
                 return True
         return False
 
 
-def covers(pattern: str, path: str) -> bool:
-    if pattern.startswith("**/"):
-        return covers(pattern[3:], path) or covers(pattern[1:], path)
-    parts = path.split("/")
-    leading = ["/".join(parts[: end + 1]) for end in range(len(parts))]
-    return pattern in leading or any(fnmatchcase(each, pattern) for each in (leading if "/" in pattern else parts))
-
-
-def relative_pattern(pattern: str, workspace: str) -> str:
-    if os.path.isabs(pattern):
-        pattern = os.path.relpath(os.path.realpath(pattern), workspace)
-    pattern = os.path.normpath(pattern).replace(os.sep, "/").removesuffix("/**")
-    return pattern.removeprefix("**/") if pattern.count("/") == 1 else pattern
+def _as_listed(pattern: str) -> str:
+    return posixpath.normpath(pattern).removesuffix("/**")
 
 
 def check_kept_jobs(jobs: Sequence[KeptJob], workspace: str | None) -> None:
@@ -66,7 +56,8 @@ def check_kept_jobs(jobs: Sequence[KeptJob], workspace: str | None) -> None:
                 "keep_running", "each job needs its `pid` or `container`, or at least three characters of its `command`"
             )
         for pattern in job.writes:
-            if not relative_pattern(pattern, workspace or os.sep).strip("*?./"):
+            covers_it = matcher(relative_pattern(pattern, workspace or os.sep))
+            if not pattern.strip("*?./") or all(map(covers_it, _UNRELATED_PATHS)):
                 raise invalid(
                     "keep_running", f"writes={pattern!r} would exempt the whole workspace; name what it writes"
                 )

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 from safepark.core.model.record import Record
 from safepark.core.model.run import Baseline
-from safepark.core.model.scene import Change, ChangeSummary, Commit, FileChange
-from safepark.host.files import tree
+from safepark.core.model.scene import ChangeSummary, Commit, FileChange
+from safepark.host.files import compare
+from safepark.host.files.compare import UNREAD, Difference, Version
 from safepark.host.files.diffstat import Diffstat
 from safepark.host.files.git import Git, GitError
 from safepark.host.files.listing import GITLINK
 from safepark.host.files.manifest import Manifest
-from safepark.host.files.tree import content_status, git_mode, read_content
-from safepark.host.snapshots.inventory import UNREAD, version_on_disk
-from safepark.text import clip, mask, shown
+from safepark.host.files.tree import git_mode, read_content
+from safepark.text import clip, mask, shown, within
 
 _GENERATED = re.compile(
     r"(?:^|/)(?:node_modules|vendor|dist|__snapshots__|__generated__)/"
@@ -55,7 +55,7 @@ class Committed(NamedTuple):
 
 
 def count_commits(git: Git, since: datetime, changes: ChangeSummary, listed: int) -> Committed:
-    """Fills in the tally's commits. It has its base and its head."""
+    """Fill in the commits of a summary that has its base and its head."""
     recent = f"--since={since.isoformat(timespec='seconds')}"
     head = [changes.head] if changes.head else []
     changes.commits_on_other_branches = int(git.run("rev-list", "--count", recent, "--branches", "--not", *head, "--"))
@@ -121,34 +121,30 @@ class Start(NamedTuple):
     files: Manifest | None
 
 
-class _Version(NamedTuple):
-    object_id: str
-    mode: str
-
-
 def sum_up_changes(
     folder: str, start: Start, uncommitted: Collection[str], stamps: Mapping[str, bytes] | None = None
 ) -> tuple[ChangeSummary, Diff] | None:
-    """None for a plain folder whose files were not noted. `stamps` spares looking at each file once more."""
+    """Returns None for a plain folder whose files were not noted. `stamps` spares looking at each file once more."""
     git = Git.containing(folder)
     if git is None and start.files is None:
         return None
     changes = ChangeSummary(since=start.at, basis="commit" if start.baseline else "time")
     committed = _commits(git, start, changes) if git else Committed(set(), set(), [])
-    comparison = _Comparison(folder, git, changes.moved_to or changes.base)
+    lines = _Lines(folder, git, changes.moved_to or changes.base)
     paths = committed.paths.union(uncommitted)
     if start.files:
         changes.basis = "files"
-        before = comparison.as_noted(start.files, start.baseline.within if start.baseline else None, stamps, paths)
-        if changes.moved_to:  # where its commits rest on other files, the work counts from those
+        prefix = within("", start.baseline and start.baseline.within, "/")
+        found = compare.changes(start.files, folder, paths, prefix=prefix, stamps=stamps)
+        if changes.moved_to:  # Its commits rest on other files, so the work counts from those.
             rebased = committed.paths | (committed.brought & paths)
-            before = {path: was for path, was in before.items() if path not in committed.brought}
-            before |= dict.fromkeys(rebased) | comparison.in_the_base(rebased)
+            found = {path: found[path] for path in found.keys() - committed.brought - rebased}
+            found |= compare.differences(dict.fromkeys(rebased) | lines.in_the_base(rebased), folder)
     else:
-        before = dict.fromkeys(paths) | comparison.in_the_base(paths)
-    diff = comparison.diff(before)
+        found = compare.differences(dict.fromkeys(paths) | lines.in_the_base(paths), folder)
+    diff = lines.diff(found)
     diff.files[:0] = committed.submodules
-    changes.counts_older_lines = any(_OLDER_LINES in (each.note or "") for each in diff.files)
+    changes.counts_older_lines = lines.counts_older_lines
     tests = [each for each in diff.files if is_test(each.path)]
     changes.files, changes.file_count = diff.files[:_LISTED], len(diff.files)
     changes.tests, changes.test_count = sorted(tests, key=lambda each: each.change == "added")[:_LISTED], len(tests)
@@ -169,68 +165,37 @@ def _commits(git: Git, start: Start, changes: ChangeSummary) -> Committed:
     return count_commits(git, start.at, changes, _LISTED)
 
 
-def _change(was: _Version | None, status: os.stat_result | None) -> Change:
-    if was is None:
-        return "added"
-    return "modified" if status else "removed"
+class _Lines:
+    """It finds the lines in which files differ, within a budget."""
 
-
-class _Comparison:
     def __init__(self, folder: str, git: Git | None, base: str | None) -> None:
         self._root, self._git, self._base = os.path.join(folder, ""), git, base
         self._bytes_left = _ALL_BYTES
+        self.counts_older_lines = False
 
-    def as_noted(
-        self, files: Manifest, within: str | None, stamps: Mapping[str, bytes] | None, perhaps_new: Collection[str]
-    ) -> dict[str, _Version | None]:
-        """The version at the start of each file that has been written since, and None for each that is new."""
-        prefix, new = f"{within}/" if within else "", set(perhaps_new)
-        stamp_now = self._stamp if stamps is None else stamps.get
-        touched: dict[str, _Version | None] = {}
-        for _, digest, _, stamp, path in files.rows():
-            if path.startswith(prefix):
-                path, stamp_then = path[len(prefix) :], bytes.fromhex(stamp)
-                new.discard(path)
-                if stamp_then != stamp_now(path):
-                    touched[path] = _Version(digest, git_mode(tree.mode_of(stamp_then)))
-        return dict.fromkeys(new) | touched
-
-    def _stamp(self, path: str) -> bytes | None:
-        status = content_status(self._root + path)
-        return tree.pack(status) if status else None
-
-    def in_the_base(self, paths: Collection[str]) -> dict[str, _Version | None]:
+    def in_the_base(self, paths: Collection[str]) -> dict[str, Version | None]:
         if not (self._git and self._base and paths):
             return {}
         rows = (row.partition("\t") for row in self._git.names("ls-tree", "-r", "-z", self._base))
         return {
-            path: _Version(about.split()[2], about[:6])
+            path: Version(about.split()[2], about[:6])
             for about, _, path in rows
             if path in paths and not about.startswith(GITLINK)
         }
 
-    def diff(self, before: Mapping[str, _Version | None]) -> Diff:
+    def diff(self, found: Mapping[str, Difference]) -> Diff:
         """Generated files come last, so that no limit lets them hide the others."""
-        found = {path: content_status(self._root + path) for path in before}
-        paths = [path for path in before if not self._is_the_same(path, before[path], found[path])]
-        paths.sort(key=lambda path: (is_generated(path), path))
-        olds = self._contents_before({path: before[path] for path in paths[:_COMPARED_FILES]})
+        paths = sorted(found, key=lambda path: (is_generated(path), path))
+        olds = self._contents_before({path: found[path].was for path in paths[:_COMPARED_FILES]})
         diffstat = Diffstat(_PATCH_CHARACTERS)
         for path in paths:
-            was, status = before[path], found[path]
+            was, status = found[path]
             old, note = olds.get(path, (None, "not compared, since so much has changed"))
             new = None if old is None else self._content(path, status)
             if was and status and was.mode != git_mode(status.st_mode):
                 note = "; ".join(filter(None, [f"its mode went from {was.mode} to {git_mode(status.st_mode)}", note]))
-            diffstat.add(path, _change(was, status), old, new, note)
+            diffstat.add(path, found[path].change, old, new, note)
         return Diff(files=diffstat.changes, hunks=diffstat.hunks)
-
-    def _is_the_same(self, path: str, was: _Version | None, status: os.stat_result | None) -> bool:
-        if was is None or status is None:
-            return was is None and status is None
-        if was.object_id == UNREAD or was.mode != git_mode(status.st_mode):
-            return False
-        return version_on_disk(self._root + path, status, was.object_id) == was.object_id
 
     def _content(self, path: str, status: os.stat_result | None) -> bytes | None:
         if status is None:
@@ -246,7 +211,7 @@ class _Comparison:
             self._bytes_left -= size
         return fits
 
-    def _contents_before(self, before: Mapping[str, _Version | None]) -> dict[str, tuple[bytes | None, str | None]]:
+    def _contents_before(self, before: Mapping[str, Version | None]) -> dict[str, tuple[bytes | None, str | None]]:
         """Each with a note. Only git has earlier content, so an uncommitted version gives way to the committed one."""
         known = {path: was for path, was in before.items() if was}
         olds: dict[str, tuple[bytes | None, str | None]] = dict.fromkeys(before, (b"", None))
@@ -256,11 +221,12 @@ class _Comparison:
             olds |= {path: (content, None) for path, content in exact.items()}
             for path, content in self._blobs(self.in_the_base(known.keys() - exact.keys())).items():
                 olds[path] = (content, _OLDER_LINES)
+                self.counts_older_lines = True
         return olds
 
-    def _blobs(self, versions: Mapping[str, _Version | None]) -> dict[str, bytes | None]:
+    def _blobs(self, versions: Mapping[str, Version | None]) -> dict[str, bytes | None]:
         """Those that git has; None for one that is too large."""
-        ids = {path: each.object_id for path, each in versions.items() if each and each.object_id != UNREAD}
+        ids = {path: each.digest for path, each in versions.items() if each and each.digest != UNREAD}
         if self._git is None:
             return {}
         sizes = dict(zip(ids, self._git.sizes(list(ids.values())), strict=True))

@@ -1,24 +1,23 @@
-"""Taking stock of a workspace without copying it: which files it has, in which version."""
+"""An inventory says which files a workspace has, and in which version, without copying any."""
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from safepark.host.files import tree
+from safepark.host.files.compare import UNREAD, git_version
 from safepark.host.files.git import Git
+from safepark.host.files.globs import matcher
 from safepark.host.files.index import IndexFacts, cache_vouches, is_sparse, read_index
 from safepark.host.files.listing import GITLINK, Part, survey_work
 from safepark.host.files.manifest import Header, Manifest, ManifestWriter
-from safepark.host.files.tree import content_status, git_mode, git_object_id
-from safepark.host.scene.exemptions import covers, relative_pattern
+from safepark.host.files.tree import content_status
 from safepark.text import shown
 
 # Of the files that git cannot vouch for, this much is read. The others are known by their times, unless protected.
 _READ_FILES = 5000
 _READ_BYTES = 64 << 20
-UNREAD = "unread"
 
 
 @dataclass
@@ -27,18 +26,6 @@ class Inventory:
     branch: str | None = None
     uncommitted: list[str] = field(default_factory=list)
     files: bytes = b""  # a manifest
-
-
-class Differences(NamedTuple):
-    changed: dict[str, str]  # each with its version now
-    removed: list[str]
-    added: list[str]
-
-    def among(self, is_wanted: Callable[[str], bool]) -> "Differences":
-        """With paths that are fit to show."""
-        changed = {shown(path): version for path, version in self.changed.items() if is_wanted(path)}
-        removed, added = ([shown(path) for path in paths if is_wanted(path)] for paths in (self.removed, self.added))
-        return Differences(changed, removed, added)
 
 
 class Checkout(NamedTuple):
@@ -67,16 +54,20 @@ def folder_above(workspace: str, within: str | None) -> str:
 
 
 def protected_by(patterns: Sequence[str], folder: str, within: str | None) -> Callable[[str], bool]:
-    """For paths from `folder`. A pattern starts there, at the workspace within it, or at the top of the repository."""
+    """The paths are those from `folder`. A pattern starts there, at the workspace within it, or at the repository."""
     git = Git.containing(folder) if patterns else None
-    prefixes = {"", git.prefix if git else ""}
-    cleaned = [relative_pattern(pattern, folder).replace("/**/", "/*") for pattern in patterns]
+    prefixes, matchers = {"", git.prefix if git else ""}, [matcher(pattern) for pattern in patterns]
 
     def is_protected(path: str) -> bool:
         names = {*(prefix + path for prefix in prefixes), path.removeprefix(f"{within}/") if within else path}
-        return any(each == "." or covers(each, name) for each in cleaned for name in names)
+        return any(matches(name) for matches in matchers for name in names)
 
     return is_protected
+
+
+def matching_nothing(patterns: Sequence[str], files: Manifest, folder: str, within: str | None) -> list[str]:
+    paths = [row[-1] for row in files.rows()]
+    return [pattern for pattern in patterns if not any(map(protected_by([pattern], folder, within), paths))]
 
 
 def take_inventory(workspace: str, home: str, protect: Sequence[str] = (), within: str | None = None) -> Inventory:
@@ -136,38 +127,6 @@ class _Count:
         fits = self._files_left > 0 and status.st_size <= self._bytes_left
         if not known and (fits or self._is_protected(path)):
             self._files_left, self._bytes_left = self._files_left - 1, self._bytes_left - status.st_size
-            version = _version(self._root + path, status, algorithm)
+            version = git_version(self._root + path, status, algorithm)
         self._manifest.add("git", version, -1, tree.pack(status), path)
         return version
-
-
-def differences_since(
-    inventory: Manifest, workspace: str, home: str, protect: Sequence[str], within: str | None
-) -> Differences:
-    """A file is looked for where it was, so that ignoring it since hides nothing."""
-    folder = folder_above(workspace, within)
-    root, is_protected = os.path.join(folder, ""), protected_by(protect, folder, within)
-    before = {entry.path: entry for entry in inventory.entries() if is_protected(entry.path)}
-    changed, removed = {}, []
-    for path, entry in sorted(before.items()):
-        status = content_status(root + path)
-        if status is None:
-            removed.append(path)
-        elif tree.pack(status) != entry.stamp:
-            now = version_on_disk(root + path, status, entry.digest)
-            if now == UNREAD or (now, git_mode(status.st_mode)) != (entry.digest, git_mode(tree.mode_of(entry.stamp))):
-                changed[path] = now
-    listed = (path for part in survey_work(root, home) for path in part.paths())
-    added = [path for path in listed if path not in before and is_protected(path) and content_status(root + path)]
-    return Differences(changed, removed, sorted(added))
-
-
-def version_on_disk(path: str, status: os.stat_result, like: str) -> str:
-    """By the algorithm that made the version `like`."""
-    return _version(path, status, "sha256" if len(like) == 64 else "sha1")
-
-
-def _version(path: str, status: os.stat_result, algorithm: str) -> str:
-    with suppress(OSError):
-        return git_object_id(path, status.st_mode, status.st_size, algorithm)
-    return UNREAD
