@@ -43,7 +43,7 @@ TEMPLATES = (
 
 async def listed(engine: Engine) -> list[Listed]:
     """Clients do not expand templates, so the records of the runs that are parked now are listed too."""
-    parked = (await engine.log.listing(states=IN_PARK)).runs
+    parked = (await engine.log.listing(states=IN_PARK, limit=views.PAGE)).runs
     return [
         *FIXED,
         *(

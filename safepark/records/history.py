@@ -66,7 +66,7 @@ class GateResult(Record):
 
 async def spans_of(engine: Engine, run: Run) -> list[Span]:
     spans, now = list[Span](), engine.clock.now()
-    async for logged in engine.log.every_event(run.id, of_type=_MOVES):
+    async for logged in engine.log.history(run, of_type=_MOVES):
         event, before = logged.event, spans[-1].spent if spans else "working"
         if (
             isinstance(event, events.Interrupted | events.SupervisorReplaced)
@@ -107,7 +107,7 @@ def seconds_spent(spans: list[Span]) -> dict[Phase, float]:
 async def attempts_of(engine: Engine, run: Run) -> list[Attempt]:
     attempts = [Attempt(number=1, began=run.created_at)]
     blocker = ""
-    async for logged in engine.log.every_event(run.id, of_type=_OF_ATTEMPTS):
+    async for logged in engine.log.history(run, of_type=_OF_ATTEMPTS):
         attempt = attempts[-1]
         blocker = logged.data.get("blocker", {}).get("summary", blocker)
         if logged.attempt > attempt.number:
@@ -155,7 +155,7 @@ def _who(logged: LoggedEvent) -> str:
 async def gate_results(engine: Engine, run: Run) -> list[GateResult]:
     """For each gate and path the latest result and, after a pass, the last failure before it."""
     results: dict[tuple[str, str, bool], GateResult] = {}
-    async for logged in engine.log.every_event(run.id, of_type=[events.GateFailed.type, events.Sealed.type]):
+    async for logged in engine.log.history(run, of_type=[events.GateFailed.type, events.Sealed.type]):
         result = _result_in(logged)
         place = (result.gate, result.path)
         failed_before = results.pop((*place, False), None)

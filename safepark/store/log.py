@@ -19,6 +19,7 @@ from safepark.store.rows import stored_run
 from safepark.text import name_some
 
 MAX_CHILDREN = 1000
+_ALL = 2**31 - 2
 _is_id = re.compile(RUN_ID).fullmatch
 
 
@@ -39,6 +40,12 @@ def read_listing(rows: Sequence[Row], limit: int) -> Listing:
         if len(rows) > limit:
             rest = (updated_at, run_id)
     return Listing(runs, newer, rest)
+
+
+def _whole(listing: Listing) -> list[Run]:
+    if listing.newer:
+        raise NewerFormat(listing.newer[0])
+    return listing.runs
 
 
 class Log:
@@ -135,31 +142,21 @@ class Log:
             raise not_found(what, typed)
         return found[0]
 
-    async def runs(
-        self,
-        *,
-        states: Sequence[str] = (),
-        limit: int = 50,
-        before: tuple[float, str] | None = None,
-        needs_person: bool = False,
-        **equal: str | None,
-    ) -> list[Run]:
-        """Like `listing`, for a caller that must not overlook a run: one in a newer format is a refusal."""
-        listing = await self.listing(states=states, limit=limit, before=before, needs_person=needs_person, **equal)
-        if listing.newer:
-            raise NewerFormat(listing.newer[0])
-        return listing.runs
+    async def runs(self, *, states: Sequence[str] = (), limit: int | None = None, **equal: str | None) -> list[Run]:
+        """This is for a caller that must not overlook a run, so one in a newer format is a refusal."""
+        return _whole(await self.listing(states=states, limit=limit, before=None, needs_person=False, **equal))
 
     async def listing(
         self,
         *,
         states: Sequence[str] = (),
-        limit: int = 50,
+        limit: int | None = None,
         before: tuple[float, str] | None = None,
         needs_person: bool = False,
         **equal: str | None,
     ) -> Listing:
-        """Runs, the latest change first. `equal` takes a column, such as `workspace`, `owner` or `parent`."""
+        """List runs, the latest change first. `equal` takes a column, such as `workspace`, `owner` or `parent`."""
+        limit = _ALL if limit is None else limit
         wanted = {column: value for column, value in equal.items() if value is not None}
         clauses = [f"{column} = ?" for column in wanted]
         arguments: list[Any] = [*wanted.values(), *states]
@@ -191,7 +188,7 @@ class Log:
 
     async def children_of(self, run_id: str) -> list[Run]:
         """The eldest first."""
-        return sorted(await self.runs(parent=run_id, limit=MAX_CHILDREN), key=lambda run: run.created_at)
+        return sorted(await self.runs(parent=run_id), key=lambda run: run.created_at)
 
     async def descendants_of(self, run_id: str) -> list[Run]:
         return [
@@ -207,7 +204,7 @@ class Log:
 
     async def every_run(self, *states: str) -> AsyncIterator[Run]:
         before = None
-        while page := await self.runs(states=states, limit=500, before=before):
+        while page := _whole(await self.listing(states=states, limit=500, before=before)):
             before = (page[-1].updated_at.timestamp(), page[-1].id)
             for run in page:
                 yield run
@@ -233,6 +230,12 @@ class Log:
         while page := await self.events(run_id, after, of_type=of_type):
             after = page[-1].seq
             for event in page:
+                yield event
+
+    async def history(self, run: Run, of_type: str | Sequence[str], after: int = 0) -> AsyncIterator[LoggedEvent]:
+        """Yield the events that led to the run as it was read, and none that has come since."""
+        async for event in self.every_event(run.id, after, of_type):
+            if event.seq <= run.seq:
                 yield event
 
     async def standing_requests(self, run: Run) -> list[Request]:
