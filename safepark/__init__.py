@@ -3,7 +3,7 @@
 They are loaded on first use, because client hooks import this package before every tool call.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Account",
     "ApprovalResult",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from safepark.checks.seals import check_seal
 from safepark.clients import client_named
@@ -87,18 +88,20 @@ def _storable(text: str) -> str:
     return shown(text.encode(errors="replace").decode())
 
 
+class _Claim(NamedTuple):
+    text: str
+    is_false: bool = False
+
+
 async def witness_of(engine: Engine, run: Run, account: Account, commands: list[Command]) -> Witness | None:
     assert run.recovery is not None
-    claims = (
-        [await _held_against_seals(engine, run, account.last_passing_gate, commands)]
-        if account.last_passing_gate
-        else []
-    )
-    claims += [
-        await _cited_seal(engine, run, seal_id) for seal_id in list(dict.fromkeys(_cited(run, account)))[:_LISTED]
-    ]
+    held = []
+    if account.last_passing_gate:
+        held.append(await _held_against_seals(engine, run, account.last_passing_gate, commands))
+    held += [await _cited_seal(engine, run, seal_id) for seal_id in list(dict.fromkeys(_cited(run, account)))[:_LISTED]]
+    claims, false_claims = [each.text for each in held], [each.text for each in held if each.is_false]
     if not commands:
-        return Witness(has_journal=False, claims=claims) if claims else None
+        return Witness(has_journal=False, claims=claims, false_claims=false_claims) if claims else None
     runs = _runs_of(run.recovery.blocker.failing_command, commands)
     since = await _when_it_was_met(engine, run, runs)
     later = [each for each in commands if each.at > since]
@@ -112,13 +115,14 @@ async def witness_of(engine: Engine, run: Run, account: Account, commands: list[
         since_blocker=[f"{_storable(clip(each.text, 200))} ({each.describe_ending()})" for each in later[-_LISTED:]],
         unlisted=len(later[:-_LISTED]),
         claims=claims,
+        false_claims=false_claims,
     )
 
 
 async def _when_it_was_met(engine: Engine, run: Run, runs: list[Command]) -> float:
     """The first of the command's last failures in a row, or else the diagnosis."""
     met = engine.clock.now().timestamp()
-    async for logged in engine.log.every_event(run.id, of_type=events.BlockerDiagnosed.type):
+    async for logged in engine.log.history(run, of_type=events.BlockerDiagnosed.type):
         if (
             logged.attempt == run.attempt
             and run.recovery
@@ -138,30 +142,30 @@ def _cited(run: Run, account: Account) -> Iterator[str]:
         yield from _SEAL_ID.findall(text)
 
 
-async def _cited_seal(engine: Engine, run: Run, seal_id: str) -> str:
+async def _cited_seal(engine: Engine, run: Run, seal_id: str) -> _Claim:
     if seal_id not in run.seals:
-        return f"It cites {seal_id}, which is NOT a seal of this run."
-    return f"It cites {await _standing_of(engine, run, run.seals[seal_id])}."
+        return _Claim(f"It cites {seal_id}, which is NOT a seal of this run.", is_false=True)
+    return await _resting_on(engine, run, run.seals[seal_id], "It cites")
 
 
-async def _standing_of(engine: Engine, run: Run, seal: Seal) -> str:
+async def _resting_on(engine: Engine, run: Run, seal: Seal, lead: str) -> _Claim:
     problems = (await check_seal(engine, run, seal.id)).problems
     now = f"NO LONGER verifies: {problems[0]}" if problems else "still verifies"
-    return f"{seal.id} (gate {seal.gate}, {stamp(seal.at)}), which {now}"
+    return _Claim(f"{lead} {seal.id} (gate {seal.gate}, {stamp(seal.at)}), which {now}.", is_false=bool(problems))
 
 
-async def _held_against_seals(engine: Engine, run: Run, claimed: str, commands: list[Command]) -> str:
+async def _held_against_seals(engine: Engine, run: Run, claimed: str, commands: list[Command]) -> _Claim:
     def is_meant(gate: str) -> bool:
         return _mentions(claimed.casefold(), gate.casefold())
 
     seal = next((each for each in reversed(run.latest_seals()) if is_meant(each.gate) or each.id in claimed), None)
-    failures = engine.log.every_event(run.id, after=seal.seq if seal else 0, of_type=events.GateFailed.type)
+    failures = engine.log.history(run, after=seal.seq if seal else 0, of_type=events.GateFailed.type)
     failed = [each async for each in failures if is_meant(each.data["gate"])]
     lead = f"It says that {clip(claimed, 200)!r} passed."
     if failed:
-        return f"{lead} CONTRADICTED: that gate's latest run failed, at {stamp(failed[-1].at)}."
+        return _Claim(f"{lead} CONTRADICTED: that gate's latest run failed, at {stamp(failed[-1].at)}.", is_false=True)
     if seal:
-        return f"{lead} That is backed by {await _standing_of(engine, run, seal)}."
+        return await _resting_on(engine, run, seal, f"{lead} That is backed by")
     runs = _runs_of(claimed, commands)
     seen = f" Its latest run was seen: {runs[-1].describe_ending()}." if runs else ""
-    return f"{lead} No seal backs that.{seen}"
+    return _Claim(f"{lead} No seal backs that.{seen}")

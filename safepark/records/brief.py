@@ -90,7 +90,7 @@ def _running(park: Park | None, findings: Findings) -> list[str]:
     scene = park.scene
     return [
         *findings.running,
-        *(each for each in scene.exceptions if "was kept running" in each),
+        *scene.jobs_kept_running,
         *(f"{each.label} ({each.command}): {each.why}" for each in scene.reported if each.may_be_own),
         *(each.describe() for each in scene.remaining),
         *labelled(

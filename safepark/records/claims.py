@@ -53,9 +53,7 @@ def contradictions(run: Run, evidence: Evidence) -> list[str]:
     if run.outcome == "succeeded":
         found += [f"It says that it succeeded, but {each}." for each in failed if each not in "".join(found)]
     witness = run.live_park.witness if run.live_park else None
-    return found + [
-        each for each in (witness.claims if witness else []) if re.search("CONTRADICTED|NOT|NO LONGER", each)
-    ]
+    return found + (witness.contradicted if witness else [])
 
 
 def _latest_failures(evidence: Evidence) -> list[GateResult]:

@@ -15,7 +15,7 @@ from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
 # Raise it with any new event, field, kind of condition or value.
-FORMAT = 2
+FORMAT = 3
 
 
 class NewerFormat(Refusal):

@@ -2,7 +2,6 @@ from typing import Any, Literal, cast
 
 from pydantic import Field
 
-from safepark.canonical import plain
 from safepark.checks.caller import Caller
 from safepark.core.log.states import WORKING, wrong_state
 from safepark.core.model.run import Park, Run
@@ -103,12 +102,12 @@ def _work_view(work: SavedWork) -> WorkView:
 def _scene_view(run: Run, park: Park) -> SceneView:
     scene = park.scene or Scene(verdict="unverified", reason=f"only host {run.host} can look")
     view: dict[str, Any] = {"remaining": []}
-    for name, value in scene.model_dump(exclude={"kept_processes"}, exclude_none=True).items():
+    for name, value in scene.model_dump(exclude={"kept_processes", "kept_jobs"}, exclude_none=True).items():
         if isinstance(value, list):
             value = value[:_SHOWN]
         if value:
             view[name] = value
-    view["stopped"] = plain(park.stopped[:_SHOWN])
+    view["stopped"] = [each.model_dump(exclude={"is_running"}, exclude_none=True) for each in park.stopped[:_SHOWN]]
     return cast(SceneView, view)
 
 

@@ -1,5 +1,6 @@
 """A run's state: the fold of its events."""
 
+import re
 from datetime import datetime
 from typing import Any, Literal
 
@@ -207,6 +208,13 @@ class Witness(Record):
     since_blocker: list[str] = []  # the latest commands, each with its ending
     unlisted: int = 0
     claims: list[str] = []  # gates and seals that it cites, held against the run's own
+    false_claims: list[str] | None = None  # These are among the claims. Before format 3, only their words said so.
+
+    @property
+    def contradicted(self) -> list[str]:
+        if self.false_claims is None:
+            return [each for each in self.claims if re.search("CONTRADICTED|NOT|NO LONGER", each)]
+        return self.false_claims
 
 
 class Park(Record):

@@ -35,10 +35,11 @@ class Stopped(Seen):
     ports: list[PortOrLock] = []
     locks: list[PortOrLock] = []
     mounts: list[str] | None = None
+    is_running: bool | None = None  # Before format 3, only `ended` said that it had survived.
 
     @property
     def survived(self) -> bool:
-        return self.ended == "still running"
+        return self.ended == "still running" if self.is_running is None else self.is_running
 
 
 class Disturbance(Record):
@@ -67,6 +68,13 @@ class Scene(Record):
     notes: list[str] = []
     quiet_seconds: float = 0
     files_watched: int = 0
+    kept_jobs: list[str] | None = None  # These are among the exceptions. Before format 3, only their words said so.
+
+    @property
+    def jobs_kept_running(self) -> list[str]:
+        if self.kept_jobs is None:
+            return [each for each in self.exceptions if "was kept running" in each]
+        return self.kept_jobs
 
 
 class FileChange(Record):

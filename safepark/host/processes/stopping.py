@@ -130,7 +130,8 @@ class Sweep:
                 file_uses = self._table.file_uses(pid, self._lock_paths.__contains__)
                 locked |= {shown(use.path) for use in file_uses if use.how == "holds a lock on"}
         for identity, stopped in self._stopped.items():
-            if is_alive(identity):
+            stopped.is_running = is_alive(identity)
+            if stopped.is_running:
                 stopped.ended = "still running"
             for each in stopped.ports + stopped.locks:
                 each.free = each.name not in ports and each.name not in locked

@@ -181,9 +181,10 @@ class CleanCheck:
         containers = self._containers
         doubts = "; ".join(self._all_doubts()) or None
         reported = sorted([*containers.reported, *self._reported.values()], key=lambda each: not each.may_be_own)
+        kept_jobs = [*containers.kept_jobs, *self._kept.values()]
         exceptions = [
+            *kept_jobs,
             *containers.exceptions,
-            *self._kept.values(),
             *(f"{shown(path)}: {why}" for path, why in self._exempt.used.items()),
         ]
         return Scene(
@@ -196,6 +197,7 @@ class CleanCheck:
             notes=[*self._notes.values(), *containers.notes],
             quiet_seconds=quiet_seconds,
             files_watched=files_watched,
+            kept_jobs=kept_jobs[: 2 * _LISTED],
         )
 
     def _all_doubts(self) -> list[str]:

@@ -23,6 +23,7 @@ _MONITORS = ("conmon", "containerd-shim")
 class ContainerFindings:
     remaining: list[Disturbance] = field(default_factory=list)
     reported: list[Seen] = field(default_factory=list)
+    kept_jobs: list[str] = field(default_factory=list)
     exceptions: list[str] = field(default_factory=list)
     kept: list[KeptJob] = field(default_factory=list)
     kept_own: list[str] = field(default_factory=list)
@@ -62,6 +63,7 @@ class Containers:
                 Stopped(
                     **dict(seen(container, why)),
                     ended="still running" if survived else ended,
+                    is_running=survived,
                     ports=[PortOrLock(name=port, free=not survived and port not in in_use) for port in container.ports],
                     mounts=[mount.describe() for mount in container.mounts[:20]],
                 )
@@ -76,7 +78,7 @@ class Containers:
                 found.kept.append(job)
                 found.kept_own += [container.identity] if why else []
                 reason = job.reason or "no reason given"
-                found.exceptions.append(
+                found.kept_jobs.append(
                     f"container {container.name} ({container.describe()}) was kept running: {reason}"
                 )
             elif why:
