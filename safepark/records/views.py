@@ -31,7 +31,7 @@ from safepark.records.shapes import (
     WaiterView,
 )
 from safepark.records.uris import run_uri
-from safepark.store.catalog import Query
+from safepark.store.catalog import NEEDS_NOBODY, Place, Query
 from safepark.store.hosts import Host, known_hosts
 from safepark.text import clip
 
@@ -104,7 +104,11 @@ async def list_runs(
     """`state` may also be `interrupted`, which is a view of the active runs."""
     states = {None: [], "interrupted": ["active"]}.get(state, [state or ""])
     listing = await engine.log.listing(
-        states=states, workspace=workspace, before=_position(cursor), limit=limit, needs_person=needs_person
+        states=states,
+        workspace=workspace,
+        before=None if cursor is None else _position(cursor),
+        limit=limit,
+        needs_person=needs_person,
     )
     page = RunPage(runs=[summary(engine, run) for run in listing.runs])
     if state == "interrupted":
@@ -116,23 +120,28 @@ async def list_runs(
     return page
 
 
-async def list_for_a_person(engine: Engine, query: Query, limit: int | None) -> RunPage:
+async def list_for_a_person(engine: Engine, query: Query, limit: int | None, cursor: str | None = None) -> RunPage:
     """Those that need a person are taken first. With no `limit`, all of them are, and then a page of the rest."""
     counts = await engine.catalog.counts(query)
     needy = sum(number for (needs_person, _), number in counts.items() if needs_person)
-    listing = await engine.catalog.page(query, limit or needy + PAGE)
+    listing = await engine.catalog.page(query, limit or needy + PAGE, after=_place(cursor) if cursor else None)
     runs = sorted(listing.runs, key=lambda run: (run.updated_at, run.id), reverse=True)
     page = RunPage(runs=[summary(engine, run) for run in runs], total=counts.total(), needing_a_person=needy)
-    if listing.rest:
-        page["cursor"] = "{!r}/{}".format(*listing.rest)
+    if listing.rest:  # Past the runs that need a person, it is one that `list_runs` takes too.
+        rank, moment, run_id = listing.rest
+        page["cursor"] = f"{moment!r}/{run_id}" if rank == NEEDS_NOBODY else f"{rank}:{moment!r}/{run_id}"
     if listing.newer:
         page["needs_upgrade"] = listing.newer
     return page
 
 
-def _position(cursor: str | None) -> tuple[float, str] | None:
-    if cursor is None:
-        return None
+def _place(cursor: str) -> Place:
+    if cursor[:2] in ("0:", "1:"):
+        return Place(int(cursor[0]), *_position(cursor[2:]))
+    return Place(NEEDS_NOBODY, *_position(cursor))
+
+
+def _position(cursor: str) -> tuple[float, str]:
     moment, _, run_id = cursor.partition("/")
     try:
         if run_id.isprintable() and run_id and math.isfinite(float(moment)):

@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
+from safepark.core.model.run import Run
 from safepark.core.rules.standing import Standing
 from safepark.errors import Refusal, invalid
 from safepark.store.database import Database
 from safepark.store.format import read_run
-from safepark.store.log import Listing, read_listing
+from safepark.store.log import read_listing
 from safepark.store.projections import LISTED_COLUMNS, listed
 
+NEEDS_NOBODY = 2
+_RANK = f"(CASE WHEN needs_person = 0 THEN {NEEDS_NOBODY} WHEN standing = 'failed' THEN 1 ELSE 0 END)"
 _LONGEST_SEARCH = 200
 _RELIST = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in LISTED_COLUMNS)} WHERE run_id = ? AND updated_at = ?"
 _PASS_OVER = "UPDATE runs SET listed_at = updated_at, standing = coalesce(standing, 'ended') WHERE run_id = ?"
@@ -28,6 +31,20 @@ class Query:
     states: Sequence[str] = ()
     standings: Sequence[Standing] = ()
     needs_person: bool | None = None
+
+
+class Place(NamedTuple):
+    """This is where a run stands in a person's list."""
+
+    rank: int
+    updated_at: float
+    run_id: str
+
+
+class Page(NamedTuple):
+    runs: list[Run]
+    newer: list[str]  # These are the ids of runs that only a newer release can read.
+    rest: Place | None  # As `after`, this gives the runs that were past the limit.
 
 
 class Catalog:
@@ -55,19 +72,23 @@ class Catalog:
             {(bool(needy), standing): n for needy, standing, n in await self._database.fetch(sql, *arguments)}
         )
 
-    async def page(self, query: Query, limit: int, offset: int = 0) -> Listing:
-        """Those that need a person first, failures last among them; and then the latest first."""
+    async def page(self, query: Query, limit: int, offset: int = 0, after: Place | None = None) -> Page:
+        """Those that need a person come first, with failures last among them. Then the latest come first."""
         await self.catch_up()
         where, arguments = _where(query)
-        order = "needs_person DESC, (needs_person = 1 AND standing = 'failed'), updated_at DESC, run_id DESC"
+        if after:
+            where += f" AND ({_RANK} > ? OR ({_RANK} = ? AND (updated_at, run_id) < (?, ?)))"
+            arguments += [after.rank, *after]
+        order = f"{_RANK}, updated_at DESC, run_id DESC"
         rows = await self._database.fetch(
-            "SELECT run_id, format, projection, updated_at FROM runs WHERE run_id IN "
+            f"SELECT run_id, format, projection, updated_at, {_RANK} FROM runs WHERE run_id IN "
             f"(SELECT run_id FROM runs WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?) ORDER BY {order}",
             *arguments,
             limit + 1,
             offset,
         )
-        return read_listing(rows, limit)
+        runs, newer, rest = read_listing([row[:4] for row in rows], limit)
+        return Page(runs, newer, Place(rows[limit - 1][4], *rest) if rest else None)
 
     async def repositories(self, limit: int) -> list[str]:
         """Those with the latest runs first."""
