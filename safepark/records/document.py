@@ -25,29 +25,41 @@ _LIVE_WORD = re.compile(r"(\S*(?:@|#\d|GH-\d|://|www\.|:[a-z][\w+-]*:)\S*)", re.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#=+-]|(?<=^\d)[.)]")
 
 
+class Quoting(NamedTuple):
+    """This is a line with a program's output below it."""
+
+    text: str
+    output: Sequence[str] = ()
+
+
 class Section(NamedTuple):
     title: str
-    lines: Sequence[str]
-    source: Literal["reported", "observed", ""] = ""  # the agent's word, or the server's
+    lines: Sequence[str | Quoting | None]  # Those that are empty are left out, and so is a section with no others.
+    source: Literal["reported", "observed", ""] = ""  # It is the agent's word, or the server's.
 
     @property
     def heading(self) -> str:
-        return f"\n## {self.title}" + within(" (", self.source, ")")
+        return self.title + within(" (", self.source, ")")
+
+    @property
+    def items(self) -> list[Quoting]:
+        return [Quoting(line) if isinstance(line, str) else line for line in self.lines if line]
 
 
 def to_markdown(title: str, sections: Sequence[Section], budget: int | None = None) -> str:
     """Within a budget, short sections keep everything and long ones share what is left."""
-    sections = [section for section in sections if section.lines]
-    bodies = [[f"- {inline(line[:budget])}" for line in section.lines] for section in sections]
+    sections = [section for section in sections if section.items]
+    bodies = [[f"- {inline(item.text[:budget])}" for item in section.items] for section in sections]
+    headings = [f"\n## {section.heading}" for section in sections]
     if budget is not None:
-        room = budget - len(title) - 4 - sum(len(section.heading) + 1 for section in sections)
+        room = budget - len(title) - 4 - _size(headings)
         by_size = sorted(range(len(bodies)), key=lambda index: _size(bodies[index]))
         for done, index in enumerate(by_size):
             bodies[index] = _fit(bodies[index], room // (len(bodies) - done))
             room -= _size(bodies[index])
     lines = [f"# {title}"]
-    for section, body in zip(sections, bodies, strict=True):
-        lines += [section.heading, *body]
+    for heading, body in zip(headings, bodies, strict=True):
+        lines += [heading, *body]
     return "\n".join(lines) + "\n"
 
 
@@ -73,6 +85,21 @@ def _fit(lines: list[str], room: int) -> list[str]:
 def _least(lines: Sequence[str], most: int) -> int:
     """The room that the following lines need, each cut as short as it may be."""
     return sum(min(len(line), _NARROWEST) + 1 for line in lines[: most // 3])
+
+
+def to_pull_request(title: str, opening: Sequence[str], sections: Sequence[Section]) -> str:
+    """This Markdown is for a code host, which would act on a mention or a link."""
+    lines = [f"## {for_pull_request(title)}"]
+    for paragraph in opening:
+        lines += ["", for_pull_request(paragraph)]
+    for section in filter(lambda each: each.items, sections):
+        lines += ["", f"### {for_pull_request(section.heading)}", ""]
+        for item in section.items:
+            lines.append(f"- {for_pull_request(item.text)}")
+            if item.output:
+                fence = backticks_around("\n".join(item.output), 3)
+                lines += [f"  {printable(line.expandtabs())}" for line in (f"{fence}text", *item.output, fence)]
+    return "\n".join(lines) + "\n"
 
 
 def for_chat(text: str) -> str:

@@ -248,7 +248,7 @@ async def overview(
     if run.loop:
         origin += [f"Rounds used up: {run.loop.rounds} of {run.loop.max_attempts}", *labelled("Gate", [run.loop.gate])]
     parts += [Section("Seals", seals + sections.protection(run), "observed"), Section("Agent", origin, "observed")]
-    return [section for section in parts if section.lines]
+    return [section for section in parts if section.items]
 
 
 async def run_markdown(engine: Engine, run: Run) -> str:

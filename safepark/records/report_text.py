@@ -1,19 +1,18 @@
-"""A report as text: parts of plain lines, for the terminal and for Markdown."""
+"""This module words a report as the sections of a document."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from safepark.canonical import canonical
 from safepark.clock import spell
 from safepark.core.model.run import Request
 from safepark.core.model.scene import ChangeSummary
-from safepark.records.document import backticks_around, for_pull_request
+from safepark.records.document import Quoting, Section
 from safepark.records.history import GateResult, last_lines
 from safepark.records.report import Line, Night, Report
 from safepark.records.words import size_of_the_work, where
-from safepark.text import clip, counted, name_some, printable, within
+from safepark.text import clip, counted, name_some, within
 
 AUTHORS = {"agent": "The agent's summary, as reported", "person": "The person's reason"}
 _BASIS = {
@@ -22,16 +21,6 @@ _BASIS = {
     "time": "Its start was not seen, so this goes by commit times, and older uncommitted work counts too.",
 }
 _LISTED_ATTEMPTS = 30
-
-
-class Item(NamedTuple):
-    text: str
-    output: Sequence[str] = ()
-
-
-class Part(NamedTuple):
-    title: str
-    items: Sequence[Item]
 
 
 def local(moment: datetime) -> str:
@@ -93,39 +82,34 @@ def headline(report: Report) -> list[str]:
     return [verdict_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
 
 
-def parts_of(report: Report) -> list[Part]:
-    needs = [Item(each.what + within(" \u2192 ", each.command)) for each in report.needs]
+def sections_of(report: Report) -> list[Section]:
+    needs = [each.what + within(" \u2192 ", each.command) for each in report.needs]
     waits = [f"It awaits {each}." for each in report.awaits] + [
         within("Last progress, as reported: ", report.last_progress)
     ]
-    parts = [
-        Part("Needed from you", needs),
-        Part("Pending", _items(report.pending)),
-        Part("Now", _items(waits if report.state != "finished" else [])),
-        Part(AUTHORS.get(report.summary_by or "", "How it ended"), _items([report.summary])),
-        Part("What the evidence contradicts", _items(report.contradictions)),
+    return [
+        Section("Needed from you", needs),
+        Section("Pending", report.pending),
+        Section("Now", waits if report.state != "finished" else []),
+        Section(AUTHORS.get(report.summary_by or "", "How it ended"), [report.summary]),
+        Section("What the evidence contradicts", report.contradictions),
         *_changes(report),
-        Part("Gates", list(_gates(report))),
-        Part("Decisions and answers", _items([_decision(each) for each in report.decisions])),
-        Part("Attempts", _items([*_attempts(report), *report.handovers])),
-        Part("Children", _items([one_line(each) for each in report.children])),
-        Part("Still running", _items(report.still_running or ["Nothing was found."])),
+        Section("Gates", list(_gates(report))),
+        Section("Decisions and answers", [_decision(each) for each in report.decisions]),
+        Section("Attempts", [*_attempts(report), *report.handovers]),
+        Section("Children", [one_line(each) for each in report.children]),
+        Section("Still running", report.still_running or ["Nothing was found."]),
     ]
-    return [part for part in parts if part.items]
-
-
-def _items(texts: Sequence[str | None]) -> list[Item]:
-    return [Item(text) for text in texts if text]
 
 
 def _rest(listed: Sequence[object], total: int, where: str) -> str:
     return within("\u2026 and ", total - len(listed), f" more; {where}.")
 
 
-def _changes(report: Report) -> list[Part]:
+def _changes(report: Report) -> list[Section]:
     changes = report.changes
     if changes is None:
-        return [Part("Changes", _items([report.repository and "What it changed is not known."]))]
+        return [Section("Changes", [report.repository and "What it changed is not known."])]
     commits = [f"{each.id[:8]} {each.subject}" for each in changes.commits]
     commits += [
         _rest(changes.commits, changes.commit_count, "`git log` has them"),
@@ -143,13 +127,13 @@ def _changes(report: Report) -> list[Part]:
     ]
     tests.append(within("Protected by a gate, and changed or removed: ", name_some(changes.protected, 20)))
     return [
-        Part("Commits", _items(commits)),
-        Part(f"Changes: {size_of_the_work(changes)}", _items(files) or [Item("None.")]),
-        Part("Changed tests", _items(tests)),
+        Section("Commits", commits),
+        Section(f"Changes: {size_of_the_work(changes)}", files if any(files) else ["None."]),
+        Section("Changed tests", tests),
     ]
 
 
-def _gates(report: Report) -> Iterator[Item]:
+def _gates(report: Report) -> Iterator[Quoting]:
     for each in report.gates:
         text = f"{each.gate}{within(' on ', each.path != '.' and each.path)}: {gate_status(each)}, {local(each.at)}"
         text += f" ({within('', each.command, '; ')}{each.how})."
@@ -157,13 +141,13 @@ def _gates(report: Report) -> Iterator[Item]:
         text += within(" Not checked again: ", name_some(each.unchecked), ".")
         if not each.passed and each.failures > 1:
             text += f" It failed {each.failures} times."
-        yield Item(text, each.last_lines)
+        yield Quoting(text, each.last_lines)
     if test := report.last_test:
-        yield Item(
+        yield Quoting(
             f"The agent's own last run of tests: {test.command} (exit {test.exit_code}).", last_lines(test.output)
         )
     if report.gates_never_run:
-        yield Item(f"Never run: {name_some(report.gates_never_run, 20)}.")
+        yield Quoting(f"Never run: {name_some(report.gates_never_run, 20)}.")
 
 
 def _decision(request: Request) -> str:
@@ -222,24 +206,9 @@ def night_headline(night: Night) -> list[str]:
     return list(filter(None, lines))
 
 
-def night_parts(night: Night) -> list[Part]:
+def night_sections(night: Night) -> list[Section]:
     groups: dict[str, list[str]] = {"Needs you": [], "Still going": [], "Finished": []}
     for each in night.runs:
         group = "Needs you" if each.needs else "Finished" if each.state == "finished" else "Still going"
         groups[group].append(one_line(each))
-    return [Part(title, _items(lines)) for title, lines in groups.items() if lines]
-
-
-def as_markdown(title: str, opening: Sequence[str], parts: Sequence[Part]) -> str:
-    """Fit for a pull request."""
-    lines = [f"## {for_pull_request(title)}"]
-    for paragraph in opening:
-        lines += ["", for_pull_request(paragraph)]
-    for part in parts:
-        lines += ["", f"### {for_pull_request(part.title)}", ""]
-        for item in part.items:
-            lines.append(f"- {for_pull_request(item.text)}")
-            if item.output:
-                fence = backticks_around("\n".join(item.output), 3)
-                lines += [f"  {printable(line.expandtabs())}" for line in (f"{fence}text", *item.output, fence)]
-    return "\n".join(lines) + "\n"
+    return [Section(title, lines) for title, lines in groups.items() if lines]

@@ -13,9 +13,9 @@ from safepark.engine import Engine
 from safepark.records import views
 from safepark.records.words import event_line
 from safepark.store.catalog import Query
-from safepark.text import within
+from safepark.text import shown
 from safepark_server.cli.common import AsJson, RunId, Since, with_engine
-from safepark_server.cli.output import heading, print_json, say, warn
+from safepark_server.cli.output import print_document, print_json, say, warn
 from safepark_server.cli.run_list import print_runs
 
 TIMED_OUT = 124
@@ -49,16 +49,17 @@ async def list_command(
             help="Only runs with each of these words in their id, objective, folder, branch, summary or blocker.",
         ),
     ] = None,
+    cursor: Annotated[str | None, typer.Option(help="Go on from where an earlier list was cut.")] = None,
 ) -> None:
     """List runs: those that need a person first, then the latest."""
     query = Query(
         search=search or "",
         since=parse_since(since, engine.clock.now(), "--since") if since else None,
-        workspace=os.path.realpath(workspace) if workspace else None,
+        workspace=shown(os.path.realpath(workspace)) if workspace else None,
         states=["active" if state is State.interrupted else state.value] if state else (),
         needs_person=needs_me or None,
     )
-    page = await views.list_for_a_person(engine, query, limit)
+    page = await views.list_for_a_person(engine, query, limit, cursor)
     if state is State.interrupted:  # a view of the active runs
         page["runs"] = [each for each in page["runs"] if each["interrupted"]]
         del page["total"], page["needing_a_person"]
@@ -84,11 +85,8 @@ async def show_command(
         print(await run_markdown(engine, run), end="")
     else:
         view = views.summary(engine, run)
-        heading(f"{run.id}: {run.state}{' (interrupted)' if view['interrupted'] else ''}, attempt {run.attempt}")
-        for section in await overview(engine, run):
-            print()
-            heading(section.title + within(" (", section.source, ")"))
-            say(*(f"  {' '.join(line.split())}" for line in section.lines))
+        title = f"{run.id}: {run.state}{' (interrupted)' if view['interrupted'] else ''}, attempt {run.attempt}"
+        print_document(title, [], await overview(engine, run))
 
 
 @with_engine

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from safepark.host.workspace import ReportProgress, silently
+from safepark.records.document import Section
 from safepark.text import printable
 
 _STYLES = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
@@ -32,8 +33,18 @@ def heading(text: str) -> None:
     _console().print(Text(printable(text), style="bold"), soft_wrap=True)
 
 
-def print_item(text: str, output: Sequence[str] = ()) -> None:
-    """Folded to the terminal's width; in a pipe it stays one line."""
+def print_document(title: str, opening: Sequence[str], sections: Sequence[Section]) -> None:
+    heading(" ".join(title.split()))
+    say(*opening)
+    for section in filter(lambda each: each.items, sections):
+        print()
+        heading(section.heading)
+        for item in section.items:
+            _print_item(item.text, item.output)
+
+
+def _print_item(text: str, output: Sequence[str] = ()) -> None:
+    """Fold it to the terminal's width. In a pipe it stays one line."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _NEVER_CUT
     folded = textwrap.wrap(
         " ".join(text.split()),
