@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from safepark.home import private_folder, private_opener, sync_path, write_whole
 from safepark.remedies import Remedy
 from safepark.store.database import Database
 
-_SYNC_ONE_BY_ONE = 200
+_SYNCS_AT_ONCE = 32
 
 
 class Batch:
@@ -74,11 +75,9 @@ class Batch:
 
 
 def _sync(paths: Collection[str]) -> None:
-    if len(paths) > _SYNC_ONE_BY_ONE and hasattr(os, "sync"):
-        os.sync()
-    else:
-        for path in paths:
-            sync_path(path)
+    """A file system commits the syncs that wait together in one go."""
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(sync_path, paths))
 
 
 def _lost(digest: str, problem: str) -> Refusal:
