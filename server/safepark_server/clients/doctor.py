@@ -18,7 +18,14 @@ from safepark.host.processes.commands import run_bounded
 from safepark.host.watcher_launch import running_watcher
 from safepark.store.rows import damage_in
 from safepark.store.tokens import drop_expired_tokens
-from safepark_server.clients.doctor_checks import Check, check_notifications, check_waking, try_waking
+from safepark_server.clients.doctor_checks import (
+    Check,
+    check_files,
+    check_gates,
+    check_notifications,
+    check_waking,
+    try_waking,
+)
 from safepark_server.clients.editing import line_of, our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, program_for, read_text, this_program
 from safepark_server.clients.waking import is_waking_on
@@ -36,6 +43,7 @@ async def examine(send_a_test: bool = False) -> list[Check]:
         async with open_engine() as engine:
             async for check in _own_parts(engine):
                 checks.append(check)
+            checks += [*check_gates(engine), *[each async for each in check_files(engine)]]
             checks += await check_notifications(engine, send_a_test)
     except (Refusal, OSError) as error:
         refusal = advised(error)

@@ -1,23 +1,35 @@
-"""These checks of `safepark doctor` try the ways to a person and the ways to wake an agent."""
+"""These checks of `safepark doctor` try the gates, the home's files, and the ways to a person and to an agent."""
 
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from safepark import markers
-from safepark.clients import PROGRAMS
+from safepark.clients import CLIENTS, PROGRAMS
 from safepark.clients.adapter import Client
+from safepark.core.log.states import LIVE
 from safepark.engine import Engine
+from safepark.errors import Refusal
+from safepark.home import StrPath
+from safepark.home.commands import LaunchFile, OriginFile, launch_file, origin_file
+from safepark.home.files import DamagedFile, read_file
+from safepark.home.notes import SUFFIXES, Hold, Session, Unread, hint, note_path
+from safepark.host.files.manifest import Manifest
 from safepark.host.inbox_address import inbox_address
+from safepark.host.paths import usable_workspace
 from safepark.host.processes.commands import own_module, run_bounded
+from safepark.host.snapshots.inventory import matching_nothing, take_inventory
 from safepark.operations.wake_check import check_wake
-from safepark.settings import WakeSettings
+from safepark.settings import GateSettings, WakeSettings
 from safepark.text import clip
 from safepark.watcher.notify import Message, channels_of, send
 
+_UNREAD_SECONDS = 7 * 86400
 _MEND = "Correct it under [notify] in config.toml."
 
 
@@ -26,6 +38,69 @@ class Check(NamedTuple):
     subject: str
     detail: str
     remedy: str = ""
+
+
+def check_gates(engine: Engine) -> Iterator[Check]:
+    """A gate at the top of the settings is tried in the working directory, and a project's in its own folder."""
+    settings = engine.settings
+    for folder in settings.projects:
+        if not os.path.isdir(folder):
+            yield Check("FAULT", "projects", f"there is no folder {folder}", "Correct its table in config.toml.")
+    places = [(usable_workspace(os.getcwd()), settings.gates, False)]
+    places += [(folder, each.gates, True) for folder, each in settings.projects.items() if os.path.isdir(folder)]
+    for place, gates, is_its_project in places:
+        for name, gate in gates.items():
+            yield from _check_gate(engine, f"gate {name}", gate, place, is_its_project)
+
+
+def _check_gate(
+    engine: Engine, subject: str, gate: GateSettings, folder: str | None, is_its_project: bool
+) -> Iterator[Check]:
+    # A gate for every project may be meant for another one than this.
+    doubt: Literal["note", "FAULT"] = "FAULT" if is_its_project else "note"
+    program = gate.command[0] if gate.command else None
+    if program and not shutil.which(os.path.join(folder or "", program) if os.path.dirname(program) else program):
+        if " " in os.path.basename(program) or shutil.which(program.split()[0]):
+            remedy = f"Give each word by itself: command = {json.dumps(program.split())}."
+            yield Check("FAULT", subject, f"there is no program named {program!r}", remedy)
+        else:
+            remedy = "Correct its `command`, or start the agent where it can be found."
+            yield Check(doubt, subject, f"its program {program} cannot be found", remedy)
+    if folder and gate.protect:
+        files = Manifest(take_inventory(folder, str(engine.home)).files)
+        for pattern in matching_nothing(gate.protect, files, folder, None):
+            yield Check(doubt, subject, f"{pattern} matches no file in {folder}", "Correct it in `protect`.")
+
+
+async def check_files(engine: Engine) -> AsyncIterator[Check]:
+    """Look for damage in the files that a live run depends on, and for records of a client that could not be read."""
+    home = engine.home
+    async for run in engine.log.every_run(*LIVE):
+        if not engine.is_host_of(run):
+            continue
+        files: list[tuple[StrPath, Any]] = [
+            (launch_file(home, run.id), LaunchFile),
+            (origin_file(home, run.id), OriginFile),
+        ]
+        files += [
+            (note_path(home, SUFFIXES[kind], each.id), kind) for each in run.conversations for kind in (Session, Hold)
+        ]
+        for path, kind in files:
+            try:
+                read_file(path, kind)
+            except DamagedFile as damage:
+                yield Check("FAULT", run.id, str(damage), "Put it back from a backup, or remove it to go on without.")
+        if run.beginning and run.beginning.files:
+            try:
+                await engine.baselines.get(run.beginning.files)
+            except Refusal:
+                lost = f"{engine.baselines.path(run.beginning.files)} is missing or damaged"
+                yield Check("FAULT", run.id, lost, "Put it back from a backup, or no gate with `protect` can prove it.")
+    for client in CLIENTS:
+        unread = hint(home, Unread, client)
+        if unread and time.time() < unread.at + _UNREAD_SECONDS:
+            detail = f"its records could not be read, so a failure of its model API may go unseen ({unread.problem})"
+            yield Check("note", client, detail, "Upgrade safepark, or report this with the client's version.")
 
 
 async def check_notifications(engine: Engine, send_a_test: bool) -> list[Check]:
