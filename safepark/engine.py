@@ -1,6 +1,7 @@
 """Every operation works with an engine: the home folder, its settings, the store, the keys and the clock."""
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -150,7 +151,7 @@ async def open_engine(
 ) -> AsyncIterator[Engine]:
     """With `watcher=False` no daemon is started, for a caller that drives `Watcher` itself."""
     _require_no_sandbox()
-    folder = Path(home or home_folder()).expanduser().resolve()
+    folder = Path(os.path.expanduser(home or home_folder())).resolve()
     settings = SettingsFile(folder / SETTINGS_FILE)
     database = _database(folder, settings.current().database_url)
     try:

@@ -1,15 +1,25 @@
 """config.toml. It lives outside every workspace, so it speaks for the user and not for the agent."""
 
 import difflib
+import os
 import re
 import shlex
 import tomllib
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from safepark.clock import parse_duration
 from safepark.errors import Refusal
@@ -23,16 +33,29 @@ def _pattern(text: str) -> str:
 
 
 def _absolute(text: str) -> str:
-    path = Path(text).expanduser()
-    if not path.is_absolute():
-        raise ValueError("must be an absolute path")
-    return str(path.resolve())
+    path = os.path.expanduser(text)
+    if path.startswith("~"):
+        raise ValueError(f"{text!r} names the home folder of no known user; your own is ~/")
+    if not os.path.isabs(path):
+        raise ValueError(f"{text!r} must be an absolute path")
+    return os.path.realpath(path)
+
+
+def _glob(pattern: str) -> str:
+    if "{" in pattern:
+        import bracex
+
+        try:
+            bracex.expand(pattern)
+        except bracex.ExpansionLimitException:
+            raise ValueError("its braces give too many alternatives") from None
+    return pattern
 
 
 def _relative(pattern: str) -> str:
     if not pattern.strip() or pattern.startswith(("/", "~", "!")) or ".." in pattern.split("/"):
         raise ValueError("must be a path or glob within the project, such as tests/**")
-    return pattern
+    return _glob(pattern)
 
 
 def _host(text: str) -> str:
@@ -60,6 +83,7 @@ def _duration(value: object) -> timedelta:
 
 Argv = Annotated[list[str], Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
+Megabytes = Annotated[float, Field(ge=0, le=2**30)]
 Sentence = Annotated[str, Field(pattern=r"\S")]
 Host = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
@@ -136,15 +160,18 @@ class ProjectSettings(_Table):
     gates: dict[str, GateSettings] = {}
     allow_commands: list[Annotated[str, AfterValidator(_pattern)]] = []
     allow_hosts: list[Host] = []
-    volatile: list[str] = []
+    volatile: list[Annotated[str, AfterValidator(_glob)]] = []
+
+
+_Terms = TypeVar("_Terms", bound=ProjectSettings)
 
 
 class Settings(ProjectSettings):
     quiet_seconds: Annotated[float, Field(ge=0, le=600)] = 2
     stop_grace_seconds: Annotated[float, Field(ge=0, le=600)] = 3
     process_backend: Literal["auto", "psutil"] = "auto"
-    snapshot_file_mb: Annotated[float, Field(ge=0)] = 32
-    snapshot_total_mb: Annotated[float, Field(ge=0)] = 2048
+    snapshot_file_mb: Megabytes = 32
+    snapshot_total_mb: Megabytes = 2048
     credentials: dict[str, list[Host]] = {}
     github_api: Url = "https://api.github.com"
     github_cli: bool = False
@@ -161,7 +188,20 @@ class Settings(ProjectSettings):
     notify: NotifySettings = _EMPTY_TABLE
     hooks: HookSettings = _EMPTY_TABLE
     http: HttpSettings = _EMPTY_TABLE
-    projects: dict[Annotated[str, AfterValidator(_absolute)], ProjectSettings] = {}
+    projects: dict[str, ProjectSettings] = {}
+
+    @field_validator("projects")
+    @classmethod
+    def _by_real_folder(cls, given: dict[str, ProjectSettings]) -> dict[str, ProjectSettings]:
+        """Tables that name one folder in two ways, such as `/p` and `/p/`, are merged."""
+        projects: dict[str, ProjectSettings] = {}
+        for written, table in given.items():
+            folder = _absolute(written)
+            earlier = projects.get(folder)
+            if earlier and (twice := earlier.gates.keys() & table.gates.keys()):
+                raise ValueError(f"two tables for {folder} each have the gate {min(twice)}; keep one")
+            projects[folder] = _with_added(earlier, table) if earlier else table
+        return projects
 
     @property
     def protected(self) -> list[str]:
@@ -173,9 +213,12 @@ class Settings(ProjectSettings):
         settings = self
         for root in sorted(self.projects, key=len):
             if any(folder and Path(folder).is_relative_to(root) for folder in folders):
-                added = {name: _joined(getattr(settings, name), value) for name, value in self.projects[root]}
-                settings = settings.model_copy(update=added)
+                settings = _with_added(settings, self.projects[root])
         return settings
+
+
+def _with_added(outer: _Terms, inner: ProjectSettings) -> _Terms:
+    return outer.model_copy(update={name: _joined(getattr(outer, name), value) for name, value in inner})
 
 
 def _joined(outer: Any, inner: Any) -> Any:

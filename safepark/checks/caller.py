@@ -15,6 +15,7 @@ from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import boot_id, identify, ticks_now
 from safepark.host.workspace import ReportProgress, Workspace, silently
 from safepark.remedies import Remedy
+from safepark.text import shown
 
 
 class JoiningFields(TypedDict):
@@ -73,11 +74,11 @@ class Caller:
 
     def choose_workspace(self, given: str | None) -> str | None:
         if given is None:
-            return self.workspace
+            return storable_path(self.workspace, "workspace")
         path = self.confine(os.path.join(self.workspace or "", os.path.expanduser(given)), "workspace")
         if not os.path.isdir(path):
             raise invalid("workspace", f"{given} is not a folder")
-        return usable_workspace(path)
+        return storable_path(usable_workspace(path), "workspace")
 
     def joining(self, since: int | None = None) -> JoiningFields:
         """The event fields that make this caller the one working on a run."""
@@ -128,6 +129,13 @@ class Caller:
             raise invalid("attempt", f"run {run.id} is only at attempt {run.attempt}")
         message = f"Attempt {stated} of run {run.id} is over; attempt {run.attempt} has taken its place."
         raise Refusal("stale_attempt", message, Remedy("stop_working_on_it"), **header_of(run))
+
+
+def storable_path(path: str | None, argument: str) -> str | None:
+    """A run's folder is stored and shown as text, which a name of other bytes cannot be."""
+    if path and shown(path) != path:
+        raise invalid(argument, f"the path {shown(path)} is not UTF-8; rename that folder")
+    return path
 
 
 def new_session() -> Owner:

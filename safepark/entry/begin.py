@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from safepark.checks.caller import Caller
+from safepark.checks.caller import Caller, storable_path
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE, wrong_state
@@ -55,6 +55,7 @@ async def find_placement(
         placement.ancestors += [ancestor, *await engine.log.ancestors_of(ancestor)]
     if workspace:
         checkout = await asyncio.to_thread(checkout_of, workspace)
+        storable_path(checkout.repository, "workspace")
         finder = BaselineFinder(engine, workspace, checkout)
         placement.project, placement.repository, placement.branch = checkout.project, finder.repository, checkout.branch
         placement.baseline = await finder.earlier_baseline(caller, ancestors[0] if ancestors else None, declared)

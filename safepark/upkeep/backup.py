@@ -36,7 +36,7 @@ class Backup(NamedTuple):
 
 async def back_up(engine: Engine, file: Path) -> Backup:
     """Runs may go on meanwhile. Content is stored before the log names it, so the log is copied first."""
-    file = file.expanduser().absolute()
+    file = Path(os.path.expanduser(file)).absolute()
     if os.path.lexists(file):
         raise invalid("file", f"{file} exists; backup never overwrites")
     if not file.parent.is_dir():

@@ -21,7 +21,7 @@ from safepark.host.snapshots.inventory import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
 from safepark.records.sections import labelled
 from safepark.records.views import summary
-from safepark.text import clip, printable, within
+from safepark.text import clip, printable, shown, within
 from safepark_server.hooks.opening import caller_of
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
     async def look(engine: Engine) -> list[str]:
         await engine.revive_watcher()
         here = Path(os.path.realpath(folder))
-        runs = [run for each in (here, *here.parents) for run in await engine.log.live_in(str(each))]
+        runs = [run for each in (here, *here.parents) for run in await engine.log.live_in(shown(str(each)))]
         runs.sort(key=lambda run: not (run.owner and run.owner.id == conversation_id))
         news = list(filter(None, (_news_of(engine, run, conversation_id) for run in runs)))
         return [*await _terms(engine, str(here)), *_led_in(news)]
