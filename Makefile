@@ -29,8 +29,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 soak: $(READY)
-	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP -m slow tests/test_crashes.py $(ARGS)
-	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/test_contention.py $(ARGS)
+	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP -m slow tests/store/test_crashes.py $(ARGS)
+	SAFEPARK_TEST_SOAK=1 tests/isolated $(BIN)/pytest -n 2 tests/store/test_contention.py $(ARGS)
 
 .tools/clients/.ready: tests/clients/package.json tests/clients/install
 	tests/clients/install .tools/clients
@@ -54,7 +54,7 @@ test-windows: $(READY) .tools/windows/.ready
 # Each dependency at the lowest version that pyproject.toml allows.
 test-lowest: $(READY)
 	rm -rf .tools/lowest && $(PYTHON) -m venv .tools/lowest
-	$(BIN)/python tests/lowest.py > .tools/lowest/floors.txt
+	$(BIN)/python tests/support/lowest.py > .tools/lowest/floors.txt
 	.tools/lowest/bin/python -m pip install --quiet --constraint .tools/lowest/floors.txt --editable '.[dev]'
 	tests/isolated .tools/lowest/bin/pytest -n 2 $(ARGS)
 
@@ -69,5 +69,5 @@ bench: $(READY) .tools/peers/.ready .tools/clients/.ready
 # The files that are drawn from the code. A test fails when one is out of date.
 generated: $(READY)
 	$(BIN)/python -m safepark_server.clients.examples client-configs
-	$(BIN)/python tests/reference.py
-	$(BIN)/python tests/argument_types.py
+	$(BIN)/python tests/support/reference.py
+	$(BIN)/python tests/support/argument_types.py

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-sys.path.extend(str(Path(__file__).parent.parent / each) for each in ("tests", "tests/clients"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
 from benchmarks import calls, files, nights, probes, scale, waiting
 from harness import World

@@ -6,10 +6,9 @@ The hours do not pass. The agent that polls is given as many turns as would fit 
 import time
 from contextlib import closing
 
-from night import START, Night, put_clients_on_the_path, the_rest
-
 from benchmarks.measuring import Figure
 from harness import World, until
+from night import START, Night, put_clients_on_the_path, the_rest
 
 POLLS = 6 * 12  # one each five minutes
 RETRIES = 2 * 12

@@ -3,9 +3,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from night import put_clients_on_the_path
 
 from harness import ISOLATED
+from night import put_clients_on_the_path
 
 
 @pytest.fixture

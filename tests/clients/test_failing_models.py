@@ -4,10 +4,10 @@ import shlex
 import time
 
 import pytest
-from night import HALF_THE_WORK, STRAY, Night, the_rest
-from test_agents import CLIENTS
 
 from harness import until
+from night import HALF_THE_WORK, STRAY, Night, the_rest
+from real_clients import CLIENTS
 
 pytestmark = pytest.mark.clients
 each_client = pytest.mark.parametrize("client", CLIENTS)

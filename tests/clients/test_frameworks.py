@@ -3,11 +3,11 @@
 import subprocess
 
 import pytest
-from night import START, the_rest
-from scripted_model import Model
-from test_agents import STRAY, claude_code
 
 from harness import ROOT, parking
+from night import START, the_rest
+from real_clients import STRAY, claude_code
+from scripted_model import Model
 
 pytestmark = pytest.mark.clients
 

@@ -4,12 +4,12 @@ import json
 import subprocess
 
 import pytest
-from night import START, the_rest
-from scripted_model import Model
-from terminal import Terminal
-from test_agents import STRAY
 
 from harness import parking, until
+from night import START, the_rest
+from real_clients import STRAY
+from scripted_model import Model
+from terminal import Terminal
 
 pytestmark = pytest.mark.clients
 

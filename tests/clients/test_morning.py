@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from night import START, Night, the_rest
 from playwright.sync_api import expect
-from test_agents import CLIENTS
 
 from browser import press, serve_inbox
 from harness import ASKING, DECISION, parking, until
+from night import START, Night, the_rest
+from real_clients import CLIENTS
 from web_service import Service
 
 pytestmark = [pytest.mark.clients, pytest.mark.parametrize("client", CLIENTS)]

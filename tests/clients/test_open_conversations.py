@@ -3,9 +3,9 @@
 import time
 
 import pytest
-from night import HALF_THE_WORK, START, STRAY, Night, the_rest
 
 from harness import DECISION, parking, until
+from night import HALF_THE_WORK, START, STRAY, Night, the_rest
 
 pytestmark = pytest.mark.clients
 each_client = pytest.mark.parametrize("client", ["claude-code", "codex"])

@@ -3,10 +3,10 @@
 import shutil
 
 import pytest
-from night import START, Night, the_rest
-from test_agents import CLIENTS
 
 from harness import SAFEPARK, parking, until
+from night import START, Night, the_rest
+from real_clients import CLIENTS
 
 pytestmark = pytest.mark.clients
 DATABASE = "docker run -d -v $PWD:/work box sh -c 'trap exit TERM; while :; do date >/work/out; sleep 8 & wait; done'"

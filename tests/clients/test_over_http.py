@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
-from scripted_model import Model
-from test_agents import CLIENTS
 
 from harness import ASKING, DECISION, parking
+from real_clients import CLIENTS
+from scripted_model import Model
 from team import Site
 
 pytestmark = [pytest.mark.clients, pytest.mark.parametrize("client", ["claude-code", "codex"])]

@@ -5,10 +5,10 @@ import signal
 import time
 
 import pytest
-from night import HALF_THE_WORK, STRAY, Night
-from test_agents import CLIENTS
 
 from harness import parking, until
+from night import HALF_THE_WORK, STRAY, Night
+from real_clients import CLIENTS
 from safepark.host.processes.identity import pid_of
 
 pytestmark = pytest.mark.clients

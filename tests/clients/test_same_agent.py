@@ -6,10 +6,10 @@ import shutil
 import signal
 
 import pytest
-from night import HALF_THE_WORK, START, STRAY, Night, the_rest
-from test_agents import CLIENTS
 
 from harness import ROOT, SAFEPARK, parking, until
+from night import HALF_THE_WORK, START, STRAY, Night, the_rest
+from real_clients import CLIENTS
 from safepark.host.processes.identity import pid_of
 
 pytestmark = pytest.mark.clients

@@ -1,9 +1,9 @@
 """Real sub-agents of Claude Code, in its folder and in worktrees."""
 
 import pytest
-from night import START, Night, the_rest
 
 from harness import ASKING, DECISION, parking, until
+from night import START, Night, the_rest
 
 pytestmark = pytest.mark.clients
 

@@ -1,10 +1,10 @@
 """The journal, questions and protected tests, in each real client."""
 
 import pytest
-from night import START, Night, the_rest
-from test_agents import CLIENTS
 
 from harness import ASKING, BLOCKER, DECISION, parking
+from night import START, Night, the_rest
+from real_clients import CLIENTS
 
 pytestmark = [pytest.mark.clients, pytest.mark.parametrize("client", CLIENTS)]
 

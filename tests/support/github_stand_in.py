@@ -1,6 +1,6 @@
 """GitHub's answers, with only the fields that safepark reads.
 
-`python tests/github_stand_in.py api.github.com.json` holds them against GitHub's own description of its API, which the
+`python tests/support/github_stand_in.py api.github.com.json` holds them against GitHub's own description of its API, which the
 npm package @octokit/openapi has under generated/.
 """
 

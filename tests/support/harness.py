@@ -32,7 +32,8 @@ from safepark_server.wire import StdioClient
 from safepark_tools import TOOLS
 
 SAFEPARK = str(Path(sys.executable).with_name("safepark"))
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+SUPPORT = str(Path(__file__).parent)  # As PYTHONPATH, it lets a scripted agent import this module.
 ISOLATED = "SAFEPARK_TEST_ISOLATED" in os.environ  # set by tests/isolated
 PERSON = Actor(kind="person", name="operator", channel="test")
 BLOCKER = {"cause": "environment", "summary": "staging is down", "failing_command": "psql staging"}

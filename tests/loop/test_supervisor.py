@@ -2,11 +2,10 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from harness import SAFEPARK, until
+from harness import SAFEPARK, SUPPORT, until
 
 # Counts its launches, and hangs unless it is told to finish.
 AGENT = "echo >> ../launches; test -e ../finish || exec sleep 300"
@@ -107,9 +106,7 @@ def test_a_supervisor_told_to_stop_does_not_relaunch(world):
 def test_an_agent_that_parks_or_waits_is_left_so(world, call, state):
     script = "from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent:\n"
     script += f"    print(agent.call({call})['state'])"
-    done = world.cli(
-        "run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent)
-    )
+    done = world.cli("run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=SUPPORT)
     assert (done.stdout.strip(), world.run().state) == (state, state)
 
 
@@ -129,7 +126,7 @@ def test_a_wrapper_hides_neither_a_crash_nor_a_hang(world, script, options, told
 def test_an_agent_that_parks_leaves_no_piped_helper_behind(world):
     script = "from harness import *\nsubprocess.Popen(['sleep', '302'], stdin=-1, stdout=-1)\n"
     script += "with StdioClient([SAFEPARK, 'serve'], os.environ) as agent: agent.call('park_run', **parking())"
-    world.cli("run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=str(Path(__file__).parent))
+    world.cli("run", "--id", "r", "--", sys.executable, "-c", script, status=75, PYTHONPATH=SUPPORT)
     assert world.processes("sleep 302") == []
 
 
@@ -147,7 +144,7 @@ with StdioClient([SAFEPARK, 'serve'], os.environ) as agent:
 
 @pytest.mark.slow
 def test_an_agent_that_waited_and_exited_is_retried_once_its_news_has_come(world):
-    harness = {"PYTHONPATH": str(Path(__file__).parent)}
+    harness = {"PYTHONPATH": SUPPORT}
     world.cli("run", "--id", "r", "--", sys.executable, "-c", WAITS_THEN_GOES_ON, status=75, **harness)
     assert "is waiting" in world.cli("retry", "r", status=1).stderr
     world.signal()

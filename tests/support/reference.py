@@ -14,7 +14,7 @@ from safepark_tools import TOOLS
 from safepark_tools.inputs import ConditionInput
 from safepark_tools.schema import input_schema
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 CONDITION = input_schema(ConditionInput)
 
 

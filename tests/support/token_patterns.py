@@ -1,4 +1,4 @@
-"""Draws safepark/masking/tokens.json from CredSweeper's rules: `python tests/token_patterns.py credsweeper-*.whl`.
+"""Draws safepark/masking/tokens.json from CredSweeper's rules: `python tests/support/token_patterns.py credsweeper-*.whl`.
 
 It needs PyYAML. Only the rules that know a token by its own shape are taken: the others rely on a model or on filters.
 """
@@ -51,4 +51,4 @@ credit = {
     "licence": wheel.read(f"credsweeper-{version}.dist-info/licenses/LICENSE").decode(),
 }
 head, rows = json.dumps(credit, indent=1)[:-2], ",\n  ".join(map(json.dumps, rules))
-(Path(__file__).parent.parent / "safepark/masking/tokens.json").write_text(f'{head},\n "rules": [\n  {rows}\n ]\n}}\n')
+(Path(__file__).parents[2] / "safepark/masking/tokens.json").write_text(f'{head},\n "rules": [\n  {rows}\n ]\n}}\n')

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 
-from harness import ROOT, SAFEPARK, until
+from harness import SAFEPARK, SUPPORT, until
 
 # Starts a conversation as Claude Code does, writes its entries with the time of each, and fails.
 CLIENT = f"""import datetime, json, subprocess, sys
@@ -133,7 +133,7 @@ def test_a_log_in_the_workspace_does_not_spoil_the_park(world, agent):
     parks = "from harness import *\nwith StdioClient([SAFEPARK, 'serve'], os.environ) as agent:\n"
     (world.folder / "parks.py").write_text(parks + "    ok(agent.call('park_run', **parking()))")
     with open(world.workspace / "night.log", "w") as log:
-        supervisor = world.spawn([SAFEPARK, *line(agent)], {"PYTHONPATH": str(ROOT / "tests")}, stdout=log, stderr=log)
+        supervisor = world.spawn([SAFEPARK, *line(agent)], {"PYTHONPATH": SUPPORT}, stdout=log, stderr=log)
     assert (supervisor.wait(), world.run().park.scene.verdict) == (75, "clean")
     assert "Traceback" not in (world.workspace / "night.log").read_text()
 

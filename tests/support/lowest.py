@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 for requirement in project["dependencies"] + project["optional-dependencies"]["postgres"]:
     name, floor = re.match(r"([\w-]+)>=([\d.]+)", requirement).groups()
     print(f"{name}=={floor}")

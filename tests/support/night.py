@@ -5,11 +5,10 @@ import subprocess
 import time
 from pathlib import Path
 
+from harness import ROOT, SAFEPARK, until
+from real_clients import CLIENTS
 from scripted_model import Model
 from terminal import Terminal
-from test_agents import CLIENTS
-
-from harness import ROOT, SAFEPARK, until
 
 STRAY = "sleep 777"
 START = ("start_run", {"run_id": "r", "objective": "migrate"})

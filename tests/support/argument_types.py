@@ -8,7 +8,7 @@ from typing import Literal, get_args, get_origin
 from safepark_tools import TOOLS
 from safepark_tools.cleaning import bare_type
 
-FILE = Path(__file__).parent.parent / "tools/safepark_tools/api/arguments.py"
+FILE = Path(__file__).parents[2] / "tools/safepark_tools/api/arguments.py"
 HEAD = """\"\"\"The tools' arguments as typed dicts. `make generated` draws them from the tools.\"\"\"
 
 from collections.abc import Mapping, Sequence

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import ROOT, SAFEPARK, SIGNAL, TALK, alive, ok
+from harness import SAFEPARK, SIGNAL, SUPPORT, TALK, alive, ok
 from safepark.home.notes import session_of, write_note
 from safepark.host.processes.identity import identify
 
@@ -52,7 +52,7 @@ def test_an_interrupted_runs_jobs_go_but_not_those_of_its_reopened_conversation(
     works = "; import site; site.main(); from harness import *"
     works += "; agent = StdioClient([SAFEPARK, 'serve'], os.environ).__enter__()"
     works += "; agent.call('start_run', run_id='r', objective='x')"
-    client = world.python(opens + works, IN_CONVERSATION | {"PYTHONPATH": str(ROOT / "tests")})
+    client = world.python(opens + works, IN_CONVERSATION | {"PYTHONPATH": SUPPORT})
     left = world.python("", IN_CONVERSATION)
     assert swept(world) == set()
     client.kill(), client.wait()
