@@ -12,7 +12,6 @@ from harness import ROOT, World
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
 SEARCHED = f"{os.environ['PATH']}:/usr/sbin"
-FIRST_RELEASE = "18f8434"
 
 
 @pytest.fixture
@@ -52,9 +51,17 @@ def postgres(program):
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    """A PYTHONPATH on which the same `safepark` command runs the code of release 0.1.0."""
-    folder = tmp_path_factory.mktemp("first-release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+    return code_of("18f8434", tmp_path_factory.mktemp("first-release"))
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    return code_of("56d3a1d", tmp_path_factory.mktemp("second-release"))
+
+
+def code_of(commit, folder):
+    """Return a PYTHONPATH on which the same `safepark` command runs the code of that release."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
         (pytest.fail if EVERYTHING else pytest.skip)("this checkout lacks the released commit")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)

@@ -69,3 +69,21 @@ def test_a_policy_that_grants_is_neither_dropped_nor_passed_on_unasked(world, de
     world.write({"rules.toml": f'[[rule]]\ndecision = "{decision}"'})
     found = carried(world, "gemini", "--policy rules.toml", False)
     assert (found.options, bool(found.obstacle)) == (["--policy", "rules.toml"], decision == "allow")
+
+
+@pytest.mark.parametrize(
+    ("line", "client"),
+    [
+        ("claude -p x", "claude-code"),
+        ("/opt/bin/claude.exe -p x", "claude-code"),
+        ("npm/gemini.cmd -p x", "gemini"),
+        ("node /usr/lib/node_modules/@openai/codex/bin/codex.js exec x", "codex"),
+        ("node --no-warnings /usr/bin/gemini -p x", "gemini"),
+        ("./claude.sh -p x", None),
+        ("bash claude.sh", None),
+        ("./codex.py exec x", None),
+        ("node scripts/codex.js", None),
+    ],
+)
+def test_a_script_that_bears_a_clients_name_is_not_that_client(line, client):
+    assert AgentCommand(line.split()).client is CLIENTS.get(client)

@@ -160,3 +160,7 @@ def test_a_wake_command_gets_the_environment_of_its_own_supervised_run(world):
     world.cli("run", "--id", "r", "--", "sh", "-c", "echo quota; exit 1", status=75, MY_KEY="its own")
     until((world.folder / "woken").exists)
     assert (world.folder / "woken").read_text() == "its own\n"
+
+
+def test_a_failure_parks_it_though_the_client_exits_with_0(world):
+    assert night(world, error("overloaded"), code=0).outage.kind == "outage"

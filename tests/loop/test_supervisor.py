@@ -156,3 +156,20 @@ def test_an_agent_that_waited_and_exited_is_retried_once_its_news_has_come(world
     until(lambda: world.run().outcome == "succeeded")
     assert "read the build log" in (world.folder / "brief").read_text()
     assert world.events().count("launched") == 2 and world.processes("sleep 303")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--until-done"]])
+def test_an_agents_own_seal_gives_one_verdict_under_every_policy(world, options):
+    world.write({"a": "1"})
+    world.configure(gates={"tests": {"command": ["true"]}})
+    script = "from safepark import BlockingSafepark\nwith BlockingSafepark.open() as safepark:\n"
+    script += "    safepark.seal_artifact(run_id='r', path='.', gate='tests')"
+    world.cli("run", "--id", "r", *options, "--", sys.executable, "-c", script)
+    assert (world.run().verdict, world.run().tally.file_count) == ("proven", 0)
+
+
+def test_a_loop_whose_work_moves_between_its_crashes_goes_on(world):
+    script = "echo >> ../launches; echo >> a; test $(wc -l < a) = 3 || kill -9 $$"
+    world.cli(*line(script, "--until-done"))
+    assert (launches(world), world.run().forced_restarts) == (3, 1)

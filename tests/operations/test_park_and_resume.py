@@ -296,3 +296,11 @@ def test_whoever_ends_a_wait_is_the_attempts_one_owner(world, marker):
     second.process.kill(), second.process.wait()
     assert ok(first.call("resume_run", run_id="r"))["attempt"] == 2
     ok(first.call("record_progress", run_id="r", note="mine again"))
+
+
+def test_a_refused_resume_says_what_was_just_seen(world):
+    agent = world.started()
+    ok(agent.call("park_run", **parking({"kind": "file", "target": "log", "pattern": "DONE"})))
+    at_the_park = world.run().park.checks[0].detail
+    world.write({"log": "half way"})
+    assert at_the_park not in refused(agent.call("resume_run"), "condition_not_met")["message"]

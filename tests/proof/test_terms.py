@@ -260,3 +260,19 @@ def test_what_a_person_changes_between_two_runs_is_not_the_second_ones_change(pr
     ok(project.started().call("finish_run", run_id="r", outcome="failed", summary="no"))
     project.write(GUTTED)
     assert seal(project.started("second"), run_id="second")["protected"]["changed"] == []
+
+
+def test_braces_in_a_pattern_protect_each_alternative(world):
+    world.commit({"src/a.test.ts": "1", "src/b.test.tsx": "1", "src/c.ts": "1"})
+    world.configure(gates={"tests": {"command": ["true"], "protect": ["**/*.test.{ts,tsx}"]}})
+    agent = world.started()
+    world.write({"src/a.test.ts": "", "src/b.test.tsx": "", "src/c.ts": ""})
+    assert seal(agent)["protected"]["changed"] == ["src/a.test.ts", "src/b.test.tsx"]
+
+
+def test_a_pattern_that_protects_nothing_is_said_at_the_start(world):
+    world.commit(TESTS)
+    world.configure(gates={"tests": {"command": ["true"], "protect": ["test/**", "package.json"]}})
+    said = "Gate tests protects test/**, which matches no file here."
+    assert ok(world.agent().call("start_run", objective="x"))["next"].endswith(f"Tell the user: {said}")
+    assert world.cli("run", "--", "true").stderr.startswith(f"safepark: {said}\n")

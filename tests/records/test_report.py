@@ -13,7 +13,9 @@ from many_runs import add_runs
 from safepark.control.operate import abort_run
 from safepark.core.model.run import Owner
 from safepark.host.processes.identity import identify
-from safepark.records.report import night_report
+from safepark.records.report import night_report, report_of
+from safepark.records.views import list_for_a_person
+from safepark.store.catalog import Query
 from safepark.upkeep.audit import verify_log
 from sample_night import live_a_night
 
@@ -317,3 +319,34 @@ def test_abort_takes_several_runs(world):
 
 def test_help_gives_a_flag_no_value(world):
     assert "<bool>" not in world.cli("--help").stdout + world.cli("report", "--help").stdout
+
+
+def test_a_gate_that_passes_while_a_report_is_read_is_left_for_the_next(world):
+    world.write({"a": "1"})
+    world.configure(gates={"tests": {"command": ["true"]}})
+    agent, as_read = world.started(), world.run()
+    ok(agent.call("seal_artifact", run_id="r", path=".", gate="tests"))
+    assert world.do(report_of, as_read, None).gates_never_run == ["tests"]
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_the_cursor_of_a_list_leads_to_every_other_run_once(world, limit):
+    for name in ("asks", "plain", "failed", "asks-too", "plain-too"):
+        agent = world.started(name, workspace=False)
+        if name.startswith("asks"):
+            ok(agent.call("request_approval", run_id=name, question="May I?"))
+        if name == "failed":
+            ok(agent.call("finish_run", run_id=name, outcome="failed", summary="no"))
+    pages = [world.do(list_for_a_person, Query(), limit)]
+    while "cursor" in pages[-1]:
+        pages.append(world.do(list_for_a_person, Query(), limit, pages[-1]["cursor"]))
+    listed = [run["run_id"] for page in pages for run in page["runs"]]
+    assert sorted(listed) == ["asks", "asks-too", "failed", "plain", "plain-too"]
+
+
+def test_list_prints_its_cursor_and_takes_it(world):
+    world.started("a"), world.started("b")
+    cursor = json.loads(world.cli("list", "--json", "--limit", "1").stdout)["cursor"]
+    assert [run["run_id"] for run in json.loads(world.cli("list", "--json", "--cursor", cursor).stdout)["runs"]] == [
+        "a"
+    ]

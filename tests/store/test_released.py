@@ -3,17 +3,19 @@
 import importlib
 import json
 import shutil
+import subprocess
 from operator import attrgetter
 
 import pytest
 
-from harness import ROOT, ok
+from harness import ROOT, SAFEPARK, ok, until
 from safepark.canonical import canonical
 from safepark.core.log.events import EVENT_TYPES
 from safepark.upkeep.audit import rebuild, verify_log
 from safepark.upkeep.restore import restore_work
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
+from stand_in import StandIn
 from surface import accepts, parameters
 
 each_release = pytest.mark.parametrize(
@@ -88,3 +90,35 @@ def test_each_of_its_events_is_still_stored_in_the_same_form(release):
         stored = json.loads(line)
         event = EVENT_TYPES[stored["type"]].model_validate(stored["data"])
         assert canonical(event.stored_data()) == canonical(stored["data"])
+
+
+def test_every_type_of_event_has_a_stored_example():
+    files = ROOT.glob("tests/released/*/events.jsonl")
+    assert {json.loads(line)["type"] for file in files for line in file.read_text().splitlines()} == set(EVENT_TYPES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stopped_by", ["a usage limit", "its last attempt"])
+def test_a_loop_that_parked_under_the_second_release_goes_on(world, second_release, stopped_by):
+    world.commit({"tests/one": "1"})
+    gates = {"tests": {"command": ["test", "-e", "whole"], "protect": ["tests/**"]}}
+    world.configure(gates=gates, wake={"retry_seconds": 1})
+    first = {"a usage limit": [("fail", "rate_limit", 3600)], "its last attempt": [("shell", "touch half")]}
+    agent = StandIn(world, first[stopped_by], [("shell", "touch whole")])
+    line = ["run", "--id", "r", "--until-done", "--gate", "tests", "--max-attempts", "1", "--"]
+    command = [SAFEPARK, *line, "claude", "--allowedTools", "Bash", "-p", "migrate"]
+    old = world.spawn(command, {"PYTHONPATH": second_release}, stderr=subprocess.PIPE)
+    assert any("is parked" in said for said in old.stderr)
+    world.end_processes()
+    origin = world.home / "origins/r.json"  # The upgrade has replaced the code that this variable stood for.
+    origin.write_text(origin.read_text().replace(second_release, ""))
+
+    world.cli("retry", "r")
+    until(lambda: world.run().state == "finished")
+    before, after = agent.launches
+    assert (world.run().verdict, after["id"], after["arguments"][:2]) == (
+        "proven",
+        before["id"],
+        before["arguments"][:2],
+    )
+    assert world.do(verify_log).problems == []

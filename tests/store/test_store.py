@@ -183,3 +183,9 @@ def test_a_write_waits_for_a_lock_that_is_taken_and_holds_up_no_read(world):
             other.rollback()
             ok(writing.result())
             assert world.run().progress.note == note
+
+
+def test_the_live_runs_of_a_folder_are_all_found_however_many(world):
+    for number in range(52):
+        world.started(f"r{number}")
+    assert len(world.do(lambda engine: engine.log.live_in(str(world.workspace)))) == 52

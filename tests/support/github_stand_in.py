@@ -1,7 +1,7 @@
 """GitHub's answers, with only the fields that safepark reads.
 
-`python tests/support/github_stand_in.py api.github.com.json` holds them against GitHub's own description of its API, which the
-npm package @octokit/openapi has under generated/.
+`python tests/support/github_stand_in.py api.github.com.json` holds them against GitHub's own description of its API,
+which the npm package @octokit/openapi has under generated/.
 """
 
 import json

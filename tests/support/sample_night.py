@@ -1,4 +1,7 @@
-"""A night of five runs, for tests and for the manual's picture. `python tests/support/sample_night.py docs` draws it."""
+"""A night of five runs, for tests and for the manual's picture.
+
+`python tests/support/sample_night.py docs` draws it.
+"""
 
 import os
 import shutil

@@ -1,4 +1,6 @@
-"""Draws safepark/masking/tokens.json from CredSweeper's rules: `python tests/support/token_patterns.py credsweeper-*.whl`.
+"""Draws safepark/masking/tokens.json from CredSweeper's rules.
+
+Run it as `python tests/support/token_patterns.py credsweeper-*.whl`.
 
 It needs PyYAML. Only the rules that know a token by its own shape are taken: the others rely on a model or on filters.
 """
