@@ -41,7 +41,7 @@ async def probe(pinned: Pinned, context: Context, last_known: Observation | None
 async def probe_all(
     conditions: Sequence[Pinned], context: Context, last_known: Sequence[Observation | None] = ()
 ) -> list[Observation]:
-    """Side by side, so that they take as long as the slowest. Those that the log decides are just read."""
+    """Probe them side by side, so that they take as long as the slowest. Those that the log decides are just read."""
     if not any(map(is_polled, conditions)):
         return read_all_from_log(conditions, context.run, context.now)
     pairs = itertools.zip_longest(conditions, last_known)
@@ -66,7 +66,7 @@ class ContractLook:
     checks: list[Observation]
 
     def apply(self, draft: Draft) -> bool:
-        """False if the run has left the park that was looked at."""
+        """Returns False if the run has left the park that was looked at."""
         park = draft.run.live_park
         if park is None or park.at != self.park_at:
             return False

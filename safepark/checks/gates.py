@@ -39,7 +39,7 @@ async def choose_gate(engine: Engine, run: Run, name: str, command: Sequence[str
 
 
 def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, occasion: object) -> Actor:
-    """Who approved these very bytes for this gate."""
+    """Return who approved these very bytes for this gate."""
     subject = {"gate": gate.name, "path": path, "sha256": digest}
     key = fingerprint("review", subject, occasion)
     for request in run.requests_with("approved"):

@@ -125,7 +125,7 @@ async def check_seal(
 
 
 async def try_seal(engine: Engine, run: Run, seal_id: str) -> SealCheck:
-    """For a report, which goes on whatever keeps the seal from being checked."""
+    """This is for a report, which goes on whatever keeps the seal from being checked."""
     try:
         return await check_seal(engine, run, seal_id)
     except (Refusal, OSError) as error:

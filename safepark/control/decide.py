@@ -1,4 +1,4 @@
-"""Asking a person, hearing their answer, and using it."""
+"""These operations ask a person, hear their answer, and use it."""
 
 from collections.abc import Sequence
 from datetime import timedelta

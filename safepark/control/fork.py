@@ -1,4 +1,4 @@
-"""A new run from a point in another's log: its goal and progress, but none of its approvals, waiters or seals."""
+"""A fork is a new run from a point in another's log. It has its goal and progress, but no approval, waiter or seal."""
 
 from safepark.core.log import events
 from safepark.core.log.fold import apply

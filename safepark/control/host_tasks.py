@@ -1,4 +1,4 @@
-"""Doing what other hosts have left to this one. Each errand is safe to repeat."""
+"""This module does what other hosts have left to this one. Each host task is safe to repeat."""
 
 from collections.abc import Awaitable, Callable
 

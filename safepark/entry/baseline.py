@@ -1,4 +1,4 @@
-"""What a run begins with: the files as they are now, or as they were at an earlier moment that still counts."""
+"""A run's baseline is the files as they are now, or as they were at an earlier moment that still counts."""
 
 import asyncio
 from datetime import datetime
@@ -18,7 +18,7 @@ _EARLIER_RUNS = 200
 
 
 class BaselineFinder:
-    """A workspace, with what its gates protect."""
+    """This is a workspace, with what its gates protect."""
 
     def __init__(self, engine: Engine, workspace: str, checkout: Checkout) -> None:
         self._engine, self._workspace, self._checkout = engine, workspace, checkout

@@ -1,4 +1,4 @@
-"""Opening a run: where it stands among projects and runs, what it begins with, and on whose terms."""
+"""To open a run is to settle where it stands among projects and runs, what it begins with, and on whose terms."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _RECORDED = ("project", "repository", "branch", "parent")
 
 @dataclass
 class Placement:
-    """All that must be looked up before a run is opened."""
+    """This is all that must be looked up before a run is opened."""
 
     project: str | None = None
     repository: str | None = None
@@ -68,7 +68,7 @@ async def find_placement(
 
 
 async def _runs_above(engine: Engine, caller: Caller) -> list[Run]:
-    """For a sub-agent, those of the conversation that started it, the latest first."""
+    """For a sub-agent, return those of the conversation that started it, the latest first."""
     within = caller.conversation.within if caller.conversation else None
     return await engine.log.runs(states=LIVE, conversation=within) if within else []
 

@@ -1,4 +1,4 @@
-"""Finding the run that a call is about, or opening one, and entering it as that caller."""
+"""This module finds the run that a call is about, or opens one, and enters it as that caller."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -38,7 +38,7 @@ class Opening(TypedDict):
 
 @dataclass
 class Target:
-    """The run that a call is about, which may not exist yet, and who makes the call."""
+    """This is the run that a call is about, which may not exist yet, and who makes the call."""
 
     engine: Engine
     caller: Caller
@@ -70,7 +70,7 @@ class Target:
             keep_origin(self.engine, self.caller, self.run_id, draft.run)
 
     def rehearse(self) -> Draft:
-        """A draft that is never committed, to try the rules before slow work. It uses up `found`."""
+        """Return a draft that is never committed, to try the rules before slow work. It uses up `found`."""
         draft = Draft(self.run_id, self.found, self.caller.actor, self.engine.clock.now())
         self._enter(draft)
         return draft
@@ -155,7 +155,7 @@ async def target_of(engine: Engine, caller: Caller, run: Run, attempt: int | Non
 
 
 async def implicit(engine: Engine, caller: Caller, run_id: str, opening: Opening, attempt: int | None = None) -> Target:
-    """A run that the call opens, unless it is there from an earlier try."""
+    """Return a run that the call opens, unless it is there from an earlier try."""
     placement = await find_placement(engine, caller, opening["workspace"], declared=False)
     return Target(engine, caller, run_id, await engine.log.find(run_id), attempt, opening, placement)
 
@@ -172,7 +172,7 @@ async def locate(
     only_for_seal: bool = False,
     default_objective: str | None = None,
 ) -> Target:
-    """The named run; else the caller's, or the workspace's; else a new one, whose id follows from `call`."""
+    """Return the named run; else the caller's, or the workspace's; else a new one, whose id follows from `call`."""
     if run_id is not None:
         return await named(engine, caller, run_id, attempt)
     folder = caller.choose_workspace(workspace) or (caller.base_folder if only_for_seal else None)
@@ -207,7 +207,10 @@ def _could_be_meant(run: Run, caller: Caller, objective: str | None, only_for_se
 
 
 async def callers_runs(engine: Engine, caller: Caller, folder: str | None, explicit: bool = False) -> list[Run]:
-    """Its own live runs or, with none, those in the folder that nobody works on. `explicit` keeps to the folder."""
+    """Return its own live runs or, with none, those in the folder that nobody works on.
+
+    `explicit` keeps to the folder.
+    """
     own = [run for run in await _own_runs(engine, caller) if not explicit or run.workspace == folder]
     is_sub_agent = caller.conversation is not None and caller.conversation.within is not None
     if folder is None or is_sub_agent or caller.token or not all(run.only_for_seal for run in own):
@@ -229,7 +232,7 @@ async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
 
 
 def _is_another_sessions(run: Run, caller: Caller) -> bool:
-    """Of the same token and the same server, so it may well be open still."""
+    """Say whether it is of the same token and the same server, so that its session may well be open still."""
     if not (caller.token and caller.owner and run.owner) or caller.is_its_owner(run):
         return False
     both_have_one = " " in run.owner.id and " " in caller.owner.id
@@ -237,7 +240,7 @@ def _is_another_sessions(run: Run, caller: Caller) -> bool:
 
 
 async def refuse_newer_runs_in(engine: Engine, folder: str | None) -> None:
-    """Before saying that a folder has no run: it may have one that this release cannot read."""
+    """A folder that seems to have no run may have one that this release cannot read."""
     if folder:
         await engine.log.runs(states=LIVE, workspace=folder)
 

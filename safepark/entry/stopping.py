@@ -1,4 +1,4 @@
-"""Stopping a run's processes, in a park or outside one."""
+"""This module stops a run's processes, in a park or outside one."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -19,7 +19,7 @@ def is_being_woken(run: Run) -> bool:
 
 
 def scene_lock(engine: Engine, run_id: str) -> AbstractAsyncContextManager[None]:
-    """Keeps a stop that is under way from meeting the processes of a later attempt."""
+    """It keeps a stop that is under way from meeting the processes of a later attempt."""
     return locked(engine.home, f"scene-{run_id}")
 
 

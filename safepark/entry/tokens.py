@@ -1,4 +1,4 @@
-"""Bearer tokens for HTTP. Only their digests are stored."""
+"""HTTP callers sign in with bearer tokens. Only their digests are stored."""
 
 import hashlib
 import secrets

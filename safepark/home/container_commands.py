@@ -38,7 +38,7 @@ def goes_to_the_background(line: str) -> bool:
 
 
 def _only_commands(line: str) -> str:
-    """Without here-documents and comments. What is substituted moves to the end, and leaves a variable."""
+    """Leave out here-documents and comments. What is substituted moves to the end, and leaves a variable."""
     substituted = []
 
     def replace(found: re.Match[str]) -> str:

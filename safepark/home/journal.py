@@ -55,7 +55,7 @@ class Command:
 
 
 def as_kept(command: str) -> str:
-    """On one line. A long one is cut, and ends in a checksum, so that two that begin alike stay apart."""
+    """Put it on one line. A long one is cut, and ends in a checksum, so that two that begin alike stay apart."""
     lines = mask(command[: 4 * _COMMAND_CHARACTERS].replace("\\\n", " ")).splitlines()
     text = " ; ".join(" ".join(line.split()) for line in lines if line.strip())
     if len(text) <= _COMMAND_CHARACTERS and len(command) <= 4 * _COMMAND_CHARACTERS:
@@ -101,7 +101,7 @@ def _under_way(commands: list[Command], text: str, call_id: str) -> Command | No
 
 
 def complete(commands: list[Command], endings: dict[str, int | None]) -> None:
-    """With what only the client's transcript tells, by a call's id or its command. None stands for a refusal."""
+    """Fill in what only the client's transcript tells, by a call's id or its command. None stands for a refusal."""
     for command in commands:
         key = command.call_id or command.text
         if command.code is None and key in endings and not (command.has_ended and endings[key] is None):
@@ -109,7 +109,7 @@ def complete(commands: list[Command], endings: dict[str, int | None]) -> None:
 
 
 def repeats_of_the_last(commands: list[Command]) -> list[Command]:
-    """Its last three runs, if nothing that could have changed a file came between them."""
+    """Return its last three runs, if nothing that could have changed a file came between them."""
     last, runs = commands[-1], []
     for command in reversed(commands):
         if command.text == last.text:

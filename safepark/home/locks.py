@@ -1,4 +1,4 @@
-"""Locks between the processes of one host. The system frees them when their holder dies."""
+"""These are locks between the processes of one host. The system frees them when their holder dies."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -36,7 +36,7 @@ def _inode(file: Path) -> int | None:
 
 
 def remove_lock(home: Path, name: str) -> bool:
-    """False if it is held."""
+    """Returns False if it is held."""
     lock = try_lock(home, name)
     if lock is None:
         return False

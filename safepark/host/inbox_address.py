@@ -1,4 +1,7 @@
-"""Where this host's inbox is, or will be in the morning. A link that is sent at night must still lead there."""
+"""This module knows where this host's inbox is, or will be in the morning.
+
+A link that is sent at night must still lead there.
+"""
 
 import os
 from pathlib import Path

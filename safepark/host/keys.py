@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Untrusted(str):
-    """The problem with a signature that may be sound, but whose key this host does not know."""
+    """This is the problem with a signature that may be sound, but whose key this host does not know."""
 
 
 class Keys:
@@ -44,12 +44,12 @@ class Keys:
         self._loaded: tuple[str, Ed25519PrivateKey] | None = None
 
     def sign(self, message: bytes) -> tuple[str, str]:
-        """The key's id and the signature in base64."""
+        """Return the key's id and the signature in base64."""
         key_id, key = self._private()
         return key_id, base64.b64encode(key.sign(message)).decode()
 
     def tag(self, text: str) -> str:
-        """Tells texts apart. Without the private key, nobody can try a guess against it."""
+        """A tag tells texts apart. Without the private key, nobody can try a guess against it."""
         _, signature = self.sign(f"tag:{text}".encode())
         return hashlib.sha256(signature.encode()).hexdigest()[:6]
 
@@ -128,7 +128,7 @@ class Keys:
 
 
 def public_identity(key: "Ed25519PublicKey") -> tuple[str, bytes]:
-    """A key's id and its PEM."""
+    """Return a key's id and its PEM."""
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
     key_id = hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]

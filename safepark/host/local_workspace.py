@@ -1,4 +1,4 @@
-"""A workspace on this machine."""
+"""This is a workspace on this machine."""
 
 import asyncio
 import os
@@ -166,7 +166,7 @@ class LocalWorkspace(Workspace):
         thaw(freeze_journal(self._home, self._run.id))
 
     async def ownership(self, spare_agent: bool) -> Ownership:
-        """What the run may call its own just now."""
+        """Return what the run may call its own just now."""
         run, park = self._run, self._run.live_park
         spared: set[str | None] = {*lineage()}
         if park and spare_agent:
@@ -188,7 +188,7 @@ class LocalWorkspace(Workspace):
         )
 
     async def _while_it_marks(self, conversation: Conversation) -> Conversation | None:
-        """The conversation, cut to the time in which what it started was this run's work."""
+        """Return the conversation, cut to the time in which what it started was this run's work."""
         run = self._run
         if conversation.boot != boot_id() or (run.park and run.park.parked_at and run.park.attempt == run.attempt):
             return None

@@ -1,4 +1,4 @@
-"""Which folders can be a workspace, and which paths lie in one."""
+"""These functions say which folders can be a workspace, and which paths lie in one."""
 
 import os
 from collections.abc import Sequence

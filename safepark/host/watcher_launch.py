@@ -1,4 +1,4 @@
-"""Starting the watcher on demand: one for each home and host."""
+"""The watcher is started on demand, one for each home and host."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class WatcherRecord(NamedTuple):
-    """Who the watcher is, or is about to be. Its lock, not this, is what keeps it single."""
+    """This is who the watcher is, or is about to be. Its lock, not this, is what keeps it single."""
 
     process: str
     version: str
@@ -41,7 +41,7 @@ class Launcher:
         self._host = host
 
     def ensure(self) -> None:
-        """Never fails: what was committed stands, and the next server or command tries again."""
+        """This never fails: what was committed stands, and the next server or command tries again."""
         try:
             if not self._is_current(running_watcher(self._home, self._host)):
                 self._start()

@@ -1,4 +1,4 @@
-"""A run's folder and processes, behind one interface. `Engine.workspace_of` picks the implementation."""
+"""A run's folder and processes stand behind one interface. `Engine.workspace_of` picks the implementation."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ async def silently(_: str) -> None:
 
 
 class Finding(NamedTuple):
-    """What a proof of the scene came to, and the work that was saved during it."""
+    """This is what a proof of the scene came to, and the work that was saved during it."""
 
     scene: Scene
     work: SavedWork | None = None
@@ -46,14 +46,16 @@ class Workspace(ABC):
 
     @abstractmethod
     async def running(self) -> list[Seen]:
-        """The run's own processes. Nothing is signalled."""
+        """Return the run's own processes. Nothing is signalled."""
 
     async def left_running(self) -> list[tuple[Seen, str | None]]:
-        """Its processes and containers, each with its identity; and with none, those that only may be its own."""
+        """Return its processes and containers, each with its identity; and with none, those that only may be its
+        own.
+        """
         return []
 
     async def still_running(self) -> list[Seen]:
-        """What `sweep` would stop."""
+        """Return what `sweep` would stop."""
         return []
 
     @abstractmethod
@@ -70,43 +72,52 @@ class Workspace(ABC):
 
     @abstractmethod
     async def check_scene_at_once(self) -> Scene | None:
-        """The scene, if there is neither a folder nor a process to look at."""
+        """Return the scene, if there is neither a folder nor a process to look at."""
 
     @abstractmethod
     async def check_scene(self, report: ReportProgress) -> Finding | None:
-        """Watch a stopping run's folder stay still, and save its work meanwhile. None if this host cannot look."""
+        """Watch a stopping run's folder stay still, and save its work meanwhile.
+
+        Returns None if this host cannot look.
+        """
 
     @abstractmethod
     async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
         """Save the files with those stamps, and the logs that the park names."""
 
     async def save_as_it_is(self) -> SavedWork | None:
-        """Outside a park, so with no proof that the files stood still. None if there are none here."""
+        """Save it outside a park, with no proof that the files stood still. Returns None if there are none here."""
         return None
 
     @abstractmethod
     async def drift(self) -> Drift | None:
-        """How the folder differs from the live park's saved work. None if there is nothing to compare with."""
+        """Return how the folder differs from the live park's saved work.
+
+        Returns None if there is nothing to compare with.
+        """
 
     async def changes(self) -> tuple[ChangeSummary, Diff] | None:
-        """What has changed since the run began, as the folder is now. None if that cannot be told here."""
+        """Return what has changed since the run began, as the folder is now.
+
+        Returns None if that cannot be told here.
+        """
         return None
 
     async def final_changes(self) -> ChangeSummary | None:
-        """The same, with its diff stored."""
+        """Return the same, with its diff stored."""
         return None
 
     async def checkout(self) -> Inventory | None:
-        """Its branch, commit and uncommitted files. None if it is no repository on this host."""
+        """Return its branch, commit and uncommitted files. Returns None if it is no repository on this host."""
         return None
 
     @abstractmethod
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
-        """A file or tree, by its path in the folder. None if there is nothing to digest."""
+        """Digest a file or tree, by its path in the folder. Returns None if there is nothing to digest."""
 
     @abstractmethod
     def owner_is_present(self) -> bool:
-        """Whether the process that works on the run is still at it."""
+        """Say whether the process that works on the run is still at it."""
 
     def is_worked_on(self) -> bool:
         return self._has_lasting_owner() and self.owner_is_present()
@@ -117,7 +128,9 @@ class Workspace(ABC):
         )
 
     def _is_given_up(self) -> bool:
-        """On record, where its owner cannot be looked for: on another host, or behind a token that was revoked."""
+        """Go by the record, where its owner cannot be looked for: on another host, or behind a token that was
+        revoked.
+        """
         return bool(self._run.interruption) and not (self.is_here and self._has_lasting_owner())
 
     def _has_lasting_owner(self) -> bool:
@@ -126,7 +139,7 @@ class Workspace(ABC):
 
 
 class AbsentWorkspace(Workspace):
-    """A workspace on another host. Nothing can be done to it from here, and nothing is claimed about it."""
+    """This is a workspace on another host. Nothing can be done to it from here, and nothing is claimed about it."""
 
     is_here = False
     folder = None

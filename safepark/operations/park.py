@@ -153,7 +153,7 @@ def _checked_account(caller: Caller, run: Run, account: Account | None) -> Accou
 
 
 async def _write_contract(target: Target, restart: Restart | None, run: Run) -> tuple[Contract, list[Observation]]:
-    """The contract, and what a first look at each of its conditions found."""
+    """Return the contract, and what a first look at each of its conditions found."""
     restart = restart or Restart()
     if restart.final:
         return _final_contract(restart), []
@@ -201,7 +201,10 @@ def _awaited_requests(run: Run) -> list[str | None]:
 
 
 def _asked(run: Run) -> tuple[object, ...]:
-    """The requests that a contract takes from the recovery. A new one's id depends on those that came before it."""
+    """Return the requests that a contract takes from the recovery.
+
+    A new one's id depends on those that came before it.
+    """
     assert run.recovery is not None
     return run.recovery.request_id, _awaited_requests(run)
 
@@ -276,5 +279,5 @@ def _safe_stop(park: Park) -> events.SafeStopped:
 
 
 def _causes(scene: Scene) -> set[str | None]:
-    """Coarse, so that a scene that stays unclean in the same way does not grow the log."""
+    """They are coarse, so that a scene that stays unclean in the same way does not grow the log."""
     return {each.command or (None if each.path else each.why) for each in scene.remaining}

@@ -1,4 +1,4 @@
-"""Resuming: check live, let exactly one caller win, and hand over a brief. Nothing is replayed."""
+"""A resume checks live, lets exactly one caller win, and hands over a brief. Nothing is replayed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -35,7 +35,7 @@ from safepark.text import within
 
 
 class Resumption(NamedTuple):
-    """What a caller is told. `how` is None where the run was theirs already, and nothing was resumed."""
+    """This is what a caller is told. `how` is None where the run was theirs already, and nothing was resumed."""
 
     run: Run
     how: ResumeWay | None
@@ -46,7 +46,7 @@ class Resumption(NamedTuple):
     new_terms: Sequence[str] = ()
 
     def news(self) -> dict[str, Any]:
-        """The facts of a reply."""
+        """Return the facts of a reply."""
         if self.supervisors_news:
             return dict(self.supervisors_news)
         findings = self.findings
@@ -126,7 +126,7 @@ class _Resumer:
     folder: str | None
 
     async def try_once(self, run: Run) -> Mapping[str, Any] | None:
-        """None if the run moved between the look and the commit."""
+        """Returns None if the run moved between the look and the commit."""
         if not (run.live_park or self.engine.workspace_of(run).is_interrupted() or await self._is_ownerless(run)):
             self.caller.require_its_own(run)
         if run.state == "finished":
@@ -318,7 +318,7 @@ class _Resumer:
 
 
 class _Passage(TypedDict, total=False):
-    """What changes when a run goes on in another place, or with another token."""
+    """This is what changes when a run goes on in another place, or with another token."""
 
     host: str
     workspace: str | None
@@ -345,7 +345,7 @@ def _displaced(run: Run, joining: JoiningFields) -> str | None:
 
 
 def _position(run: Run) -> tuple[object, ...]:
-    """What must not have changed between the look and the commit."""
+    """Return what must not have changed between the look and the commit."""
     resumed_at = run.resume and run.resume.at
     return run.state, run.attempt, resumed_at, run.owner, [each.registered_at for each in run.waiters.values()]
 

@@ -99,7 +99,7 @@ async def register_waiter(
 
 
 def _same_wait(earlier: Waiter | None, pinned: Pinned) -> Waiter | None:
-    """The earlier waiter, if this call goes on with it instead of starting afresh."""
+    """Return the earlier waiter, if this call goes on with it instead of starting afresh."""
     if earlier is None or earlier.condition.spec != pinned.spec or earlier.observed.status in ("ambiguous", "expired"):
         return None
     if earlier.fired and pinned.spec.kind == "follow_up":
@@ -206,7 +206,7 @@ async def wait_for_news(engine: Engine, run_id: str, timeout: float | None) -> t
 
 
 async def take_wake(engine: Engine, run: Run, to: str) -> bool:
-    """Keep the configured route from delivering the same news. False if it, or another wait, already has."""
+    """Keep the configured route from delivering the same news. Returns False if it, or another wait, already has."""
     if not can_hand_over(run):
         return False
     async with engine.change(run.id) as draft:
@@ -215,7 +215,7 @@ async def take_wake(engine: Engine, run: Run, to: str) -> bool:
 
 
 async def wait_for_run(engine: Engine, run_id: str, timeout: float | None) -> tuple[Run, bool]:
-    """The run, and whether it has news."""
+    """Return the run, and whether it has news."""
     run, settled = await wait_for_news(engine, run_id, timeout)
     await take_wake(engine, run, "wait_for_run")
     return run, settled

@@ -1,4 +1,4 @@
-"""The everyday calls of a working agent: start, report progress, weigh recovery."""
+"""These are the everyday calls of a working agent: start, report progress, weigh recovery."""
 
 import re
 import secrets

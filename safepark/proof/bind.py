@@ -1,4 +1,4 @@
-"""Binding a seal of uncommitted work to the commit that has the same content."""
+"""This module binds a seal of uncommitted work to the commit that has the same content."""
 
 import asyncio
 import hashlib

@@ -1,4 +1,4 @@
-"""Frozen instruments: a test harness or evaluator pinned by manifest, so that verdicts stay comparable."""
+"""A frozen instrument is a test harness or evaluator pinned by manifest, so that verdicts stay comparable."""
 
 import asyncio
 import os

@@ -49,7 +49,7 @@ class SealCall:
 
 
 class Sealing(NamedTuple):
-    """What a call came to: a seal or, while its gate still runs, a handle."""
+    """This is what a call came to: a seal or, while its gate still runs, a handle."""
 
     run: Run
     path: str
@@ -196,7 +196,7 @@ class _Sealer:
         return passed
 
     async def _pass_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
-        """What the seal says of how the gate was passed. None while the gate still runs."""
+        """Return what the seal says of how the gate was passed. Returns None while the gate still runs."""
         if gate.argv is None:
             reviewer = self._reviewer(gate, artifact)
             await self._require_unchanged(artifact)

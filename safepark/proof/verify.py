@@ -1,4 +1,4 @@
-"""Verifying a seal on request: one in the store, or an envelope file."""
+"""This module verifies a seal on request: one in the store, or an envelope file."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ async def verify_seal(engine: Engine, seal_id: str, at: str | None = None) -> Ru
 async def verify_envelope_file(
     engine: Engine, file: Path, at: str | None, public_key: bytes | None
 ) -> VerifiedEnvelope:
-    """For someone who has only the envelope, the artifact and the signer's public key."""
+    """This is for someone who has only the envelope, the artifact and the signer's public key."""
     try:
         envelope = json.loads(file.read_bytes())
     except ValueError as error:

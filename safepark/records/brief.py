@@ -64,7 +64,7 @@ def _handover(run: Run) -> list[str]:
 
 
 def _park_that_matters(run: Run) -> Park | None:
-    """The park that holds the run, or that its present attempt came from."""
+    """Return the park that holds the run, or that its present attempt came from."""
     from_park = run.resume is not None and run.resume.how in ("contract", "recovery_only", "released", "retry")
     if from_park and run.state != "finished" and run.park and run.park.attempt == run.attempt - 1:
         return run.park

@@ -83,7 +83,7 @@ def _fit(lines: list[str], room: int) -> list[str]:
 
 
 def _least(lines: Sequence[str], most: int) -> int:
-    """The room that the following lines need, each cut as short as it may be."""
+    """Return the room that the following lines need, each cut as short as it may be."""
     return sum(min(len(line), _NARROWEST) + 1 for line in lines[: most // 3])
 
 
@@ -103,7 +103,7 @@ def to_pull_request(title: str, opening: Sequence[str], sections: Sequence[Secti
 
 
 def for_chat(text: str) -> str:
-    """One line that cannot mention, link or format."""
+    """Return one line that cannot mention, link or format."""
     line = printable(" ".join(text.split())).translate(_LOOK_ALIKES)
     for special, look_alike in _DEFUSED_BY_PLACE.items():
         line = special.sub(look_alike, line)
@@ -111,7 +111,7 @@ def for_chat(text: str) -> str:
 
 
 def for_pull_request(text: str) -> str:
-    """One line of Markdown that cannot mention, link, close an issue or format."""
+    """Return one line of Markdown that cannot mention, link, close an issue or format."""
     pieces = _LIVE_WORD.split(printable(" ".join(text.split())))
     return "".join(
         code_span(piece) if number % 2 else _MARKUP.sub(r"\\\g<0>", piece) for number, piece in enumerate(pieces)

@@ -152,7 +152,7 @@ def _position(cursor: str) -> tuple[float, str]:
 
 
 async def inbox(engine: Engine) -> dict[str, Any]:
-    """What needs a person, the longest wait first; then the rest, the latest first. `totals` counts them all."""
+    """Return what needs a person, the longest wait first; then the rest, the latest first. `totals` counts them all."""
     totals = Counter[str]()
     for (needs_person, standing), number in (await engine.catalog.counts(Query())).items():
         totals["needs_person" if needs_person else _GROUPS.get(standing, "finished")] += number

@@ -63,7 +63,7 @@ def repository_name(path: str | None) -> str:
 
 
 def is_at_work(run: Run) -> bool:
-    """Whether its workspace is still its own. Once it has stopped, others may work there."""
+    """Say whether its workspace is still its own. Once it has stopped, others may work there."""
     return run.state in WORKING and not run.interruption
 
 

@@ -86,7 +86,7 @@ def read_url(url: str) -> Address:
 
 
 def _split(text: str) -> tuple[str, str | None, str]:
-    """The user, the password and the rest. A password is often pasted in as it is, with a `/` or an `@`."""
+    """Return the user, the password and the rest. A password is often pasted in as it is, with a `/` or an `@`."""
     before_the_query, _, query = text.partition("?")
     # An `@` in the query is no separator, if what stands before that is a whole address.
     hosts = before_the_query.rpartition("@")[2].partition("/")[0]
@@ -97,7 +97,7 @@ def _split(text: str) -> tuple[str, str | None, str]:
 
 
 def _arguments(options: dict[str, str]) -> dict[str, Any]:
-    """Takes out of `options` all that the driver would not understand."""
+    """Take out of `options` all that the driver would not understand."""
     for name in list(options):
         if name in _UNSUPPORTED:
             raise _unusable(f"safepark's driver does not support the option {name}")
@@ -160,7 +160,7 @@ class Setup(NamedTuple):
 
 
 def lock(name: str) -> str:
-    """An advisory lock, because a run that is being created has no row to lock yet."""
+    """It is an advisory lock, because a run that is being created has no row to lock yet."""
     return f"SELECT pg_advisory_xact_lock({int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])})"
 
 

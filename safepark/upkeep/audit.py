@@ -1,4 +1,4 @@
-"""Checking the log, and rebuilding from it all that is derived."""
+"""This module checks the log, and rebuilds from it all that is derived."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A consistent copy of the store and of all that it refers to, as a tar file that unpacks to a home."""
+"""A backup is a consistent copy of the store and of all that it refers to, as a tar file that unpacks to a home."""
 
 import asyncio
 import os

@@ -78,7 +78,7 @@ async def _drop_saved_work(engine: Engine, older_than: timedelta, dry_run: bool)
 
 
 async def _saved_by(engine: Engine, run: Run) -> dict[str, set[str]]:
-    """Each manifest or diff that is still there, with all the content that it needs."""
+    """Return each manifest or diff that is still there, with all the content that it needs."""
     saves: dict[str, set[str]] = {}
     works = await saved_work(engine, run.id)
     for work in works:

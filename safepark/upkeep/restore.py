@@ -1,4 +1,4 @@
-"""Rebuilding the work that was last saved of a run, in a new folder."""
+"""This module rebuilds the work that was last saved of a run, in a new folder."""
 
 import asyncio
 import os
@@ -33,6 +33,6 @@ async def _latest_work(engine: Engine, run: Run) -> SavedWork:
 
 
 async def saved_work(engine: Engine, run_id: str) -> list[SavedWork]:
-    """The earliest first."""
+    """List its saves, the earliest first."""
     saves = [logged.event async for logged in engine.log.every_event(run_id, of_type=events.WorkSaved.type)]
     return [each.work for each in saves if isinstance(each, events.WorkSaved)]

@@ -1,4 +1,4 @@
-"""Stopping what runs have left running once nobody works on them."""
+"""A sweep stops what runs have left running once nobody works on them."""
 
 import psutil
 
@@ -22,7 +22,7 @@ async def sweep_run(engine: Engine, run_id: str) -> list[Stopped]:
 
 
 async def sweep_all(engine: Engine) -> dict[str, list[Stopped]]:
-    """What was stopped, for each run that had left something. Where that is up to another host, nothing yet."""
+    """Return what was stopped, for each run that had left something. Where that is up to another host, nothing yet."""
     candidates = [run async for run in engine.log.every_run("active")]
     booted_at = 0 if engine.database.shared else psutil.boot_time()
     async for run in engine.log.every_run("finished"):

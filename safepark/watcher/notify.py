@@ -40,7 +40,7 @@ Channel = Callable[[Message], Awaitable[str | None]]  # it returns what went wro
 
 
 def channels_of(engine: Engine) -> dict[str, Channel]:
-    """By names that give away no secret."""
+    """They go by names that give away no secret."""
     settings = engine.settings.notify
     channels: dict[str, Channel] = {}
     if settings.command:
@@ -107,7 +107,7 @@ def _outcome(announcements: list[Announcement], has_channels: bool) -> str:
 
 
 async def _announce(engine: Engine, run: Run, announcements: list[Announcement]) -> tuple[list[str], list[str]]:
-    """Each announcement with each channel that it reached now, and what went wrong with the others."""
+    """Return each announcement with each channel that it reached now, and what went wrong with the others."""
     reached, problems = [], {}
     for announcement in announcements:
         owed = {

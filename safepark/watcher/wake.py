@@ -56,7 +56,7 @@ async def deliver_wake(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
 
 
 async def _has_finished_its_park(engine: Engine, run: Run) -> bool:
-    """One that a crash has cut short. Or the agent would come back among its strays, with its work not saved."""
+    """Finish one that a crash has cut short, or the agent would come back among its strays, with its work not saved."""
     if run.live_park is None or run.live_park.scene:
         return False
     with suppress(OSError, Refusal):  # a park that cannot be finished must not keep the agent away
@@ -79,7 +79,7 @@ async def _look_for_route(engine: Engine, run: Run, wake: Wake) -> NextTurn | No
 
 
 async def _is_put_off(engine: Engine, run: Run, wake: Wake) -> bool:
-    """By a failure of the model API on the turn that parked, or on the one that was woken."""
+    """A wake is put off by a failure of the model API on the turn that parked, or on the one that was woken."""
     failure = new_failure(engine, run)
     if failure is None or (failure.kind == "sign_in" and not wake.sends):  # they may have signed in since
         return False
@@ -159,7 +159,9 @@ async def _while_open(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
 
 
 async def take_for_conversation(engine: Engine, run: Run) -> str | None:
-    """The wake text, for a hook inside the open conversation to deliver; None unless a wake is due and unsent."""
+    """Return the wake text, for a hook inside the open conversation to deliver; None unless a wake is due and
+    unsent.
+    """
     wake, now = run.wake, engine.clock.now()
     if wake is None or wake.due_at is None or wake.due_at > now or wake.process or wake.left_in_conversation:
         return None
@@ -229,7 +231,7 @@ async def _abandon(engine: Engine, run: Run, why: str) -> None:
 
 
 async def _record(engine: Engine, run: Run, step: events.WakeStep | events.WakeRecorded) -> Run | None:
-    """Only if the wake is still as it was read: a resume, or a blocked wait, may have got there first."""
+    """Record it only if the wake is still as it was read: a resume, or a blocked wait, may have got there first."""
     async with engine.change(run.id) as draft:
         if draft.run.wake != run.wake:
             return None

@@ -63,7 +63,10 @@ def new_lanes() -> dict[str, Lane]:
 
 
 def make_room_for_lanes() -> None:
-    """For the watcher's own process. Each probe has a socket, and a name that does not resolve holds a thread."""
+    """This is for the watcher's own process.
+
+    Each probe has a socket, and a name that does not resolve holds a thread.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NETWORK_PROBES + 32))

@@ -1,4 +1,4 @@
-"""Arguments that a tool does not take, or that did not arrive as arguments at all."""
+"""This module deals with arguments that a tool does not take, or that did not arrive as arguments at all."""
 
 import difflib
 import json
@@ -34,7 +34,7 @@ def set_unknown_aside(model: type[Input], given: dict[str, Any]) -> Sorted:
 
 
 def meant(model: type[Input], name: str) -> str | None:
-    """The argument that an unknown name probably stands for."""
+    """Return the argument that an unknown name probably stands for."""
     words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[:60]).lower())
     spelt = "_".join(words)
     close = difflib.get_close_matches(_OTHER_WORDS.get(spelt, spelt), model.model_fields, 1, 0.75)

@@ -40,7 +40,7 @@ async def usual_credential(context: Context, api: str) -> Credential | None:
 
 
 def _token_of_gh(host: str) -> str:
-    """Empty where `gh` is missing or signed out, and the probe then goes without."""
+    """It is empty where `gh` is missing or signed out, and the probe then goes without."""
     try:
         argv = ["gh", "auth", "token", "--hostname", host]
         return subprocess.run(
@@ -58,7 +58,7 @@ class Refused(web.NoPage):
 
 @dataclass
 class Repository:
-    """One probe's requests."""
+    """This is one probe's requests."""
 
     url: str
     context: Context
@@ -98,7 +98,7 @@ class Repository:
         return page
 
     def next_affordable(self, sharers: int) -> datetime | None:
-        """When to probe again so that the rate limit lasts until it is renewed."""
+        """Say when to probe again so that the rate limit lasts until it is renewed."""
         left, limit = (self.last_headers.get(f"x-ratelimit-{name}", "") for name in ("remaining", "limit"))
         renewal, now = _renewal(self.last_headers), self.context.now
         if not (renewal and left.isdecimal() and limit.isdecimal()):

@@ -1,4 +1,4 @@
-"""A change in the making. Rules read its run and emit events; nothing here touches a disk or a clock."""
+"""A draft is a change in the making. Rules read its run and emit events; nothing here touches a disk or a clock."""
 
 from datetime import datetime
 
@@ -26,7 +26,7 @@ class Draft:
 
     @property
     def run(self) -> Run:
-        """The run with every event so far folded in."""
+        """Return the run with every event so far folded in."""
         if self._run is None:
             raise not_found("run", self.run_id)
         return self._run

@@ -1,4 +1,6 @@
-"""All that can happen to a run, one class each. `states` says when each may happen, and `effects` what it does.
+"""These are all that can happen to a run, one class each.
+
+`states` says when each may happen, and `effects` what it does.
 
 This is the permanent format: an event is stored under its name, with those of its fields that are not None.
 """
@@ -84,7 +86,7 @@ class RunStarted(Event, stored_as="run_started"):
 
 
 class TermsSet(Event, stored_as="terms_set"):
-    """A person's terms. What the agent has declared becomes limits within them."""
+    """These are a person's terms. What the agent has declared becomes limits within them."""
 
     mandate: list[str]
     done_when: list[str]
@@ -102,7 +104,10 @@ class DenialInherited(Event, stored_as="denial_inherited"):
 
 
 class Joining(Event):
-    """An event that may change who works on the run. `ticks` is that moment, on the scale of process start times."""
+    """This is an event that may change who works on the run.
+
+    `ticks` is that moment, on the scale of process start times.
+    """
 
     owner: Owner | None = None
     conversation: Conversation | None = None
@@ -160,7 +165,7 @@ class Ending(Event):
 
 
 class SeenCommand(Record):
-    """From the journal."""
+    """This is a command from the journal."""
 
     command: str
     exit_code: int
@@ -175,7 +180,7 @@ class Finished(Ending, stored_as="finished"):
 
 
 class VerdictRenewed(Event, stored_as="verdict_renewed"):
-    """After the finish, by a new seal or by a person's acceptance of a change."""
+    """The verdict changes after the finish, by a new seal or by a person's acceptance of a change."""
 
     verdict: Verdict
     verdict_reason: str | None = None
@@ -186,7 +191,7 @@ class Dismissed(Event, stored_as="dismissed"):
 
 
 class Noted(Event, stored_as="noted"):
-    """A person's note with an action whose own event has no place for one."""
+    """This is a person's note with an action whose own event has no place for one."""
 
     note: str
 
@@ -343,7 +348,7 @@ class WakeRecorded(Event, stored_as="wake_recorded"):
 
 
 class WakeStep(Event):
-    """A step in a wake's delivery. `due_at` is when the watcher looks at the wake again, if ever."""
+    """This is a step in a wake's delivery. `due_at` is when the watcher looks at the wake again, if ever."""
 
     due_at: datetime | None = None
 
@@ -382,7 +387,7 @@ class HostTaskDone(Event, stored_as="errand_done"):
 
 
 class LeftoversSeen(Event, stored_as="leftovers_seen"):
-    """By its own host, where a run was finished on another."""
+    """Its own host has looked at a run that was finished on another."""
 
     left_running: list[str]
     left_processes: list[str] | None = None

@@ -1,4 +1,4 @@
-"""State as a pure fold of events."""
+"""A run's state is a pure fold of its events."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from safepark.core.model.run import Progress, Run
 
 
 def apply(run: Run | None, event: LoggedEvent) -> Run:
-    """The run after the event. It is changed in place: callers own the copy that they pass."""
+    """Return the run after the event. It is changed in place: callers own the copy that they pass."""
     happened = event.event
     if run is None:
         run = _start(happened, event)

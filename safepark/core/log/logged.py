@@ -1,4 +1,4 @@
-"""An event in its place in a run's hash-chained log."""
+"""Each event has its place in a run's hash-chained log."""
 
 import hashlib
 import json
@@ -26,7 +26,10 @@ class LoggedEvent:
 
     @property
     def event(self) -> Event:
-        """A fresh copy each time. Release 0.1.0 let fields through that mean nothing, so those are passed over."""
+        """Return a fresh copy each time.
+
+        Release 0.1.0 let fields through that mean nothing, so those are passed over.
+        """
         return EVENT_TYPES[self.type].model_validate(self.data, extra="ignore")
 
     @classmethod

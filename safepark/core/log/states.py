@@ -1,4 +1,4 @@
-"""Every event, the states in which it may happen, and where it leads.
+"""One table has every event, the states in which it may happen, and where it leads.
 
 The fold consults this table for each event, so no operation can move a run any other way. The diagram in the
 docs is drawn from it. `source` says whose word an event is: the agent's (reported), the server's own
@@ -136,7 +136,7 @@ class RunHeader(TypedDict):
 
 
 def header_of(run: Run) -> RunHeader:
-    """What every reply about a run begins with."""
+    """Return what every reply about a run begins with."""
     return {"run_id": run.id, "state": run.state, "attempt": run.attempt}
 
 

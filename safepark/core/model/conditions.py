@@ -1,4 +1,4 @@
-"""A condition as the agent writes it, as the server pins it, and as a check finds it."""
+"""These records hold a condition as the agent writes it, as the server pins it, and as a check finds it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,7 +11,7 @@ Status = Literal["pending", "met", "failed", "needs_input", "ambiguous", "expire
 
 
 class Condition(Record):
-    """Something that the server can evaluate by itself. Each kind takes some of these fields."""
+    """This is something that the server can evaluate by itself. Each kind takes some of these fields."""
 
     kind: str
     target: str | None = None
@@ -36,7 +36,7 @@ class Condition(Record):
 
 
 class Pinned(Record):
-    """A condition with what the server saw when it was written, so that it keeps one meaning."""
+    """This is a condition with what the server saw when it was written, so that it keeps one meaning."""
 
     spec: Condition
     baseline: str = ""

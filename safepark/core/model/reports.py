@@ -1,4 +1,4 @@
-"""What an agent reports when it is stuck."""
+"""These records hold what an agent reports when it is stuck."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,7 +11,7 @@ StepOutcome = Literal["viable", "exhausted", "not_applicable", "pending"]
 
 
 class Blocker(Record):
-    """The diagnosed reason that work cannot go on."""
+    """This is the diagnosed reason that work cannot go on."""
 
     cause: Literal["plan", "authority", "capability", "evidence", "environment"]
     summary: str
@@ -19,7 +19,7 @@ class Blocker(Record):
 
 
 class Step(Record):
-    """One path of the recovery order, as the agent weighed it."""
+    """This is one path of the recovery order, as the agent weighed it."""
 
     path: RecoveryPath
     outcome: StepOutcome
@@ -30,7 +30,7 @@ class Step(Record):
 
 
 class Account(Record):
-    """What the agent tells a reader who never saw its chat."""
+    """This is what the agent tells a reader who never saw its chat."""
 
     observed: list[str]
     conclusions: list[str] = []
@@ -44,7 +44,7 @@ class Account(Record):
 
 
 class Restart(Record):
-    """The restart contract that the agent proposes, before its conditions are pinned."""
+    """This is the restart contract that the agent proposes, before its conditions are pinned."""
 
     when: Sequence[Condition] = []
     resume_at: str | None = None
@@ -55,7 +55,7 @@ class Restart(Record):
 
 
 class KeptJob(Record):
-    """A job that is meant to survive a park."""
+    """This is a job that is meant to survive a park."""
 
     pid: int | None = None
     command: str | None = None

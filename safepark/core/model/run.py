@@ -1,4 +1,4 @@
-"""A run's state: the fold of its events."""
+"""A run's state is the fold of its events."""
 
 import re
 from datetime import datetime
@@ -41,7 +41,10 @@ SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing 
 
 
 class Owner(Record):
-    """Who works on the run. A `session` is a client that gives no conversation id: it never counts as crashed."""
+    """This is who works on the run.
+
+    A `session` is a client that gives no conversation id: it never counts as crashed.
+    """
 
     kind: Literal["conversation", "session", "supervisor"]
     id: str  # over HTTP, its token's id and then its session's
@@ -61,7 +64,7 @@ def supervisor_id(run_id: str) -> str:
 
 
 class Conversation(Record):
-    """A client conversation, whose marker tags the processes started between `since` and `until`."""
+    """This is a client conversation, whose marker tags the processes started between `since` and `until`."""
 
     client: str
     id: str
@@ -80,7 +83,7 @@ class DoneStep(Record):
 
 
 class Progress(Record):
-    """The latest steps of each kind; the trace has them all."""
+    """These are the latest steps of each kind; the trace has them all."""
 
     done: list[DoneStep] = []
     started: list[str] = []
@@ -93,7 +96,7 @@ class Progress(Record):
 
     @property
     def latest(self) -> str | None:
-        """The latest note or, with none, the latest step that was done."""
+        """Return the latest note or, with none, the latest step that was done."""
         if self.note or not self.done:
             return self.note
         return self.done[-1].step
@@ -143,7 +146,7 @@ class Request(Record):
 
     @property
     def their_words(self) -> str:
-        """What the person said beside their decision, as part of a sentence."""
+        """Return what the person said beside their decision, as part of a sentence."""
         return within(" Their answer: ", self.answer) + within(" Their note: ", self.note)
 
     def status_at(self, now: datetime) -> RequestStatus:
@@ -152,7 +155,7 @@ class Request(Record):
         return self.status
 
     def describe_status(self, now: datetime) -> str:
-        """Its status, with who decided that."""
+        """Return its status, with who decided that."""
         status = self.status_at(now)
         if self.decided_by and status != "expired":
             return f"{status} by {self.decided_by.describe()}"
@@ -197,7 +200,7 @@ class Contract(Record):
 
 
 class Witness(Record):
-    """What the server saw of the things that an agent's park reports."""
+    """This is what the server saw of the things that an agent's park reports."""
 
     has_journal: bool
     runs: int = 0  # of the failing command
@@ -271,7 +274,7 @@ class Wake(Record):
 
 
 class Baseline(Record):
-    """What the workspace held when the run began."""
+    """This is what the workspace held when the run began."""
 
     at: datetime
     commit: str | None = None
@@ -280,7 +283,7 @@ class Baseline(Record):
 
 
 class Protection(Record):
-    """How the files that a gate protects differ from those that the run began with."""
+    """This is how the files that a gate protects differ from those that the run began with."""
 
     patterns: list[str]
     start_known: bool
@@ -326,7 +329,7 @@ class Supervision(Record):
 
 
 class LoopTerms(Record):
-    """What a person asked of `safepark run --until-done`."""
+    """This is what a person asked of `safepark run --until-done`."""
 
     max_attempts: int
     gate: str | None = None
@@ -345,7 +348,7 @@ class Loop(LoopTerms):
 
 
 class Outage(Record):
-    """The latest failure of the agent's model API."""
+    """This is the latest failure of the agent's model API."""
 
     kind: FailureKind
     evidence: str
@@ -368,7 +371,7 @@ TO_DO: dict[HostTaskKind, str] = {
 
 
 class HostTask(Record):
-    """What another host has asked of the run's own."""
+    """This is what another host has asked of the run's own."""
 
     kind: HostTaskKind
     by: Actor
@@ -454,14 +457,14 @@ class Run(Record):
 
     @property
     def live_park(self) -> Park | None:
-        """The park that holds the run now, as opposed to its latest."""
+        """Return the park that holds the run now, as opposed to its latest."""
         if self.state in ("stopping", "parked"):
             return self.park
         return None
 
     @property
     def place(self) -> str | None:
-        """Its repository. A run of release 0.1.0 knows only its workspace."""
+        """Return its repository. A run of release 0.1.0 knows only its workspace."""
         return self.repository or self.project or self.workspace
 
     @property
@@ -471,7 +474,7 @@ class Run(Record):
 
     @property
     def token(self) -> str | None:
-        """The one that its attempt belongs to."""
+        """Return the one that its attempt belongs to."""
         return self.owner.token if self.owner else None
 
     @property
@@ -489,7 +492,7 @@ class Run(Record):
 
     @property
     def awaits_clean_check(self) -> bool:
-        """Whether its scene has yet to be shown clean. A park that is made final is looked at once more."""
+        """Say whether its scene has yet to be shown clean. A park that is made final is looked at once more."""
         return self.state == "stopping" or bool(self.live_park and self.live_park.made_final_by)
 
     @property
@@ -502,12 +505,12 @@ class Run(Record):
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether it gives way to another run of the same sub-agent."""
+        """Say whether it gives way to another run of the same sub-agent."""
         return self.automatic and self.attempt == 1 and self.state == "active"
 
     @property
     def is_supervised(self) -> bool:
-        """Whether it is a supervisor's just now. `supervision` stays when another agent takes over."""
+        """Say whether it is a supervisor's just now. `supervision` stays when another agent takes over."""
         return self.owner is not None and self.owner.kind == "supervisor"
 
     @property
@@ -532,7 +535,7 @@ class Run(Record):
 
     @property
     def ready(self) -> bool:
-        """Whether `resume_run` has news for the agent."""
+        """Say whether `resume_run` has news for the agent."""
         park = self.live_park
         if park is None:
             return bool(self.fired_waiters)
@@ -547,7 +550,7 @@ class Run(Record):
         return [request for request in self.requests_with("denied") if request.kind != "question"]
 
     def requests_awaited_by(self, park: Park) -> list[Request]:
-        """Those whose decision is part of its contract."""
+        """Return those whose decision is part of its contract."""
         return [self.requests[each.target] for each in park.contract.when if each.spec.kind == "decision"]
 
     def latest_seals(self) -> list[Seal]:

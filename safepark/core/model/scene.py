@@ -12,7 +12,7 @@ _LISTED = 100
 
 
 class PortOrLock(Record):
-    """A port or lock that a stopped process had."""
+    """This is a port or lock that a stopped process had."""
 
     name: str
     free: bool = False
@@ -43,7 +43,7 @@ class Stopped(Seen):
 
 
 class Disturbance(Record):
-    """Something that can still change the workspace."""
+    """This is something that can still change the workspace."""
 
     why: str
     pid: int | None = None
@@ -95,7 +95,10 @@ class Commit(Record):
 
 
 class ChangeSummary(Record):
-    """What has changed in a workspace since its run began. Each list is the first part of what its count says."""
+    """This is what has changed in a workspace since its run began.
+
+    Each list is the first part of what its count says.
+    """
 
     since: datetime
     # `files` were noted at the start. With a `commit` alone, older uncommitted work counts too. A `time` is a guess.

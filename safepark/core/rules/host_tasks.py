@@ -1,4 +1,4 @@
-"""What only a run's own host can do for it, and how that is shown until it is done."""
+"""A host task is what only a run's own host can do for it. It is shown until it is done."""
 
 from safepark.core.log import events
 from safepark.core.log.draft import Draft

@@ -139,7 +139,7 @@ def pace_of(pinned: Pinned) -> Pace:
 
 
 def read_from_log(condition: Pinned, run: Run, now: datetime) -> Observation | None:
-    """None for a kind that must be probed."""
+    """Return none for a kind that must be probed."""
     read = traits_of(condition).read
     if read is None:
         return None

@@ -65,7 +65,7 @@ def _of_request(request: Request) -> Need:
 
 
 def _to_go_on(run: Run) -> list[Need]:
-    """For a run that nobody works on, and that nothing will wake."""
+    """Return the needs of a run that nobody works on, and that nothing will wake."""
     wake, park = run.wake, run.live_park
     if run.loop and run.loop.ended and run.is_supervised and (run.ready or not park or park.contract.when):
         return [_retry(run, f"{run.loop.ended} Nothing will continue it by itself.")]
@@ -143,7 +143,7 @@ class Announcement(NamedTuple):
 
 
 def untold(run: Run, finishes: bool) -> list[Announcement]:
-    """Each request, and the most pressing of its other needs."""
+    """Return each request, and the most pressing of its other needs."""
     current = [each for each in _current(run) if finishes or each.kind != "finish"]
     stuck = [each for each in current if each.kind == "stuck"]
     return [each for each in current if each.key not in run.told and each not in stuck[1:]]

@@ -1,4 +1,4 @@
-"""What follows from a change by itself, in the same transaction: so a signal and its wake cannot come apart."""
+"""Some events follow from a change by themselves, in its transaction. So a signal and its wake cannot come apart."""
 
 from datetime import datetime, timedelta
 

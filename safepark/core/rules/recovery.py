@@ -79,7 +79,7 @@ def require_exhausted(run: Run, recovery: Recovery) -> None:
 
 
 def next_step(run: Run, recovery: Recovery) -> Remedy:
-    """Where the order stands: a route to take, a path to weigh, or the park."""
+    """Say where the order stands: a route to take, a path to weigh, or the park."""
     return _next_step(run, recovery).then(their_note(run.requests.get(recovery.request_id or "")))
 
 
@@ -116,7 +116,7 @@ def _record(draft: Draft, recovery: Recovery, step: Step) -> None:
 
 @contextmanager
 def noting_refusals(draft: Draft) -> Iterator[None]:
-    """So that the record can show a cause that was changed to get past one."""
+    """Note each refusal, so that the record can show a cause that was changed to get past one."""
     try:
         yield
     except RecordedRefusal as refusal:

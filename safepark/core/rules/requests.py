@@ -1,4 +1,7 @@
-"""Requests to a person. One kind of record serves for all that is asked, from a wider mandate to a question."""
+"""These rules raise and settle requests to a person.
+
+One kind of record serves for all that is asked, from a wider mandate to a question.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,7 +21,7 @@ MAX_ANSWER = 2000
 
 
 def request_key(kind: RequestKind, question: str, subject: Any) -> str:
-    """What is being asked for, whatever the wording or key order."""
+    """Return what is being asked for, whatever the wording or key order."""
     if subject is None:
         return fingerprint(kind, " ".join(question.casefold().split()))
     return fingerprint(kind, _numbers_alike(subject))
@@ -202,7 +205,7 @@ def way_on(request: Request, now: datetime) -> Remedy:
 
 
 def their_note(request: Request | None) -> Remedy | None:
-    """For every reply that carries a decision."""
+    """Every reply that carries a decision passes this on."""
     return Remedy("mind_their_note", note=request.note) if request and request.note else None
 
 

@@ -1,4 +1,4 @@
-"""How a run's agent will be woken."""
+"""These rules say how a run's agent will be woken."""
 
 from datetime import timedelta
 
@@ -27,7 +27,7 @@ def route_for(run: Run, settings: Settings) -> str | None:
 
 
 def can_be_continued(run: Run) -> bool:
-    """Whether its conversation is one of a client that can be told to go on."""
+    """Say whether its conversation is one of a client that can be told to go on."""
     return run.conversation is not None and run.conversation.client in PROGRAMS and not run.is_a_sub_agents
 
 

@@ -1,4 +1,7 @@
-"""What must be watched for a run, and when. Pure, so the watcher's queue can be rebuilt from the log."""
+"""These rules say what must be watched for a run, and when.
+
+They are pure, so the log can rebuild the watcher's queue.
+"""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +37,7 @@ def watches_of(run: Run) -> dict[str, Watch]:
 
 
 def may_fall_due(run: Run) -> bool:
-    """Whether a call on another host could give the run's own something to do."""
+    """Say whether a call on another host could give the run's own something to do."""
     return run.state != "finished" or bool(run.left_running) or (run.can_still_be_proven and bool(needs_of(run)))
 
 
@@ -55,7 +58,7 @@ def _of_a_live_run(run: Run) -> dict[str, Watch | None]:
 
 
 def _needs_monitoring(run: Run) -> bool:
-    """Whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
+    """Say whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
     if run.running_loop:
         return run.state != "finished"
     if run.owner is None or run.owner.kind == "session" or run.interruption:
@@ -92,7 +95,7 @@ def _contract_watch(run: Run, park: Park) -> Watch | None:
 
 
 def _in_its_lane(kind: str, conditions: Sequence[Pinned]) -> str:
-    """Such as `network waiter`."""
+    """Return a kind such as `network waiter`."""
     lane = max((traits_of(each).lane for each in conditions), default="")
     return f"{lane} {kind}".strip()
 
@@ -103,7 +106,7 @@ def lane_and_duty(kind: str) -> tuple[str, str]:
 
 
 def open_conditions(park: Park) -> list[Pinned]:
-    """Those that time may still change: a polled condition can also stop being met."""
+    """Return those that time may still change: a polled condition can also stop being met."""
     pairs = zip(park.contract.when, park.checks, strict=True)
     return [condition for condition, seen in pairs if is_polled(condition) or not seen.settled]
 

@@ -37,7 +37,7 @@ def settle_from_log(draft: Draft) -> None:
 
 
 def read_all_from_log(conditions: Sequence[Pinned], run: Run, now: datetime) -> list[Observation]:
-    """For conditions of which none is polled."""
+    """This is for conditions of which none is polled."""
     return list(filter(None, (read_from_log(each, run, now) for each in conditions)))
 
 
@@ -92,7 +92,7 @@ def contract_status(contract: Contract, checks: Sequence[Observation], now: date
 
 
 def fresh_after(run: Run, written_at: datetime) -> datetime | None:
-    """The instant that a seal must follow; None while a decision that the park awaits is still open."""
+    """Return the instant that a seal must follow; None while a decision that the park awaits is still open."""
     park = run.live_park
     if park is None:
         return written_at
@@ -103,7 +103,7 @@ def fresh_after(run: Run, written_at: datetime) -> datetime | None:
 
 
 def demand_marks(run: Run) -> list[datetime | None]:
-    """Part of a seal's identity, so that the same bytes are gated anew when a fresh seal is demanded."""
+    """They are part of a seal's identity, so that the same bytes are gated anew when a fresh seal is demanded."""
     if run.live_park:
         conditions = run.live_park.contract.when
     else:

@@ -1,4 +1,4 @@
-"""Where a run stands, in one word, and the text that a search finds it by."""
+"""These rules say in one word where a run stands, and give the text that a search finds it by."""
 
 from typing import Literal
 

@@ -101,7 +101,7 @@ def park_for(draft: Draft, outage: Outage, failing_command: str | None = None) -
 
 
 def wait_for(draft: Draft, outage: Outage) -> None:
-    """For a conversation that is still open, and whose jobs therefore stay."""
+    """This is for a conversation that is still open, and whose jobs therefore stay."""
     assert outage.retry_at is not None
     waiter = Waiter(
         id=derived_id("wait", draft.run_id, OUTAGE_OPERATION),

@@ -1,4 +1,4 @@
-"""What binds a run from outside: a person's terms, and those of the runs above it."""
+"""A run is bound from outside by a person's terms, and by those of the runs above it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""How files differ. Git compares copies outside the repository, so none of its filters run."""
+"""This module shows how files differ. Git compares copies outside the repository, so none of its filters run."""
 
 import os
 import re
@@ -40,7 +40,7 @@ class Diffstat:
 
     @property
     def hunks(self) -> dict[str, str]:
-        """By path."""
+        """They are kept by path."""
         self._compare()
         return self._hunks
 
@@ -92,7 +92,10 @@ def _remark(entry: FileChange, note: str) -> None:
 
 
 def hunks_in(patch: str) -> dict[str, str]:
-    """By path. A removed line can look like a file's header, but is never followed by a hunk's own header too."""
+    """Return them by path.
+
+    A removed line can look like a file's header, but is never followed by a hunk's own header too.
+    """
     pieces = re.split(r"(?m)^--- a/(.*)\n\+\+\+ b/\1\n(?=@@ )", patch)
     return dict(zip(pieces[1::2], pieces[2::2], strict=True))
 

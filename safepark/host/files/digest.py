@@ -36,7 +36,7 @@ class FileList:
             self._listed, self._folders = earlier._listed, earlier._folders
 
     def names(self) -> list[str]:
-        """What may be its files. A lone file has the name ""."""
+        """Return what may be its files. A lone file has the name ""."""
         # A tracked folder may have been replaced by a link out of the tree.
         links = tuple(f"{each}/" for each in self._folders if os.path.islink(f"{self._path}/{each}"))
         if not links:
@@ -110,7 +110,7 @@ class Artifact:
 
 
 def place_in_workspace(run: Run, given: str, argument: str) -> str:
-    """The path relative to the workspace. What lies outside it has no provenance in this run."""
+    """Return the path relative to the workspace. What lies outside it has no provenance in this run."""
     if run.workspace is None:
         raise Refusal(
             "invalid_input",
@@ -136,7 +136,7 @@ def read_place(path: str, without: Sequence[str] = ()) -> Artifact | None:
 
 
 def read_artifact(path: str, without: Sequence[str] = ()) -> Artifact | None:
-    """None if there is nothing to digest."""
+    """Return none if there is nothing to digest."""
     read_at = time.time_ns()
     file_list = FileList(path, without)
     hashed = sorted(hash_files(path, file_list.names()), key=lambda each: quoted(each[0]))

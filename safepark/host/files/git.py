@@ -1,4 +1,4 @@
-"""Reading a repository without disturbing it: plumbing only, and none of its hooks, filters or fsmonitor."""
+"""A repository is read without being disturbed: by plumbing only, and with none of its hooks, filters or fsmonitor."""
 
 import io
 import math
@@ -35,7 +35,7 @@ def git_environment() -> dict[str, str]:
 
 
 def top_of(folder: str) -> Path | None:
-    """The nearest folder with a `.git`, whether or not git can read that."""
+    """Return the nearest folder with a `.git`, whether or not git can read that."""
     return next((each for each in (Path(folder), *Path(folder).parents) if _has_a_repository(each)), None)
 
 
@@ -69,7 +69,7 @@ class Git:
 
     @classmethod
     def containing(cls, folder: str) -> "Git | None":
-        """The repository whose work tree holds the folder."""
+        """Return the repository whose work tree holds the folder."""
         try:
             return cls.opened(folder)
         except OSError:
@@ -77,7 +77,7 @@ class Git:
 
     @classmethod
     def opened(cls, folder: str) -> "Git | None":
-        """As `containing`, but where there is a repository that git cannot open, it raises with git's reason."""
+        """Unlike `containing`, this raises for a repository that git cannot open, with git's reason."""
         if top_of(folder) is None:
             return None
         git = cls(folder)
@@ -106,7 +106,10 @@ class Git:
         return done.stdout
 
     def stream(self, *arguments: str, source: IO[bytes], into: IO[bytes], most: float = math.inf) -> bool:
-        """For packs, which need not fit in memory. False if git was stopped for writing more than `most`."""
+        """This is for packs, which need not fit in memory.
+
+        Returns False if git was stopped for writing more than `most`.
+        """
         with (
             tempfile.TemporaryFile() as errors,
             subprocess.Popen(
@@ -138,7 +141,7 @@ class Git:
         )
 
     def text(self, *arguments: str) -> str | None:
-        """The answer to a question, or None where git has none."""
+        """Return the answer to a question, or None where git has none."""
         try:
             return os.fsdecode(self.run(*arguments)).removesuffix("\n")
         except OSError:
@@ -154,14 +157,14 @@ class Git:
         return (self.text("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
 
     def present(self, revisions: Sequence[str]) -> list[str]:
-        """The full ids of those that name an object."""
+        """Return the full ids of those that name an object."""
         if not revisions:
             return []
         lines = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", stdin="\n".join(revisions).encode())
         return [line for line in lines.decode().splitlines() if " " not in line]
 
     def worktrees(self) -> dict[str, str]:
-        """The folder of each linked worktree, by its own git folder."""
+        """Return the folder of each linked worktree, by its own git folder."""
         pointers = Path(self.common_dir).glob("worktrees/*/gitdir")
         return {
             str(each.parent): os.path.dirname(
@@ -183,14 +186,14 @@ class Git:
         return os.fsdecode(self.list_files(*arguments)).split("\0")[:-1]
 
     def sizes(self, object_ids: Sequence[str]) -> list[int]:
-        """-1 for an object that is missing."""
+        """Return their sizes, with -1 for an object that is missing."""
         if not object_ids:
             return []
         lines = self.run("cat-file", "--batch-check=%(objectsize)", "--buffer", stdin="\n".join(object_ids).encode())
         return [int(line) if line.isdigit() else -1 for line in lines.splitlines()]
 
     def blobs(self, object_ids: Sequence[str]) -> Iterator[bytes | None]:
-        """Their raw content, in order; read in bounded loads."""
+        """Yield their raw content, in order; read in bounded loads."""
         load: list[str] = []
         weight = 0
         for index, (object_id, size) in enumerate(zip(object_ids, self.sizes(object_ids), strict=True), 1):

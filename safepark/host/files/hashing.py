@@ -1,4 +1,4 @@
-"""Stamping and hashing the files of a tree, on several cores.
+"""This module stamps and hashes the files of a tree, on several cores.
 
 Threads gain little on small files, since they spend their time handing over the interpreter's lock. So a large tree
 is shared out to helper processes, each of which runs this module. It imports little, so that they start quickly.
@@ -18,7 +18,7 @@ _WORTH_A_PROCESS = 2000  # files
 
 
 def stamp_files(root: str, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Those that are files or links."""
+    """Return those that are files or links."""
     for name in names:
         try:
             status = os.lstat(path_in(root, name))
@@ -33,7 +33,7 @@ def path_in(root: str, name: str) -> str:
 
 
 def hash_files(root: str, names: Sequence[str]) -> list[Hashed]:
-    """In no order. Each is stamped before it is read, so that a write in between shows as a change later."""
+    """They come in no order. Each is stamped before it is read, so that a write in between shows as a change later."""
     from concurrent.futures import ThreadPoolExecutor
 
     count = min(_MOST_SHARES, os.cpu_count() or 1)

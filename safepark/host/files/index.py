@@ -1,4 +1,4 @@
-"""What a repository's index says: what is staged, and which files git already has byte for byte."""
+"""A repository's index says what is staged, and which files git already has byte for byte."""
 
 import itertools
 import os
@@ -86,7 +86,7 @@ def _read_entries(part: Part, git: Git, facts: IndexFacts) -> None:
 
 
 def cache_vouches(entry: tuple[str, ...], stamp: tree.Stamp, facts: IndexFacts) -> bool:
-    """Git's own shortcut: same times and size as when it hashed the file, and older than the index."""
+    """This is git's own shortcut: the same times and size as when it hashed the file, and older than the index."""
     _, _, _, path, ctime, ctime_fraction, mtime, mtime_fraction, size, _ = entry
     return (
         stamp.ctime == int(ctime) * 10**9 + int(ctime_fraction)

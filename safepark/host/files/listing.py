@@ -1,4 +1,4 @@
-"""Which files make up the work in a folder: what git tracks or would track, repository by repository."""
+"""The work in a folder is what git tracks or would track, repository by repository."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _SPARSE_FOLDER = re.compile(r"040000 \w+ 0\t([^\0]*)\0")
 
 @dataclass
 class Part:
-    """One repository, or the files outside any. Its paths are relative to `prefix`."""
+    """This is one repository, or the files outside any. Its paths are relative to `prefix`."""
 
     prefix: str
     git: Git | None
@@ -31,11 +31,11 @@ class Part:
     trouble: str | None = None  # why git was of no help
 
     def entries(self) -> Iterator[tuple[str, ...]]:
-        """Mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
+        """Yield mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
         return (found.groups("0") for found in _ENTRY.finditer(self.index))
 
     def tracked(self) -> list[str]:
-        """With the prefix. A path that is in conflict comes once for each stage."""
+        """List them with the prefix. A path that is in conflict comes once for each stage."""
         return [self.prefix + path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK]
 
     def paths(self) -> Iterator[str]:
@@ -57,7 +57,7 @@ def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = Fals
 
 
 def survey_work(root: str, skip: str, *, with_stats: bool = False) -> Iterator[Part]:
-    """What is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
+    """Yield what is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
 
     def part_at(folder: str, prefix: str) -> Part:
         try:
@@ -117,7 +117,7 @@ def _in_repository(folder: str, prefix: str, cached_stats: bool, keep_sparse: bo
 
 
 def _outside_the_cone(folder: str, index: str) -> list[str]:
-    """Folders of a sparse index that are on disk all the same. Git would expand it to look into them."""
+    """Return folders of a sparse index that are on disk all the same. Git would expand it to look into them."""
     return [path for path in _SPARSE_FOLDER.findall(index) if os.path.isdir(folder + path)]
 
 
@@ -148,7 +148,7 @@ def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_ru
 
 @contextmanager
 def _stand_in_repository(folder: str, top: str) -> Iterator[Git]:
-    """An empty one, through which git reads the ignore rules of a folder that has none that it can open."""
+    """Yield an empty one, through which git reads the ignore rules of a folder that has none that it can open."""
     with tempfile.TemporaryDirectory() as empty:
         Git(empty).run("init", "--quiet", "--bare", "--template=")
         yield Git(folder, {"GIT_DIR": empty, "GIT_WORK_TREE": top})

@@ -1,4 +1,4 @@
-"""The stored form of a snapshot: zlib over NUL-ended records, one for each file, and last a JSON header."""
+"""A snapshot's manifest is stored as zlib over NUL-ended records, one for each file, and last a JSON header."""
 
 import os
 import zlib
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 class Staged(Record):
-    """An index entry that differs from HEAD. Mode 0 is a staged removal."""
+    """This is an index entry that differs from HEAD. Mode 0 is a staged removal."""
 
     path: str  # quoted as in a URL, since it may be any bytes
     mode: str
@@ -38,7 +38,7 @@ class Staged(Record):
 
 
 class History(Record):
-    """The commits that no remote was known to have, as git packs. Each pack is the digests of its pieces."""
+    """These are the commits that no remote was known to have, as git packs. Each pack is the digests of its pieces."""
 
     packs: list[list[str]] = []
     tips: list[str] = []  # all that the packs lead to
@@ -110,7 +110,7 @@ class Manifest:
         self._header: bytes | None = None  # it comes last, so any pass over the records finds it
 
     def _pieces(self) -> Iterator[bytes]:
-        """Whole records, each with its NUL."""
+        """Yield whole records, each with its NUL."""
         decompressor, rest = zlib.decompressobj(), b""
         for start in range(0, len(self._stored), _PIECE_BYTES):
             unpacked = rest + decompressor.decompress(self._stored[start : start + _PIECE_BYTES])
@@ -128,7 +128,7 @@ class Manifest:
         return Header.model_validate_json(self._header or b"")
 
     def rows(self) -> Iterator[list[str]]:
-        """The fields of each `Entry` as they are stored, the stamp in hex. Far quicker than `entries`."""
+        """Yield the fields of each `Entry` as they are stored, the stamp in hex. Far quicker than `entries`."""
         return (record.split(" ", 4) for record in self._records())
 
     def entries(self) -> Iterator[Entry]:
@@ -136,7 +136,7 @@ class Manifest:
             yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
 
     def digests_by_version(self) -> dict[str, str]:
-        """Of the files that were read, each by its `version_of`."""
+        """Return those of the files that were read, each by its `version_of`."""
         halves = (record.partition(" -1 ") for record in self._records() if not record.startswith("git"))
         return {version: head[-64:] for head, _, version in halves if len(head) > 64}
 

@@ -58,7 +58,7 @@ def is_content(mode: int) -> bool:
 
 
 def content_stamp(stamps: Mapping[str, bytes], path: str) -> Stamp | None:
-    """None unless it is a file or a link."""
+    """Return none unless it is a file or a link."""
     if path not in stamps:
         return None
     stamp = unpack(stamps[path])
@@ -68,7 +68,7 @@ def content_stamp(stamps: Mapping[str, bytes], path: str) -> Stamp | None:
 
 
 def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str, bytes]]:
-    """Every entry with its packed stamp, by its `/`-separated path. `skip` is a folder to stay out of."""
+    """Yield every entry with its packed stamp, by its `/`-separated path. `skip` is a folder to stay out of."""
     folders = [""]
     while folders:
         prefix = folders.pop()
@@ -102,7 +102,9 @@ def _is_junction(status: os.stat_result) -> bool:
 
 
 def open_quietly(path: str) -> int:
-    """For reading, with no link followed, no pipe waited on and, where that is allowed, no access time moved."""
+    """Open it for reading, with no link followed, no pipe waited on and, where that is allowed, no access time
+    moved.
+    """
     flags = os.O_RDONLY | _NO_FOLLOW | _NO_BLOCK | _BINARY
     try:
         return os.open(path, flags | _NO_ATIME)

@@ -43,7 +43,10 @@ else:
 
 
 def resolved(argv: Sequence[str], env: Mapping[str, str], cwd: str = "") -> list[str] | str:
-    """The command as this system takes it. Windows runs a batch file, such as `npm`, only from a line for cmd."""
+    """Return the command as this system takes it.
+
+    Windows runs a batch file, such as `npm`, only from a line for cmd.
+    """
     if sys.platform != "win32":
         return list(argv)
     program = _find_program(argv[0], env, cwd) or argv[0]
@@ -75,7 +78,7 @@ def start(argv: Sequence[str], env: Mapping[str, str], **options: Any) -> "subpr
 
 
 def start_detached(argv: Sequence[str], env: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
-    """Out of reach of what ends this process: its terminal, its group or its job."""
+    """Start it out of reach of what ends this process: its terminal, its group or its job."""
     if sys.platform != "win32":
         return start(argv, env, start_new_session=True, **options)
     if argv[0] == sys.executable and sys.executable != BASE_EXECUTABLE:  # whose pid would be the one on record
@@ -87,7 +90,7 @@ def start_detached(argv: Sequence[str], env: Mapping[str, str], **options: Any) 
 
 
 def kill_group(pid: int) -> None:
-    """A process that was started in a session of its own, and all that it has started.
+    """Kill a process that was started in a session of its own, and all that it has started.
 
     On Windows, those are found only while it still runs.
     """
@@ -206,7 +209,7 @@ def cap_logs(home: Path) -> None:
 
 
 class PausedLaunch:
-    """A detached process that exists, so it can be recorded, but runs its command only after `go`.
+    """This is a detached process that exists, so it can be recorded, but runs its command only after `go`.
 
     If this process dies first, the command never runs. So nothing starts that the log does not know of.
     A command that `pauses_itself` starts at once, and does nothing before `is_let_go`.
@@ -237,12 +240,12 @@ class PausedLaunch:
 
 
 def is_let_go() -> bool:
-    """Waits for `PausedLaunch.go`. False if the launch was given up."""
+    """Wait for `PausedLaunch.go`. Returns False if the launch was given up."""
     return bool(os.read(0, 1))
 
 
 async def is_shutting_down() -> bool:
-    """False where there is no systemd to ask."""
+    """The answer is no where there is no systemd to ask."""
     return (await run_bounded(["systemctl", "is-system-running"], "/", 2)).output.strip() == "stopping"
 
 

@@ -1,4 +1,4 @@
-"""A gate's one execution, in a process of its own, so that it outlives the call and the server that began it."""
+"""A gate runs once, in a process of its own, so that it outlives the call and the server that began it."""
 
 import asyncio
 import json
@@ -52,7 +52,7 @@ class GateJob:
 
     @contextmanager
     def standing_by(self, environment: dict[str, str]) -> Iterator[PausedLaunch]:
-        """Has the process ready for `start`. Its imports then take place while the artifact is being read."""
+        """Have the process ready for `start`. Its imports then take place while the artifact is being read."""
         if self._runner:
             yield self._runner
             return

@@ -1,4 +1,4 @@
-"""Naming one process for good: `boot/pid/start`, since pids are reused. On Linux this needs only `os`."""
+"""An identity names one process for good: `boot/pid/start`, since pids are reused. On Linux this needs only `os`."""
 
 import os
 import sys
@@ -51,19 +51,19 @@ def read_proc(name: str) -> bytes:
 
 
 def ticks_now() -> int:
-    """The present, on the scale of process start times."""
+    """Return the present, on the scale of process start times."""
     if sys.platform == "linux":
         return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND)
     return int(time.time() * _TICKS_A_SECOND)
 
 
 def moment_of(ticks: int) -> float:
-    """A start time as seconds since the epoch."""
+    """Return a start time as seconds since the epoch."""
     return time.time() - (ticks_now() - ticks) / _TICKS_A_SECOND
 
 
 def status(pid: int) -> tuple[str, int, int] | None:
-    """A live process's name, parent and start time."""
+    """Return a live process's name, parent and start time."""
     if not HAS_PROCFS:
         return _status_by_psutil(pid)
     try:
@@ -138,7 +138,7 @@ def signal_process(identity: str, number: int) -> bool:
 
 
 def _pinned(pid: int) -> int | None:
-    """None where the system, or this build of Python, has no pidfd."""
+    """Return none where the system, or this build of Python, has no pidfd."""
     if sys.platform == "linux":
         try:
             return os.pidfd_open(pid)
@@ -173,7 +173,7 @@ def lineage() -> frozenset[str]:
 
 
 def client_process() -> str | None:
-    """The program that started this server or hook."""
+    """Return the program that started this server or hook."""
     redirectors = int(sys.executable != BASE_EXECUTABLE)
     for depth, pid in enumerate(ancestors()):
         name = (status(pid) or ["sh"])[0].lower().removesuffix(".exe")

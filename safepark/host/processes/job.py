@@ -70,7 +70,7 @@ class Job:
         self.output = ""
 
     async def run(self, once_started: Callable[[str | None, str | None], None] | None = None) -> int | None:
-        """Its exit code, negative for a signal; None if its keeper died and took that knowledge with it.
+        """Return its exit code, negative for a signal; None if its keeper died and took that knowledge with it.
 
         `once_started` is given the job's process and its keeper's.
         """

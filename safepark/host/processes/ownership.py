@@ -50,7 +50,7 @@ def _is_shell(process: Process) -> bool:
 
 
 def own_role(process: Process) -> str | None:
-    """`serve`, `watcher`, `keeper` and so on, for a process of safepark itself."""
+    """Return `serve`, `watcher`, `keeper` and so on, for a process of safepark itself."""
     argv = process.argv[:8]
     for word, following in zip(argv, [*argv[1:], ""], strict=True):
         if word.endswith(os.path.join("safepark", "supervision", "keeper.py")):
@@ -66,7 +66,7 @@ def own_role(process: Process) -> str | None:
 
 
 def is_wait_shell(process: Process) -> bool:
-    """The shell around a background `safepark wait`: its exit is what wakes the agent."""
+    """The exit of the shell around a background `safepark wait` is what wakes the agent."""
     return _is_shell(process) and bool(re.search(r"safepark wait \S", " ".join(process.argv)))
 
 
@@ -81,7 +81,7 @@ def is_shared_daemon(process: Process) -> bool:
 
 
 def speaks_stdio(table: ProcessTable, process: Process) -> bool:
-    """Whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
+    """Say whether a client's child is wired like an MCP server. A shell job reads from nothing, or a terminal."""
     is_shell, given = _is_shell(process), table.markers(process.pid)
     if is_idle_shell(process) or (is_shell and not given.keys().isdisjoint(markers.CLIENT_PID)):
         return False
@@ -108,13 +108,13 @@ class Relatives:
 
     @property
     def own_sub_agents(self) -> set[str]:
-        """Those whose jobs are the run's, since they have no live run of their own."""
+        """Return those whose jobs are the run's, since they have no live run of their own."""
         if self.is_sub_agent:
             return set()
         return {agent for agent, _, _ in self.shell_times} - self.apart.keys()
 
     def starters_of(self, table: ProcessTable, process: Process) -> set[str]:
-        """Every agent that may have started it."""
+        """Return every agent that may have started it."""
         start, folder = start_of(process.identity), working_folder(table, process)
         busy = {agent for agent, since, until in self.shell_times if since <= start <= until}
         at_home = {agent for agent, worktree in self.worktrees.items() if is_inside(folder, [worktree])}
@@ -131,7 +131,7 @@ def working_folder(table: ProcessTable, process: Process) -> str:
 
 @dataclass
 class Ownership:
-    """What a run may call its own."""
+    """This is what a run may call its own."""
 
     run_id: str
     home: str
@@ -156,7 +156,7 @@ _FOREIGN = Judgement()
 
 
 class Census:
-    """One look at the machine. It remembers its answers, so take a new one once pids may have been reused."""
+    """This is one look at the machine. It remembers its answers, so take a new one once pids may have been reused."""
 
     def __init__(self, table: ProcessTable, ownership: Ownership) -> None:
         self._table = table
@@ -175,7 +175,9 @@ class Census:
         self.judged: dict[int, tuple[Process, Judgement]] = {}
 
     def sweep(self) -> Iterator[tuple[Process, str]]:
-        """The owned processes that earlier sweeps have not given, the newest first, each as soon as it is found."""
+        """Yield the owned processes that earlier sweeps have not given, the newest first, each as soon as it is
+        found.
+        """
         for pid in self._newest_first():
             if pid not in self.judged and pid not in self._untagged:
                 if self._may_be_tagged(pid):
@@ -228,7 +230,7 @@ class Census:
     def _weigh_among_relatives(
         self, process: Process, parent: Judgement, environment: Mapping[str, str]
     ) -> Judgement | None:
-        """None where the usual rules decide."""
+        """Return none where the usual rules decide."""
         ownership, relatives = self._ownership, self._ownership.relatives
         if relatives is None or relatives.marker not in map(environment.get, markers.CONVERSATION):
             return None

@@ -1,4 +1,4 @@
-"""The process table through psutil, for macOS and Windows. It can stop what a run owns, but proves less."""
+"""This reads the process table through psutil, for macOS and Windows. It can stop what a run owns, but proves less."""
 
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The process table read straight from /proc, several times faster than through psutil. See proc(5)."""
+"""This reads the process table straight from /proc, several times faster than through psutil. See proc(5)."""
 
 import os
 import re
@@ -80,7 +80,7 @@ class Procfs:
 
 
 def _is_exiting(pid: int) -> bool:
-    """Whether every thread is on its way out. A process loses its memory some time before it becomes a zombie."""
+    """Say whether every thread is on its way out. A process loses its memory some time before it becomes a zombie."""
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with suppress(OSError):

@@ -1,4 +1,6 @@
-"""Stopping what a run owns: freeze all of it first, since nothing can respawn or fork away while it is frozen."""
+"""This module stops what a run owns: freeze all of it first, since nothing can respawn or fork away while it is
+frozen.
+"""
 
 import os
 import signal
@@ -30,7 +32,7 @@ def describe(process: Process) -> str:
 
 
 def find_owned(table: ProcessTable, ownership: Ownership) -> list[tuple[Process, str]] | None:
-    """A look that signals nothing. None if it found none, but one born meanwhile may have slipped by."""
+    """Return a look that signals nothing. Returns None if it found none, but one born meanwhile may have slipped by."""
     newest = table.newest_pid()
     found = list(Census(table, ownership).sweep())
     if found or (newest is not None and newest == table.newest_pid()):

@@ -1,4 +1,4 @@
-"""The machine's processes behind one interface: /proc on Linux, psutil elsewhere."""
+"""The machine's processes stand behind one interface: /proc on Linux, psutil elsewhere."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, Protocol
@@ -33,14 +33,14 @@ class ProcessTable(Protocol):
     def pids(self) -> list[int]: ...
 
     def newest_pid(self) -> int | None:
-        """Unchanged between two calls only if no process was started in between; None if that cannot be known."""
+        """It is unchanged between two calls only if no process was started in between; None if that cannot be known."""
 
     def read(self, pid: int) -> Process | None: ...
 
     def markers(self, pid: int) -> Mapping[str, str]: ...
 
     def may_carry(self, pid: int, needles: tuple[bytes, ...]) -> bool:
-        """A quick first test: does its environment hold any of these?"""
+        """This is a quick first test: does its environment hold any of these?"""
 
     def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
         """Raises PermissionError for a process that cannot be inspected."""
@@ -50,7 +50,7 @@ class ProcessTable(Protocol):
     def ports_in_use(self) -> set[str]: ...
 
     def stream(self, pid: int, descriptor: int) -> str:
-        """What a descriptor is attached to, such as `pipe:[123]`; empty if unknown."""
+        """Return what a descriptor is attached to, such as `pipe:[123]`; empty if unknown."""
 
 
 def process_table(settings: Settings) -> ProcessTable:

@@ -44,7 +44,7 @@ class GitFolders:
                 self._outside.append(os.path.join(git.common_dir, "refs", "heads", branch))
 
     def stamps_outside(self) -> dict[str, bytes]:
-        """Only this checkout's files, since others that share the repository may go on."""
+        """Stamp only this checkout's files, since others that share the repository may go on."""
         stamps = {}
         for path in self._outside:
             with suppress(OSError):
@@ -52,7 +52,7 @@ class GitFolders:
         return stamps
 
     def of_other_worktrees(self, changed: list[str]) -> Iterator[str]:
-        """What a worktree elsewhere writes here when someone works in it, if they have been doing so."""
+        """Yield what a worktree elsewhere writes here when someone works in it, if they have been doing so."""
         if self._git is None or self._outside:
             return
         shared = self._relative(self._git.common_dir)
@@ -107,7 +107,7 @@ class CleanCheck:
             self.disturbances[None, f"run {child}"] = Disturbance(why=why)
 
     def take_in(self, containers: ContainerFindings) -> None:
-        """Before `look_at_processes`, since a container that is kept may excuse paths."""
+        """Call it before `look_at_processes`, since a container that is kept may excuse paths."""
         self._containers = containers
         for job in containers.kept:
             self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
@@ -137,7 +137,7 @@ class CleanCheck:
                 self._doubts.append(doubt)
 
     def _note_spared(self, census: Census) -> None:
-        """Processes with the run's tag that were left alone, and the jobs that it keeps."""
+        """Return processes with the run's tag that were left alone, and the jobs that it keeps."""
         jobs = self._ownership.keep_running
         if jobs:  # a job that is named by its pid need not carry a tag
             for pid in self._table.pids():
@@ -248,7 +248,7 @@ class CleanCheck:
         self._note_hidden(users, workspace)
 
     def _is_of_client(self, process: Process) -> bool:
-        """The client or server itself, or a `tee` that its output is piped to."""
+        """Say whether it is the client or server itself, or a `tee` that its output is piped to."""
         if process.identity in self._ownership.spared:
             return True
         source = self._table.stream(process.pid, 0)
@@ -260,7 +260,7 @@ class CleanCheck:
     def _unexcused_writes(
         self, process: Process, uses: list[FileUse], of_client: bool, workspace: str
     ) -> Iterator[tuple[str, str]]:
-        """How it may write, and where. A path with an excuse becomes a listed exception instead."""
+        """Say how it may write, and where. A path with an excuse becomes a listed exception instead."""
         for use in uses:
             if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
                 continue

@@ -1,4 +1,4 @@
-"""Whose container is it, and what does it mean for a park?"""
+"""This module tells whose a container is, and what it means for a park."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -39,11 +39,13 @@ class Containers:
         self._workspace = workspace
 
     def own(self) -> list[tuple[Container, str]]:
-        """Those that the run may stop, each with why it is the run's."""
+        """Return those that the run may stop, each with why it is the run's."""
         return [(each, why) for each, why in self._judged() if why and not self._job_keeping(each, is_own=True)]
 
     def perhaps_own(self) -> list[Seen]:
-        """Those that began during the run and have to do with its workspace, but were not seen to be the run's."""
+        """Return those that began during the run and have to do with its workspace, but were not seen to be the
+        run's.
+        """
         unknown = [each for each, why in self._judged() if not why and self._is_new_and_unclaimed(each)]
         return [self._as_unknown(each) for each in unknown if self._is_near(each)]
 
@@ -175,7 +177,7 @@ class Containers:
                 yield from (each for each in container_commands_of(home, agent) if since <= each.since <= until)
 
     def _under_way(self, process: Process) -> Iterator[ContainerCommand]:
-        """Such as `docker compose up`, in the foreground of a job."""
+        """Find commands such as `docker compose up`, in the foreground of a job."""
         if not any("docker" in word or "podman" in word for word in process.argv[:2]):
             return
         for start in starts_of(process.argv, working_folder(self._table, process)):

@@ -98,7 +98,7 @@ class Container:
         return self.is_called(name) or name == self.labels.get("com.docker.compose.service")
 
     def mounts_of(self, workspace: str) -> list[Mount]:
-        """Those of the workspace, of a part of it, or of a folder above it."""
+        """Return those of the workspace, of a part of it, or of a folder above it."""
 
         def overlaps(source: str) -> bool:
             real = os.path.realpath(re.sub(r"^/host_mnt(?=/)", "", source))  # as Docker Desktop has the host's files
@@ -107,7 +107,7 @@ class Container:
         return [each for each in self.mounts if os.path.isabs(each.source) and overlaps(each.source)]
 
     def fits(self, start: ContainerStart) -> bool:
-        """Whether that command would have started this container."""
+        """Say whether that command would have started this container."""
         if start.verb == "compose":
             if start.name:
                 return self.labels.get(_PROJECT) == start.name
@@ -148,7 +148,7 @@ class ContainerEngine(ABC):
 
 
 class _Socket(ContainerEngine):
-    """Docker's API, which Podman serves too."""
+    """This is docker's API, which Podman serves too."""
 
     def __init__(self, path: str, program: str) -> None:
         self.name = self._path = path
@@ -162,7 +162,7 @@ class _Socket(ContainerEngine):
         self._ask("POST", f"/containers/{container_id}/stop?t={grace_seconds}", grace_seconds + _BEYOND_THE_GRACE)
 
     def _ask(self, method: str, path: str, timeout: float) -> Any:
-        """None for a container that has gone meanwhile."""
+        """Return none for a container that has gone meanwhile."""
         import http.client
         import socket
 
@@ -257,7 +257,7 @@ class Engines:
         return bool(self._engines or self.troubles)
 
     def running(self) -> list[Container]:
-        """Side by side, so that several that hang take no longer than one."""
+        """Ask them side by side, so that several that hang take no longer than one."""
         engines = list(self._engines)
         if not engines:
             return []

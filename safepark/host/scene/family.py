@@ -1,4 +1,4 @@
-"""A run's parent and children, as far as they matter to its scene."""
+"""This module finds a run's parent and children, as far as they matter to its scene."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +57,7 @@ async def company_of(run: Run, folder: str, log: Log, home: Path) -> Company:
 async def relatives_of(
     run: Run, conversation: Conversation, log: Log, home: Path, spare_children: bool
 ) -> Relatives | None:
-    """None for a conversation that has had no sub-agent."""
+    """Return none for a conversation that has had no sub-agent."""
     marker = conversation.within or conversation.id
     times = shell_times(home, marker)
     agents = {conversation.id, *(agent for agent, _, _ in times)} - {marker}

@@ -38,7 +38,7 @@ def users_of(table: ProcessTable, root: str) -> FolderUsers:
 
 
 def hidden_writers(users: FolderUsers, root: str) -> Iterator[Process]:
-    """Uninspectable processes of other ordinary users who have write access to the folder."""
+    """Return uninspectable processes of other ordinary users who have write access to the folder."""
     status = os.stat(root)
     for process in users.hidden:
         if process.uid not in (0, None, user_id()) and (status.st_mode & stat.S_IWOTH or process.uid == status.st_uid):
@@ -46,7 +46,7 @@ def hidden_writers(users: FolderUsers, root: str) -> Iterator[Process]:
 
 
 def own_output_in(table: ProcessTable, root: str) -> list[str]:
-    """The files in the folder that this process's output goes to, directly or through a `tee`."""
+    """Return the files in the folder that this process's output goes to, directly or through a `tee`."""
     outputs = {table.stream(os.getpid(), descriptor) for descriptor in (1, 2)}
     for process, uses in users_of(table, root).holders:
         if process.name == "tee" and table.stream(process.pid, 0) in outputs:
@@ -55,7 +55,7 @@ def own_output_in(table: ProcessTable, root: str) -> list[str]:
 
 
 def jobs_in_panes(table: ProcessTable, census: Census, users: FolderUsers) -> Iterator[tuple[Process, str]]:
-    """Those that work in the workspace or hold a port, under a tmux or the like that the run started."""
+    """Return those that work in the workspace or hold a port, under a tmux or the like that the run started."""
     near = {process.pid for process, _ in users.holders}
     for process, judgement in list(census.judged.values()):
         is_job = judgement.daemon and not (is_shared_daemon(process) or is_idle_shell(process))
@@ -70,7 +70,7 @@ def jobs_in_panes(table: ProcessTable, census: Census, users: FolderUsers) -> It
 
 
 def untagged_servers(table: ProcessTable, census: Census, ownership: Ownership, users: FolderUsers) -> Iterator[Seen]:
-    """Such as one that was started through `env -i`, an editor's terminal or a person's tmux."""
+    """Find servers such as one that was started through `env -i`, an editor's terminal or a person's tmux."""
     for process, uses in users.holders:
         judgement = census.judge(process.pid)
         is_new = moment_of(start_of(process.identity)) >= ownership.began - 0.02  # a start time is cut to hundredths

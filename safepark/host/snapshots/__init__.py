@@ -1,1 +1,1 @@
-"""Saving a workspace without touching it, and getting it back."""
+"""This package saves a workspace without touching it, and gets it back."""

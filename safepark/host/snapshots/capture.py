@@ -68,7 +68,7 @@ def read_layout(stamps: Mapping[str, bytes], unlisted: Set[str], usual_mode: int
 
 
 def _outermost(ignored: list[str], filled: set[str]) -> set[str]:
-    """Each file; or, with a slash, the widest folder around it in which nothing is work."""
+    """Name each file or, with a slash, the widest folder around it in which nothing is work."""
     with_work = {"", *(folder for each in filled for folder in _with_parents(each))}
     names = {path for path in ignored if _parent(path) in with_work}
     for parent in set(map(_parent, ignored)) - with_work:
@@ -114,7 +114,7 @@ class Copier:
         self.not_copied: list[str] = []
 
     def copy(self, paths: Sequence[str]) -> None:
-        """New and small files first."""
+        """New and small files go first."""
         if sum(tree.size_of(self._stamps[path]) for path in paths) > self.room:
             paths = sorted(paths, key=self._turn)
         for path in paths:
@@ -319,7 +319,7 @@ async def save_folder(
     settings: Settings,
     new_since: float,
 ) -> tuple[SavedWork, list[str]]:
-    """With the paths that differ from HEAD."""
+    """Return the work with the paths that differ from HEAD."""
     limits = Limits(
         file_bytes=int(settings.snapshot_file_mb * 2**20),
         total_bytes=int(settings.snapshot_total_mb * 2**20),

@@ -78,7 +78,7 @@ def count_commits(git: Git, since: datetime, changes: ChangeSummary, listed: int
 
 
 def _made_here(git: Git) -> set[str] | None:
-    """By the reflog; None if there is none."""
+    """Go by the reflog; None if there is none."""
     entries = git.names(
         "log", "-z", "--walk-reflogs", "--no-show-signature", "--max-count=5000", "--format=%H %gs", "HEAD", "--"
     )
@@ -212,7 +212,10 @@ class _Lines:
         return fits
 
     def _contents_before(self, before: Mapping[str, Version | None]) -> dict[str, tuple[bytes | None, str | None]]:
-        """Each with a note. Only git has earlier content, so an uncommitted version gives way to the committed one."""
+        """Each comes with a note.
+
+        Only git has earlier content, so an uncommitted version gives way to the committed one.
+        """
         known = {path: was for path, was in before.items() if was}
         olds: dict[str, tuple[bytes | None, str | None]] = dict.fromkeys(before, (b"", None))
         olds |= dict.fromkeys(known, (None, "its earlier content is not known"))
@@ -225,7 +228,7 @@ class _Lines:
         return olds
 
     def _blobs(self, versions: Mapping[str, Version | None]) -> dict[str, bytes | None]:
-        """Those that git has; None for one that is too large."""
+        """Return those that git has; None for one that is too large."""
         ids = {path: each.digest for path, each in versions.items() if each and each.digest != UNREAD}
         if self._git is None:
             return {}

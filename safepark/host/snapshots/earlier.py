@@ -1,4 +1,4 @@
-"""The last save of a folder on this host. What has not changed since is not read again."""
+"""This remembers the last save of a folder on this host. What has not changed since is not read again."""
 
 import os
 import time

@@ -29,7 +29,7 @@ class Inventory:
 
 
 class Checkout(NamedTuple):
-    """Where a folder stands in git."""
+    """This is where a folder stands in git."""
 
     prefix: str = ""
     project: str | None = None  # for a folder in a linked worktree, the same place in the main checkout

@@ -1,4 +1,4 @@
-"""Rebuilding one saved repository from its packs and from any clone that has the rest."""
+"""This module rebuilds one saved repository from its packs and from any clone that has the rest."""
 
 import os
 import shutil
@@ -73,7 +73,7 @@ class Rebuilder:
         return True
 
     def stand_alone(self) -> None:
-        """Copies in what was borrowed. Of a partial clone's history, only what it had is there to copy."""
+        """Copy in what was borrowed. Of a partial clone's history, only what it had is there to copy."""
         refs = {} if self._is_linked else self._restore_refs()
         if not _git_path(self.git, "objects/info/alternates").exists():
             return
@@ -87,7 +87,7 @@ class Rebuilder:
                 packs.with_name(f"pack-{name}.promisor").touch()
 
     def finish(self) -> None:
-        """With nothing borrowed any more, since writing an object that a lender has would touch it there."""
+        """Nothing may be borrowed any more, since writing an object that a lender has would touch it there."""
         self._restore_head()
         self._restore_index()
         for name, content in self._state.items():

@@ -58,7 +58,7 @@ def state_files(git: Git) -> dict[str, bytes]:
 
 
 def commits_named_in(git: Git, files: dict[str, bytes]) -> list[str]:
-    """Such as those that a rebase has yet to pick."""
+    """Find commits such as those that a rebase has yet to pick."""
     named = {found for name in files.keys() - SHARED for found in _NAMES_A_COMMIT.findall(files[name])}
     return git.present([f"{each.decode()}^{{commit}}" for each in sorted(named)])
 
@@ -77,7 +77,7 @@ def stashes_of(git: Git) -> list[Stash]:
 
 
 def settings_of(git: Git) -> tuple[list[tuple[str, str]], list[str]]:
-    """The repository's own settings that are saved, and the names of those that are not."""
+    """Return the repository's own settings that are saved, and the names of those that are not."""
     words = git.names("config", "--list", "-z", "--show-scope")
     saved, others = [], []
     for scope, entry in zip(words[::2], words[1::2], strict=True):
@@ -209,7 +209,7 @@ class SavedRepository:
             staged.copied = None if content is None else self._batch.add(content)
 
     def tracked_files(self, root: str, stamps: Mapping[str, bytes]) -> Iterator[TrackedFile]:
-        """Those that are on disk. Fills `changed` on the way."""
+        """Return those that are on disk. Fills `changed` on the way."""
         facts, earlier_path = self._facts, None
         stats_alone = IndexFacts(written_at=facts.written_at)
         for entry in self._part.entries():

@@ -1,4 +1,4 @@
-"""Rebuilding a parked tree in a new folder."""
+"""This module rebuilds a parked tree in a new folder."""
 
 import os
 import stat
@@ -83,7 +83,7 @@ class Restorer:
                 self._write(entry, content)
 
     def _restore_folders(self) -> None:
-        """The deepest first, since a mode may forbid writing."""
+        """The deepest go first, since a mode may forbid writing."""
         for path, mode in sorted(self._manifest.header.folders.items(), reverse=True):
             folder = self._into / unquoted(path)
             if folder.resolve() == folder and folder.is_relative_to(self._into):
@@ -97,7 +97,7 @@ class Restorer:
             return None
 
     def _sources(self, repository: Repository) -> list[Git]:
-        """The clone that was named, and the parked repository if it is still there."""
+        """Return the clone that was named, and the parked repository if it is still there."""
         places = [self._clone / unquoted(repository.prefix), self._clone] if self._clone else []
         sources = {}
         for place in [*places, Path(unquoted(repository.git_dir))]:
@@ -110,7 +110,7 @@ class Restorer:
         return list(sources.values())
 
     def _place(self, path: str) -> Path | None:
-        """A free place inside the new folder, reached through no link."""
+        """Return a free place inside the new folder, reached through no link."""
         place = self._into / path
         if place.parent.resolve() != place.parent or not place.is_relative_to(self._into) or os.path.lexists(place):
             return None

@@ -181,7 +181,7 @@ async def try_waking(client: Client) -> Check:
 
 
 async def _supervised(argv: Sequence[str]) -> str | None:
-    """What went wrong when it ran as a woken agent does, but in a scratch home."""
+    """Return what went wrong when it ran as a woken agent does, but in a scratch home."""
     with tempfile.TemporaryDirectory() as scratch:
         environment = markers.unmarked() | {"SAFEPARK_HOME": scratch}
         ended = await run_bounded(own_module("safepark_server", "run", "--", *argv), "/", 60, env=environment)

@@ -1,4 +1,4 @@
-"""Who has been let in."""
+"""A principal is whoever has been let in."""
 
 import hashlib
 import hmac

@@ -1,4 +1,4 @@
-"""Asking a database that may hang."""
+"""A database may hang, so some questions to it have a time limit."""
 
 import asyncio
 from collections.abc import Awaitable

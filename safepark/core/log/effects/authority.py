@@ -1,4 +1,4 @@
-"""Terms, requests and seals."""
+"""These effects concern terms, requests and seals."""
 
 from safepark.core.log import events
 from safepark.core.log.effects.work import take_effect

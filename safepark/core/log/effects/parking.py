@@ -1,4 +1,4 @@
-"""Parking and resuming."""
+"""These effects park and resume a run."""
 
 from safepark.core.log import events
 from safepark.core.log.effects.work import KEPT_CONVERSATIONS, end, fold_steps, join, recovery_of, take_effect

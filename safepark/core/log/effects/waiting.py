@@ -1,4 +1,4 @@
-"""Waiting and waking."""
+"""These effects concern waiters, wakes, host tasks and notices."""
 
 from safepark.core.log import events
 from safepark.core.log.effects.work import take_effect
