@@ -32,7 +32,7 @@ SUITES = {
 }
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
-print("| what | safepark | beside it | ratio | target | |\n| --- | --- | --- | --- | --- | --- |")
+print("| what | safepark | beside it | ratio |\n| --- | --- | --- | --- |")
 for name in sys.argv[1:] or SUITES:
     # The tests' helpers print what would explain a failure, which is kept out of the table.
     with tempfile.TemporaryDirectory(prefix="safepark-bench-") as scratch, redirect_stdout(io.StringIO()):

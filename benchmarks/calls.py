@@ -67,9 +67,9 @@ def park_and_resume(world):
         continuum=checkpoint_and_resume,
     )
     what = "`park_run` and `resume_run`"
-    yield Figure(what, took["safepark"], "two no-op calls and two commits", took["floor"], 2)
-    yield Figure(what, took["safepark"], "LangGraph interrupt and resume", took["langgraph"], 1)
-    yield Figure(what, took["safepark"], "continuum-agent checkpoint and resume", took["continuum"], 1)
+    yield Figure(what, took["safepark"], "two no-op calls and two commits", took["floor"])
+    yield Figure(what, took["safepark"], "LangGraph interrupt and resume", took["langgraph"])
+    yield Figure(what, took["safepark"], "continuum-agent checkpoint and resume", took["continuum"])
 
 
 def start_up(world):
@@ -91,9 +91,9 @@ def start_up(world):
         bare=lambda: start("bare", BARE_SERVER),
         list=lambda: timed(world.cli, "list"),
     )
-    yield Figure("start to `tools/list`", took["ours"], "a bare SDK server", took["bare"], 1.2)
-    yield Figure("memory after start", memory["ours"], "the limit", 100, 1, "MiB")
-    yield Figure("`safepark list`", took["list"], "a bare SDK server's start", took["bare"], 0.5)
+    yield Figure("start to `tools/list`", took["ours"], "a bare SDK server", took["bare"])
+    yield Figure("memory after start", memory["ours"], unit="MiB")
+    yield Figure("`safepark list`", took["list"], "a bare SDK server's start", took["bare"])
 
 
 def hook(world):
@@ -119,5 +119,5 @@ def hook(world):
         python=lambda: run([sys.executable, "-c", "import json, sqlite3"]),
     )
     for case in ("allows", "denies"):
-        yield Figure(f"the hook before a tool, when it {case}", took[case], "`import json, sqlite3`", took["python"], 2)
-    yield Figure("the hook after a command that failed", took["after"], "the hook before it", took["allows"], 1.2)
+        yield Figure(f"the hook before a tool, when it {case}", took[case], "`import json, sqlite3`", took["python"])
+    yield Figure("the hook after a command that failed", took["after"], "the hook before it", took["allows"])

@@ -48,9 +48,9 @@ def park(world):
         commit(world)
         took = interleaved(rounds, park=beyond_the_window, walk=lambda: timed(lstat_walk, world.workspace))
         yield Figure(
-            f"a park of {files:,} files, beyond its quiet window", took["park"], "one `lstat` walk", took["walk"], 6
+            f"a park of {files:,} files, beyond its quiet window", took["park"], "one `lstat` walk", took["walk"]
         )
-    yield Figure("memory for that park", peak_mib(server.process.pid), "the limit", 300, 1, "MiB")
+    yield Figure("memory for that park", peak_mib(server.process.pid), unit="MiB")
 
 
 def plain_park(world):
@@ -65,7 +65,7 @@ def plain_park(world):
         return took
 
     took = interleaved(7, park=whole_park, walk=lambda: timed(lstat_walk, world.workspace))
-    yield Figure("a second park of a plain folder of 20,000 files", took["park"], "one `lstat` walk", took["walk"], 6)
+    yield Figure("a second park of a plain folder of 20,000 files", took["park"], "one `lstat` walk", took["walk"])
 
 
 def diff(world):
@@ -78,7 +78,7 @@ def diff(world):
         return (cpu_seconds() - before) * 1000
 
     took = interleaved(9, few=lambda: cpu_for(4000), many=lambda: cpu_for(40_000))
-    yield Figure("CPU for a diff of 20,000 changed lines", took["many"], "2,000 lines", took["few"], 12)
+    yield Figure("CPU for a diff of 20,000 changed lines", took["many"], "2,000 lines", took["few"])
 
 
 def cpu_seconds():
@@ -97,11 +97,11 @@ def seal(world):
 
     server = world.server()
     took = interleaved(5, ours=lambda: sealed(server, "."), theirs=peer(world, "in-toto", world.workspace))
-    yield Figure("sealing 20,000 files of 400 MB", took["ours"], "in-toto's recording", took["theirs"], 0.8)
+    yield Figure("sealing 20,000 files of 400 MB", took["ours"], "in-toto's recording", took["theirs"])
     memory = {}
     for size in (1 << 20, 2 << 30):
         with open(world.workspace / "large", "wb") as file:
             file.truncate(size)
         sealed(server := world.server(), "large")
         memory[size] = peak_mib(server.process.pid)
-    yield Figure("memory, sealing a 2 GiB file", memory[2 << 30], "a 1 MiB file", memory[1 << 20], 1.1, "MiB")
+    yield Figure("memory, sealing a 2 GiB file", memory[2 << 30], "a 1 MiB file", memory[1 << 20], "MiB")

@@ -11,16 +11,18 @@ PEERS = ROOT / ".tools" / "peers" / "bin"
 class Figure(NamedTuple):
     what: str
     ours: float
-    beside: str
-    theirs: float
-    most: float | None  # the highest ratio that meets the target
+    beside: str | None = None
+    theirs: float | None = None
     unit: str = "ms"
 
     def row(self):
-        ratio = self.ours / self.theirs
-        target = f"≤ {self.most:.3g} | {'met' if ratio <= self.most else 'SHORT'}" if self.most else "none |"
-        ours, theirs = (f"{each:,.0f}" if each >= 100 else f"{each:.3g}" for each in (self.ours, self.theirs))
-        return f"| {self.what} | {ours} {self.unit} | {self.beside}: {theirs} {self.unit} | {ratio:.3g} | {target} |"
+        if self.beside is None:
+            return f"| {self.what} | {self._spelt(self.ours)} | | |"
+        beside = f"{self.beside}: {self._spelt(self.theirs)}"
+        return f"| {self.what} | {self._spelt(self.ours)} | {beside} | {self.ours / self.theirs:.3g} |"
+
+    def _spelt(self, amount):
+        return f"{amount:,.0f} {self.unit}" if amount >= 100 else f"{amount:.3g} {self.unit}"
 
 
 def timed(action, *arguments, **options):

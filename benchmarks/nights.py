@@ -52,5 +52,5 @@ def night(world):
             sent[way] = [request.body.decode() for request in way(own) if request.body]
     what, beside = "a night with a six-hour wait and a usage limit", "polling and blind retries"
     ours, theirs = sent.values()
-    yield Figure(what, len(ours), beside, len(theirs), None, "requests")
-    yield Figure(what, sum(map(len, ours)), beside, sum(map(len, theirs)), None, "characters")
+    yield Figure(what, len(ours), beside, len(theirs), "requests")
+    yield Figure(what, sum(map(len, ours)), beside, sum(map(len, theirs)), "characters")

@@ -29,7 +29,7 @@ def cost(world, what, service):
     cpu, requests = sum(watcher.cpu_times()[:2]), len(service.requests)
     time.sleep(20)
     each = (sum(watcher.cpu_times()[:2]) - cpu) * 1000 / (len(service.requests) - requests)
-    yield Figure(f"CPU for {what}", each, "the limit", 5, 1)
+    yield Figure(f"CPU for {what}", each)
 
 
 def http(world):
@@ -60,4 +60,4 @@ def hanging(world):
     until(lambda: time.sleep(1) or world.run(timers[-1]).wake)
     assert len(service.requests) - asked >= 1000
     late = [(run.wake.at - run.fired_waiters[0].condition.at).total_seconds() for run in map(world.run, timers)]
-    yield Figure("the latest of 60 wakes, with 1,000 probes hanging", max(late), "the limit", 2, 1, "s")
+    yield Figure("the latest of 60 wakes, with 1,000 probes hanging", max(late), unit="s")

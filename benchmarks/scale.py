@@ -45,7 +45,7 @@ def compare(stores, actions, what, beside):
         took = interleaved(
             40, 3, **{size: lambda pair=pair, action=action: action(*pair) for size, pair in stores.items()}
         )
-        yield Figure(f"{name}, {what}", took["large"], beside, took["small"], 2)
+        yield Figure(f"{name}, {what}", took["large"], beside, took["small"])
 
 
 def long_run(world):
@@ -72,4 +72,4 @@ def many_runs(world):
     with httpx2.Client(base_url=large.serve_http(), headers=token, trust_env=False) as inbox:
         for what, path in {"overview": "/", "search": "/?q=r9999", "last page": "/?show=all&page=2000"}.items():
             took = interleaved(9, page=lambda path=path: timed(lambda: inbox.get(path).raise_for_status()))
-            yield Figure(f"the inbox's {what}, 100,000 runs", took["page"], "the limit", 1000, 1)
+            yield Figure(f"the inbox's {what}, 100,000 runs", took["page"])

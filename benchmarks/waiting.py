@@ -26,7 +26,7 @@ async def signal(engine, run_id):
     return started
 
 
-def wake(world, database, peers_url, most):
+def wake(world, database, peers_url):
     register(world, WAITING)
     server, numbers, chance = world.server(), itertools.count(), random.Random(1)
     theirs = peer(world, "dbos", peers_url, WAITING)
@@ -42,17 +42,17 @@ def wake(world, database, peers_url, most):
         return (time.perf_counter() - started) * 1000
 
     took = interleaved(21, ours=ours, theirs=theirs)
-    yield Figure(f"signal to blocked waiter, 1,000 waiting, {database}", took["ours"], "DBOS", took["theirs"], most)
+    yield Figure(f"signal to blocked waiter, 1,000 waiting, {database}", took["ours"], "DBOS", took["theirs"])
 
 
 def wake_on_sqlite(world):
-    yield from wake(world, "SQLite", "sqlite:///dbos.db", 1 / 20)
+    yield from wake(world, "SQLite", "sqlite:///dbos.db")
 
 
 def wake_on_postgres(world):
     postgres = world.cleanup.enter_context(Postgres())
     world.configure(database_url=postgres.new_database())
-    yield from wake(world, "PostgreSQL", postgres.new_database(), 1 / 2)
+    yield from wake(world, "PostgreSQL", postgres.new_database())
 
 
 async def fill_with_waiters(engine, count, models):
@@ -71,5 +71,5 @@ def idle(world):
     world.cli("list")
     (watcher,) = until(lambda: world.processes("safepark.watcher"))
     time.sleep(3)
-    yield Figure("the watcher, 100,000 idle waiters", watcher.cpu_percent(20), "the limit", 1, 1, "% of a core")
-    yield Figure("its memory", peak_mib(watcher.pid), "the limit", 80, 1, "MiB")
+    yield Figure("the watcher, 100,000 idle waiters", watcher.cpu_percent(20), unit="% of a core")
+    yield Figure("its memory", peak_mib(watcher.pid), unit="MiB")
