@@ -49,9 +49,7 @@ class Workspace(ABC):
         """Return the run's own processes. Nothing is signalled."""
 
     async def left_running(self) -> list[tuple[Seen, str | None]]:
-        """Return its processes and containers, each with its identity; and with none, those that only may be its
-        own.
-        """
+        """Return its processes and containers with their identities. Those that only may be its own have none."""
         return []
 
     async def still_running(self) -> list[Seen]:
@@ -128,9 +126,7 @@ class Workspace(ABC):
         )
 
     def _is_given_up(self) -> bool:
-        """Go by the record, where its owner cannot be looked for: on another host, or behind a token that was
-        revoked.
-        """
+        """The record decides where its owner cannot be looked for: on another host, or behind a revoked token."""
         return bool(self._run.interruption) and not (self.is_here and self._has_lasting_owner())
 
     def _has_lasting_owner(self) -> bool:

@@ -25,9 +25,9 @@ from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
 from safepark.host.files.digest import Artifact, place_in_workspace
+from safepark.host.gate_job import Began, GateJob
 from safepark.host.keys import SEAL_PREDICATE, sign_statement
 from safepark.host.processes.commands import Ended
-from safepark.host.processes.gate_job import Began, GateJob
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere

@@ -17,7 +17,7 @@ from safepark.home.files import read_hint
 from safepark.home.locks import locked, remove_lock
 from safepark.home.notes import note_name
 from safepark.host.files.manifest import Manifest
-from safepark.host.processes.gate_job import gate_process
+from safepark.host.gate_job import gate_process
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots import earlier
 from safepark.upkeep.restore import saved_work

@@ -159,9 +159,7 @@ async def _while_open(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
 
 
 async def take_for_conversation(engine: Engine, run: Run) -> str | None:
-    """Return the wake text, for a hook inside the open conversation to deliver; None unless a wake is due and
-    unsent.
-    """
+    """Return the text of a wake that is due and unsent, for a hook inside the open conversation to deliver."""
     wake, now = run.wake, engine.clock.now()
     if wake is None or wake.due_at is None or wake.due_at > now or wake.process or wake.left_in_conversation:
         return None

@@ -102,9 +102,7 @@ def _is_junction(status: os.stat_result) -> bool:
 
 
 def open_quietly(path: str) -> int:
-    """Open it for reading, with no link followed, no pipe waited on and, where that is allowed, no access time
-    moved.
-    """
+    """Open it for reading. No link is followed, no pipe is waited on and, where allowed, no access time moves."""
     flags = os.O_RDONLY | _NO_FOLLOW | _NO_BLOCK | _BINARY
     try:
         return os.open(path, flags | _NO_ATIME)

@@ -175,9 +175,7 @@ class Census:
         self.judged: dict[int, tuple[Process, Judgement]] = {}
 
     def sweep(self) -> Iterator[tuple[Process, str]]:
-        """Yield the owned processes that earlier sweeps have not given, the newest first, each as soon as it is
-        found.
-        """
+        """Yield each owned process that earlier sweeps have not given as soon as it is found, the newest first."""
         for pid in self._newest_first():
             if pid not in self.judged and pid not in self._untagged:
                 if self._may_be_tagged(pid):

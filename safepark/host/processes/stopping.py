@@ -1,6 +1,4 @@
-"""This module stops what a run owns: freeze all of it first, since nothing can respawn or fork away while it is
-frozen.
-"""
+"""This module stops what a run owns. All of it is frozen first, since nothing frozen can respawn or fork away."""
 
 import os
 import signal

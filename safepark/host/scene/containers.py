@@ -43,9 +43,7 @@ class Containers:
         return [(each, why) for each, why in self._judged() if why and not self._job_keeping(each, is_own=True)]
 
     def perhaps_own(self) -> list[Seen]:
-        """Return those that began during the run and have to do with its workspace, but were not seen to be the
-        run's.
-        """
+        """Return those near its workspace that began during the run, but were not seen to be the run's."""
         unknown = [each for each, why in self._judged() if not why and self._is_new_and_unclaimed(each)]
         return [self._as_unknown(each) for each in unknown if self._is_near(each)]
 

@@ -47,7 +47,7 @@ class GateJob:
         self.folder = folder
         self._began = folder / _BEGAN
         self._ended = folder / "ended.json"
-        self._reported = folder / "reported.json"
+        self._reported = folder / "reported"
         self._runner: PausedLaunch | None = None
 
     @contextmanager
