@@ -14,7 +14,7 @@ from safepark.settings import Settings
 from safepark_server.clients.examples import example_files
 from web_service import Service
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md", *sorted(reference.DOCS.glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(reference.DOCS.glob("*.md"))]
 
 
 def blocks(page, language):

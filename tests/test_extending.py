@@ -62,10 +62,8 @@ def test_a_client_is_one_file(world):
     assert until(lambda: woken.exists() and woken.read_text()).startswith("--continue talk [safepark wake]")
 
 
-def test_the_traced_park_and_wake_has_the_events_and_files_that_it_says(world):
+def test_the_traced_park_and_wake_has_the_events_that_it_says(world):
     trace = (ROOT / "docs" / "architecture.md").read_text().partition("## One park")[2].partition("\n## ")[0]
-    for file in re.findall(r"`([\w/]+\.py)`", trace):
-        assert (ROOT / "safepark" / file).exists() or (ROOT / "tools" / file).exists()
     world.configure(wake={"command": ["sleep", "60"]})
     agent = world.started()
     world.python("", {"SAFEPARK_RUN": "r"})
@@ -75,3 +73,10 @@ def test_the_traced_park_and_wake_has_the_events_and_files_that_it_says(world):
     assert [each for each in re.findall(r"`(\w+)`", trace) if each in EVENT_TYPES] == list(
         dict.fromkeys(world.events())
     )[1:]
+
+
+def test_every_file_that_the_architecture_names_exists():
+    named = set(re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()))
+    roots = [ROOT, ROOT / "safepark", ROOT / "tools", ROOT / "server" / "safepark_server"]
+    missing = {file for file in named if not any((root / file).exists() for root in roots)}
+    assert missing == {"checks/kinds/NAME.py", "clients/NAME.py"}
