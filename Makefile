@@ -14,19 +14,21 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/safepark demo
 
+# Tests spend much of their time waiting for processes, so there are two workers for each of two cores.
 test: $(READY)
-	tests/isolated $(BIN)/pytest -n 2 $(or $(ARGS),-m 'not slow and not clients')
+	tests/isolated $(BIN)/pytest -n 4 $(or $(ARGS),-m 'not slow and not clients')
 
 test-slow: $(READY)
-	tests/isolated $(BIN)/pytest -n 2 -m slow $(ARGS)
+	tests/isolated $(BIN)/pytest -n 4 -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
+	$(MAKE) --no-print-directory --jobs 3 mypy-linux mypy-darwin mypy-win32
+
+mypy-%:
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 soak: $(READY)
 	SAFEPARK_TEST_SOAK=$(KILLS) tests/isolated $(BIN)/pytest -n 2 -rP -m slow tests/store/test_crashes.py $(ARGS)

@@ -5,10 +5,12 @@ from unittest import mock
 
 import pytest
 
+import forked
 from browser import chromium, page, tabs  # noqa: F401 (they are fixtures)
 from container_engine import Podman
 from database_server import Postgres, find_programs
 from harness import ROOT, World
+from safepark.host.watcher_launch import write_record
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
 SEARCHED = f"{os.environ['PATH']}:/usr/sbin"
@@ -19,10 +21,17 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    forked.start()
+
+
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, fork_server, request):
     """The test's own environment is replaced too, so that nothing of the shell or client around it is seen."""
-    world = World(tmp_path.resolve())
+    world = World(tmp_path.resolve(), may_fork=not request.node.get_closest_marker("clients"))
+    if request.node.get_closest_marker("no_watcher"):
+        write_record(world.home, "local", os.getpid())  # It seems to be running, so none is started.
     with mock.patch.dict(os.environ, world.env, clear=True):
         try:
             yield world

@@ -10,6 +10,7 @@ from safepark.control.operate import park_as_operator, release_run
 from safepark.errors import Refusal
 from web_service import Service
 
+pytestmark = pytest.mark.no_watcher
 ACTION = {"tool": "deploy", "args": {"version": 2.0, "force": False, "note": None}}
 
 

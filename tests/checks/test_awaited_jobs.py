@@ -6,6 +6,7 @@ import pytest
 
 from harness import SAFEPARK, alive, ok, parking, until
 
+pytestmark = pytest.mark.no_watcher
 FAILING = (
     "echo $$ >pid; until [ -e go ]; do sleep 0.05; done; echo built; echo '2 failed, password: hunter2' >&2; exit 3"
 )

@@ -8,6 +8,7 @@ from harness import ASKING, DECISION, PERSON, SAFEPARK, SIGNAL, ok, parking, ref
 from hook_events import Talk
 from safepark.control.decide import answer_question, decide_request
 
+pytestmark = pytest.mark.no_watcher
 HOSTS = {"question": "Which host?", "choices": ["staging", "Production"]}
 
 

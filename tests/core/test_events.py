@@ -37,7 +37,7 @@ def test_a_wrong_field_never_reaches_the_chain(world, fields):
 @pytest.mark.slow
 def test_a_misspelt_field_fails_the_type_check(tmp_path):
     (tmp_path / "misspelt.py").write_text(
-        "from safepark.core import draft, events\n"
+        "from safepark.core.log import draft, events\n"
         "def record(change: draft.Draft) -> None:\n"
         "    change.emit(events.ProgressRecorded(call='c', done=['step']))\n"
         "    change.emit(events.ProgressRecorded(call='c', dnoe=['step']))\n"

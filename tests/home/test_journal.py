@@ -9,6 +9,7 @@ from harness import ASKING, BLOCKER, DECISION, RECOVERY, ok, parking, refused
 from hook_events import Talk
 from safepark.home.journal import commands_of, note
 
+pytestmark = pytest.mark.no_watcher
 FAILS = "echo could not connect, password: hunter2 >&2; exit 2"
 
 

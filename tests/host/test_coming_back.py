@@ -12,6 +12,7 @@ import pytest
 from harness import ok, parking
 from safepark.upkeep.restore import restore_work
 
+pytestmark = pytest.mark.no_watcher
 NAMES = ["a.txt", "b.py", "src/c.py", "src/deep/d.txt", "docs/e f.md", "g.log", "build/h", "i.rot", "caf\u00e9.txt"]
 QUESTIONS = [
     ["rev-parse", "HEAD"],

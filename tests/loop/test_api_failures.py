@@ -6,11 +6,20 @@ import sys
 import termios
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from harness import SAFEPARK, SUPPORT, until
+from open_conversation import OpenConversation
+from safepark.clients.failures import ApiFailure
+from safepark.core.log.draft import Draft
+from safepark.core.model.run import SERVER
+from safepark.core.rules.stops import record_outage
+from safepark.loop.api_failure import last_failure
+from safepark.settings import Settings
 
+pytestmark = pytest.mark.no_watcher
 # Starts a conversation as Claude Code does, writes its entries with the time of each, and fails.
 CLIENT = f"""import datetime, json, subprocess, sys
 start = {{"hook_event_name": "SessionStart", "session_id": "talk", "transcript_path": sys.argv[1]}}
@@ -50,11 +59,12 @@ def test_a_limit_parks_it_clean_until_the_reset(world):
     assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("resets_at", [None, 1, 1e18])
 def test_a_reset_time_that_cannot_be_is_passed_over(world, resets_at):
-    run = night(world, error("rate_limit", resets_at))
-    assert run.park.contract.when[0].at - run.outage.at == timedelta(seconds=160)
+    world.started()
+    draft = Draft("r", world.run(), SERVER, world.clock.now())
+    outage = record_outage(draft, ApiFailure("limit", "no more", "Its transcript", time.time(), resets_at), Settings())
+    assert outage.retry_at - outage.at == timedelta(seconds=160)
 
 
 def test_a_refused_sign_in_needs_a_person_at_once(world):
@@ -62,20 +72,28 @@ def test_a_refused_sign_in_needs_a_person_at_once(world):
     assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
 
 
-@pytest.mark.slow
+def test_a_command_that_fails_for_another_reason_finishes_as_it_exits(world):
+    assert night(world, error("invalid_request"), status=1).outcome == "failed"
+
+
 @pytest.mark.parametrize(
-    ("entries", "code"),
+    ("entries", "kind"),
     [
-        ([said("You've hit your limit")], 1),
-        ([error("rate_limit"), said("It went on")], 1),
-        ([error("rate_limit", timestamp="2020-01-01T00:00:00Z")], 1),
-        ([error("invalid_request")], 1),
-        ([error("rate_limit", message="a shape to come")], 1),
-        ([error("rate_limit")], 0),
+        ([error("rate_limit")], "limit"),
+        ([said("You've hit your limit")], None),
+        ([error("rate_limit"), said("It went on")], None),
+        ([error("rate_limit", timestamp="2020-01-01T00:00:00Z")], None),
+        ([error("invalid_request")], None),
+        ([error("rate_limit", message="a shape to come")], None),
     ],
 )
-def test_anything_else_finishes_as_it_exits(world, entries, code):
-    assert night(world, *entries, code=code, status=code).state == "finished"
+def test_only_a_failure_that_has_ended_the_latest_turn_counts(world, entries, kind):
+    agent = OpenConversation(world)
+    agent.call("start_run", run_id="r", objective="migrate")
+    lines = [json.dumps({"timestamp": world.clock.now().isoformat()} | entry) + "\n" for entry in entries]
+    Path(agent.caller.conversation.transcript).write_text("".join(lines))
+    failure = last_failure(world.engine, world.run())
+    assert (failure and failure.kind) == kind
 
 
 # Any other agent

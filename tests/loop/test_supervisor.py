@@ -7,6 +7,7 @@ import pytest
 
 from harness import SAFEPARK, SUPPORT, until
 
+pytestmark = pytest.mark.no_watcher
 # Counts its launches, and hangs unless it is told to finish.
 AGENT = "echo >> ../launches; test -e ../finish || exec sleep 300"
 

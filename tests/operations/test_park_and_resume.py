@@ -6,6 +6,7 @@ import pytest
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, refused
 from safepark.control.operate import park_as_operator, release_run
 
+pytestmark = pytest.mark.no_watcher
 # A client that only starts the server, so that it can die while the test lives.
 CLIENT = [sys.executable, "-c", "import subprocess, sys; subprocess.call(sys.argv[1:])"]
 

@@ -11,6 +11,8 @@ from harness import ASKING, DECISION, ok, parking, refused, until
 from safepark.host.files.hashing import hash_files
 from safepark.host.keys import SEAL_PREDICATE
 
+pytestmark = pytest.mark.no_watcher
+
 
 @pytest.fixture
 def agent(world):

@@ -11,6 +11,7 @@ from safepark.control.decide import decide_request
 from safepark.control.operate import abort_run
 from safepark.upkeep.audit import verify_log
 
+pytestmark = pytest.mark.no_watcher
 TESTS = {"tests/test_a.py": "assert a", "tests/deep/test_b.py": "assert b", "package.json": "{}", "app.py": "1"}
 GATES = {"tests": {"command": ["true"], "protect": ["tests/**", "package.json"]}}
 

@@ -8,6 +8,8 @@ from harness import DECISION, PERSON, SIGNAL, TALK, ok, parking
 from hook_events import Talk
 from safepark.control.decide import answer_question, decide_request
 
+pytestmark = pytest.mark.no_watcher
+
 
 def waiting(agent, condition=SIGNAL, operation="ci", **more):
     return ok(agent.call("register_waiter", operation=operation, condition=condition, **{"on_wake": "merge"} | more))

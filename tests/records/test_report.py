@@ -19,6 +19,8 @@ from safepark.store.catalog import Query
 from safepark.upkeep.audit import verify_log
 from sample_night import live_a_night
 
+pytestmark = pytest.mark.no_watcher
+
 
 def report(world, *arguments):
     return json.loads(world.cli("report", "--json", *arguments).stdout)

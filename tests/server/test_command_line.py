@@ -9,6 +9,8 @@ import pytest
 
 from harness import ROOT, SAFEPARK, SIGNAL, ok, parking
 
+pytestmark = pytest.mark.no_watcher
+
 
 def test_the_list_leads_with_what_needs_a_person(world):
     ok(world.started("night-1").call("park_run", **parking()))

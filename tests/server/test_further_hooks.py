@@ -7,6 +7,7 @@ import pytest
 
 from harness import SAFEPARK, TALK, alive, ok, parking
 
+pytestmark = pytest.mark.no_watcher
 STAMP = "2026-01-01T00:00:00Z"
 
 

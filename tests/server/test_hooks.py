@@ -7,6 +7,7 @@ from harness import SAFEPARK, SIGNAL, TALK, ok, parking, until
 from safepark.home.notes import Lifted, read_note, write_note
 from safepark.host.processes.identity import identify, start_of
 
+pytestmark = pytest.mark.no_watcher
 TOOLS = {
     "claude-code": ("PreToolUse", "Bash"),
     "codex": ("PreToolUse", "apply_patch"),

@@ -9,6 +9,8 @@ from mcp.client.streamable_http import streamable_http_client
 from harness import ASKING, SIGNAL, ok, parking
 from safepark.entry.tokens import issue_token
 
+pytestmark = pytest.mark.no_watcher
+
 
 @pytest.fixture
 def site(world):

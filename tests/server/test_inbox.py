@@ -8,6 +8,7 @@ from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, until
 from safepark.control.decide import decide_request
 from safepark.control.operate import release_run
 
+pytestmark = pytest.mark.no_watcher
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
 
 

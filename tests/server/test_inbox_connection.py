@@ -13,6 +13,8 @@ from database_server import free_port
 from harness import ROOT, SAFEPARK, ok, until
 from relay import Relay
 
+pytestmark = pytest.mark.no_watcher
+
 
 @pytest.mark.slow
 def test_any_number_of_tabs_stay_live_and_can_decide(world, page, tabs):

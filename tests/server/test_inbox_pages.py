@@ -9,6 +9,7 @@ from harness import ok, parking
 from many_runs import add_runs
 from sample_night import live_a_night
 
+pytestmark = pytest.mark.no_watcher
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
 
 

@@ -14,7 +14,7 @@ from harness import ASKING, DECISION, SAFEPARK, SIGNAL, ok, parking, refused, un
 from safepark_server.wire import StdioClient
 
 both = pytest.mark.parametrize("mode", ["auto", "legacy"])
-pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning"), pytest.mark.no_watcher]
 
 
 @asynccontextmanager

@@ -19,6 +19,7 @@ from safepark_server.web.inbox import Inbox
 from safepark_tools import TOOLS
 from team import Session, Site
 
+pytestmark = pytest.mark.no_watcher
 ACTION = {"deploy": "production"}
 WAIT = {"operation": "ci", "condition": SIGNAL, "on_wake": "merge"}
 ANYONE, OWNERS, OPERATORS = {"owner", "other", "operator"}, {"owner", "operator"}, {"operator"}
@@ -112,7 +113,7 @@ def test_every_tool_and_route_with_every_kind_of_caller(world, site):
     seal_id = None
     run = a_waiting_run()
     seal_id = run[1]["seal"]
-    routes = {each.path for each in (*Api(None, None).routes(), *Inbox(None, None).routes())}
+    routes = {each.path for each in (*Api(None, None).routes(), *Inbox(None).routes())}
     assert routes - {name.split()[0] for name in route_calls(*run)} == {"/health", "/hooks/{token}"}
     rows = [(by_tool, name) for name in TOOLS] + [(by_route, name) for name in route_calls(*run)]
     for (attempt, name), who in itertools.product(rows, reversed(callers)):

@@ -18,6 +18,7 @@ import psutil
 import tomlkit
 from anyio.from_thread import start_blocking_portal
 
+import forked
 from safepark.checks.caller import Caller
 from safepark.clock import Clock
 from safepark.control.decide import decide_request
@@ -119,7 +120,8 @@ class LocalAgent:
 
 
 class World:
-    def __init__(self, folder):
+    def __init__(self, folder, may_fork=False):
+        self.may_fork = may_fork
         self.folder = folder
         self.home, self.workspace, self.user_home = folder / "home", folder / "project", folder / "user"
         for each in (self.home, self.workspace, self.user_home):
@@ -210,15 +212,12 @@ class World:
                 stack.callback(os.close, keyboard), stack.callback(os.close, terminal)
                 os.write(keyboard, f"{answer}\n".encode())
                 source = {"stdin": terminal}
-            done = subprocess.run(
-                [SAFEPARK, *map(str, arguments)],
-                env=self.env | env,
-                cwd=cwd or self.workspace,
-                capture_output=True,
-                text=True,
-                timeout=120,
-                **source,
-            )
+            argv, cwd = [SAFEPARK, *map(str, arguments)], cwd or self.workspace
+            if self.may_fork and argv[1:2] and argv[1] in forked.COMMANDS and not env and "PYTHONPATH" not in self.env:
+                done = forked.run(argv, self.env, cwd, None if answer is None else os.ttyname(terminal), stdin or "")
+            else:
+                options = {"capture_output": True, "text": True, "timeout": 120}
+                done = subprocess.run(argv, env=self.env | env, cwd=cwd, **options, **source)
         assert status in (None, done.returncode), done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done

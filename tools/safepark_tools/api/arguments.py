@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 
 class Blocker(TypedDict):
-    """The diagnosed reason that work cannot go on."""
+    """This is the diagnosed reason that work cannot go on."""
 
     cause: Literal["plan", "authority", "capability", "evidence", "environment"]
     summary: str
@@ -13,7 +13,7 @@ class Blocker(TypedDict):
 
 
 class Step(TypedDict):
-    """One path of the recovery order, as the agent weighed it."""
+    """This is one path of the recovery order, as the agent weighed it."""
 
     path: Literal["replan", "reauthorize", "reroute"]
     outcome: Literal["viable", "exhausted", "not_applicable", "pending"]
@@ -24,7 +24,7 @@ class Step(TypedDict):
 
 
 class Account(TypedDict):
-    """What the agent tells a reader who never saw its chat."""
+    """This is what the agent tells a reader who never saw its chat."""
 
     observed: Sequence[str]
     conclusions: NotRequired[Sequence[str] | None]
@@ -38,7 +38,7 @@ class Account(TypedDict):
 
 
 class Condition(TypedDict):
-    """Something that the server can evaluate by itself. Each kind takes some of these fields."""
+    """This is something that the server can evaluate by itself. Each kind takes some of these fields."""
 
     kind: Literal[
         "decision",
@@ -77,7 +77,7 @@ class Condition(TypedDict):
 
 
 class Restart(TypedDict):
-    """The restart contract that the agent proposes, before its conditions are pinned."""
+    """This is the restart contract that the agent proposes, before its conditions are pinned."""
 
     when: NotRequired[Sequence[Condition] | None]
     resume_at: NotRequired[str | None]
@@ -88,7 +88,7 @@ class Restart(TypedDict):
 
 
 class KeptJob(TypedDict):
-    """A job that is meant to survive a park."""
+    """This is a job that is meant to survive a park."""
 
     pid: NotRequired[int | None]
     command: NotRequired[str | None]
