@@ -30,7 +30,7 @@ def fork_server():
 def world(tmp_path, fork_server, request):
     """The test's own environment is replaced too, so that nothing of the shell or client around it is seen."""
     world = World(tmp_path.resolve(), may_fork=not request.node.get_closest_marker("clients"))
-    if request.node.get_closest_marker("no_watcher"):
+    if request.node.get_closest_marker("no_watcher") and not request.node.get_closest_marker("watcher"):
         write_record(world.home, "local", os.getpid())  # It seems to be running, so none is started.
     with mock.patch.dict(os.environ, world.env, clear=True):
         try:

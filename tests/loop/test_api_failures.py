@@ -170,6 +170,7 @@ def test_a_wrong_table_is_refused_before_anything_runs(world, limit, told):
 
 
 @pytest.mark.slow
+@pytest.mark.watcher
 def test_a_wake_command_gets_the_environment_of_its_own_supervised_run(world):
     woken = ["sh", "-c", "echo $MY_KEY > ../part && mv ../part ../woken"]
     world.configure(limits=[{"pattern": "quota", "wait": "1s"}], wake={"command": woken})

@@ -297,6 +297,7 @@ def test_runs_that_an_older_release_wrote_are_counted_and_found(world, first_rel
     world.cli("verify", "--log")
 
 
+@pytest.mark.watcher
 def test_an_interrupted_run_needs_a_person_until_it_is_dismissed_and_can_still_go_on(world):
     agent, client = world.agent(), world.python("")
     agent.caller.owner = Owner(kind="conversation", id="gone", process=identify(client.pid))

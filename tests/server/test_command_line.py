@@ -69,6 +69,7 @@ def test_a_fork_has_the_lineage_but_no_approvals_or_waiters(world):
 
 
 @pytest.mark.slow
+@pytest.mark.watcher
 def test_the_demo_runs_from_a_wheel_and_leaves_nothing_behind(world):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", world.folder],

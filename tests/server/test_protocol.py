@@ -219,7 +219,7 @@ def test_a_cancelled_park_goes_on_without_a_word(world):
 @pytest.mark.anyio
 async def test_an_answer_counts_after_its_call_has_returned(world):
     impatient = (
-        "import safepark_server.protocol.asking as a, safepark_server.main as m; a._PATIENCE_SECONDS = 0.1; m.main()"
+        "import safepark_server.protocol.asking as a, safepark_server.main as m; a._TIMEOUT_SECONDS /= 500; m.main()"
     )
     server = StdioServerParameters(
         command=sys.executable, args=["-c", impatient, "serve"], env=world.env, cwd=world.workspace

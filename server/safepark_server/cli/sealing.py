@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from safepark.checks.caller import Caller
+from safepark.checks.caller import Caller, storable_path
 from safepark.checks.guard import require_person
 from safepark.engine import Engine
 from safepark.entry.locate import Opening, Target, implicit, the_only
@@ -80,6 +80,7 @@ async def _seal_target(engine: Engine, caller: Caller, path: Path, run_id: str |
         runs = [await engine.log.load(await engine.log.expand("run", run_id))]
     else:
         real = Path(os.path.realpath(path))
+        storable_path(str(real), "path")
         runs = [run for folder in (real, *real.parents) for run in await engine.log.live_in(str(folder))]
         runs = [
             run
