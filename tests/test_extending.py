@@ -23,6 +23,7 @@ def add_to_a_copy(world, file, registry, replacements):
     world.env["PYTHONPATH"] = str(copy)
 
 
+@pytest.mark.slow
 def test_a_condition_is_one_file(world):
     line = {'    "follow_up":': '    "free_space": Traits("a number of GiB"),\n    "follow_up":'}
     add_to_a_copy(world, "safepark/checks/kinds/free_space.py", "safepark/core/rules/kinds.py", line)

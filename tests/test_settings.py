@@ -51,7 +51,6 @@ def test_doctor_names_a_gate_that_cannot_do_its_job(world, gate, fault):
     assert [each.startswith("FAULT") and fault in each for each in found] == [True] * bool(fault)
 
 
-@pytest.mark.slow
 def test_doctor_fails_for_a_project_that_does_not_exist(world):
     world.configure(projects={str(world.folder / "gone"): {"mandate": ["a"]}})
     assert f"there is no folder {world.folder}/gone" in world.cli("doctor", status=1).stdout
@@ -70,7 +69,6 @@ def test_a_workspace_whose_path_is_not_utf8_is_refused(world, latin_folder):
     refused(agent.call("resume_run"), "invalid_input", "is not UTF-8")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run -- true", "seal . --gate tests"])
 def test_a_command_in_such_a_folder_is_refused(world, latin_folder, command):
     world.configure(gates={"tests": {"command": ["true"]}})

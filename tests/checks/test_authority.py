@@ -116,7 +116,6 @@ def test_one_run_may_signal_another(world, agent):
     assert "go" in world.run().signals
 
 
-@pytest.mark.slow
 def test_of_two_racing_decisions_one_wins(either):
     request_id = ask(either.started())
     with ThreadPoolExecutor() as pool:

@@ -47,6 +47,7 @@ def test_a_job_that_fails_wakes_its_run_as_failed_with_its_last_words(world, out
         assert launcher.stdout.read() == "built\n2 failed, password: hunter2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "status", "told"),
     [("echo fine", "met", "code 0: fine"), ("exit 3", "failed", "code 3"), ("kill -9 $$", "failed", "signal 9")],
@@ -104,6 +105,7 @@ def test_a_job_that_is_kept_through_a_park_can_still_write_and_end_it(world, nam
     assert "exited with code 3" in world.run().park.checks[0].detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["%s sh -c 'echo hi' >/dev/full", "%s sh -c 'sleep 0.5; echo hi' | true", "%s true >&-", "%s yes | head -1"]
 )

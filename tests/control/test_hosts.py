@@ -101,6 +101,7 @@ def test_a_host_that_may_not_probe_leaves_that_to_the_runs_own(hosts):
     assert there.run().fired_waiters == [] and there.do(lambda engine: engine.watches.next_due()) is None
 
 
+@pytest.mark.slow
 def test_each_due_watch_goes_to_one_host(hosts):
     for number in range(40):
         ok(
@@ -156,6 +157,7 @@ def test_asyncpg_is_imported_only_for_postgres(world):
     assert "cannot be used" in message and "hunter2" not in message
 
 
+@pytest.mark.slow
 def test_an_answer_on_another_host_wakes_an_agent_that_has_ended_its_turn(hosts):
     here, there = hosts
     talk = Talk(here, CLAUDE_CODE_ENTRYPOINT="cli").started()

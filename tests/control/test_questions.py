@@ -100,6 +100,7 @@ def test_every_reply_that_carries_a_decision_carries_its_note(world):
     assert "never on a Friday" in ok(agent.call("request_approval", run_id="r", question="May I deploy?"))["next"]
 
 
+@pytest.mark.slow
 def test_a_person_may_decide_in_an_editors_terminal_and_an_agents_shell_may_not(world):
     request_id = ok(world.started().call("request_approval", run_id="r", question="Deploy?"))["request_id"]
     world.cli("approve", request_id, answer="y", status=1, CLAUDECODE="1", CLAUDE_CODE_CHILD_SESSION="1")
@@ -128,6 +129,7 @@ def test_an_agent_that_went_on_gets_the_answer_with_its_next_call(world, tool, a
         assert ok(agent.call(tool, run_id="r", note="y"))["next"] == "Go on."
 
 
+@pytest.mark.slow
 def test_an_answer_wakes_an_open_conversation_that_has_ended_its_turn(world):
     talk = Talk(world, CLAUDE_CODE_ENTRYPOINT="cli").started()
     asked = ok(talk.call("ask_person", question="Which host?"))

@@ -134,6 +134,7 @@ def test_each_kind_of_file_can_be_damaged_without_a_traceback(world, parked, hoo
         shell(hook, parked.id), hook("Stop", parked.id)
 
 
+@pytest.mark.slow
 @each_damage
 @pytest.mark.parametrize("name", ["origins/r.json", "conversations/{}.session"])
 def test_a_wake_that_could_lose_its_restrictions_needs_a_person_and_names_the_file(world, parked, name, damage):

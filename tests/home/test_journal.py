@@ -13,6 +13,7 @@ pytestmark = pytest.mark.no_watcher
 FAILS = "echo could not connect, password: hunter2 >&2; exit 2"
 
 
+@pytest.mark.slow
 def test_the_record_says_how_the_failing_command_went_and_what_ran_since(world):
     talk = Talk(world)
     talk.shell("psql staging", "true"), talk.shell("make build", "true")
@@ -76,6 +77,7 @@ def test_a_command_that_the_client_refused_is_an_authority_blocker(world, how):
     assert "refused by the client 1 time" in record
 
 
+@pytest.mark.slow
 def test_a_command_that_was_allowed_after_all_is_not(world):
     talk = Talk(world).started()
     call = talk.begins("psql staging")
@@ -167,6 +169,7 @@ def test_an_agent_that_goes_round_in_circles_is_told_once(world, steps, told):
     assert len(heard) == len(told) and all(map(str.__contains__, heard, told))
 
 
+@pytest.mark.slow
 def test_with_a_person_at_it_the_agent_is_told_nothing(world):
     assert play(Talk(world, CLAUDE_CODE_ENTRYPOINT="cli"), ["pytest"] * 3 + ["sleep 300"]) == []
 

@@ -82,6 +82,7 @@ def test_a_container_from_before_the_run_or_from_its_park_is_a_listed_exception(
     assert len(ok(agent.call("park_run", **parking({"kind": "signal", "target": "again"})))["scene"]["exceptions"]) == 2
 
 
+@pytest.mark.slow
 def test_a_run_that_nobody_declared_began_with_its_agent(world, podman):
     server = world.server()
     podman("run", "-d", "--name", "writer", *mounting(world), *WRITES)
@@ -149,6 +150,7 @@ def test_a_compose_project_is_stopped_except_for_a_service_that_is_kept(world, p
     assert podman.states()["stack_db_1"] == "Exited"
 
 
+@pytest.mark.slow
 def test_podman_without_a_socket_is_asked_through_its_program(world, podman):
     for name in ("CONTAINER_HOST", "DOCKER_HOST"):
         del world.env[name]  # beside the engine, /run is empty

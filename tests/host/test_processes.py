@@ -75,6 +75,7 @@ def test_a_process_whose_main_thread_has_exited_is_still_stopped(world):
     assert [each["pid"] for each in park(agent)["stopped"]] == [job.pid]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", [[], [*EXEC, "env", "-i"]])
 def test_a_fast_fork_chain_cannot_outrun_the_sweep(world, prefix):
     world.configure(quiet_seconds=0.3)
@@ -92,6 +93,7 @@ def test_a_fast_fork_chain_cannot_outrun_the_sweep(world, prefix):
     assert trail.stat().st_size == size
 
 
+@pytest.mark.slow
 def test_the_keeper_holds_an_orphan_with_no_environment_and_no_tag(world):
     agent = world.started()
     script = (
@@ -105,6 +107,7 @@ def test_the_keeper_holds_an_orphan_with_no_environment_and_no_tag(world):
     assert "is parked" in world.cli(*EXEC[1:], "true", status=1).stderr
 
 
+@pytest.mark.slow
 def test_exec_passes_on_stdio_signals_and_the_exit_code(world):
     world.started()
     assert world.cli(*EXEC[1:], "tr", "a-z", "A-Z", stdin="hello").stdout == "HELLO"
@@ -176,6 +179,7 @@ def test_an_implicit_run_began_when_its_client_did(world):
     assert [each["pid"] for each in scene["stopped"]] == [job.pid]
 
 
+@pytest.mark.slow
 def test_a_marker_says_nothing_while_its_conversation_has_two_live_runs(world):
     server = world.server(CLAUDE_CODE_SESSION_ID=TALK)
     for run_id in ("r", "r2"):

@@ -97,6 +97,7 @@ def converted(world):
     world.git("update-index", "--refresh")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arrange", [everyday, plain, unborn, mid_merge, linked_worktree, submodule, split_index, sparse_index, converted]
 )
@@ -185,6 +186,7 @@ def test_committed_files_come_from_a_clone_when_the_workspace_is_gone(world):
     assert contents(world.folder / "whole") == expected
 
 
+@pytest.mark.slow
 def test_gc_drops_only_what_long_finished_runs_alone_had(either):
     either.write({"shared": "both", "own": "old"})
     ok(either.started("old").call("park_run", **parking(restart={"final": True, "reason": "x"})))

@@ -47,6 +47,7 @@ def night(world, *entries, code=1, status=75):
     return world.run()
 
 
+@pytest.mark.slow
 def test_a_limit_parks_it_clean_until_the_reset(world):
     world.write({"half": "done"})
     resets_at = int(time.time()) + 7200
@@ -67,11 +68,13 @@ def test_a_reset_time_that_cannot_be_is_passed_over(world, resets_at):
     assert outage.retry_at - outage.at == timedelta(seconds=160)
 
 
+@pytest.mark.slow
 def test_a_refused_sign_in_needs_a_person_at_once(world):
     assert night(world, error("billing_error")).park.contract.when == []
     assert [need["command"] for need in world.show()["needs"]] == ["safepark retry r"]
 
 
+@pytest.mark.slow
 def test_a_command_that_fails_for_another_reason_finishes_as_it_exits(world):
     assert night(world, error("invalid_request"), status=1).outcome == "failed"
 
@@ -156,6 +159,7 @@ def test_a_log_in_the_workspace_does_not_spoil_the_park(world, agent):
     assert "Traceback" not in (world.workspace / "night.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "told"),
     [
@@ -181,5 +185,6 @@ def test_a_wake_command_gets_the_environment_of_its_own_supervised_run(world):
     assert (world.folder / "woken").read_text() == "its own\n"
 
 
+@pytest.mark.slow
 def test_a_failure_parks_it_though_the_client_exits_with_0(world):
     assert night(world, error("overloaded"), code=0).outage.kind == "outage"

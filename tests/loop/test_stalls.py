@@ -29,6 +29,7 @@ def told(world):
     return until(lambda: runs(world) and world.show(runs(world)[0].id)["needs"])[0]["what"]
 
 
+@pytest.mark.slow
 def test_an_unattended_conversation_gets_a_run_at_its_limit_and_only_one(world):
     agent = StandIn(world, [HALF, ("fail", "rate_limit", 7200)], [("fail", "rate_limit", 7200)])
     world.spawn(["claude", "-p", "migrate"]).wait()
@@ -41,12 +42,14 @@ def test_an_unattended_conversation_gets_a_run_at_its_limit_and_only_one(world):
     assert (len(agent.launches), len(runs(world))) == (2, 1)
 
 
+@pytest.mark.slow
 def test_one_with_a_person_at_it_gets_none(world):
     start(world, ("fail", "rate_limit", 7200))[1].wait()
     until(lambda: not world.processes("hooks.opening"))
     assert runs(world) == []
 
 
+@pytest.mark.slow
 def test_an_open_one_waits_with_its_jobs_and_is_parked_once_it_has_gone(world):
     world.configure(wake={"conversation": True})
     _, client = start(world, START, HALF, ("fail", "rate_limit", 7200), HANG)
@@ -86,6 +89,7 @@ def test_one_that_idles_with_its_run_active_is_told(world):
     assert told(world).endswith("waits for a prompt, with the run active. It last said: Shall I go on?")
 
 
+@pytest.mark.slow
 def test_one_that_crashes_has_its_work_saved_and_its_leftovers_listed(world):
     start(world, START, HALF, ("crash",), headless=True)
     what = told(world)

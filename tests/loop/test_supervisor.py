@@ -33,6 +33,7 @@ def crashed_twice(world):
     return world
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "outcome"), [(0, "succeeded"), (3, "failed")])
 def test_no_crash_is_one_launch_and_a_truthful_finish(world, code, outcome):
     script = f"echo >> ../launches; exit {code}"
@@ -53,12 +54,14 @@ def test_retry_launches_it_again_detached(crashed_twice):
     assert launches(world) == 3
 
 
+@pytest.mark.slow
 def test_abort_ends_it_with_no_further_launch(crashed_twice):
     crashed_twice.cli("abort", "r")
     crashed_twice.cli("retry", "r", status=1)
     assert (crashed_twice.run().outcome, launches(crashed_twice)) == ("aborted", 2)
 
 
+@pytest.mark.slow
 def test_of_a_racing_retry_and_abort_one_wins(crashed_twice):
     with ThreadPoolExecutor() as pool:
         retry, abort = pool.map(lambda verb: crashed_twice.cli(verb, "r", status=None).returncode, ["retry", "abort"])
@@ -71,6 +74,7 @@ def test_a_crashing_command_is_restarted_clean_and_then_parked(world):
     assert "crashed 2 times" in world.read("park.md") and "safepark retry r" in world.read("park.md")
 
 
+@pytest.mark.slow
 def test_a_running_id_runs_nothing_and_an_orphaned_agent_is_stopped_first(world):
     supervisor = world.spawn([SAFEPARK, *line()])
     (orphan,) = until(lambda: [each for each in world.processes() if each.name() == "sleep"])
@@ -111,6 +115,7 @@ def test_an_agent_that_parks_or_waits_is_left_so(world, call, state):
     assert (done.stdout.strip(), world.run().state) == (state, state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "options", "told"),
     [

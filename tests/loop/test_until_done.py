@@ -210,6 +210,7 @@ def test_one_command_stops_it(world, stop, agent):
     assert (rounds(world), world.processes("sleep 309")) == (1, [])
 
 
+@pytest.mark.slow
 def test_after_a_shutdown_the_watcher_goes_on_with_it(world):
     world.write({"bin/systemctl": "#!/bin/sh\necho stopping; exit 1"}, world.folder)
     (world.folder / "bin/systemctl").chmod(0o755)

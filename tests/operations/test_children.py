@@ -139,6 +139,7 @@ def test_in_a_worktree_a_sub_agents_jobs_are_known_by_their_folder(world):
     assert (alive(parents), alive(childs)) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_child_in_its_parents_busy_folder_parks_as_unverified(world):
     parent = Talk(world).started()
     world.python("f = open('server.log', 'a')")
@@ -182,6 +183,7 @@ def test_a_parent_hears_of_each_child_that_needs_a_person_once(world):
     assert seen == ["needs_input", "needs_input", "pending"]
 
 
+@pytest.mark.slow
 def test_a_sub_agent_inherits_from_each_run_of_its_conversation(world):
     parent = Talk(world).started(mandate=["staging only"])
     world.decide(ok(parent.call("request_approval", run_id="r", question="May I deploy?"))["request_id"], "denied")

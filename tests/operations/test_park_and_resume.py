@@ -268,6 +268,7 @@ def test_only_a_persons_no_reads_as_denied(world):
     assert "the restart condition was DENIED" in ok(agent.call("resume_run"))["brief"]
 
 
+@pytest.mark.slow
 def test_a_waiter_that_fires_on_an_active_run_is_news_for_its_owner_alone(world):
     first, second = world.server(CLAUDE_CODE_SESSION_ID="one"), world.server(CLAUDE_CODE_SESSION_ID="two")
     ok(first.call("start_run", run_id="r", objective="x"))

@@ -191,6 +191,7 @@ def test_a_drifted_instrument_refuses_the_seal_and_shows_on_resume(world, agent)
     assert "is broken: modified: a.py" in brief and "judge has drifted" in brief
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_person", [False, True])
 def test_a_contract_can_demand_a_fresh_seal_after_a_decision(world, agent, by_person):
     ok(seal(agent))
@@ -221,6 +222,7 @@ def alter(envelope_path):
     envelope_path.write_text(json.dumps(envelope | {"payload": base64.b64encode(payload).decode()}))
 
 
+@pytest.mark.slow
 def test_a_stranger_verifies_with_the_envelope_and_public_key_alone(world, agent):
     sealed = ok(seal(agent))
     (key := world.folder / "key.pem").write_text(world.cli("key").stdout)

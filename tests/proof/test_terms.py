@@ -32,6 +32,7 @@ def finish(agent, **more):
     return ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done", **more))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "applies"), [("project/tests", True), ("linked", True), ("other", False), ("posing", False)]
 )
@@ -63,6 +64,7 @@ def test_an_agent_adds_limits_and_cannot_loosen_the_mandate(project):
     assert "## Mandate (observed)\n- may not touch production\n- no force pushes\n" in brief
 
 
+@pytest.mark.slow
 def test_a_supervised_agent_is_told_the_persons_terms_and_cannot_start_afresh(world):
     call = "from safepark import BlockingSafepark as S\n"
     call += "with S.open() as s: s.start_run(run_id='own', objective='x', mandate=['all'])"
@@ -222,6 +224,7 @@ def test_a_second_run_is_not_proven_on_files_that_a_person_denied(project):
     assert seal(project.started("third"), run_id="third")["protected"]["changed"] == []
 
 
+@pytest.mark.slow
 def test_a_sub_agents_own_run_begins_with_the_conversation(project):
     sub_agent = Talk(project).sub_agent("a")
     project.write(GUTTED)

@@ -266,7 +266,6 @@ def test_show_gives_markdown_in_any_state(world, state):
     assert markdown.startswith("# ") and state in markdown and "migrate billing" in markdown
 
 
-@pytest.mark.slow
 def test_a_list_hides_no_run_that_needs_a_person(either):
     either.do(add_runs, "bad", 60, "failed"), either.do(add_runs, "done", 70, "succeeded")
     listed = either.cli("list")
@@ -276,7 +275,6 @@ def test_a_list_hides_no_run_that_needs_a_person(either):
     assert either.cli("list", "--needs-me").stdout.splitlines()[1].startswith("bad-59 ")
 
 
-@pytest.mark.slow
 def test_a_list_names_the_repository_and_searches(either):
     def found(*options):
         return [each["run_id"] for each in json.loads(either.cli("list", "--json", *options).stdout)["runs"]]
@@ -297,6 +295,7 @@ def test_runs_that_an_older_release_wrote_are_counted_and_found(world, first_rel
     world.cli("verify", "--log")
 
 
+@pytest.mark.slow
 @pytest.mark.watcher
 def test_an_interrupted_run_needs_a_person_until_it_is_dismissed_and_can_still_go_on(world):
     agent, client = world.agent(), world.python("")
@@ -311,6 +310,7 @@ def test_an_interrupted_run_needs_a_person_until_it_is_dismissed_and_can_still_g
     assert world.run().dismissed_by is None
 
 
+@pytest.mark.slow
 def test_abort_takes_several_runs(world):
     for run_id, parent in {"a": None, "child": "a", "b": None, "c": None, "d": None}.items():
         world.started(run_id, parent=parent)

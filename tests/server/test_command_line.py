@@ -25,7 +25,6 @@ def test_the_list_leads_with_what_needs_a_person(world):
         ]
 
 
-@pytest.mark.slow
 def test_ids_can_be_shortened_and_completed(world):
     run_id = world.agent().call("start_run", objective="x")["run_id"]
     world.started("night-1"), world.started("night-2")
@@ -42,7 +41,6 @@ def test_ids_can_be_shortened_and_completed(world):
     assert completed.stdout.split() == ["night-1", "night-2"]
 
 
-@pytest.mark.slow
 def test_trace_follows_a_run_to_its_end(world):
     world.started()
     following = world.spawn([SAFEPARK, "trace", "r", "--follow"])

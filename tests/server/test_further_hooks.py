@@ -92,6 +92,7 @@ def test_clines_commands_carry_their_conversation(world):
     assert printed == [f"{TALK}\n", "a  b $c\n"]
 
 
+@pytest.mark.slow
 def test_a_park_ends_a_loop_that_clines_own_shell_runs(world):
     talk = Talk(world, "cline")
     talk.call("start_run", run_id="r", objective="x")

@@ -73,6 +73,7 @@ def test_the_hold_leaves_the_rest_free_and_never_locks_a_person_out(either):
     assert shell(either) is None
 
 
+@pytest.mark.slow
 def test_the_start_names_three_stopped_runs_at_most(world):
     assert hook(world, "SessionStart") is None
     world.started("busy")
@@ -99,6 +100,7 @@ def test_an_unattended_agent_is_reminded_once_and_a_waiting_one_never(world):
     assert hook(world, "Stop") is None
 
 
+@pytest.mark.slow
 def test_after_clear_the_server_follows_the_new_conversation(world):
     server = conversation(world)
     hook(world, "SessionStart", session="fresh", source="clear")
@@ -143,6 +145,7 @@ def test_what_a_conversation_starts_after_its_park_is_not_the_runs(world, clean)
     assert job.poll() is None
 
 
+@pytest.mark.slow
 def test_a_job_that_starts_in_the_clock_tick_of_the_persons_prompt_is_not_the_runs(world):
     server = conversation(world)
     world.python("f = open('data', 'a')")
@@ -155,6 +158,7 @@ def test_a_job_that_starts_in_the_clock_tick_of_the_persons_prompt_is_not_the_ru
     assert job.poll() is None
 
 
+@pytest.mark.slow
 def test_a_job_kept_at_one_park_is_still_the_runs_at_the_next(world):
     server = conversation(world)
     job = world.python("", {"CLAUDE_CODE_SESSION_ID": TALK})

@@ -27,6 +27,7 @@ def launch(site, **more):
     return site.agent.post("/api/runs", json={"run_id": "r", "objective": "x", **more})
 
 
+@pytest.mark.slow
 def test_a_run_is_continued_through_plain_routes(site):
     assert launch(site).json()["accepted"]
     assert site.agent.post("/api/runs/r/park", json=parking(recovery=[])).json()["code"] == "recovery_incomplete"
@@ -42,6 +43,7 @@ def test_a_run_is_continued_through_plain_routes(site):
     assert site.agent.get("/api/runs/r/trace").json()["events"][-1]["actor"]["name"] == "operator"
 
 
+@pytest.mark.slow
 def test_every_request_passes_the_gate(world, site):
     assert site.nobody.get("/health").json()["ok"]
     for path in ("/", "/mcp", "/api/runs", "/changes", "/runs/r"):
@@ -91,6 +93,7 @@ def test_paths_stay_inside_the_roots(world, site):
     assert "leads outside" in site.agent.post("/api/runs/r/resume").json()["brief"]
 
 
+@pytest.mark.slow
 def test_a_form_needs_its_csrf_token(world, site):
     launch(site)
     token = site.operator.headers["Authorization"].split()[1]

@@ -133,6 +133,7 @@ def test_a_colleagues_denial_says_who_decided_and_what_follows_and_keeps_your_no
     expect(page.locator("main")).not_to_contain_text("(failed)")
 
 
+@pytest.mark.slow
 def test_a_lost_race_says_who_won(world, page):
     request_id = world.started().call("request_approval", run_id="r", question="May I?")["request_id"]
     page.get_by_label("Note for the agent").fill("mine")
@@ -172,6 +173,7 @@ def test_each_dead_end_is_a_page_with_a_way_on(world, page):
     until(lambda: world.run().requests[request_id].status == "approved")
 
 
+@pytest.mark.slow
 def test_the_link_signs_in_once(page, chromium):
     stranger = chromium.new_page()
     assert stranger.goto(page.link).status == 401
@@ -179,6 +181,7 @@ def test_the_link_signs_in_once(page, chromium):
     stranger.close()
 
 
+@pytest.mark.slow
 def test_several_needs_of_one_kind_and_a_chosen_filter_survive_updates(world, page):
     world.configure(gates={"tests": {"command": ["true"]}})
     seals = [{"kind": "seal", "target": name, "gate": "tests"} for name in "abc"]

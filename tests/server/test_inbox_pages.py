@@ -110,6 +110,7 @@ def test_the_last_of_many_files_can_be_reached(world, page):
     expect(page.locator(".diff .add").last).to_have_text("+line 249")
 
 
+@pytest.mark.slow
 def test_a_seal_whose_file_was_edited_is_shown_broken(world, page):
     world.configure(gates={"tests": {"command": ["true"]}})
     world.write({"app.py": "1"})
@@ -121,6 +122,7 @@ def test_a_seal_whose_file_was_edited_is_shown_broken(world, page):
     expect(page.locator("main")).not_to_contain_text("passed gate")
 
 
+@pytest.mark.slow
 def test_what_was_approved_and_every_event_can_be_read_in_full(world, page):
     agent, action = world.started(), {"command": "./deploy " + "x" * 500 + " END"}
     request_id = agent.call("request_approval", run_id="r", question="Deploy?", action=action)["request_id"]

@@ -36,7 +36,6 @@ def files(world):
     return {path: path.read_bytes() for path in world.user_home.rglob("*") if path.is_file()}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("client", CLIENTS)
 def test_install_can_be_previewed_repeated_and_undone(world, client):
     assert SAFEPARK in world.cli("install", client, "--dry-run").stdout and files(world) == {}
@@ -47,7 +46,6 @@ def test_install_can_be_previewed_repeated_and_undone(world, client):
     assert not any(b"safepark" in content for content in files(world).values())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("saved_as", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 @pytest.mark.parametrize(
     ("client", "name", "text"),
@@ -142,7 +140,6 @@ def test_a_comment_after_our_table_is_not_ours_to_remove(world):
         ('[mcp_servers]\nsafepark = { command = "old" }\nother = {}\n', "[mcp_servers]\nother = {}\n"),
     ],
 )
-@pytest.mark.slow
 def test_our_table_is_found_however_it_is_written_and_never_in_a_string(world, before, after):
     world.write({".codex/config.toml": before}, world.user_home)
     path = world.user_home / ".codex/config.toml"

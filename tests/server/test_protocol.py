@@ -32,6 +32,7 @@ async def call(client, tool, progress=None, **arguments):
     return result.structured_content
 
 
+@pytest.mark.slow
 @both
 @pytest.mark.anyio
 async def test_tools_resources_prompts_and_completions(world, mode):
@@ -162,6 +163,7 @@ async def test_what_is_granted_comes_first_or_is_not_asked_in_a_short_dialog(wor
     assert shown == ['Approve this action: {"run": "./deploy production"}']
 
 
+@pytest.mark.slow
 def test_a_wait_becomes_a_task_that_outlives_its_server(world):
     ok(world.started().call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
     meta = {
@@ -216,6 +218,7 @@ def test_a_cancelled_park_goes_on_without_a_word(world):
     assert server.notifications == []
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_an_answer_counts_after_its_call_has_returned(world):
     impatient = (

@@ -144,6 +144,7 @@ def test_a_run_stays_its_tokens_after_a_restart_and_no_call_finds_anothers(world
     refused(one.call("finish_run", run_id="local", outcome="failed", summary="x"), "forbidden")
 
 
+@pytest.mark.slow
 def test_a_parked_run_is_handed_over_on_record_and_its_approved_action_is_not(world, site):
     one, two, run = site.agent("one"), site.agent("two"), {"run_id": "r"}
     ok(one.call("start_run", objective="x", **run))
@@ -181,6 +182,7 @@ def test_the_run_of_a_revoked_token_needs_a_person_and_can_be_taken_over(world, 
     ok(two.call("resume_run", run_id="r")), ok(two.call("record_progress", run_id="r", note="mine"))
 
 
+@pytest.mark.slow
 def test_tasks_and_wakes_follow_their_run(world, site):
     world.configure(wake={"webhook": "http://127.0.0.1:1/", "retry_seconds": 600})
     one, two, tasks = site.agent("one"), site.agent("two"), {"extensions": {EXTENSION: {}}}
@@ -199,6 +201,7 @@ def test_tasks_and_wakes_follow_their_run(world, site):
     assert (may(one), may(two)) == (False, True)
 
 
+@pytest.mark.slow
 def test_an_agent_that_is_not_seen_to_work_in_the_servers_folder_has_no_workspace(world, site):
     world.write({"a": "1"})
     afar = site.agent("afar")
@@ -251,6 +254,7 @@ def test_people_sign_out_and_in_as_another_and_a_revoked_one_loses_the_page(worl
     assert "private plans" not in page.content()
 
 
+@pytest.mark.slow
 def test_a_stream_ends_with_its_token(world, site):
     agent = site.agent("one")
     with Session(agent).stream() as stream:

@@ -57,7 +57,6 @@ def test_a_damaged_database_is_named_and_left_as_it_is(world, offset):
     assert file.read_bytes() == damaged
 
 
-@pytest.mark.slow
 def test_a_missing_key_stops_signing_until_a_person_replaces_it(either):
     either.cli("run", "--id", "earlier", "--", "true")
     (either.home / "keys/signing.pem").unlink()

@@ -51,6 +51,7 @@ def test_the_first_releases_watcher_is_replaced_and_its_run_wakes_once(world, fi
     world.cli("verify", "--log")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "from_the_future",
     [
@@ -108,7 +109,9 @@ def test_the_format_is_raised_whenever_what_is_stored_changes():
 
     models = [Run, *EVENT_TYPES.values()]
     digest = fingerprint(sorted(EVENT_TYPES), sorted(KINDS), [shape(each.model_json_schema()) for each in models])
-    assert (store_format.FORMAT, digest[:12]) == (3, "95468eabed2e"), "raise FORMAT if this one is released, and pin anew"
+    assert (store_format.FORMAT, digest[:12]) == (3, "95468eabed2e"), (
+        "raise FORMAT if this one is released, and pin anew"
+    )
 
 
 def test_a_newer_runs_denial_still_stands_for_its_neighbours(world):

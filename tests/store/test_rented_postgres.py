@@ -92,7 +92,6 @@ def test_usual_options_work(world, postgres, options):
         ("?sslrootcert=/no/such.pem", "/no/such.pem"),
     ],
 )
-@pytest.mark.slow
 def test_a_lasting_error_names_its_cause_and_does_not_say_to_try_again(world, postgres, ending, cause):
     world.configure(database_url=postgres.new_database() + ending)
     said = json.loads(world.cli("list", "--json", status=1).stdout)

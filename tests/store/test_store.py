@@ -49,6 +49,7 @@ def test_rebuilding_gives_the_same_state(busy):
     assert [sorted(sql(busy, f"SELECT {query}")) for query in queries] == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tampering", "named"),
     [
@@ -83,6 +84,7 @@ def test_a_newer_store_is_refused_and_left_alone(busy):
     assert sql(busy, "SELECT * FROM events") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["doctor", "serve", "demo"])
 def test_a_sqlite_that_is_too_old_is_refused_at_the_start(world, command):
     as_old = "import sqlite3\nsqlite3.sqlite_version, sqlite3.sqlite_version_info = '3.22.0', (3, 22, 0)"
@@ -91,6 +93,7 @@ def test_a_sqlite_that_is_too_old_is_refused_at_the_start(world, command):
     assert "SQLite 3.22.0, and safepark needs 3.24 or newer" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_sqlite_without_json_functions_is_refused_at_the_start(world):
     without_json = """import sqlite3
 class Connection(sqlite3.Connection):
@@ -114,6 +117,7 @@ def test_a_later_migration_is_applied_once_and_keeps_the_runs(busy, monkeypatch)
     assert [asyncio.run(reopen()), asyncio.run(reopen())] == [2, 2]
 
 
+@pytest.mark.slow
 def test_runs_and_traces_are_paged_without_gaps(either):
     agent = either.agent()
     for number in range(30):

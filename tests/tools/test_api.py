@@ -26,7 +26,6 @@ def test_the_manuals_examples_print_what_it_says(world):
         assert world.spawn([sys.executable, "-c", code]).communicate()[0] == printed
 
 
-@pytest.mark.slow
 def test_the_examples_pass_a_strict_type_check_and_a_misspelling_does_not(tmp_path):
     wrong = EXAMPLES[1][0].replace("summary=", "sumary=").replace('["verdict"]', '["verdikt"]')
     for number, code in enumerate([wrong, *(code for code, _ in EXAMPLES)]):

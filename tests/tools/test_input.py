@@ -173,6 +173,7 @@ def with_an_odd_value(value, chance):
     return changed
 
 
+@pytest.mark.slow
 def test_no_value_in_any_argument_is_an_internal_error(world):
     chance, kinds = random.Random(7), [kind for kind in KINDS if kind != "github"]
     for number in range(500):

@@ -19,7 +19,6 @@ def swept(world, *run):
     return {(each["run_id"], each["pid"]) for each in json.loads(world.cli("sweep", *run, "--json").stdout)["stopped"]}
 
 
-@pytest.mark.slow
 def test_it_stops_the_leftovers_of_finished_runs_and_no_live_runs_job(world):
     agents = {run_id: world.started(run_id) for run_id in ("done", "working", "waiting")}
     jobs = {run_id: world.python("", {"SAFEPARK_RUN": run_id}) for run_id in agents}

@@ -42,6 +42,7 @@ def test_each_request_is_announced_once_whatever_its_wording(world, service):
     assert world.do(verify_log).problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finishes", [False, True])
 def test_endings_are_announced_and_finishes_only_if_asked_for(world, service, finishes):
     world.configure(notify={"webhook": service.url, "finishes": finishes})

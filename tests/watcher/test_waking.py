@@ -59,6 +59,7 @@ def test_the_wake_comes_once_after_client_server_and_watcher_have_died(world):
     assert wakes(world) == 1
 
 
+@pytest.mark.slow
 def test_many_commands_start_one_watcher_and_an_upgrade_replaces_it(world):
     wait(world.started())
     for each in [world.spawn([SAFEPARK, "list"]) for _ in range(6)]:
@@ -75,6 +76,7 @@ def test_many_commands_start_one_watcher_and_an_upgrade_replaces_it(world):
     assert (watcher_pid(world), running_watcher(world.home, "local").version) == (new, "99.0")
 
 
+@pytest.mark.slow
 def test_a_slow_probe_delays_no_other(world):
     service, release = Service(world.cleanup), threading.Event()
     world.cleanup.callback(release.set)
@@ -88,6 +90,7 @@ def test_a_slow_probe_delays_no_other(world):
     assert world.show()["waiters"][0]["schedule"]["checks_made"] == 1
 
 
+@pytest.mark.slow
 def test_a_wake_is_retried_only_after_its_command_has_ended_and_up_to_the_cap(world):
     set_wake_command(world, "until rm ../leave 2>/dev/null; do sleep 0.02; done", max_per_run=2, retry_seconds=100)
     wait(world.started())
@@ -257,6 +260,7 @@ def test_a_route_that_is_set_within_a_week_of_the_news_still_fires(world, days, 
     assert (world.run().wakes_sent, len(world.show()["needs"])) == (woken, 1 - woken)
 
 
+@pytest.mark.slow
 def test_a_waiter_that_is_changed_to_a_probe_of_the_network_takes_that_lane(world):
     agent, service = world.started(), Service(world.cleanup)
     service.pages["*"] = (503, {})
