@@ -28,7 +28,9 @@ _TAG_PREFIX = 0x5AFE
 
 
 def limit_tag(home: str, name: str) -> int:
-    return _TAG_PREFIX << 46 | (zlib.crc32(os.fsencode(home)) & 0x3FFF) << 32 | zlib.crc32(name.encode())
+    """Only 14 bits name the home, so the name's part depends on the home too."""
+    of_home = zlib.crc32(os.fsencode(home))
+    return _TAG_PREFIX << 46 | (of_home & 0x3FFF) << 32 | zlib.crc32(name.encode(), of_home)
 
 
 def conversation_tag(home: str, conversation_id: str) -> int:

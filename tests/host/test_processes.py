@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from harness import ISOLATED, SAFEPARK, TALK, alive, ok, parking, until
+from safepark import markers
 from safepark.host.processes.identity import identify, signal_process
 from safepark.host.processes.procfs import Procfs
 
@@ -227,3 +228,8 @@ def test_a_process_that_is_exiting_is_never_seen_without_its_command_line(world)
     while found := table.read(process.pid):
         seen.add(tuple(found.argv))
     assert len(seen) == 1
+
+
+def test_runs_with_one_id_in_two_homes_never_share_a_tag():
+    homes = [f"/home/user{number}/.safepark" for number in range(20_000)]
+    assert len({markers.limit_tag(home, "night") for home in homes}) == len(homes)
