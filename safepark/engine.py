@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from safepark import markers
 from safepark.clock import Clock
@@ -32,6 +32,9 @@ from safepark.store.log import Log
 from safepark.store.sqlite import Sqlite
 from safepark.store.watches import Watches
 
+if TYPE_CHECKING:
+    from safepark.host.snapshots.checkpoints import Checkpoints
+
 _REVIVE_SECONDS = 5
 
 
@@ -48,7 +51,7 @@ class Engine:
         self.watches = Watches(database, self.host)
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")
-        self.baselines = ContentStore(database, home, "beginnings")
+        self.baselines = ContentStore(database, home, "beginnings")  # Only format 2 wrote these.
         self.closing = AsyncExitStack()  # for what higher layers keep open as long as the engine is
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
@@ -75,7 +78,12 @@ class Engine:
             return AbsentWorkspace(run)
         from safepark.host.local_workspace import LocalWorkspace  # slow to load, and reading the log needs none of it
 
-        return LocalWorkspace(run, self.home, self._settings, self.log, self.snapshots, self.baselines)
+        return LocalWorkspace(run, self.home, self._settings, self.log, self.checkpoints_of)
+
+    def checkpoints_of(self, run: Run) -> "Checkpoints":
+        from safepark.host.snapshots.checkpoints import Checkpoints  # This is slow to load too.
+
+        return Checkpoints(run, self.is_host_of(run), self.settings, self.snapshots, self.baselines)
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor = SERVER) -> AsyncIterator[Draft]:

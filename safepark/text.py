@@ -64,3 +64,7 @@ def within(before: str, text: object, after: str = "") -> str:
 def name_some(names: Sequence[str], most: int = 5) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def as_a_sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."

@@ -47,7 +47,7 @@ def test_two_tables_for_one_folder_are_merged(world, other):
 def test_doctor_names_a_gate_that_cannot_do_its_job(world, gate, fault):
     world.write({"tests/a.test.tsx": ""})
     world.configure(projects={str(world.workspace): {"gates": {"tests": gate}}})
-    found = [f"{each.status} {each.detail} {each.remedy}" for each in check_gates(world.engine)]
+    found = [f"{each.status} {each.detail} {each.remedy}" for each in world.do(gate_checks)]
     assert [each.startswith("FAULT") and fault in each for each in found] == [True] * bool(fault)
 
 
@@ -73,3 +73,7 @@ def test_a_workspace_whose_path_is_not_utf8_is_refused(world, latin_folder):
 def test_a_command_in_such_a_folder_is_refused(world, latin_folder, command):
     world.configure(gates={"tests": {"command": ["true"]}})
     assert "is not UTF-8" in world.cli(*command.split(), cwd=latin_folder, answer="y", status=1).stderr
+
+
+async def gate_checks(engine):
+    return [each async for each in check_gates(engine)]

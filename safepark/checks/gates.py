@@ -8,7 +8,7 @@ from safepark.checks.permits import Permit, Unpermitted, permit_command
 from safepark.core.model.run import Actor, GateAuthority, Protection, Run
 from safepark.engine import Engine
 from safepark.errors import invalid
-from safepark.host.snapshots.since_start import SinceStart
+from safepark.host.snapshots.compare import Snapshot
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some
 
@@ -52,12 +52,12 @@ def reviewer_of(engine: Engine, run: Run, gate: Gate, path: str, digest: str, oc
     raise Unpermitted(Permit("review", f"the review of {path}", question, subject, key, hint))
 
 
-async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
+async def changes_now(engine: Engine, run: Run, now: Snapshot | None = None) -> dict[str, Protection]:
     """Look at every gate, since the files can change after a seal, and another gate can be the one that is sealed."""
     gates = {name: gate.protect for name, gate in engine.settings_for(run).gates.items() if gate.protect}
     if not run.workspace:
         return {}
-    found = await SinceStart(run, engine.baselines, engine.home).protections(list(gates.values()))
+    found = await engine.checkpoints_of(run).protections(list(gates.values()), now)
     return {
         name: protection
         for name, protection in zip(gates, found, strict=True)
@@ -68,7 +68,7 @@ async def changes_now(engine: Engine, run: Run) -> dict[str, Protection]:
 async def protection_of(engine: Engine, run: Run, patterns: Sequence[str]) -> Protection | None:
     if not (patterns and run.workspace):
         return None
-    (protection,) = await SinceStart(run, engine.baselines, engine.home).protections([patterns])
+    (protection,) = await engine.checkpoints_of(run).protections([patterns])
     return protection
 
 
@@ -76,7 +76,7 @@ async def unmatched_patterns(engine: Engine, run: Run) -> list[str]:
     """Say which patterns protect none of the files that the run began with, as a misspelt one does."""
     gates = engine.settings_for(run).gates
     patterns = [pattern for gate in gates.values() for pattern in gate.protect]
-    unmatched = await SinceStart(run, engine.baselines, engine.home).unmatched(patterns) if run.workspace else []
+    unmatched = await engine.checkpoints_of(run).unmatched(patterns) if run.workspace else []
     return [
         f"Gate {name} protects {pattern}, which matches no file here."
         for name, gate in gates.items()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from safepark.checks.manifests import export_manifest, sealed_manifest
 from safepark.core.log import events
 from safepark.core.model.run import Instrument, Run
 from safepark.engine import Engine
@@ -35,11 +36,11 @@ async def logged_envelope(engine: Engine, run: Run, seal_id: str) -> dict[str, A
 
 async def export_seal(engine: Engine, run: Run, seal_id: str, overwrite: bool = False) -> Path:
     """A tree's manifest goes beside the envelope: it is the file that the statement's digest is of."""
-    path = envelope_path(engine, seal_id)
+    path, envelope = envelope_path(engine, seal_id), await logged_envelope(engine, run, seal_id)
+    statement, beside = statement_of(envelope), path.with_suffix(".manifest")
+    if statement["predicate"]["artifact"]["kind"] == "tree" and (overwrite or not beside.exists()):
+        export_manifest(beside, await sealed_manifest(engine, statement))
     if overwrite or not path.exists():
-        envelope = await logged_envelope(engine, run, seal_id)
-        if statement_of(envelope)["predicate"]["artifact"]["kind"] == "tree":
-            write_whole(path.with_suffix(".manifest"), await engine.manifests.get(run.seals[seal_id].digest))
         write_whole(path, json.dumps(envelope).encode())
     return path
 
@@ -72,6 +73,11 @@ async def require_frozen(engine: Engine, run: Run, names: Sequence[str]) -> list
 class SealCheck:
     differences: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what this host cannot judge
+    changed_files: int = 0  # This many of the differences are in the sealed files, and not in the seal.
+
+    def has_only_moved_on(self, run: Run) -> bool:
+        """Files that change after the verdict do not break the seals that it rests on."""
+        return run.has_passed_its_gates and 0 < len(self.differences) == self.changed_files
 
     @property
     def problems(self) -> list[str]:
@@ -119,7 +125,9 @@ async def check_seal(
         except Elsewhere:
             check.unchecked.append(f"its bytes are on host {run.host}")
         else:
-            check.differences += await byte_differences(engine, statement, artifact)
+            changed = await byte_differences(engine, statement, artifact)
+            check.differences += changed
+            check.changed_files = len(changed)
     await check_cited(engine, statement, check, {} if known is None else known)
     return check
 
@@ -160,16 +168,18 @@ async def byte_differences(
     named = []
     if was_tree and artifact.is_tree:
         with suppress(Refusal):  # without the sealed manifest, the files that differ cannot be named
-            named = compare_manifests(await _sealed_manifest(engine, digest, beside), artifact.manifest, name)
+            named = compare_manifests(
+                _if_sound(beside, digest) or await sealed_manifest(engine, statement), artifact.manifest, name
+            )
     return named or [f"modified: {name}"]
 
 
-async def _sealed_manifest(engine: Engine, digest: str, beside: Path | None) -> bytes:
+def _if_sound(beside: Path | None, digest: str) -> bytes | None:
     if beside and beside.exists():
         manifest = beside.read_bytes()
         if hashlib.sha256(manifest).hexdigest() == digest:
             return manifest
-    return await engine.manifests.get(digest)
+    return None
 
 
 async def check_cited(engine: Engine, statement: dict[str, Any], check: SealCheck, known: dict[str, SealCheck]) -> None:
@@ -186,4 +196,5 @@ async def check_cited(engine: Engine, statement: dict[str, Any], check: SealChec
                     raise
                 known[seal_id].unchecked.append("it is not in this store")
         check.differences += [f"cited {seal_id}: {each}" for each in known[seal_id].differences]
+        check.changed_files += known[seal_id].changed_files
         check.unchecked += [f"cited {seal_id}: {each}" for each in known[seal_id].unchecked]

@@ -10,7 +10,7 @@ from functools import cached_property
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.clients.failures import MISREAD
-from safepark.clients.options import Carried
+from safepark.clients.options import Carried, Option, read_options
 from safepark.text import command_line, mask, name_some
 
 _HARMLESS = (
@@ -59,6 +59,20 @@ class AgentCommand:
     @property
     def reproduction(self) -> str:
         return f"{command_line(['cd', self.folder])} && {command_line(self.argv)}"
+
+    @cached_property
+    def worktree(self) -> Option | None:
+        """This is the option with which its client makes a worktree of its own, and works there."""
+        options = read_options(self.arguments, self.client.options) if self.client else ()
+        return next((each for each in options if each.name == "--worktree"), None)
+
+    def in_its_worktree(self, folder: str) -> "AgentCommand":
+        """Return it for the worktree that it has made, so that it makes no other."""
+        assert self.worktree is not None
+        argv, words = list(self.argv), self.worktree.written
+        at = next((index for index in range(len(argv)) if argv[index : index + len(words)] == words), len(argv))
+        rest = argv[len(self.program) : at] + argv[at + len(words) :]
+        return replace(self, argv=[*(self._installed(self.program) or self.program), *rest], folder=folder)
 
     def user_folder(self, variable: str, default: str) -> str:
         home = self.environment.get("HOME") or os.path.expanduser("~")

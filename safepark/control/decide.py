@@ -18,7 +18,7 @@ from safepark.engine import Engine
 from safepark.entry.locate import Target
 from safepark.errors import Refusal, invalid
 from safepark.home.notes import stall_of
-from safepark.proof.verdict import renew_verdict
+from safepark.proof.verdict import judge_again, renew_verdict
 from safepark.remedies import Remedy
 
 
@@ -117,8 +117,11 @@ async def decide_request(
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.decide(draft, request_id, decision, note)
-    if draft.run.requests[request_id].kind == "change":
-        return await renew_verdict(engine, draft.run)
+        bears_on_the_verdict = draft.run.can_still_be_proven and draft.run.requests[request_id].kind == "change"
+        if bears_on_the_verdict and draft.run.judged:
+            renew_verdict(draft, draft.run.judged)
+    if bears_on_the_verdict and draft.run.judged is None:  # Before format 3, what a verdict rested on was not kept.
+        return await judge_again(engine, draft.run)
     return draft.run
 
 

@@ -1,4 +1,4 @@
-"""A fork is a new run from a point in another's log. It has its goal and progress, but no approval, waiter or seal."""
+"""A fork is a new run from a point in another's log. It has its goal, progress and work, but no approval or seal."""
 
 from safepark.core.log import events
 from safepark.core.log.fold import apply
@@ -9,9 +9,20 @@ from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.operations.park import conclude
 from safepark.operations.work import check_run_id, new_run_id
+from safepark.records.checkpoints import list_checkpoints
 
 _INHERITED = {"objective", "workspace", "host", "done_when", "mandate", "mandate_by", "capabilities"}
-_INHERITED |= {"added_limits", "set_done_when", "project", "repository", "branch", "beginning"}
+_INHERITED |= {
+    "added_limits",
+    "set_done_when",
+    "project",
+    "repository",
+    "branch",
+    "beginning",
+    "own_beginning",
+    "root",
+    "outputs",
+}
 
 
 async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = None, new_id: str | None = None) -> Run:
@@ -26,6 +37,9 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
             if past.seq == at:
                 source = past
                 break
+    saved = [
+        each.work for each in await list_checkpoints(engine, source) if each.is_the_runs and each.occasion != "start"
+    ]
     origin = f"{run_id}@{source.seq}"
     async with engine.change(check_run_id(new_id) if new_id else new_run_id(), person) as draft:
         if draft.exists:
@@ -43,6 +57,8 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
                 contract=Contract(resume_at=earlier.resume_at, verify_first=earlier.verify_first),
             )
         )
+        if saved:
+            draft.observe(events.WorkSaved(work=saved[-1].model_copy(update={"occasion": "park", "differs": None})))
         conclude(draft, Scene(verdict="unverified", reason="a fork has run nothing, and leaves the workspace as it is"))
         draft.emit(events.Released(note=why))
     return draft.run

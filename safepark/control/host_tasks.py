@@ -8,11 +8,12 @@ from safepark.core.log import events
 from safepark.core.log.fold import replay
 from safepark.core.model.run import HostTask, HostTaskKind, Run
 from safepark.engine import Engine
+from safepark.entry.checkpoints import save_work
 from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, as_refusal
 from safepark.home.locks import locked
-from safepark.operations.finish import leftovers, save_work
-from safepark.proof.verdict import renew_verdict
+from safepark.operations.finish import leftovers
+from safepark.proof.verdict import judge_again
 from safepark.remedies import Remedy
 from safepark.text import name_some
 from safepark.upkeep.sweep import sweep_run
@@ -40,8 +41,8 @@ async def _do(engine: Engine, run: Run, task: HostTask) -> None:
     doings: dict[HostTaskKind, Callable[[], Awaitable[object]]] = {
         "stop": lambda: stop_processes_of(engine, run),
         "sweep": lambda: sweep_run(engine, run.id),
-        "save": lambda: save_work(engine, run),
-        "judge": lambda: renew_verdict(engine, run),
+        "save": lambda: save_work(engine, run, "end"),
+        "judge": lambda: judge_again(engine, run),
         "retry": lambda: retry_run(engine, run.id, task.by, task.note),
         "answer": lambda: pass_on_answer(engine, run, task.note or ""),
         "list": lambda: _list_leftovers(engine, run),

@@ -12,11 +12,11 @@ from safepark.core.model.run import Actor, Contract, Run
 from safepark.core.rules.host_tasks import leave_to_its_host
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.engine import Engine
+from safepark.entry.checkpoints import save_work
 from safepark.entry.stopping import stop_processes_of
 from safepark.errors import Refusal, invalid, not_found
 from safepark.host.workspace import ReportProgress, silently
 from safepark.loop.monitor import monitor
-from safepark.operations.finish import save_work
 from safepark.operations.park import complete_park
 from safepark.remedies import Remedy
 from safepark.text import outside_text, shown
@@ -130,7 +130,7 @@ async def abort_run(
 
 async def _stop_and_save(engine: Engine, run: Run, was_saved: bool) -> Run:
     await stop_processes_of(engine, run)
-    return run if was_saved else await save_work(engine, run)
+    return run if was_saved else await save_work(engine, run, "end")
 
 
 def _has_left_its_workspace(run: Run) -> bool:

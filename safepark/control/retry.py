@@ -10,10 +10,12 @@ from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import refuse_if_made_final, wrong_state
 from safepark.core.model.run import Actor, LoopTerms, Run
+from safepark.core.model.scene import Drift
 from safepark.core.rules.host_tasks import leave_to_its_host
 from safepark.core.rules.next_step import Policy
 from safepark.core.rules.routes import can_be_continued
 from safepark.engine import Engine
+from safepark.entry.checkpoints import catch_up
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken, scene_lock, stop_processes_of
 from safepark.errors import Refusal
@@ -28,6 +30,7 @@ from safepark.loop.launch import (
     supervisor_of,
     wake_policy,
 )
+from safepark.loop.start import refuse_a_second_loop
 from safepark.records.prompts import wake_text
 from safepark.remedies import Remedy
 from safepark.text import outside_text
@@ -44,21 +47,40 @@ async def retry_run(
     refuse_if_made_final(run)
     if not (engine.is_host_of(run) or run.running_loop):
         return await _retry_on_its_host(engine, run, person, outside_text(note))
+    run, drift = await _caught_up(engine, run)
     if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
         return await release_run(engine, run_id, person, note or "retry")
-    command, policy = _plan(engine, run)
+    command, policy = _plan(engine, run, drift)
     if run.live_park or (run.state == "active" and run.is_supervised):
         await stop_processes_of(engine, run)  # its agent may still be there; a wait's jobs are meant to be
     with DetachedSupervisor(run_id, command, policy, run_log(engine.home, run_id)) as supervisor:
         async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
             if _position(draft.run) != _position(run):
-                raise Refusal(
-                    "already_resumed", f"Run {run_id} has been restarted meanwhile.", Remedy("look_at_it_again")
-                )
+                raise _restarted_meanwhile(run)
             refuse_if_made_final(draft.run)
             _hand_over(draft, command, policy, supervisor.process, outside_text(note))
         supervisor.begin()
     return draft.run
+
+
+async def _caught_up(engine: Engine, run: Run) -> tuple[Run, Drift | None]:
+    """A person who has been told that the workspace is another accepts it by retrying."""
+    if run.loop and engine.is_host_of(run):
+        await refuse_a_second_loop(engine, run.id, run.top)
+    caught_up, drift, obstacle = await catch_up(engine, run, person_knows=True)
+    if obstacle:
+        remedy = Remedy("retry_again_to_accept" if obstacle == caught_up.workspace_problem else "try_again_once_mended")
+        raise Refusal("wrong_state", f"Run {run.id} was not retried: {obstacle}.", remedy)
+    if caught_up.loop and caught_up.unsaved:
+        message = f"Run {run.id} was not retried, since its work cannot be saved: {caught_up.unsaved}."
+        raise Refusal("system_error", message, Remedy("check_the_disk"))
+    if _position(caught_up) != _position(run):
+        raise _restarted_meanwhile(run)
+    return caught_up, drift
+
+
+def _restarted_meanwhile(run: Run) -> Refusal:
+    return Refusal("already_resumed", f"Run {run.id} has been restarted meanwhile.", Remedy("look_at_it_again"))
 
 
 async def _retry_on_its_host(engine: Engine, run: Run, person: Actor, note: str | None) -> Run:
@@ -83,7 +105,7 @@ def _is_open(engine: Engine, run: Run) -> bool:
     return can_be_continued(run) and Agent(engine, run).is_open
 
 
-def _plan(engine: Engine, run: Run) -> tuple[AgentCommand, Policy]:
+def _plan(engine: Engine, run: Run, drift: Drift | None) -> tuple[AgentCommand, Policy]:
     try:
         launch = load_launch(engine, run.id, "loop" if run.loop else "command") if run.supervision or run.loop else None
     except DamagedFile as damage:
@@ -96,7 +118,7 @@ def _plan(engine: Engine, run: Run) -> tuple[AgentCommand, Policy]:
     if not can_be_continued(run):
         why = "it was not started by `safepark run` on this host, so there is no command to launch"
         raise _cannot_be_retried(run, why)
-    command = Agent(engine, run).continued(wake_text(run), by_person=True)
+    command = Agent(engine, run).continued(wake_text(run, drift), by_person=True)
     if command.obstacle:
         raise _cannot_be_retried(run, command.obstacle)
     return command, wake_policy(engine, run, "conversation")

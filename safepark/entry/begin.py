@@ -1,9 +1,11 @@
 """To open a run is to settle where it stands among projects and runs, what it begins with, and on whose terms."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from safepark.checks.caller import Caller, storable_path
+from safepark.checks.gates import unmatched_patterns
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE, wrong_state
@@ -12,18 +14,22 @@ from safepark.core.rules.terms import PersonsTerms, inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.entry.baseline import BaselineFinder
 from safepark.errors import Refusal
-from safepark.host.snapshots.inventory import checkout_of
+from safepark.host.paths import is_inside
+from safepark.host.snapshots.checkout import checkout_of
 from safepark.remedies import Remedy
 from safepark.store.log import MAX_CHILDREN
+from safepark.text import name_some
 
 _MAX_DEPTH = 8
-_RECORDED = ("project", "repository", "branch", "parent")
+_RECORDED = ("root", "outputs", "project", "repository", "branch", "parent")
 
 
 @dataclass
 class Placement:
     """This is all that must be looked up before a run is opened."""
 
+    root: str | None = None
+    outputs: list[str] | None = None
     project: str | None = None
     repository: str | None = None
     branch: str | None = None
@@ -43,7 +49,13 @@ class Placement:
 
 
 async def find_placement(
-    engine: Engine, caller: Caller, workspace: str | None, *, declared: bool, parent_id: str | None = None
+    engine: Engine,
+    caller: Caller,
+    workspace: str | None,
+    *,
+    declared: bool,
+    parent_id: str | None = None,
+    outputs: Sequence[str] = (),
 ) -> Placement:
     """A run that is `declared` begins now. Any other began with its conversation, if that was seen."""
     above = [await _named_parent(engine, caller, parent_id)] if parent_id else []
@@ -56,15 +68,28 @@ async def find_placement(
     if workspace:
         checkout = await asyncio.to_thread(checkout_of, workspace)
         storable_path(checkout.repository, "workspace")
-        finder = BaselineFinder(engine, workspace, checkout)
+        finder = BaselineFinder(engine, workspace, checkout, caller.roots)
         placement.project, placement.repository, placement.branch = checkout.project, finder.repository, checkout.branch
-        placement.baseline = await finder.earlier_baseline(caller, ancestors[0] if ancestors else None, declared)
-        if declared and placement.baseline is None:
-            placement.baseline = await finder.begin_now()
-        elif declared and placement.baseline and await finder.has_had_runs_since(placement.baseline.at):
-            placement.own_baseline = await finder.begin_now()
+        placement.root = finder.root if finder.root != workspace else None
+        placement.outputs = [each for each in outputs if is_inside(each, [finder.root])] or None
+        inherited = await finder.of_an_earlier_run(caller, ancestors[0] if ancestors else None)
+        noted = await finder.of_conversation(caller, declared)
+        own = noted
+        if declared and (inherited or not (noted and noted.saved) or await finder.has_had_runs_since(noted.at)):
+            own = await finder.begin_now(outputs)
+        placement.baseline = inherited or noted or own
+        placement.own_baseline = own if own is not placement.baseline else None
     placement.terms = [terms_in(engine.settings.for_folders(workspace, placement.project))]
     return placement
+
+
+async def said_at_the_start(engine: Engine, run: Run) -> list[str]:
+    """The person should hear now what no undo will bring back, and what no gate protects."""
+    saved, lines = run.start.saved if run.start else None, []
+    if saved and saved.not_copied:
+        named = [each.partition(", sha256 ")[0].removesuffix(")") + ")" for each in saved.not_copied]
+        lines.append(f"Its start is saved without {name_some(named, 10)}, so an undo cannot bring that back.")
+    return lines + await unmatched_patterns(engine, run)
 
 
 async def _runs_above(engine: Engine, caller: Caller) -> list[Run]:

@@ -3,21 +3,17 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Conversation, Park, Run
-from safepark.core.model.scene import NO_WORKSPACE, ChangeSummary, Drift, SavedWork, Scene, Seen, Stopped
-from safepark.errors import Refusal
+from safepark.core.model.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped
 from safepark.home.files import DamagedFile
 from safepark.home.notes import Lifted, read_note, session_of
-from safepark.host.files import tree
 from safepark.host.files.digest import Artifact, read_place
-from safepark.host.files.git import top_of
-from safepark.host.files.manifest import Manifest
 from safepark.host.processes.identity import boot_id, lineage, start_of
 from safepark.host.processes.ownership import Census, Ownership
 from safepark.host.processes.stopping import Sweep, describe, find_owned, thaw
@@ -27,13 +23,9 @@ from safepark.host.scene.containers import Containers, seen
 from safepark.host.scene.engines import Engines, find_engines
 from safepark.host.scene.family import company_of, is_present, relatives_of
 from safepark.host.scene.writers import FolderUsers, jobs_in_panes, untagged_servers, users_of
-from safepark.host.snapshots.capture import save_folder
-from safepark.host.snapshots.changes import Diff
-from safepark.host.snapshots.inventory import Inventory, take_inventory
-from safepark.host.snapshots.since_start import SinceStart, measure_drift
+from safepark.host.snapshots.checkpoints import Checkpoints
 from safepark.host.workspace import Finding, ReportProgress, Workspace
 from safepark.settings import SettingsFile
-from safepark.store.content import ContentStore
 from safepark.store.log import Log
 
 _AFTER_A_PARK = ("contract", "recovery_only", "released", "retry")
@@ -52,24 +44,19 @@ class LocalWorkspace(Workspace):
     is_here = True
 
     def __init__(
-        self, run: Run, home: Path, settings: SettingsFile, log: Log, snapshots: ContentStore, baselines: ContentStore
+        self, run: Run, home: Path, settings: SettingsFile, log: Log, checkpoints_of: Callable[[Run], Checkpoints]
     ) -> None:
         super().__init__(run)
         self.folder = run.workspace
         self._home = home
         self._settings = settings
         self._log = log
-        self._snapshots = snapshots
-        self._baselines = baselines
+        self._checkpoints_of = checkpoints_of
         # A stop adds to this, so that the proof still knows a survivor whose parent has died.
         why = "an earlier park kept it running"
         if run.state == "finished":
             why = "the run left it running when it finished"
         self._remembered = dict.fromkeys(run.kept_processes, why)
-
-    @cached_property
-    def _since_start(self) -> SinceStart:
-        return SinceStart(self._run, self._baselines, self._home)
 
     @property
     def _first_began(self) -> float:
@@ -237,7 +224,7 @@ class LocalWorkspace(Workspace):
             return await self._watch_folder(check, look, park, report)
         await asyncio.to_thread(look)
         if park.account.logs and not park.work:
-            return Finding(check.scene(0, 0), await self.save({}))
+            return Finding(check.scene(0, 0), await self._save({}))
         return Finding(check.scene(0, 0))
 
     async def _watch_folder(
@@ -254,7 +241,7 @@ class LocalWorkspace(Workspace):
         if park.work:  # a retry saves only once it succeeds, or each failure would leave content that nothing names
             stamps_for_later = dict(check.stamps)
         else:
-            work = await self.save(check.stamps)
+            work = await self._save(check.stamps)
         if check.disturbances and not park.accepted_by:
             return Finding(check.scene(0, 0), work)
 
@@ -264,68 +251,16 @@ class LocalWorkspace(Workspace):
         await asyncio.to_thread(check.close_window)
         await asyncio.to_thread(look)
         if stamps_for_later is not None and (park.accepted_by or not check.disturbances):
-            work = await self.save(stamps_for_later)
+            work = await self._save(stamps_for_later)
         return Finding(check.scene(quiet_seconds, watched), work)
 
     # Its files
 
-    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
-        park, settings = self._run.live_park, self._settings.current()
-        logs = park.account.logs if park else []
-        folder = self.folder if os.path.isdir(self.folder or "") else None
-        work, differing = await save_folder(self._snapshots, folder, stamps, logs, settings, self._first_began)
-        if folder:
-            work.tally = await self._with_stored_diff(
-                await self._since_start.summary(self._protected, differing, stamps)
-            )
-        return work
-
-    @property
-    def _protected(self) -> list[str]:
-        return self._settings.current().for_folders(self.folder, self._run.project).protected
-
-    async def changes(self) -> tuple[ChangeSummary, Diff] | None:
-        if self.folder is None or not os.path.isdir(self.folder):
+    async def _save(self, stamps: dict[str, bytes]) -> SavedWork | None:
+        """Where someone else has changed the workspace for another, what it holds is not the run's work."""
+        if self._run.workspace_problem:
             return None
-        return await self._since_start.summary(self._protected)
-
-    async def final_changes(self) -> ChangeSummary | None:
-        return await self._with_stored_diff(await self.changes())
-
-    async def _with_stored_diff(self, taken: tuple[ChangeSummary, Diff] | None) -> ChangeSummary | None:
-        if taken is None:
-            return None
-        changes, diff = taken
-        if diff.files:
-            changes.diff = await self._snapshots.put(diff.model_dump_json(exclude_none=True).encode())
-        return changes
-
-    async def save_as_it_is(self) -> SavedWork | None:
-        if self.folder is None or not os.path.isdir(self.folder):
-            return None
-        files = tree.walk(self.folder, [], str(self._home))
-        return await self.save(await asyncio.to_thread(lambda: dict(files)))
-
-    async def drift(self) -> Drift | None:
-        park = self._run.live_park
-        if self.folder is None:
-            return None
-        if not os.path.isdir(self.folder):
-            return Drift(workspace_missing=True)
-        if park is None:
-            return None
-        if park.work is None:
-            return Drift(unknown="no snapshot was saved")
-        try:
-            manifest = Manifest(await self._snapshots.get(park.work.manifest))
-            return await asyncio.to_thread(measure_drift, self.folder, manifest, str(self._home))
-        except (Refusal, OSError) as error:
-            return Drift(unknown=str(error))
-
-    async def checkout(self) -> Inventory | None:
-        if self.folder is None or not os.path.isdir(self.folder) or top_of(self.folder) is None:
-            return None
-        return await asyncio.to_thread(take_inventory, self.folder, str(self._home))
+        return (await self._checkpoints_of(self._run).save("park", stamps))[0]
 
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         return await asyncio.to_thread(read_place, os.path.join(self.folder or "", place), without)

@@ -15,3 +15,17 @@ def usable_workspace(folder: str) -> str | None:
     if real in (os.path.dirname(real), os.path.realpath(os.path.expanduser("~"))):
         return None
     return real
+
+
+def path_within(root: str, folder: str) -> str | None:
+    """Return the folder's path from a root above it, with slashes. Returns None for the root itself."""
+    return "/".join(Path(folder).relative_to(root).parts) or None
+
+
+def prefix_in(root: str, folder: str) -> str:
+    path = path_within(root, folder)
+    return f"{path}/" if path else ""
+
+
+def folder_above(workspace: str, within: str | None) -> str:
+    return workspace.removesuffix(os.sep + os.path.normpath(within)) if within else workspace

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from safepark.core.model.run import Run
-from safepark.core.model.scene import NO_WORKSPACE, ChangeSummary, Drift, SavedWork, Scene, Seen, Stopped
+from safepark.core.model.scene import NO_WORKSPACE, SavedWork, Scene, Seen, Stopped
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
 if TYPE_CHECKING:
     from safepark.host.files.digest import Artifact
-    from safepark.host.snapshots.changes import Diff
-    from safepark.host.snapshots.inventory import Inventory
 
 ReportProgress = Callable[[str], Awaitable[None]]
 
@@ -80,36 +78,6 @@ class Workspace(ABC):
         """
 
     @abstractmethod
-    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
-        """Save the files with those stamps, and the logs that the park names."""
-
-    async def save_as_it_is(self) -> SavedWork | None:
-        """Save it outside a park, with no proof that the files stood still. Returns None if there are none here."""
-        return None
-
-    @abstractmethod
-    async def drift(self) -> Drift | None:
-        """Return how the folder differs from the live park's saved work.
-
-        Returns None if there is nothing to compare with.
-        """
-
-    async def changes(self) -> tuple[ChangeSummary, Diff] | None:
-        """Return what has changed since the run began, as the folder is now.
-
-        Returns None if that cannot be told here.
-        """
-        return None
-
-    async def final_changes(self) -> ChangeSummary | None:
-        """Return the same, with its diff stored."""
-        return None
-
-    async def checkout(self) -> Inventory | None:
-        """Return its branch, commit and uncommitted files. Returns None if it is no repository on this host."""
-        return None
-
-    @abstractmethod
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         """Digest a file or tree, by its path in the folder. Returns None if there is nothing to digest."""
 
@@ -160,14 +128,6 @@ class AbsentWorkspace(Workspace):
 
     async def check_scene(self, report: ReportProgress) -> None:
         return None
-
-    async def save(self, stamps: Mapping[str, bytes]) -> SavedWork:
-        raise Elsewhere(self._run.host)
-
-    async def drift(self) -> Drift | None:
-        if self._run.workspace is None:
-            return None
-        return Drift(unknown=f"the workspace is on host {self._run.host}")
 
     async def digest(self, place: str, without: Sequence[str] = ()) -> Artifact | None:
         raise Elsewhere(self._run.host)

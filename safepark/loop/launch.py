@@ -43,12 +43,14 @@ from safepark.host.processes.commands import PausedLaunch, own_module
 from safepark.host.processes.identity import boot_id, identify, is_alive, ticks_now
 from safepark.host.processes.job import KEEP_OUTPUT, Job
 from safepark.loop.api_failure import failure_in_output, last_failure
+from safepark.loop.worktrees import WorktreeSearch
 from safepark.text import clip, command_line, outside_text
 
 SUPERVISOR = Actor(kind="supervisor")
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
 _WINDOWS_FAULTS = 0xC0000000
 _LOOK_SECONDS = 1
+_SEARCH_SECONDS = 0.1  # The agent must not reach its gate before the run has followed it.
 
 
 def supervisor_of(run_id: str, process: str | None) -> Owner:
@@ -88,6 +90,13 @@ def next_attempt(draft: Draft, how: ResumeWay, process: str | None, same_convers
 # One launch
 
 
+def where_it_works(command: AgentCommand, run: Run) -> AgentCommand:
+    """Once the run has followed its client into a worktree, every launch is in that one."""
+    if command.worktree and run.workspace not in (None, os.path.realpath(command.folder)):
+        return command.in_its_worktree(run.workspace or "")
+    return command
+
+
 async def launch_once(
     engine: Engine,
     run: Run,
@@ -99,17 +108,20 @@ async def launch_once(
     """Return the run as the agent has left it, and how that ended. `tell` is shown the run each second."""
     if engine.settings.limits:
         variables = {**variables, KEEP_OUTPUT: "1"}
+    search = WorktreeSearch(engine, command)
+    run = await search.follow(run)  # It may name one that is there already.
     with ExitStack() as files:
         stdin = None
         if command.stdin is not None:
             stdin = files.enter_context(tempfile.TemporaryFile(buffering=0))
             stdin.write(os.fsencode(command.stdin))
             stdin.seek(0)
-        job = Job(engine.home, run.id, command.argv, variables, stdin)
+        job = Job(engine.home, run.id, command.argv, variables, stdin, command.folder or None)
         running = asyncio.ensure_future(job.run())
-        was_ended = await _Overseer(engine, run.id, command, policy, tell).until_exit(job, running)
+        was_ended = await _Overseer(engine, run, command, policy, tell).until_exit(job, running, search)
         code = await running
-    run = await _bind_conversation(engine, await engine.log.load(run.id), command, job.created_at)
+    run = await search.follow(await engine.log.load(run.id), has_exited=True)
+    run = await _bind_conversation(engine, run, where_it_works(command, run), job.created_at)
     crash, failure = None if was_ended else _crash(code), None
     if not (was_ended or crash):
         failure = last_failure(engine, run, job.created_at)
@@ -124,20 +136,21 @@ class _Overseer:
     """It ends an agent that hangs, passes the loop's deadline, or stays on when it is no longer needed."""
 
     def __init__(
-        self, engine: Engine, run_id: str, command: AgentCommand, policy: Policy, tell: Callable[[Run], None]
+        self, engine: Engine, run: Run, command: AgentCommand, policy: Policy, tell: Callable[[Run], None]
     ) -> None:
-        self._engine, self._run_id, self._command, self._policy, self._tell = engine, run_id, command, policy, tell
+        self._engine, self._run, self._command, self._policy, self._tell = engine, run, command, policy, tell
         self._hangs_at = time.monotonic() + (float("inf") if policy.timeout is None else policy.timeout)
         self._needed_at = time.monotonic()
 
-    async def until_exit(self, job: Job, running: "asyncio.Future[int | None]") -> bool:
+    async def until_exit(self, job: Job, running: "asyncio.Future[int | None]", search: WorktreeSearch) -> bool:
         """Say whether the job had to be ended."""
         while True:
-            await asyncio.wait([running], timeout=min(_LOOK_SECONDS, max(0.05, self._hangs_at - time.monotonic())))
+            pace = _SEARCH_SECONDS if search.is_on(self._run) else _LOOK_SECONDS
+            await asyncio.wait([running], timeout=min(pace, max(0.05, self._hangs_at - time.monotonic())))
             if running.done():
                 return False
             with suppress(Refusal):  # A store that is away is no reason to leave the agent alone.
-                run = await self._engine.log.load(self._run_id)
+                run = self._run = await search.follow(await self._engine.log.load(self._run.id))
                 self._tell(run)
                 if time.monotonic() >= self._hangs_at:
                     run = await self._park_as_hung()
@@ -161,7 +174,7 @@ class _Overseer:
         return is_late or run.outcome == "aborted" or now - self._needed_at > self._engine.settings.linger_seconds
 
     async def _park_as_hung(self) -> Run:
-        async with self._engine.change(self._run_id, SUPERVISOR) as draft:
+        async with self._engine.change(self._run.id, SUPERVISOR) as draft:
             if draft.run.state == "active" and is_mine(draft.run):
                 why = f"The command hung: it was still running after its {self._policy.timeout:g} s."
                 stop_without_recovery(draft, why, "timed_out", failing_command=self._command.reproduction)

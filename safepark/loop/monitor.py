@@ -15,6 +15,7 @@ from safepark.core.model.run import Conversation, Run
 from safepark.core.rules.next_step import end_loop
 from safepark.core.rules.stops import park_for, record_outage, wait_for
 from safepark.engine import Engine
+from safepark.entry.checkpoints import save_work
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken
 from safepark.home.client_records import reading_records
@@ -24,7 +25,7 @@ from safepark.host.processes.identity import boot_id, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
 from safepark.loop.launch import SUPERVISOR, DetachedSupervisor, load_launch, run_log, supervisor_of
 from safepark.operations.children import after_its_sub_agent
-from safepark.operations.finish import interrupt, save_work
+from safepark.operations.finish import interrupt
 from safepark.operations.park import complete_park
 from safepark.text import clip, counted, outside_text, within
 
@@ -184,4 +185,4 @@ async def _note_question(engine: Engine, run: Run, question: str | None) -> None
         if draft.run.seq == run.seq:
             draft.observe(events.QuestionSeen(question=question) if question else events.QuestionGone())
     if draft.run.question:  # nobody may ever answer
-        await save_work(engine, draft.run)
+        await save_work(engine, draft.run, "interruption")

@@ -6,24 +6,28 @@ from collections.abc import Callable
 
 from safepark import markers
 from safepark.checks.caller import Caller
-from safepark.checks.gates import unmatched_patterns
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
+from safepark.core.log.states import LIVE
 from safepark.core.model.run import LoopTerms, Run
 from safepark.core.rules.next_step import Exit, Policy, after_exit, record_step
 from safepark.core.rules.terms import PersonsTerms, set_terms
 from safepark.engine import Engine
-from safepark.entry.begin import Placement, find_placement
+from safepark.entry.begin import Placement, find_placement, said_at_the_start
+from safepark.entry.checkpoints import work_lock
 from safepark.entry.resume_command import note_origin
 from safepark.entry.stopping import stop_processes_of
-from safepark.errors import invalid
+from safepark.errors import Refusal, invalid
 from safepark.home.commands import save_origin
 from safepark.home.locks import locked
+from safepark.host.paths import is_inside
 from safepark.host.processes.table import process_table
-from safepark.host.scene.writers import own_output_in
+from safepark.host.scene.writers import own_outputs
+from safepark.host.snapshots.checkout import checkout_of
 from safepark.loop.launch import SUPERVISOR, next_attempt, record_launch, save_launch, supervisor_of, this_process
 from safepark.loop.supervisor import Supervisor, exit_status
+from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, outside_text
 
 
@@ -41,15 +45,19 @@ async def supervise(
     """Return the run as it was left, and the status to exit with."""
     starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
     workspace = starter.choose_workspace(command.folder)
-    # Under this lock, a second start of the same id cannot replace the files of the first.
-    async with locked(engine.home, f"start-{run_id}"):
+    outputs = own_outputs(process_table(engine.settings)) if workspace else []
+    top = workspace and (checkout_of(workspace).top or workspace)
+    # Under these locks, a second start cannot replace the files of the first, or miss its loop.
+    async with locked(engine.home, f"start-{run_id}"), work_lock(engine, top):
         earlier = await engine.log.find(run_id)
-        placement = await find_placement(engine, starter, workspace, declared=earlier is None)
-        placement.terms += filter(None, [terms])
         if loop:
-            _check_loop(engine, command, loop, workspace, placement.project)
-            loop.logs = own_output_in(process_table(engine.settings), workspace) if workspace else []
+            _check_loop(engine, command, loop, workspace)
+            loop.logs = [os.path.relpath(each, workspace) for each in outputs if is_inside(each, [workspace or ""])]
         is_free = earlier is None or _is_free(engine, earlier, policy)
+        if loop and is_free and not command.worktree:
+            await refuse_a_second_loop(engine, run_id, top)
+        placement = await find_placement(engine, starter, workspace, declared=earlier is None, outputs=outputs)
+        placement.terms += filter(None, [terms])
         if is_free:
             await _prepare(engine, run_id, earlier, command, policy)
         async with engine.change(run_id, SUPERVISOR) as draft:
@@ -57,15 +65,22 @@ async def supervise(
             if not (is_free and _is_free(engine, draft.run, policy)):
                 return draft.run, exit_status(draft.run)
             _take_charge(engine, draft, command, policy, loop)
-    for line in await unmatched_patterns(engine, draft.run):
+    for line in await said_at_the_start(engine, draft.run):
         warn(line)
     return await Supervisor(engine, draft.run, command, policy).see_through()
 
 
-def _check_loop(
-    engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None, project: str | None
-) -> None:
+async def refuse_a_second_loop(engine: Engine, run_id: str, top: str | None) -> None:
+    """Each would be judged on the other's work."""
+    for other in (await engine.log.listing(states=LIVE)).runs if top else ():
+        if other.id != run_id and other.running_loop and engine.is_host_of(other) and other.top == top:
+            message = f"Run {other.id} already has a loop in {top}, and each would be judged on the other's work."
+            raise Refusal("wrong_state", message, Remedy("use_another_worktree", run_id=other.id))
+
+
+def _check_loop(engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None) -> None:
     """What would fail at night is refused now, while the person is still there."""
+    project = checkout_of(workspace).project if workspace else None
     gates = [name for name, gate in engine.settings.for_folders(workspace, project).gates.items() if gate.command]
     if loop.gate and loop.gate not in gates:
         known = name_some(gates) or "none"

@@ -19,31 +19,43 @@ from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import SUPERVISORS_CLAIM, Loop, Run
+from safepark.core.model.scene import Drift
 from safepark.core.rules.next_step import (
     Exit,
     GateOutcome,
     Policy,
     Step,
     after_exit,
+    cannot_go_on,
     end_loop,
     reason_to_end,
     record_step,
 )
 from safepark.engine import Engine
+from safepark.entry.checkpoints import catch_up, save_work
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken, stop_processes_of
-from safepark.errors import Refusal
+from safepark.errors import Refusal, as_refusal
 from safepark.home import write_whole
 from safepark.host.processes.commands import is_shutting_down
 from safepark.host.processes.job import hearing_signals, is_stop, shell_status
-from safepark.loop.launch import SUPERVISOR, is_mine, is_my_wake, launch_once, next_attempt, record_launch, this_process
-from safepark.operations.finish import interrupt, prepare_finish, save_work, seal_workspace
+from safepark.loop.launch import (
+    SUPERVISOR,
+    is_mine,
+    is_my_wake,
+    launch_once,
+    next_attempt,
+    record_launch,
+    this_process,
+    where_it_works,
+)
+from safepark.operations.finish import interrupt, prepare_finish, seal_workspace
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
 from safepark.records.brief import brief_now
 from safepark.records.prompts import round_text, wake_with_brief
 from safepark.records.words import status_line
-from safepark.text import printable
+from safepark.text import as_a_sentence, printable
 
 STOPPED_FOR_NOW = 75  # This is EX_TEMPFAIL: the run is parked or waiting, or another agent has it.
 _PASSING = ("store_unavailable", "bad_settings")  # A loop waits for these to be mended.
@@ -67,7 +79,9 @@ class Supervisor:
         self._engine, self._run, self._command, self._policy = engine, run, command, policy
         self._exit: Exit | None = None  # Of its latest launch.
         self._step = Step("leave")  # What has followed from that.
-        self._work_before = ""
+        self._at_launch = run
+        self._drift: Drift | None = None  # This has changed since its agent stopped.
+        self._has_caught_up = False
         self._stop_signal: int | None = None
         self._told_to_stop = asyncio.Event()
         self._last_line = ""
@@ -102,12 +116,16 @@ class Supervisor:
             return self._policy.is_woken or (run.state in WORKING and is_mine(run))  # A retried wait is still one.
         while run.state != "finished" and run.running_loop and is_mine(run) and not await self._is_left_to_watcher():
             why = reason_to_end(run, run.running_loop, self._engine.clock.now(), self._told_to_stop.is_set())
+            is_due = run.state == "active" and not await self._is_waiting(run, run.running_loop)
+            if why is None and (is_due or self._may_resume(run)):
+                why = await self._catch_up(run)
             if why:
                 async with self._engine.change(run.id, SUPERVISOR) as draft:
                     end_loop(draft, why)
-            elif run.state == "active" and not await self._is_waiting(run, run.running_loop):
+            elif is_due:
                 return True
-            elif not await self._resume(run):
+            elif not (self._may_resume(run) and await self._resume(run)):
+                self._has_caught_up = False
                 self._tell(run)
                 await self._unless_stopped(self._await_change(run))
             run = await self._load()
@@ -126,12 +144,21 @@ class Supervisor:
         turns = [events.Launched.type, events.RoundEnded.type, events.Crashed.type]
         return await self._engine.log.latest_of(run.id, turns) == events.RoundEnded.type
 
-    async def _resume(self, run: Run) -> bool:
-        """Do it on the agent's behalf, so that no model is asked unless the news still holds."""
+    async def _catch_up(self, run: Run) -> str | None:
+        """Say why the agent cannot go on in its workspace."""
+        if self._has_caught_up:
+            return None
+        self._run, self._drift, obstacle = await catch_up(self._engine, run)
+        self._has_caught_up = True
+        return as_a_sentence(obstacle) if obstacle else cannot_go_on(self._run)
+
+    def _may_resume(self, run: Run) -> bool:
         outage = run.standing_outage
         is_held_back = outage and outage.retry_at and outage.retry_at > self._engine.clock.now()
-        if not run.ready or (is_held_back and not (run.live_park and run.live_park.released_by)):
-            return False
+        return run.ready and not (is_held_back and not (run.live_park and run.live_park.released_by))
+
+    async def _resume(self, run: Run) -> bool:
+        """Do it on the agent's behalf, so that no model is asked unless the news still holds."""
         caller = _as_supervisor(run)
         if run.conversation and self._continued(run):
             caller.conversation = run.conversation.model_copy(update={"process": None})
@@ -159,7 +186,6 @@ class Supervisor:
             return False
         command, variables = await self._next_command(self._run)
         if loop:
-            self._work_before = await self._work_digest(self._run)
             async with self._engine.change(run.id, SUPERVISOR) as draft:
                 if draft.run.state != "active" or not is_mine(draft.run) or self._told_to_stop.is_set():
                     return False
@@ -167,6 +193,7 @@ class Supervisor:
             self._run = draft.run
         self._tell(self._run)
         before, exit = self._run, Exit(this_process(), None)
+        self._at_launch, self._has_caught_up = before, False
         if not self._told_to_stop.is_set():
             self._run, exit = await launch_once(self._engine, before, command, policy, variables, self._tell)
         moved_earlier = earlier is not None and not earlier.crash and (earlier.has_progressed or bool(earlier.changed))
@@ -190,7 +217,7 @@ class Supervisor:
 
     async def _next_command(self, run: Run) -> tuple[AgentCommand, dict[str, str]]:
         """Return it with the variables that it gets."""
-        command = self._command
+        command = where_it_works(self._command, run)
         if self._policy.is_woken:
             if self._exit and self._policy.duty == "wake_command":
                 command = replace(command, stdin=await wake_with_brief(self._engine, run))
@@ -201,7 +228,7 @@ class Supervisor:
         if continued := self._continued(run):
             return continued, variables
         brief = (run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run)
-        text, file = f"{round_text(run)}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
+        text, file = f"{round_text(run, self._drift)}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
         write_whole(file, os.fsencode(text))
         return command.fresh(text), variables | {markers.BRIEF: str(file)}
 
@@ -210,7 +237,7 @@ class Supervisor:
         client, conversation = self._command.client, run.conversation
         if client is None or conversation is None or conversation.client != client.name:
             return None
-        command = Agent(self._engine, run, started=self._command).continued(round_text(run))
+        command = Agent(self._engine, run, started=self._command).continued(round_text(run, self._drift))
         has_history = os.path.exists(conversation.transcript or os.curdir)
         return command if has_history and command.obstacle is None else None
 
@@ -229,7 +256,7 @@ class Supervisor:
             if step.stops_jobs and (is_my_wake(run) or not is_being_woken(run)):
                 await stop_processes_of(engine, run)
             if step.action == "compare_work":
-                self._exit = exit._replace(changed=await self._work_digest(run) != self._work_before)
+                self._exit = exit._replace(changed=await self._save_round(run))
             elif step.action == "run_gate":
                 self._exit = exit._replace(gate=await self._unless_stopped(self._run_gate(run), seconds_left))
             elif await self._conclude(run, step, exit):
@@ -258,15 +285,13 @@ class Supervisor:
         self._run = draft.run
         return True
 
-    async def _work_digest(self, run: Run) -> str:
-        """It changes when the work does. With no workspace, the agent's reports are all there is."""
-        workspace = self._engine.workspace_of(run)
-        if workspace.folder is None:
-            return run.progress.call
-        with suppress(OSError):  # One of its jobs has just removed a file.
-            artifact = await workspace.digest(".", run.loop.logs if run.loop else ())
-            return artifact.digest if artifact else ""
-        return os.urandom(8).hex()
+    async def _save_round(self, run: Run) -> bool:
+        """Say whether the work has changed in it. With no workspace, the agent's reports are all there is."""
+        if self._engine.workspace_of(run).folder is None:
+            return run.progress.call != self._at_launch.progress.call
+        saved = await save_work(self._engine, run, "round")
+        is_same = saved.work is not None and saved.work.differs == 0 and saved.seq != run.seq
+        return not is_same or run.checkpoint != self._at_launch.checkpoint
 
     async def _run_gate(self, run: Run) -> GateOutcome:
         assert run.loop is not None and run.loop.gate is not None
@@ -282,12 +307,16 @@ class Supervisor:
             if refusal.code == "artifact_changed":
                 why += " If the gate itself writes that, list it in .gitignore."
             return GateOutcome(problem=why, output=refusal.details.get("output"))
+        except OSError as error:
+            return GateOutcome(problem=as_refusal(error).message)
 
     async def _put_work_away(self, run: Run) -> Run:
         if run.state == "stopping":
-            return await complete_park(self._engine, run.id)
-        if is_mine(run) and run.state != "finished":
-            return await save_work(self._engine, run)
+            with suppress(OSError):  # That is on record, and the watcher tries again.
+                return await complete_park(self._engine, run.id)
+            return await self._load()
+        if is_mine(run) and run.state != "finished" and not (self._exit and self._exit.changed is not None):
+            return await save_work(self._engine, run, "wait" if run.waiters else "round")
         return run
 
     async def _wind_up(self) -> Run:
@@ -295,10 +324,12 @@ class Supervisor:
         if run.state == "finished" and is_mine(run):
             if self._policy.stays:
                 await stop_processes_of(self._engine, run)
-            return await save_work(self._engine, await self._load())
+            if self._step.action == "finish":
+                return run
+            return await save_work(self._engine, await self._load(), "end")  # Its agent may have gone on after that.
         if self._policy.stays and run.running_loop:  # The watcher goes on with it.
             return run
-        return await self._put_work_away(run)
+        return run if self._step.action == "interrupt" else await self._put_work_away(run)
 
     # Waiting, signals and the terminal
 

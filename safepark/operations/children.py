@@ -5,11 +5,10 @@ from safepark.checks.caller import Caller
 from safepark.core.log import events
 from safepark.core.log.states import LIVE, WORKING
 from safepark.core.model.run import Run
-from safepark.core.rules.verdict import Evidence
 from safepark.engine import Engine
 from safepark.entry.begin import find_placement
 from safepark.home.notes import Session, session_of
-from safepark.operations.finish import interrupt, prepare_finish, save_work
+from safepark.operations.finish import interrupt, prepare_finish
 from safepark.text import clip, outside_text
 
 
@@ -37,13 +36,11 @@ async def after_its_sub_agent(engine: Engine, run: Run) -> None:
     if not run.automatic or run.waiters or run.recovery or run.requests_with("pending") or run.progress.started:
         await interrupt(engine, run, "Its sub-agent has gone, and left the run active.")
         return
-    if not session.ended:
-        await save_work(engine, run)
     summary = outside_text(session.said) or "Its sub-agent has gone."
     finish = await prepare_finish(engine, run, "succeeded" if session.ended else "failed", summary, run.latest_seals())
     if not (session.ended and run.seals):
         how = "returned" if session.ended else "was cut off"
-        finish = finish._replace(evidence=Evidence(f"its sub-agent {how} without calling finish_run"))
+        finish.judged.flaw = f"its sub-agent {how} without calling finish_run"
     async with engine.change(run.id) as draft:
         if (draft.run.state, draft.run.owner) == ("active", run.owner):
             finish.record(draft)

@@ -10,10 +10,11 @@ from typing import Literal, TypedDict
 from safepark.checks.caller import Caller
 from safepark.checks.witness import last_test_seen
 from safepark.core.log import events
-from safepark.core.log.states import IN_PARK, header_of, require
+from safepark.core.log.states import header_of, require
 from safepark.core.model.run import Run, Seal
 from safepark.core.rules.verdict import Finish
 from safepark.engine import Engine
+from safepark.entry.checkpoints import save_work, take_checkpoint
 from safepark.entry.locate import Target, named
 from safepark.errors import Refusal, not_found
 from safepark.proof.bind import bind_to_head
@@ -43,15 +44,17 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
 
 async def prepare_finish(engine: Engine, run: Run, outcome: Outcome, summary: str, cited: Sequence[Seal]) -> Finish:
     """Do the slow part of a finish, for the agent, its supervisor and a sub-agent's hook alike."""
-    evidence = await weigh_evidence(engine, run, outcome, cited)
-    await bind_to_head(engine, run, cited)
+    saving = await take_checkpoint(engine, run, "end")
+    evidence = await weigh_evidence(engine, run, outcome, cited, saving)
+    await bind_to_head(engine, run, cited, saving.state)
     return Finish(
         outcome,
         summary,
         [seal.id for seal in cited],
         evidence,
         **await leftovers(engine, run),
-        changes=await engine.workspace_of(run).final_changes(),
+        work=saving.work,
+        unsaved=saving.problem,
         last_test=last_test_seen(engine, run),
         is_elsewhere=bool(run.workspace) and not engine.is_host_of(run),
     )
@@ -108,23 +111,9 @@ def _repeats(run: Run, outcome: str, summary: str) -> bool:
     return run.state == "finished" and (run.outcome, run.summary) == (outcome, summary)
 
 
-async def save_work(engine: Engine, run: Run) -> Run:
-    """Save it as it is, unless a park does that."""
-    if run.state in IN_PARK or run.outcome == "safe_stop":
-        return run
-    work = await engine.workspace_of(run).save_as_it_is()
-    if work is None:
-        return run
-    async with engine.change(run.id) as draft:
-        is_news = work.tally != draft.run.tally or work.model_copy(update={"tally": None}) != draft.run.work
-        if draft.run.state not in IN_PARK and is_news:
-            draft.observe(events.WorkSaved(work=work))
-    return draft.run
-
-
 async def interrupt(engine: Engine, run: Run, why: str, last_seen: datetime | None = None) -> Run:
     """Nothing is stopped, and any agent may take the run over."""
-    await save_work(engine, run)
+    await save_work(engine, run, "interruption")
     left = await leftovers(engine, run)
     async with engine.change(run.id) as draft:
         if (draft.run.state, draft.run.owner, draft.run.attempt) == ("active", run.owner, run.attempt):

@@ -30,6 +30,7 @@ from safepark.core.model.scene import Scene
 from safepark.core.rules import recovery
 from safepark.core.rules.settle import contract_status
 from safepark.engine import Engine
+from safepark.entry.checkpoints import Saving, why_not_saved
 from safepark.entry.locate import Target
 from safepark.entry.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.errors import Refusal, invalid
@@ -246,7 +247,12 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
         await report("Stopping the run's processes")
         await note_stopped(engine, run, await workspace.stop(spare_agent=True))
-        finding = await workspace.check_scene(report)
+        try:
+            finding = await workspace.check_scene(report)
+        except OSError as error:
+            async with engine.change(run_id) as draft:
+                Saving(problem=why_not_saved(error)).record(draft)
+            raise
         if finding is None:
             return run
         async with engine.change(run_id) as draft:

@@ -26,12 +26,15 @@ from safepark.entry.tokens import is_revoked
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.home.notes import session_of
 from safepark.host.processes.identity import lineage
+from safepark.host.snapshots.checkout import checkout_of
 from safepark.operations.park import complete_park
 from safepark.records.brief import brief_now, render_brief, short_news
 from safepark.records.findings import Findings, gather_findings
 from safepark.records.uris import run_uri
 from safepark.remedies import Remedy
 from safepark.text import within
+
+_WARM_DRIFT = 2  # A warm reply is short, so it names this many files of each kind.
 
 
 class Resumption(NamedTuple):
@@ -50,7 +53,10 @@ class Resumption(NamedTuple):
         if self.supervisors_news:
             return dict(self.supervisors_news)
         findings = self.findings
-        news = {"brief": self.brief, "drift": plain(findings.drift.shortened())}
+        news = {
+            "brief": self.brief,
+            "drift": plain(findings.drift.shortened(_WARM_DRIFT) if findings.is_warm else findings.drift.shortened()),
+        }
         if self.how == "recovery_only":
             news["recovery_only"] = True
         if findings.fired:
@@ -267,7 +273,8 @@ class _Resumer:
         if run.workspace and not self.folder:
             message = f"workspace: run {run.id} works in {run.workspace} on another host, {run.host}."
             raise Refusal("invalid_input", message, Remedy("name_the_workspace_here", run_id=run.id), **header_of(run))
-        return {"host": self.engine.host, "workspace": folder}
+        root = checkout_of(folder).root_within(self.caller.roots) if folder else None
+        return {"host": self.engine.host, "workspace": folder, "root": root if root != folder else None}
 
     def _passage(self, run: Run, move: "_Passage") -> "_Passage":
         if run.owner and run.token != self.caller.token:
@@ -322,6 +329,7 @@ class _Passage(TypedDict, total=False):
 
     host: str
     workspace: str | None
+    root: str | None
     handed_from: Owner
 
 

@@ -21,6 +21,7 @@ from safepark.core.rules.reactions import record_wake
 from safepark.core.rules.routes import can_hand_over, hand_over
 from safepark.core.rules.settle import plan_follow_up, settle_from_log, settle_waiter
 from safepark.engine import Engine
+from safepark.entry.checkpoints import save_work
 from safepark.entry.locate import Target
 from safepark.entry.tokens import issue_token
 from safepark.errors import Refusal, invalid
@@ -95,6 +96,8 @@ async def register_waiter(
         stored = draft.run.waiters[waiter_id]
         if stored.fired:  # the reply itself carries the news of a wait that is already over
             hand_over(draft, "reply")
+    if not (stored.fired or draft.run.is_supervised):  # A supervisor saves the work once its agent has exited.
+        await save_work(engine, draft.run, "wait")
     return Registered(draft.run, stored, waiter.observed, await _webhook_url(target, stored))
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from safepark.checks.manifests import sealed_manifest
 from safepark.checks.seals import SealCheck, logged_envelope, require_sound
 from safepark.core.log import events
 from safepark.core.model.run import Run, Seal
@@ -16,6 +17,7 @@ from safepark.host.files.git import Git
 from safepark.host.files.index import quoted
 from safepark.host.files.listing import GITLINK
 from safepark.host.keys import BINDING_PREDICATE, sign_statement, statement_of
+from safepark.host.snapshots.compare import Snapshot, is_work
 
 
 async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
@@ -30,13 +32,11 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     if commit == seal.commit:
         return commit
     committed = await asyncio.to_thread(_manifest_at, git, commit, seal.path)
-    if statement_of(await logged_envelope(engine, run, seal_id))["predicate"]["artifact"]["kind"] == "tree":
-        differences = compare_manifests(await engine.manifests.get(seal.digest), committed, seal.path)
+    statement = statement_of(await logged_envelope(engine, run, seal_id))
+    if statement["predicate"]["artifact"]["kind"] == "tree":
+        differences = compare_manifests(await sealed_manifest(engine, statement), committed, seal.path)
     else:
-        if committed.endswith(f" {seal.digest} \n".encode()):
-            differences = []
-        else:
-            differences = [f"modified: {seal.path}"]
+        differences = [] if committed.endswith(f" {seal.digest} \n".encode()) else [f"modified: {seal.path}"]
     require_sound(SealCheck(differences), f"{seal_id} against commit {commit[:12]}")
     predicate = {"seal_id": seal_id, "path": seal.path, "sha256": seal.digest}
     envelope = sign_statement(engine.keys, seal.path, {"gitCommit": commit}, BINDING_PREDICATE, predicate)
@@ -45,9 +45,13 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     return commit
 
 
-async def bind_to_head(engine: Engine, run: Run, seals: Sequence[Seal]) -> None:
+async def bind_to_head(engine: Engine, run: Run, seals: Sequence[Seal], now: Snapshot | None) -> None:
     """Bind those whose content has been committed."""
+    uncommitted = [os.path.join(now.root, path) for path in filter(is_work, now.uncommitted)] if now else []
     for seal in seals:
+        place = os.path.normpath(os.path.join(run.workspace or "", seal.path))
+        if any(f"{os.path.normpath(each)}{os.sep}".startswith(place + os.sep) for each in uncommitted):
+            continue
         with suppress(Refusal, OSError):
             await bind_seal(engine, seal.id, "HEAD")
 

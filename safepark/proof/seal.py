@@ -13,14 +13,15 @@ from typing import Any, NamedTuple, NoReturn
 from safepark import __version__
 from safepark.canonical import derived_id, fingerprint
 from safepark.checks.gates import Gate, changes_now, choose_gate, protection_of, reviewer_of
+from safepark.checks.manifests import store_manifest
 from safepark.checks.permits import Unpermitted
 from safepark.checks.seals import check_seal, export_seal, require_frozen
 from safepark.core.log import events
 from safepark.core.log.events import SealSubject
 from safepark.core.log.states import WORKING, wrong_state
-from safepark.core.model.run import Actor, Protection, Run, Seal
+from safepark.core.model.run import Actor, Baseline, Judged, Protection, Run, Seal
 from safepark.core.rules.settle import demand_marks
-from safepark.core.rules.verdict import Evidence, Finish, ask_for_acceptance, lacks_authority
+from safepark.core.rules.verdict import Finish, ask_for_acceptance, lacks_authority
 from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
@@ -31,7 +32,7 @@ from safepark.host.processes.commands import Ended
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.workspace import Elsewhere
-from safepark.proof.verdict import renew_verdict
+from safepark.proof.verdict import judge_again
 from safepark.remedies import Remedy
 from safepark.text import command_line, name_some, shown
 
@@ -102,7 +103,7 @@ class _Sealer:
             artifact = await self._read()
             seal_id = derived_id("seal", key, artifact.digest)
             if await self._is_sealed_already(seal_id, artifact):
-                return await self._sealed(await renew_verdict(engine, run), seal_id)
+                return await self._sealed(await judge_again(engine, run), seal_id)
             if run.state == "finished" and run.only_for_seal:
                 return await self._seal_in_a_fresh_run(artifact)
             passed = await self._pass_gate_as_protected(gate, artifact, job, protection)
@@ -119,7 +120,7 @@ class _Sealer:
             "sealer": f"safepark {__version__}",
         }
         if protection:
-            predicate["protected"] = {**protection.model_dump(exclude={"key"}), "since": run.beginning}
+            predicate["protected"] = {**protection.model_dump(exclude={"key"}), "since": _since(run.beginning)}
         seal = SealSubject(
             id=seal_id,
             path=self._path,
@@ -288,28 +289,33 @@ class _Sealer:
     async def _record(self, seal: SealSubject, artifact: Artifact, predicate: dict[str, Any]) -> Run:
         engine, seal_id = self._engine, seal.id
         if artifact.is_tree:
-            await engine.manifests.put(artifact.manifest)
+            predicate["artifact"] |= await store_manifest(engine, artifact)
         envelope = sign_statement(engine.keys, self._path, {"sha256": artifact.digest}, SEAL_PREDICATE, predicate)
-        gives_verdict = self._run.only_for_seal or self._run.state == "finished"
-        changes = await changes_now(engine, self._run) if gives_verdict else None
+        changes = await changes_now(engine, self._run) if self._run.only_for_seal else {}
         async with self._target.change() as draft:
             run = draft.run
             twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
             if not twin_was_first:
                 draft.emit(events.Sealed(seal=seal, envelope=envelope, output=self._gate_output))
-                ask_for_acceptance(draft, changes)
+                if run.state != "finished":
+                    ask_for_acceptance(draft, changes)
                 if run.only_for_seal and run.state in WORKING:
                     # Such a run has done no work, so it has no changes or leftovers to look for.
-                    evidence = Evidence(lacks_authority([run.seals[seal_id]]), changes)
-                    Finish("succeeded", f"Sealed {seal.path}.", [seal_id], evidence).record(draft, by_server=True)
+                    judged = Judged(flaw=lacks_authority([run.seals[seal_id]]), changes=changes)
+                    Finish("succeeded", f"Sealed {seal.path}.", [seal_id], judged).record(draft, by_server=True)
         await export_seal(engine, run, seal_id, overwrite=True)
         if self._run.state == "finished":
-            return await renew_verdict(engine, run, changes)
+            return await judge_again(engine, run)
         return run
 
     async def _sealed(self, run: Run, seal_id: str) -> Sealing:
         seal = run.seals[seal_id]
         return Sealing(run, seal.path, seal.gate, seal, await export_seal(self._engine, run, seal_id))
+
+
+def _since(baseline: Baseline | None) -> Baseline | None:
+    """A seal names the start by its manifest's digest."""
+    return baseline and baseline.model_copy(update={"saved": None, "files": baseline.manifest})
 
 
 def _describe(artifact: Artifact) -> dict[str, Any]:

@@ -3,14 +3,23 @@
 import asyncio
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
-from safepark.checks.seals import SealCheck, byte_differences, check_cited, check_seal, left_out_of, require_sound
+from safepark.checks.seals import (
+    SealCheck,
+    byte_differences,
+    check_cited,
+    check_seal,
+    export_seal,
+    left_out_of,
+    require_sound,
+)
 from safepark.core.log.states import header_of
 from safepark.core.model.run import GateAuthority, Run
 from safepark.engine import Engine
-from safepark.errors import invalid
+from safepark.errors import Refusal, invalid
 from safepark.host.files.digest import read_place
 from safepark.host.keys import SEAL_PREDICATE, signature_problem, statement_of
 
@@ -25,7 +34,10 @@ class VerifiedEnvelope(TypedDict):
 async def verify_seal(engine: Engine, seal_id: str, at: str | None = None) -> Run:
     """Returns the seal's run. `at` is a copy of the artifact to check instead of the one in the workspace."""
     run = await engine.log.run_holding("seal", seal_id)
-    require_sound(await check_seal(engine, run, seal_id, at=at), seal_id, **header_of(run))
+    check = await check_seal(engine, run, seal_id, at=at)
+    with suppress(Refusal, OSError):  # The answer does not depend on the export.
+        await export_seal(engine, run, seal_id)
+    require_sound(check, seal_id, **header_of(run))
     return run
 
 

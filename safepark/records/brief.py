@@ -72,16 +72,13 @@ def _park_that_matters(run: Run) -> Park | None:
 
 
 def _checkout(findings: Findings) -> list[str]:
-    inventory = findings.checkout
-    if inventory is None or not (inventory.branch or inventory.commit):
+    now = findings.checkout
+    if now is None or now.top is None:
         return []
-    place = f"On {inventory.branch or 'a detached HEAD'}, at {(inventory.commit or 'no commit')[:12]}."
-    if not inventory.uncommitted:
+    place = f"On {now.top.branch or 'a detached HEAD'}, at {(now.top.head or 'no commit')[:12]}."
+    if not now.uncommitted:
         return [f"{place} Nothing is uncommitted."]
-    return [
-        place,
-        f"Uncommitted ({len(inventory.uncommitted)}): {name_some(sorted(map(shown, inventory.uncommitted)), 40)}",
-    ]
+    return [place, f"Uncommitted ({len(now.uncommitted)}): {name_some(sorted(map(shown, now.uncommitted)), 40)}"]
 
 
 def _running(park: Park | None, findings: Findings) -> list[str]:
@@ -198,16 +195,11 @@ def _changes(run: Run, findings: Findings) -> list[str]:
     if drift.workspace_missing:
         lines.append(f"The workspace is missing. `safepark restore {run.id} --into DIR` rebuilds the parked work.")
     lines += labelled("The workspace was not compared", [drift.unknown])
-    lines += [
-        f"{name} moved from {moved.was} to {moved.now}"
-        for name, moved in (("HEAD", drift.head), ("The branch", drift.branch))
-        if moved
-    ]
-    for label, paths in (("Modified", drift.modified), ("Removed", drift.removed), ("Added", drift.added)):
-        if paths:
-            lines.append(f"{label} ({len(paths)}): {', '.join(paths[:100])}")
+    lines += drift.describe()
     if findings.compared and not lines:
-        return ["Nothing in the workspace has changed since the park."]
+        return [
+            f"Nothing in the workspace has changed since {'the park' if _park_that_matters(run) else 'you stopped'}."
+        ]
     return lines
 
 
@@ -244,7 +236,7 @@ def _outline(run: Run, findings: Findings, budget: int) -> str:
     pending = [each.operation for each in run.waiters.values()]
     fired = sorted(findings.fired, key=lambda each: each.observed.status == "met")
     lines = [line for waiter in fired for line in ending_of(waiter)] or ["No wait has ended."]
-    lines += findings.broken
+    lines += findings.broken + labelled("Since the wait began", findings.drift.describe(_LISTED))
     lines += sections.labelled(f"Still pending, {counted(len(pending), 'wait')}", [", ".join(pending)])
     link = f"The rest: {run_uri(run.id, 'brief')}\n"
     title = inline(clip(run.objective, 100 if run.objective.isascii() else 30))

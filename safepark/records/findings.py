@@ -9,7 +9,8 @@ from safepark.core.model.run import Request, Run, Waiter
 from safepark.core.model.scene import Drift
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.inventory import Inventory
+from safepark.host.files.git import top_of
+from safepark.host.snapshots.compare import Snapshot
 from safepark.text import name_some
 
 _EVER = datetime.min.replace(tzinfo=UTC)
@@ -25,7 +26,7 @@ class Findings:
     fired: list[Waiter] = field(default_factory=list)
     waiters_now: dict[str, Observation] = field(default_factory=dict)
     since: datetime = _EVER  # when the agent last had a brief
-    checkout: Inventory | None = None
+    checkout: Snapshot | None = None
     running: list[str] = field(default_factory=list)
     children: list[Run] = field(default_factory=list)
     is_warm: bool = False  # the agent still has its conversation, and needs only the news
@@ -41,8 +42,8 @@ async def gather_findings(engine: Engine, run: Run, is_warm: bool = False) -> Fi
     findings = Findings(standing_requests=await engine.log.standing_requests(run), fired=run.fired_waiters)
     findings.ancestors = await engine.log.ancestors_of(run)
     findings.since = run.resume.at if run.resume else run.created_at
-    workspace = engine.workspace_of(run)
-    drift = await workspace.drift()
+    workspace, checkpoints = engine.workspace_of(run), engine.checkpoints_of(run)
+    drift, now = await checkpoints.drift()
     if drift:
         findings.drift = drift
         findings.compared = not (drift.unknown or drift.workspace_missing)
@@ -50,7 +51,9 @@ async def gather_findings(engine: Engine, run: Run, is_warm: bool = False) -> Fi
         await _check_evidence(engine, run, findings)
     findings.is_warm = is_warm
     if workspace.folder and not is_warm:
-        findings.checkout, findings.children = await workspace.checkout(), await engine.log.children_of(run.id)
+        findings.children = await engine.log.children_of(run.id)
+        if top_of(workspace.folder):
+            findings.checkout = now or await checkpoints.look()
         if run.live_park is None:  # a park's record has them
             findings.running = [f"{each.label} ({each.command})" for each, _ in await workspace.left_running()]
     return findings

@@ -61,6 +61,7 @@ class GateResult(Record):
     last_lines: list[str] = []
     seal_id: str | None = None
     differences: list[str] = []  # between the seal and the files now
+    moved_on: bool = False  # Those differences came after the verdict.
     unchecked: list[str] = []
 
 

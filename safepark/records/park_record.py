@@ -229,7 +229,7 @@ async def overview(
         parts += [
             Section("Waiters", await _waiters(engine, run), "observed"),
             Section("Left running", run.left_running if run.interruption else [], "observed"),
-            Section("Saved work", describe_work(run.work), "observed"),
+            Section("Saved work", describe_work(run.work) + labelled("Not saved", [run.unsaved]), "observed"),
             Section("Blocker", sections.weighed(run.recovery), "reported"),
             sections.objective(run),
             *sections.mandate(run),
@@ -239,7 +239,8 @@ async def overview(
         ]
     parts.append(sections.children(await engine.log.children_of(run.id)))
     seals = [
-        _seal(each, (checks or {}).get(each.id) or await try_seal(engine, run, each.id)) for each in run.latest_seals()
+        _seal(run, each, (checks or {}).get(each.id) or await try_seal(engine, run, each.id))
+        for each in run.latest_seals()
     ]
     origin = labelled("Transcript", (each.transcript for each in run.conversations))
     origin += labelled("Token", [run.owner.describe() if run.owner and run.token else None]) + run.handovers
@@ -268,8 +269,10 @@ def _ending(run: Run) -> list[Section]:
     return [ending, Section("Verdict", [verdict, *labelled("Left running", run.left_running)], "observed")]
 
 
-def _seal(seal: Seal, check: SealCheck) -> str:
+def _seal(run: Run, seal: Seal, check: SealCheck) -> str:
     line = f"{seal.id}: {seal.path} passed gate {seal.gate} (authority: {seal.authority})"
+    if check.has_only_moved_on(run):
+        return f"{line}. The workspace has moved on since: {name_some(check.differences, 10)}"
     if check.differences:
         return f"{seal.id} (gate {seal.gate}, on {seal.path}) is BROKEN: {name_some(check.differences, 10)}"
     return line + within(". It could not be checked again: ", name_some(check.unchecked))

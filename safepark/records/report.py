@@ -15,7 +15,8 @@ from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import FINISHED, Standing
 from safepark.engine import Engine
 from safepark.errors import Refusal
-from safepark.host.snapshots.changes import Diff
+from safepark.host.snapshots.diff import Diff
+from safepark.records.checkpoints import ListedCheckpoint, list_checkpoints
 from safepark.records.claims import Evidence, contradictions
 from safepark.records.history import (
     Attempt,
@@ -27,10 +28,11 @@ from safepark.records.history import (
     seconds_spent,
     spans_of,
 )
+from safepark.records.moved_on import Workspaces
 from safepark.records.views import silent_hosts
 from safepark.records.words import branch_now, is_at_work, standing_in_words, standing_now
 from safepark.store.catalog import Query
-from safepark.text import clip
+from safepark.text import clip, name_some
 
 NIGHT = timedelta(hours=24)
 _MOST_RUNS = 1000
@@ -67,6 +69,8 @@ class Line(Record):
     summary_by: str | None
     contradictions: list[str]
     changes: ChangeSummary | None
+    moved_on: str | None = None  # This says how the workspace differs from the state that was judged.
+    unsaved: str | None  # This says why its work is not saved.
     began: datetime
     updated_at: datetime
     seconds: dict[Phase, float]
@@ -80,6 +84,7 @@ class Report(Line):
     last_test: events.SeenCommand | None
     decisions: list[Request]
     attempts: list[Attempt]
+    checkpoints: list[ListedCheckpoint]
     handovers: list[str]
     still_running: list[str]
     children: list[Line]
@@ -95,14 +100,16 @@ class Night(Record):
     silent_hosts: list[str]
 
 
-async def line_of(engine: Engine, run: Run, look: bool = False) -> Line:
+async def line_of(engine: Engine, run: Run, look: bool = False, workspaces: Workspaces | None = None) -> Line:
     """The changes of a run that is at work are known only with a `look` at its files."""
     changes = run.tally
     if is_at_work(run):
         changes = (await changes_of(engine, run))[0] if look else None
     ending = await _ending_of(engine, run)
     gates = await gate_results(engine, run) if run.state == "finished" else []
-    return await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
+    line = await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
+    line.moved_on = await workspaces.moved_on(run) if workspaces else None
+    return line
 
 
 async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: Evidence) -> Line:
@@ -133,6 +140,7 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         summary_by=summary_by,
         contradictions=contradictions(run, evidence) if summary_by in (None, "agent") else [],
         changes=evidence.changes,
+        unsaved=run.unsaved,
         began=run.created_at,
         updated_at=run.updated_at,
         seconds=seconds_spent(spans),
@@ -169,7 +177,7 @@ def _author(run: Run, ending: LoggedEvent | None) -> str | None:
 async def changes_of(engine: Engine, run: Run) -> tuple[ChangeSummary | None, Diff | None]:
     """As they are now while it works, and otherwise as it left them. The diff is None once `gc` has dropped it."""
     if is_at_work(run):
-        return await engine.workspace_of(run).changes() or (None, Diff())
+        return await engine.checkpoints_of(run).summary() or (None, Diff())
     if run.tally is None or run.tally.diff is None:
         return run.tally, Diff()
     try:
@@ -187,7 +195,10 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
         if result.seal_id:
             check = await try_seal(engine, run, result.seal_id)
             result.differences, result.unchecked = check.differences, check.unchecked
+            result.moved_on = check.has_only_moved_on(run)
     line = await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
+    since_sealed = [each for result in gates if result.moved_on for each in result.differences]
+    line.moved_on = await Workspaces(engine).moved_on(run) or name_some(since_sealed) or None
     return Report(
         **dict(line),
         verdict_reason=run.verdict_reason,
@@ -196,6 +207,7 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
         last_test=_last_test(ending),
         decisions=[each for each in run.requests.values() if each.status != "pending" and not each.of_run],
         attempts=await attempts_of(engine, run),
+        checkpoints=[each.listed() for each in await list_checkpoints(engine, run)],
         handovers=run.handovers,
         still_running=await _still_running(engine, run),
         children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],
@@ -222,9 +234,11 @@ async def night_report(engine: Engine, since: datetime | None = None) -> Night:
         listing = await catalog.page(query, _MOST_RUNS - len(runs))
         runs += listing.runs
         newer += listing.newer
+    workspaces = Workspaces(engine)
+    lines = [await line_of(engine, run, True, workspaces) for run in runs[:_LOOKED_AT]]
     return Night(
         since=start,
-        runs=[await line_of(engine, run, look=number < _LOOKED_AT) for number, run in enumerate(runs)],
+        runs=lines + [await line_of(engine, run) for run in runs[_LOOKED_AT:]],
         total=sum(totals),
         needing_a_person=totals[0],
         earlier_needing_a_person=(await catalog.counts(Query(needs_person=True))).total() - totals[0],

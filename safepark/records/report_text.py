@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from safepark.canonical import canonical
 from safepark.clock import spell
 from safepark.core.model.run import Request
-from safepark.core.model.scene import ChangeSummary
+from safepark.core.model.scene import ChangeSummary, FileChange, Occasion
+from safepark.records.checkpoints import ListedCheckpoint
 from safepark.records.document import Quoting, Section
 from safepark.records.history import GateResult, last_lines
 from safepark.records.report import Line, Night, Report
@@ -15,10 +16,21 @@ from safepark.records.words import size_of_the_work, where
 from safepark.text import clip, counted, name_some, within
 
 AUTHORS = {"agent": "The agent's summary, as reported", "person": "The person's reason"}
+MOVED_ON = "the workspace has moved on"
 _BASIS = {
     "files": "",
     "commit": "Its files were not noted at the start, so older uncommitted work counts too.",
     "time": "Its start was not seen, so this goes by commit times, and older uncommitted work counts too.",
+}
+OCCASIONS: dict[Occasion, str] = {
+    "start": "the start",
+    "round": "after a round",
+    "wait": "at a wait",
+    "park": "at a park",
+    "interruption": "at an interruption",
+    "end": "the end",
+    "resume": "changed while it was stopped",
+    "undo": "before an undo",
 }
 _LISTED_ATTEMPTS = 30
 
@@ -45,9 +57,59 @@ def verdict_of(report: Report) -> str:
         return f"{claim} It is not proven{within(': ', report.verdict_reason)}."
     if report.standing != "proven":
         return f"It is {report.in_words}." if report.standing != "failed" else "It did not succeed."
-    if any(each.differences for each in report.gates):
-        return "It was proven when it finished, but sealed files have changed since."
+    if any(gate_status(each) == "broken" for each in report.gates):
+        return "It was proven when it finished, but a seal no longer verifies."
     return "It is proven: it passed a gate that you stand behind."
+
+
+def warnings_of(line: Line) -> list[str]:
+    """Say what a person must know before they merge, or rely on the work."""
+    changes, lines = line.changes, [within("Its work is not saved: ", line.unsaved, ".")]
+    if changes is None:
+        return list(filter(None, lines))
+    if changes.not_as_judged and changes.commit_count and line.outcome == "succeeded":
+        state = "proven" if line.verdict == "proven" else "judged"
+        differing = _named(changes.not_as_judged, changes.not_as_judged_count)
+        lines.append(f"The last commit is not the state that was {state}. They differ in {differing}.")
+    if changes.discarded:
+        discarded = _named(changes.discarded, changes.discarded_count)
+        lines.append(
+            f"The agent discarded your uncommitted changes to {discarded}. `safepark undo {line.run_id}` brings them "
+            f"back, and so does `safepark restore {line.run_id} --at start --into DIR`."
+        )
+    if changes.dropped_commits:
+        dropped = counted(changes.dropped_commits, "commit")
+        lines.append(f"It began with {dropped} that no branch has any more. `safepark undo {line.run_id}` mends that.")
+    lines.append(
+        within(
+            "Its commits changed these and changed them back, so they stay in its history: ",
+            name_some(changes.only_in_history or []),
+            ".",
+        )
+    )
+    return list(filter(None, lines))
+
+
+def _named(paths: list[str], count: int | None) -> str:
+    return ", ".join(paths[:5]) + within(" and ", (count or 0) - len(paths[:5]), " more")
+
+
+def moved_on_of(line: Line) -> str:
+    return within("The workspace has moved on since the verdict: ", line.moved_on, ".")
+
+
+def checkpoint_in_words(checkpoint: ListedCheckpoint) -> str:
+    return f"checkpoint {checkpoint.number} ({OCCASIONS[checkpoint.occasion]}, {local(checkpoint.at)})"
+
+
+def state_at(checkpoint: ListedCheckpoint) -> str:
+    changed = checkpoint.files_changed
+    facts = [
+        within("on ", checkpoint.branch) + within(" at ", (checkpoint.commit or "")[:8]),
+        "" if changed is None else f"{counted(changed, 'file') if changed else 'no file'} changed",
+        within("saved without ", name_some([each.partition(" (")[0] for each in checkpoint.not_copied], 3)),
+    ]
+    return "; ".join(each.strip() for each in facts if each)
 
 
 def caveat_of(changes: ChangeSummary) -> str:
@@ -62,7 +124,7 @@ def caveat_of(changes: ChangeSummary) -> str:
 def gate_status(result: GateResult) -> str:
     if not result.passed:
         return "failed" if result.is_latest else "failed earlier"
-    return "broken" if result.differences else "passed"
+    return "broken" if result.differences and not result.moved_on else "passed"
 
 
 def action_status(request: Request) -> str:
@@ -79,7 +141,8 @@ def headline(report: Report) -> list[str]:
         where(report.repository, report.branch),
         f"began {local(report.began)} {report.began.astimezone():%Z}",
     ]
-    return [verdict_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
+    lines = [verdict_of(report), moved_on_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
+    return list(filter(None, lines))
 
 
 def sections_of(report: Report) -> list[Section]:
@@ -89,6 +152,7 @@ def sections_of(report: Report) -> list[Section]:
     ]
     return [
         Section("Needed from you", needs),
+        Section("Before you merge", warnings_of(report)),
         Section("Pending", report.pending),
         Section("Now", waits if report.state != "finished" else []),
         Section(AUTHORS.get(report.summary_by or "", "How it ended"), [report.summary]),
@@ -97,6 +161,7 @@ def sections_of(report: Report) -> list[Section]:
         Section("Gates", list(_gates(report))),
         Section("Decisions and answers", [_decision(each) for each in report.decisions]),
         Section("Attempts", [*_attempts(report), *report.handovers]),
+        Section("Checkpoints", _checkpoints(report)),
         Section("Children", [one_line(each) for each in report.children]),
         Section("Still running", report.still_running or ["Nothing was found."]),
     ]
@@ -110,27 +175,45 @@ def _changes(report: Report) -> list[Section]:
     changes = report.changes
     if changes is None:
         return [Section("Changes", [report.repository and "What it changed is not known."])]
-    commits = [f"{each.id[:8]} {each.subject}" for each in changes.commits]
+    commits = [f"{each.id[:8]} {each.subject}{within(' (in ', each.repository, ')')}" for each in changes.commits]
     commits += [
         _rest(changes.commits, changes.commit_count, "`git log` has them"),
         within("Not pushed: ", changes.unpushed, "."),
     ]
-    files = [each.describe() for each in changes.files] + [
-        _rest(changes.files, changes.file_count, "the inbox has every file")
-    ]
-    files += [
-        within("Not committed: ", changes.uncommitted and counted(changes.uncommitted, "file"), "."),
-        caveat_of(changes),
-    ]
-    tests = [each.describe() for each in changes.tests] + [
-        _rest(changes.tests, changes.test_count, "the inbox has every file")
-    ]
+    tests = _files(changes.tests, changes.test_count)
     tests.append(within("Protected by a gate, and changed or removed: ", name_some(changes.protected, 20)))
+    # A plain folder has neither part, and nor has a summary from before format 3.
+    committed, loose = changes.committed or [], changes.not_committed or []
+    apart = {name for each in committed + loose for name in (each.path, each.was)}
+    is_cut = len(committed + loose) < (changes.committed_count or 0) + changes.uncommitted
+    others = [] if apart and is_cut else [each for each in changes.files if each.path not in apart]
+    files = _files(others, 0 if apart else changes.file_count)
+    if not apart:
+        files.append(within("Not committed: ", changes.uncommitted and counted(changes.uncommitted, "file"), "."))
+    size = f"Changes: {size_of_the_work(changes)}"
     return [
+        Section(
+            size,
+            [*files, caveat_of(changes), in_parts(changes)] if changes.file_count else ["None.", caveat_of(changes)],
+        ),
         Section("Commits", commits),
-        Section(f"Changes: {size_of_the_work(changes)}", files if any(files) else ["None."]),
+        Section("What a merge would bring", _files(committed, changes.committed_count or 0)),
+        Section("Not committed", _files(loose, changes.uncommitted if apart else 0)),
         Section("Changed tests", tests),
     ]
+
+
+def in_parts(changes: ChangeSummary) -> str:
+    if not (changes.committed or changes.not_committed):
+        return ""
+    if not changes.commit_count:
+        return "None of it is committed, so a merge would bring nothing."
+    committed = counted(changes.committed_count or 0, "file")
+    return f"{committed} in its commits, and {changes.uncommitted or 'none'} not committed."
+
+
+def _files(listed: Sequence[FileChange], total: int) -> list[str]:
+    return [*(each.describe() for each in listed), _rest(listed, max(total, len(listed)), "the inbox has every file")]
 
 
 def _gates(report: Report) -> Iterator[Quoting]:
@@ -167,6 +250,16 @@ def _attempts(report: Report) -> list[str]:
     return lines
 
 
+def _checkpoints(report: Report) -> list[str]:
+    listed = report.checkpoints
+    if len(listed) > _LISTED_ATTEMPTS:
+        listed = [listed[0], *listed[1 - _LISTED_ATTEMPTS :]]
+    lines = [
+        f"{each.number}, {local(each.at)}, {OCCASIONS[each.occasion]}{within(': ', state_at(each))}." for each in listed
+    ]
+    return [*lines, within("", len(report.checkpoints) - len(listed), " others are in --json.")]
+
+
 def outlook(line: Line) -> str:
     """The one thing to know of a run."""
     if line.needs:
@@ -175,13 +268,20 @@ def outlook(line: Line) -> str:
         return " ".join(line.pending)
     if line.contradictions:
         return line.contradictions[0]
+    if warnings := warnings_of(line):
+        return warnings[0]
     if line.state == "finished":
         return within("Says: " if line.summary_by == "agent" else "", clip(line.summary or "", 160))
     return within("Awaits ", clip("; ".join(line.awaits), 160)) or clip(line.last_progress or "", 160)
 
 
 def one_line(line: Line) -> str:
-    facts = [line.in_words, where(line.repository, line.branch), size_of_the_work(line.changes)]
+    facts = [
+        line.in_words,
+        line.moved_on and MOVED_ON,
+        where(line.repository, line.branch),
+        size_of_the_work(line.changes),
+    ]
     told = f"{line.run_id} ({'; '.join(filter(None, facts))}): {clip(line.objective, 80).rstrip('.')}. {outlook(line)}"
     if line.needs:
         told += within(" \u2192 ", line.needs[0].command)

@@ -42,7 +42,7 @@ _TELLING = (
     ),
     *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
     *("kind", "problem", "route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
-    *("conversation.client", "conversation.transcript"),
+    *("work.occasion", "conversation.client", "conversation.transcript"),
 )
 _LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
 
@@ -64,7 +64,7 @@ def repository_name(path: str | None) -> str:
 
 def is_at_work(run: Run) -> bool:
     """Say whether its workspace is still its own. Once it has stopped, others may work there."""
-    return run.state in WORKING and not run.interruption
+    return run.state in WORKING and not (run.interruption or run.workspace_problem)
 
 
 async def branch_now(engine: Engine, run: Run) -> str | None:
@@ -95,7 +95,8 @@ def size_of_the_work(changes: ChangeSummary | None) -> str:
 
 def status_line(run: Run) -> str:
     if run.state == "finished":
-        return f"{run.id} is finished ({run.outcome}, {run.verdict})."
+        unsaved = within(" Its work is not saved: ", run.unsaved, ".")
+        return f"{run.id} is finished ({run.outcome}, {run.verdict}).{unsaved}"
     line = f"{run.id} is {run.state}, in attempt {run.attempt}."
     awaited = [each.operation for each in run.waiters.values()]
     if run.live_park:

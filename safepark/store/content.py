@@ -6,9 +6,9 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from safepark.errors import Refusal
@@ -16,6 +16,7 @@ from safepark.home import private_folder, private_opener, sync_path, write_whole
 from safepark.remedies import Remedy
 from safepark.store.database import Database
 
+Reader = Callable[[str], bytes]
 _SYNCS_AT_ONCE = 32
 
 
@@ -115,6 +116,12 @@ class ContentStore:
             raise _lost(digest, "is damaged")
         return content
 
+    def read_if_there(self, digest: str) -> bytes | None:
+        try:
+            return self.read(digest)
+        except Refusal:
+            return None
+
     def was_used_since(self, digest: str, moment: float) -> bool:
         try:
             return os.stat(self.path(digest)).st_mtime > moment
@@ -122,11 +129,7 @@ class ContentStore:
             return False
 
     def is_whole(self, digest: str) -> bool:
-        try:
-            self.read(digest)
-        except Refusal:
-            return False
-        return True
+        return self.read_if_there(digest) is not None
 
     async def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -137,6 +140,28 @@ class ContentStore:
     async def get(self, digest: str) -> bytes:
         await self.bring([digest])
         return await asyncio.to_thread(self.read, digest)
+
+    def reader(self) -> Reader:
+        """Return `get` in a form that a worker thread can call."""
+        if not self.is_shared:
+            return self.read
+        loop = asyncio.get_running_loop()
+
+        def read(digest: str) -> bytes:
+            with suppress(Refusal):
+                return self.read(digest)
+            return asyncio.run_coroutine_threadsafe(self.get(digest), loop).result()
+
+        return read
+
+    @property
+    def is_being_written(self) -> bool:
+        return any(self.folder.glob("staging-*"))
+
+    def written_by(self, moment: float) -> set[str]:
+        """Return the content on this host that was last used by then."""
+        files = self.folder.glob("??/*")
+        return {digest for each in files if not self.was_used_since(digest := each.parent.name + each.name, moment)}
 
     async def share(self, digests: Iterable[str]) -> None:
         if not self.is_shared:
@@ -174,8 +199,8 @@ class ContentStore:
                 for (content,) in await self._database.fetch(sql, self._name, digest):
                     await asyncio.to_thread(write_whole, self.path(digest), content, durable=False)
 
-    async def drop(self, digests: Collection[str], unused_since: float, dry_run: bool) -> int:
-        """Returns the bytes freed on this host."""
+    async def drop(self, digests: Collection[str], unused_since: float, dry_run: bool, everywhere: bool) -> int:
+        """Returns the bytes freed on this host. With `everywhere`, a shared database loses them too."""
         paths = [Path(self.path(digest)) for digest in digests]
         paths = [each for each in paths if each.exists() and (self.is_shared or each.stat().st_mtime <= unused_since)]
         freed = sum(path.stat().st_size for path in paths)
@@ -186,7 +211,7 @@ class ContentStore:
         for staging in self.folder.glob("staging-*"):
             if staging.stat().st_mtime < time.time() - 86400:  # left by a process that was killed
                 shutil.rmtree(staging, ignore_errors=True)
-        if self.is_shared:
+        if self.is_shared and everywhere:
             sql = "DELETE FROM blobs WHERE shelf = ? AND digest = ANY(?) AND used_at <= ?"
             await self._database.write(sql, self._name, list(digests), unused_since)
         return freed

@@ -1,6 +1,7 @@
 """`safepark gc` drops the saved work and the small files of long-finished runs. It never touches the log."""
 
 import asyncio
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from safepark.core.model.run import Run
+from safepark.core.log import events
+from safepark.core.model.run import Baseline, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.home import exits, notes
@@ -20,7 +22,8 @@ from safepark.host.files.manifest import Manifest
 from safepark.host.gate_job import gate_process
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots import earlier
-from safepark.upkeep.restore import saved_work
+from safepark.records.checkpoints import list_checkpoints
+from safepark.store.layers import LayerReader
 
 LOCK = "gc"
 _YOUNGEST_FILE = timedelta(hours=1)  # one that is being set up names no run or process yet
@@ -56,11 +59,11 @@ def _is_long_finished(run: Run, now: datetime, older_than: timedelta) -> bool:
 async def _drop_saved_work(engine: Engine, older_than: timedelta, dry_run: bool) -> Collected:
     now, store = engine.clock.now(), engine.snapshots
     collected, unused_since = Collected(), now.timestamp()
-    doomed: dict[str, set[str]] = {}  # by manifest
+    doomed: dict[str, set[str]] = {}  # This is by manifest.
     kept: set[str] = set()
     # A run that changes meanwhile moves ahead of the listing, so the newest are read once more.
-    runs = {run.id: run async for run in engine.log.every_run() if run.park or run.work or run.tally}
-    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.park or run.work or run.tally}
+    runs = {run.id: run async for run in engine.log.every_run() if run.workspace or run.park}
+    runs |= {run.id: run for run in await engine.log.runs(limit=500) if run.workspace or run.park}
     for run in runs.values():
         saves = await _saved_by(engine, run)
         if not _is_long_finished(run, now, older_than):
@@ -68,36 +71,58 @@ async def _drop_saved_work(engine: Engine, older_than: timedelta, dry_run: bool)
         elif saves:
             doomed |= saves
             collected.runs += [run.id]
-        if run.state == "stopping" and run.park:  # it may be reusing content that its log does not name yet
+        if run.state == "stopping" and run.park:  # It may be reusing content that its log does not name yet.
             unused_since = min(unused_since, run.park.at.timestamp())
     # A save builds on the folder's last manifest. So one that is in use keeps its content, and the others go first.
     kept.update(*(digests for manifest, digests in doomed.items() if store.was_used_since(manifest, unused_since)))
-    for digests in (doomed.keys(), set[str]().union(*doomed.values()) - doomed.keys()):
-        collected.bytes += await store.drop(digests - kept, unused_since, dry_run)
+    written_by = (now - max(older_than, _YOUNGEST_FILE)).timestamp()
+    for manifest in _named_beside_the_log(engine.home, written_by):
+        if manifest not in doomed or store.is_being_written:
+            kept |= await _needed_by(LayerReader(store.reader()), manifest)
+    content = set[str]().union(*doomed.values())
+    for digests in (doomed.keys(), content - doomed.keys()):
+        collected.bytes += await store.drop(digests - kept, unused_since, dry_run, everywhere=True)
+    # No run names what a conversation began with if it never had one, or what a save left that was cut short.
+    unnamed = await asyncio.to_thread(store.written_by, written_by) - kept - content
+    collected.bytes += await store.drop(unnamed, written_by, dry_run, everywhere=False)
     return collected
+
+
+def _named_beside_the_log(home: Path, written_by: float) -> Iterator[str]:
+    """Yield each folder's last manifest, and the one that each conversation began with, unless those are old."""
+    for file in home.glob(f"{earlier.FOLDER}/*"):
+        pointer = read_hint(file, earlier.Pointer)
+        if pointer and pointer.ended > written_by * 10**9:
+            yield pointer.manifest
+    for file in home.glob(f"{notes.FOLDER}/*.session"):
+        session = read_hint(file, notes.Session)
+        if session and session.beginning and (session.started > written_by or _is_running(session.process)):
+            with suppress(ValueError):
+                saved = Baseline.model_validate_json(session.beginning).saved
+                yield from [saved.manifest] if saved else []
 
 
 async def _saved_by(engine: Engine, run: Run) -> dict[str, set[str]]:
     """Return each manifest or diff that is still there, with all the content that it needs."""
-    saves: dict[str, set[str]] = {}
-    works = await saved_work(engine, run.id)
-    for work in works:
-        if manifest := await _if_still_there(engine, work.manifest):
-            digests = Manifest(manifest).content_digests()
-            saves.setdefault(work.manifest, digests).update(filter(None, (work.manifest, work.patch)))
-    for changes in (run.tally, *(work.tally for work in works)):
-        if changes and changes.diff and await _if_still_there(engine, changes.diff):
-            saves[changes.diff] = {changes.diff}
-    return saves
+    works = [each.work for each in await list_checkpoints(engine, run)]
+    works += filter(None, [run.beginning.saved if run.beginning else None])
+    read = LayerReader(engine.snapshots.reader())
+    saves = {manifest: await _needed_by(read, manifest) for manifest in {work.manifest for work in works}}
+    diffs = [changes.diff for changes in (run.tally, *(work.tally for work in works)) if changes]
+    diffs += [each.data.get("tally", {}).get("diff") async for each in engine.log.history(run, events.Finished.type)]
+    for digest in filter(None, [*diffs, *(work.patch for work in works)]):
+        await engine.snapshots.bring([digest])
+        saves[digest] = {digest} if os.path.exists(engine.snapshots.path(digest)) else set()
+    return {name: digests for name, digests in saves.items() if digests}
 
 
-async def _if_still_there(engine: Engine, digest: str) -> bytes | None:
+async def _needed_by(read: LayerReader, manifest: str) -> set[str]:
     try:
-        return await engine.snapshots.get(digest)
+        return Manifest(await asyncio.to_thread(read, manifest)).content_digests()
     except Refusal as refusal:
         if refusal.code != "not_found":
             raise
-        return None
+        return set()
 
 
 @dataclass

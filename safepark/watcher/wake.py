@@ -15,6 +15,7 @@ from safepark.core.rules.routes import backoff, has_wakes_left, route_for
 from safepark.core.rules.schedule import CLOCK_SKEW, UNROUTED_PACE
 from safepark.core.rules.stops import record_outage
 from safepark.engine import Engine
+from safepark.entry.checkpoints import catch_up
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import scene_lock
 from safepark.errors import Refusal
@@ -100,11 +101,22 @@ async def _send(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
         return await _send_to_conversation(engine, run, wake)
     elif _is_being_worked_on(engine, run):
         return NextTurn(engine.clock.now() + _WHILE_OPEN)
+    elif await _caught_up_text(engine, run) is None:
+        return None
     elif route == "webhook":
         await _post(engine, run, settings.webhook or "")
     else:
         await _send_by_command(engine, run, settings.command or [])
     return None
+
+
+async def _caught_up_text(engine: Engine, run: Run) -> str | None:
+    """Return the text of the wake. Returns None where the workspace needs a person, and the wake is given up."""
+    _, drift, obstacle = await catch_up(engine, run)
+    if obstacle:
+        await _abandon(engine, run, obstacle)
+        return None
+    return wake_text(run, drift)
 
 
 def _is_being_worked_on(engine: Engine, run: Run) -> bool:
@@ -118,21 +130,25 @@ async def _send_by_command(engine: Engine, run: Run, argv: list[str]) -> None:
     if markers.BORROWED not in os.environ:  # Then the user has set the watcher up, perhaps for this very command.
         environment = markers.unmarked() | environment
     folder, message = run.workspace or str(engine.home), await wake_with_brief(engine, run)
-    obstacle = agent.obstacle if os.path.isdir(folder) else f"its folder {folder} is gone"
-    await _launch(engine, run, "wake_command", AgentCommand(argv, folder, environment, message, obstacle=obstacle))
+    await _launch(
+        engine, run, "wake_command", AgentCommand(argv, folder, environment, message, obstacle=agent.obstacle)
+    )
 
 
 async def _send_to_conversation(engine: Engine, run: Run, wake: Wake) -> NextTurn | None:
     """An open conversation is never resumed from outside, since that would fork it."""
     assert run.conversation is not None
-    agent, text = Agent(engine, run), wake_text(run)
-    command, queueing = agent.continued(text), agent.client.wake_open(run.conversation.id, text)
-    if agent.is_open and queueing and command.program and agent.is_interactive:
-        await _queue(engine, run, [*command.program, *queueing], command.environment)
-    elif agent.is_open or await _is_still_in_use(engine, run, command):
+    agent, conversation_id = Agent(engine, run), run.conversation.id
+    command, is_open = agent.continued(""), agent.is_open
+    can_queue = is_open and command.program and agent.is_interactive and agent.client.wake_open(conversation_id, "")
+    if not can_queue and (is_open or await _is_still_in_use(engine, run, command)):
         return await _while_open(engine, run, wake)
-    else:
-        await _launch(engine, run, "conversation", command)
+    text = await _caught_up_text(engine, run)
+    if text and can_queue:
+        queueing = agent.client.wake_open(conversation_id, text) or []
+        await _queue(engine, run, [*command.program, *queueing], command.environment)
+    elif text:
+        await _launch(engine, run, "conversation", agent.continued(text))
     return None
 
 
@@ -165,8 +181,9 @@ async def take_for_conversation(engine: Engine, run: Run) -> str | None:
         return None
     if wake.awaits_host or not has_wakes_left(run, engine.settings) or await _is_put_off(engine, run, wake):
         return None
-    if await _record(engine, run, events.WakeSent(route="conversation", due_at=now + _LOOK_AGAIN)):
-        return wake_text(run)
+    text = await _caught_up_text(engine, run)
+    if text and await _record(engine, run, events.WakeSent(route="conversation", due_at=now + _LOOK_AGAIN)):
+        return text
     return None
 
 

@@ -1,13 +1,15 @@
 """`safepark run --until-done` around each real client."""
 
+import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
 from harness import parking, until
-from night import HALF_THE_WORK, STRAY, Night
+from night import HALF_THE_WORK, START, STRAY, Night
 from real_clients import CLIENTS
 from safepark.host.processes.identity import pid_of
 
@@ -63,3 +65,38 @@ def test_a_crash_is_followed_by_the_same_conversation(world, client):
     assert night.ended(supervisor) == 0
     night.is_done()
     assert "echo half" in night.model.turns[-1] and not world.processes("sleep")
+
+
+@each_client
+@pytest.mark.parametrize("installed", [True, False])
+def test_the_run_follows_a_client_into_its_own_worktree(world, client, installed):
+    night = Night(world, client, wake=False)
+    if not installed:
+        world.cli("uninstall", client)
+        night.model.marker = b"migrate"
+    if client == "gemini":
+        file = world.user_home / ".gemini/settings.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"experimental": {"worktrees": True}}))
+    world.configure(gates=GATES), world.write({"a": "whole, but only in the main checkout"})
+    night.command += ["--worktree"] if client == "codex" else ["--worktree", "x"]
+    script = [("shell", "echo half > a"), END_OF_TURN, ("shell", "echo whole > a")]
+    assert night.ended(night.supervise(*script, options=GATED)) == 0
+    run = world.run()
+    assert (run.verdict, run.loop.rounds, [each.describe() for each in run.tally.files]) == (
+        "proven",
+        1,
+        ["modified a (+1 -1)"],
+    )
+    assert Path(run.workspace, "a").read_text() == "whole\n" and "main checkout" in (world.workspace / "a").read_text()
+    assert world.git("worktree", "list").count("\n") == 2 and "echo half" in night.model.turns[-1]
+
+
+@each_client
+def test_what_an_unattended_client_discards_comes_back(world, client):
+    night = Night(world, client)
+    world.write({"a": "mine", "notes": "mine"})
+    finish = ("finish_run", {"run_id": "r", "outcome": "succeeded", "summary": "done"})
+    night.ended(night.start(("shell", "echo 1 > a; rm notes"), START, finish))
+    assert "discarded your uncommitted changes to a, notes" in world.cli("report").stdout
+    world.cli("undo", "r", "--yes")
+    assert [(world.workspace / name).read_text() for name in ("a", "notes")] == ["mine", "mine"]

@@ -72,7 +72,7 @@ def test_a_notice_follows_the_settings_of_the_runs_host(hosts):
     assert (there.show()["pending"], there.show()["needs"][0]["action"]) == ([], "resume")
 
 
-def test_a_change_that_is_accepted_on_another_host_is_judged_on_the_runs_own(hosts):
+def test_a_change_that_is_accepted_on_another_host_proves_the_run_at_once(hosts):
     here, there = hosts
     here.configure(gates={"tests": {"command": ["true"], "protect": ["test"]}})
     here.write({"test": "1"})
@@ -80,12 +80,7 @@ def test_a_change_that_is_accepted_on_another_host_is_judged_on_the_runs_own(hos
     here.write({"test": "2"})
     request_id = agent.call("seal_artifact", path=".", gate="tests")["request_id"]
     ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
-    there.decide(request_id), there.later(seconds=1)
-    assert (there.run().verdict, there.show()["pending"]) == (
-        "not_proven",
-        ["Host a has yet to check its seals, for the verdict."],
-    )
-    here.later(seconds=1)
+    there.decide(request_id)
     assert (there.run().verdict, there.show()["pending"]) == ("proven", [])
 
 

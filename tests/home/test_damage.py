@@ -5,6 +5,7 @@ import json
 import sys
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -112,7 +113,6 @@ def test_each_kind_of_file_can_be_damaged_without_a_traceback(world, parked, hoo
         "origins",
         "exits",
         "gates",
-        "beginnings",
         "last-saves",
         "manifests",
         "snapshots",
@@ -170,7 +170,7 @@ def test_a_run_whose_baseline_is_lost_is_never_proven(world, loss, when):
     world.commit({"tests/one": "assert it"})
     world.configure(gates=GATES)
     agent = world.started()
-    (baseline,) = world.home.glob("beginnings/*/*")
+    baseline = Path(world.engine.snapshots.path(world.run().beginning.manifest))
     for step in ("before the seal", "after the seal"):
         if step == when:
             spoil(baseline) if loss == "emptied" else baseline.unlink()

@@ -9,7 +9,10 @@ import time
 
 import pytest
 
-from harness import ok, parking
+from harness import PERSON, SIGNAL, ok, parking
+from safepark.control.undo import undo_run
+from safepark.errors import Refusal
+from safepark.records.checkpoints import list_checkpoints
 from safepark.upkeep.restore import restore_work
 
 pytestmark = pytest.mark.no_watcher
@@ -114,15 +117,15 @@ class Day:
     def sparse(self):
         self.git("sparse-checkout", "set", "--cone", "--no-sparse-index", "src")
 
-    def live(self, in_git):
+    def live(self, in_git, steps=14):
         if self.git("config", "index.sparse") == "true\n":
             self.sparse()
-        steps = [self.edit, self.edit, self.remove, self.odd_file, self.ignore]
+        kinds = [self.edit, self.edit, self.remove, self.odd_file, self.ignore]
         if in_git:
-            steps += [self.stage, self.commit, self.commit, self.push, self.branch, self.mark, self.flag]
-            steps += [self.worktree, self.filter, self.rebase, self.sparse]
-        for _ in range(14):
-            self.chance.choice(steps)()
+            kinds += [self.stage, self.commit, self.commit, self.push, self.branch, self.mark, self.flag]
+            kinds += [self.worktree, self.filter, self.rebase, self.sparse]
+        for _ in range(steps):
+            self.chance.choice(kinds)()
         if in_git and self.chance.random() < 0.2:  # last, since git 2.39 can write broken trees from such an index
             self.git("sparse-checkout", "set", "--cone", "--sparse-index", "src")
 
@@ -196,6 +199,61 @@ def test_whatever_does_not_come_back_was_named(world, seed):
     assert [line for line in git_states(world, copy) ^ states if not line.endswith(too_large)] == []
     if in_git:
         world.git("fsck", "--full", cwd=copy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SAFEPARK_TEST_DAYS", 12))))
+def test_every_checkpoint_comes_back_in_a_copy_and_in_place(world, seed):
+    in_git = seed % 6 > 0
+    if in_git:
+        cloned(world) if seed % 6 > 1 else world.git("init")
+    day, agent, states = Day(world, seed), world.agent(), []
+    waiting = {"operation": "ci", "condition": SIGNAL, "on_wake": "go on"}
+    for tool, arguments in (
+        ("start_run", {"objective": "x"}),
+        ("register_waiter", waiting),
+        ("finish_run", {"outcome": "failed", "summary": "no"}),
+    ):
+        day.live(in_git, steps=7)
+        states.append((tree_of(world.workspace), git_states(world, world.workspace)))
+        ok(agent.call(tool, run_id="r", **arguments))
+    works = [each.work for each in world.do(list_checkpoints, world.run())]
+    left_out = [[f"{each.partition(' (')[0].rstrip('/')}/" for each in work.left_out or []] for work in works]
+
+    def held(files, number):
+        return {path: each for path, each in files.items() if not f"{path}/".startswith(tuple(left_out[number]))}
+
+    for number, (files, git_state) in enumerate(states):
+        copy = world.folder / f"copy{number}"
+        assert world.do(restore_work, "r", copy, None, str(number)).missing == []
+        assert (held(tree_of(copy), number), git_states(world, copy)) == (held(files, number), git_state)
+
+    commits = set(world.git("rev-list", "--all", check=False).split())
+    # The last goes back to what the first undo has saved.
+    for number in (day.chance.randrange(2), 3):
+        files, git_state = states[min(number, 2)]
+        try:
+            outcome = world.do(undo_run, "r", PERSON, str(number), lambda proposal: None)
+        except Refusal as refusal:
+            assert "is checked out in" in refusal.message
+            return
+        after, spared = (
+            tree_of(world.workspace),
+            tuple(each.partition(" (")[0] for each in outcome.proposal.plan.left_alone),
+        )
+        assert outcome.not_put_back == []
+        assert {path: after.get(path) for path in held(files, min(number, 2))} == held(files, min(number, 2))
+        extra = [
+            path for path in after.keys() - files.keys() if after[path][1] is not None and not path.startswith(spared)
+        ]
+        assert [path for path in extra if path in held(states[2][0], 2)] == []
+        of_a_checkout = [
+            each for each in git_state if not any(word in each for word in ("for-each-ref", "log", "stash"))
+        ]
+        assert set(of_a_checkout) - git_states(world, world.workspace) == set()
+        assert commits <= set(world.git("rev-list", "--all", "--reflog", check=False).split())
+        if outcome.saved_as is None:
+            return
 
 
 @pytest.mark.parametrize("in_git", [False, True])

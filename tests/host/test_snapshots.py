@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from harness import ok, parking
-from safepark.host.files.manifest import Entry, Header, Manifest, ManifestWriter
+from safepark.store.layers import LayerReader, LayerWriter
 from safepark.upkeep.gc import collect_garbage
 from safepark.upkeep.restore import restore_work
 
@@ -227,11 +227,19 @@ def test_a_repository_that_git_cannot_read_is_saved_as_files(world):
 
 
 @pytest.mark.parametrize("count", [0, 1, 30_000])
-def test_a_manifest_of_many_pieces_reads_back_whole(count):
-    chance = random.Random(count)
-    entries = [Entry("copied", chance.randbytes(32).hex(), -1, b"stamp", f"é {n}/移\udcff\n") for n in range(count)]
-    header, writer = Header(logs={str(n): chance.randbytes(32).hex() for n in range(count)}), ManifestWriter()
-    for entry in entries:
-        writer.add(*entry)
-    stored = writer.finish(header)
-    assert (Manifest(stored).header, list(Manifest(stored).entries())) == (header, entries)
+def test_each_layer_reads_back_whole_and_holds_only_what_is_new(count):
+    def keep(content):
+        stored[digest := hashlib.sha256(content).hexdigest()] = content
+        return digest
+
+    chance, stored, base, states = random.Random(count), {}, None, {}
+    records = [f"copied {chance.randbytes(32).hex()} é {n}/移\udcff\n" for n in range(count)]
+    for step in range(6):
+        writer = LayerWriter(base)
+        for record in records:
+            writer.add(record)
+        base = writer.finish(b"%d" % step, keep)
+        states[base.digests[0]] = (set(records), b"%d" % step)
+        records = [*records[3:], f"git {step}"]
+    assert {digest: LayerReader(stored.get)(digest)[1:3] for digest in states} == states
+    assert max(map(len, list(stored.values())[1:])) < 400

@@ -69,7 +69,7 @@ def test_a_night_is_told_from_what_the_server_saw(either):
 
 @pytest.mark.parametrize("ending", ["finish", "park", "abort", "none"])
 def test_only_the_runs_own_changes_count_and_they_stay_as_it_left_them(world, ending):
-    world.commit({"a": "1\n", "b": "1\n", "gone": "1\n", "touched": "1\n", "reverted": "1\n"})
+    world.commit({"a": "1\n", "b": "1\n", "gone": "old\n", "touched": "1\n", "reverted": "1\n"})
     world.write({"b": "the person's\n", "notes": "the person's\n", "reverted": "the person's\n"})
     agent = world.started()
     world.git("checkout", "reverted"), world.git("rm", "gone"), world.git("commit", "-m", "Remove token=abc123")
@@ -92,7 +92,7 @@ def test_a_supervised_command_in_a_plain_folder_is_reported(world):
     world.cli("run", "--id", "r", "--", "sh", "-c", "echo 2 > old; echo 1 > new; exit 3", status=3)
     told = world.cli("report", "r").stdout
     for fact in (
-        "modified old (its earlier content is not known)",
+        "modified old (+1 -1)",
         "added new (+1 -0)",
         "exited with 3",
         "safepark dismiss r",

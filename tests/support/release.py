@@ -11,9 +11,18 @@ import safepark
 from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
 from safepark.control.operate import abort_run
+from safepark.core.log import events
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
 from surface import describe
+
+
+async def record_mishaps(engine, run_id):
+    async with engine.change(run_id, PERSON) as draft:
+        draft.observe(events.WorkMoved(workspace=draft.run.workspace, start=draft.run.beginning, keeps_beginning=True))
+        draft.observe(events.WorkNotSaved(why="No space left on device"))
+        draft.observe(events.WorkspaceChanged(why="its workspace has been replaced by another folder"))
+        draft.emit(events.Undone(to=0))
 
 
 def fill(world):
@@ -41,7 +50,7 @@ def fill(world):
     ok(call("succeeded", "seal_artifact", path=".", gate="tests", instruments=["judge"]))
     ok(call("succeeded", "finish_run", outcome="succeeded", summary="done"))
     ok(call("safe-stop", "park_run", **parking(restart={"final": True, "reason": "unsafe"})))
-    world.do(abort_run, "aborted", PERSON)
+    world.do(record_mishaps, "aborted"), world.do(abort_run, "aborted", PERSON)
     world.spawn("exec 3>>data; echo; exec sleep 60").stdout.readline()
     assert call("stopping", "park_run", **parking())["state"] == "stopping"
     return {
@@ -63,8 +72,8 @@ if __name__ == "__main__":
         os.environ.clear(), os.environ.update(world.env)
         with closing(world):
             runs = fill(world)
-            events = [each for name in runs for each in world.read("trace", name)["events"]]
-            shapes = {(each["type"], *each["data"]): json.dumps(each) + "\n" for each in events}
+            logged = [each for name in runs for each in world.read("trace", name)["events"]]
+            shapes = {(each["type"], *each["data"]): json.dumps(each) + "\n" for each in logged}
         # No private key: the public one is all that verifying needs.
         left_out = shutil.ignore_patterns("signing.*", "locks", "gates", "frozen", "instruments", "config.toml")
         shutil.copytree(world.home, folder / "home", ignore=left_out)

@@ -61,6 +61,10 @@ class Turn:
         self._env = os.environ | {"CLAUDE_CODE_SESSION_ID": self._id, "CLAUDE_CODE_ENTRYPOINT": entry_point}
 
     def begin(self):
+        for flag in {"-w", "--worktree"}.intersection(sys.argv):
+            name = (sys.argv[sys.argv.index(flag) + 1 :] or [self._id])[0]
+            subprocess.run(["git", "worktree", "add", "--quiet", f".claude/worktrees/{name}"], check=True)
+            os.chdir(f".claude/worktrees/{name}")
         launch = {"id": self._id, "arguments": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}
         append(self._folder / "launches", launch)
         self.hook("SessionStart")
@@ -74,6 +78,8 @@ class Turn:
             append(self._folder / "replies", self._server.call(name, **given[0]))
 
     def hook(self, name, fields=None):
+        if "NO_HOOKS" in os.environ:
+            return
         event = {"hook_event_name": name, "session_id": self._id, "transcript_path": str(self._transcript)}
         command = [SAFEPARK, "hook", "--client", "claude-code"]
         subprocess.run(command, input=json.dumps(event | (fields or {})), env=self._env, text=True, stdout=-3)

@@ -32,6 +32,8 @@ def finish_result(run: Run) -> FinishResult:
         next_call += " It becomes proven once a person accepts the change."
     elif run.can_still_be_proven and run.workspace:
         next_call += f" A new seal can still prove it: call seal_artifact with run_id={run.id!r}."
+    if run.unsaved:
+        next_call += f" Say that its work is not saved: {run.unsaved}."
     if run.left_running:
         next_call += " Say what is still running; nothing was stopped."
     result = about(FinishResult, run, next_call) | {

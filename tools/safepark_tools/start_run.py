@@ -3,10 +3,10 @@ from datetime import datetime
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.checks.gates import unmatched_patterns
 from safepark.clients import client_named
 from safepark.core.model.run import RUN_ID
 from safepark.engine import Engine
+from safepark.entry.begin import said_at_the_start
 from safepark.operations.work import Started, start_run
 from safepark.text import clip
 from safepark_tools.cleaning import Exact, Input, Name, Text, Texts
@@ -38,8 +38,8 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> StartResult:
         given.parent,
     )
     result = start_result(started, engine.clock.now())
-    if started.how == "opened" and (unmatched := await unmatched_patterns(engine, started.run)):
-        result["next"] += f" Tell the user: {' '.join(unmatched[:3])}"
+    if started.how == "opened" and (warnings := await said_at_the_start(engine, started.run)):
+        result["next"] += f" Tell the user: {' '.join(warnings[:3])}"
     return result
 
 

@@ -23,6 +23,7 @@ from safepark.core.model.run import (
     FollowUp,
     GateAuthority,
     HostTaskKind,
+    Judged,
     LoopTerms,
     MandateBy,
     Outage,
@@ -65,6 +66,8 @@ class RunStarted(Event, stored_as="run_started"):
     objective: str
     host: str
     workspace: str | None = None
+    root: str | None = None
+    outputs: list[str] | None = None
     done_when: list[str] | None = None
     mandate: list[str] | None = None
     mandate_by: MandateBy | None = None
@@ -177,6 +180,7 @@ class Finished(Ending, stored_as="finished"):
     left_processes: list[str] | None = None  # those of `left_running`, named so that a reused pid cannot match
     tally: ChangeSummary | None = None
     last_test: SeenCommand | None = None
+    judged: Judged | None = None
 
 
 class VerdictRenewed(Event, stored_as="verdict_renewed"):
@@ -184,6 +188,7 @@ class VerdictRenewed(Event, stored_as="verdict_renewed"):
 
     verdict: Verdict
     verdict_reason: str | None = None
+    judged: Judged | None = None
 
 
 class Dismissed(Event, stored_as="dismissed"):
@@ -202,6 +207,39 @@ class Aborted(Ending, stored_as="aborted"):
 
 class SafeStopped(Ending, stored_as="safe_stopped"):
     pass
+
+
+# Checkpoints
+
+
+class WorkSaved(Event, stored_as="work_saved"):
+    work: SavedWork
+
+
+class WorkNotSaved(Event, stored_as="work_not_saved"):
+    why: str
+
+
+class WorkMoved(Event, stored_as="work_moved"):
+    """Its agent works in another worktree of the repository, and so the run starts anew there."""
+
+    workspace: str
+    start: Baseline
+    root: str | None = None
+    project: str | None = None
+    keeps_beginning: bool | None = None  # Protected files are still held against those of the first start.
+
+
+class WorkspaceChanged(Event, stored_as="workspace_changed"):
+    """It is on another branch, or is another folder, than the one that its agent left."""
+
+    why: str
+
+
+class Undone(Event, stored_as="undone"):
+    """A person has put the workspace back to that checkpoint."""
+
+    to: int
 
 
 # Parking and resuming
@@ -249,10 +287,6 @@ class SceneAccepted(Event, stored_as="scene_accepted"):
     note: str | None = None
 
 
-class WorkSaved(Event, stored_as="work_saved"):
-    work: SavedWork
-
-
 class Parked(Event, stored_as="parked"):
     pass
 
@@ -284,6 +318,7 @@ class GoingOn(Joining):
     claim: str | None = None
     host: str | None = None
     workspace: str | None = None
+    root: str | None = None
     handed_from: Owner | None = None  # where that was another token
 
 

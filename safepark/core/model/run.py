@@ -7,7 +7,7 @@ from typing import Any, Literal
 from safepark.core.model.conditions import Observation, Pinned, Status
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
-from safepark.core.model.scene import ChangeSummary, SavedWork, Scene, Stopped
+from safepark.core.model.scene import ChangeSummary, Checkpoint, SavedWork, Scene, Stopped
 from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -278,8 +278,13 @@ class Baseline(Record):
 
     at: datetime
     commit: str | None = None
-    files: str | None = None  # the digest of their list; None where only the commit was noted
-    within: str | None = None  # the workspace's path in its project, where the list is that of the whole project
+    saved: SavedWork | None = None  # There is none where only the commit was noted.
+    files: str | None = None  # Format 2 kept only a list of the files, with this digest.
+    within: str | None = None  # This is the workspace's path in the project whose files a gate protects.
+
+    @property
+    def manifest(self) -> str | None:
+        return self.saved.manifest if self.saved else self.files
 
 
 class Protection(Record):
@@ -300,6 +305,14 @@ class Protection(Record):
         found = "; ".join(f"{how} {name_some(paths)}" for how, paths in lists.items() if paths)
         rest = within(", and ", self.unlisted, " not listed")
         return f"Protected files since the run began: {found or 'unchanged'}{rest}."
+
+
+class Judged(Record):
+    """This is what a verdict rests on. So it stays as it is when the workspace moves on."""
+
+    checkpoint: Checkpoint | None = None
+    flaw: str | None = None  # No acceptance can mend this.
+    changes: dict[str, Protection] = {}  # By gate, this is how its protected files differ.
 
 
 class Seal(Record):
@@ -390,6 +403,8 @@ class Run(Record):
     id: str
     objective: str
     workspace: str | None = None
+    root: str | None = None  # This is the folder above the workspace that its checkpoints are of.
+    outputs: list[str] = []  # Its supervisor's own output goes to these files, so they are no part of the work.
     host: str
     done_when: list[str] = []
     mandate: list[str] = []
@@ -426,6 +441,10 @@ class Run(Record):
     interruption: str | None = None  # why nobody works on it
     question: str | None = None  # that its client has put to a person
     work: SavedWork | None = None  # the latest that was saved outside a park
+    checkpoint: Checkpoint | None = None  # This is the latest since its start.
+    left_as: Checkpoint | None = None  # Its agent stopped with this one, and has not gone on.
+    workspace_problem: str | None = None  # No agent is launched there without a person.
+    unsaved: str | None = None  # This is why its latest checkpoint failed.
     tally: ChangeSummary | None = None  # as of its latest save, or its end
     forced_restarts: int = 0
     progress: Progress
@@ -451,6 +470,7 @@ class Run(Record):
     outcome: str | None = None
     verdict: Verdict = "not_proven"
     verdict_reason: str | None = None
+    judged: Judged | None = None
     summary: str | None = None
     left_running: list[str] = []
     dismissed_by: Actor | None = None  # who has seen its failure or interruption
@@ -468,8 +488,29 @@ class Run(Record):
         return self.repository or self.project or self.workspace
 
     @property
+    def top(self) -> str | None:
+        return self.root or self.workspace
+
+    @property
+    def start(self) -> Baseline | None:
+        return self.own_beginning or self.beginning
+
+    @property
+    def started_at(self) -> datetime:
+        return self.start.at if self.start else self.began_at or self.created_at
+
+    @property
+    def latest_checkpoint(self) -> Checkpoint | None:
+        return self.checkpoint or self.stopped_at or self.work or (self.start.saved if self.start else None)
+
+    @property
+    def stopped_at(self) -> Checkpoint | None:
+        """Return the state in which its agent left the work, unless it has gone on since."""
+        return self.left_as or (self.live_park.work if self.live_park else None)
+
+    @property
     def latest_branch(self) -> str | None:
-        seen = self.tally or (self.park and self.park.work) or self.work
+        seen = self.tally or self.checkpoint or (self.park and self.park.work) or self.work
         return seen.branch if seen else self.branch
 
     @property
@@ -489,6 +530,11 @@ class Run(Record):
     @property
     def can_still_be_proven(self) -> bool:
         return self.outcome == "succeeded" and self.verdict != "proven"
+
+    @property
+    def has_passed_its_gates(self) -> bool:
+        """Say whether its seals held when it was judged. It may still await a person's acceptance."""
+        return self.verdict == "proven" or (self.judged is not None and self.judged.flaw is None)
 
     @property
     def awaits_clean_check(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Literal
 from safepark.core.model.record import Record
 from safepark.text import within
 
-Change = Literal["added", "modified", "removed"]
+Change = Literal["added", "modified", "removed", "renamed"]
+Occasion = Literal["start", "round", "wait", "park", "interruption", "end", "resume", "undo"]
 NO_WORKSPACE = "the run has no workspace, so no files were watched"
 _LISTED = 100
 
@@ -83,21 +84,25 @@ class FileChange(Record):
     insertions: int | None = None
     deletions: int | None = None
     note: str | None = None  # what its lines do not tell, such as that it is binary
+    was: str | None = None  # This is its path before a rename.
 
     def describe(self) -> str:
         counts = f"+{self.insertions} -{self.deletions}" if self.insertions or self.deletions else None
-        return f"{self.change} {self.path}" + within(" (", "; ".join(filter(None, [counts, self.note])), ")")
+        return f"{self.change} {within('', self.was, ' to ')}{self.path}" + within(
+            " (", "; ".join(filter(None, [counts, self.note])), ")"
+        )
 
 
 class Commit(Record):
     id: str
     subject: str
+    repository: str | None = None  # This is the path of a nested one.
 
 
 class ChangeSummary(Record):
     """This is what has changed in a workspace since its run began.
 
-    Each list is the first part of what its count says.
+    Each list is the first part of what its count says. Those that may be None came with format 3.
     """
 
     since: datetime
@@ -111,9 +116,20 @@ class ChangeSummary(Record):
     unpushed: int = 0  # as far as the repository knows
     commits_on_other_branches: int = 0  # made since, by this run or another
     moved_to: str | None = None  # the commit that its work now rests on, after a pull or a switch of branch
-    files: list[FileChange] = []
+    dropped_commits: int | None = None  # The start had these, and no branch, tag or remote has them now.
+    files: list[FileChange] = []  # These differ from the start, on disk or in the last commit.
     file_count: int = 0
+    committed: list[FileChange] | None = None  # This is what a merge would bring.
+    committed_count: int | None = None
+    only_in_history: list[str] | None = None  # One of its commits changed these, and another took that back.
+    not_committed: list[FileChange] | None = None
     uncommitted: int = 0
+    discarded: list[str] | None = None  # These had uncommitted changes at the start, of which nothing is left.
+    discarded_count: int | None = None
+    not_as_judged: list[str] | None = (
+        None  # In these, the last commit differs from the state that the verdict is about.
+    )
+    not_as_judged_count: int | None = None
     insertions: int = 0
     deletions: int = 0
     counts_older_lines: bool = False  # of files that already had uncommitted changes
@@ -124,10 +140,22 @@ class ChangeSummary(Record):
     diff: str | None = None  # the digest of every file's change, with its lines
 
 
-class SavedWork(Record):
+class Checkpoint(Record):
+    """This names one state of the work. Before format 3, there was no occasion."""
+
     manifest: str
     head: str | None = None
     branch: str | None = None
+    occasion: Occasion | None = None
+    within: str | None = None  # This is the workspace's path, where the folder above it was saved.
+    folder: str | None = None  # This tells that folder from another in its place.
+
+    def in_brief(self) -> "Checkpoint":
+        return Checkpoint(**self.model_dump(include=set(Checkpoint.model_fields)))
+
+
+class SavedWork(Checkpoint):
+    differs: int | None = None  # This many files differ from the checkpoint before.
     files: int = 0
     files_copied: int = 0
     changed: int = 0
@@ -156,9 +184,21 @@ class Drift(Record):
     unknown: str | None = None  # why nothing could be compared
     omitted: int | None = None
 
-    def shortened(self) -> "Drift":
+    @property
+    def paths(self) -> list[str]:
+        return [*self.modified, *self.removed, *self.added]
+
+    def describe(self, most: int = _LISTED) -> list[str]:
+        moves = (("HEAD", self.head), ("The branch", self.branch))
+        lists = (("Modified", self.modified), ("Removed", self.removed), ("Added", self.added))
+        return [
+            *(f"{name} moved from {moved.was} to {moved.now}" for name, moved in moves if moved),
+            *(f"{label} ({len(paths)}): {', '.join(paths[:most])}" for label, paths in lists if paths),
+        ]
+
+    def shortened(self, most: int = _LISTED) -> "Drift":
         lists = {"added": self.added, "modified": self.modified, "removed": self.removed}
-        omitted = sum(len(paths[_LISTED:]) for paths in lists.values())
+        omitted = sum(len(paths[most:]) for paths in lists.values())
         return self.model_copy(
-            update={**{name: paths[:_LISTED] for name, paths in lists.items()}, "omitted": omitted or None}
+            update={**{name: paths[:most] for name, paths in lists.items()}, "omitted": omitted or None}
         )

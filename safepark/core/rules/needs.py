@@ -40,6 +40,8 @@ def needs_of(run: Run) -> list[Need]:
     if run.live_park:
         needs += _of_park(run, run.live_park)
     needs += _to_go_on(run)
+    if run.unsaved and not any(run.unsaved in need.what for need in needs):
+        needs.append(Need("check", f"Its work is not saved: {run.unsaved}.", ""))
     if any(task.kind == "retry" for task in run.errands):
         needs = [need for need in needs if need.action != "retry"]
     for operation, plan in run.follow_ups.items():

@@ -14,7 +14,7 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.run import Loop, Owner, Run
 from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
 from safepark.settings import Settings
-from safepark.text import counted, within
+from safepark.text import as_a_sentence, counted, within
 
 TOLD_TO_STOP = "Its supervisor was told to stop."
 _MOST_IDLE_ROUNDS = 3
@@ -157,6 +157,8 @@ def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
         return Step("end_round", "It waits.")
     if exit.changed is None:
         return Step("compare_work", stops_jobs=True)  # The gate must pass without them.
+    if why := cannot_go_on(run):
+        return Step("park", why)
     if exit.code != 0:
         return Step("next_round", f"The command exited with {exit.code}.")
     if loop.gate is None:
@@ -166,6 +168,13 @@ def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
     if exit.gate.seal_id is None:
         return Step("next_round", exit.gate.problem)
     return Step("finish", f"The command exited with 0, and gate {loop.gate} passed.")
+
+
+def cannot_go_on(run: Run) -> str | None:
+    """A loop works only where it can save the work, and knows that it is its agent's."""
+    if run.unsaved:
+        return f"Its work is not saved: {run.unsaved}."
+    return run.workspace_problem and as_a_sentence(run.workspace_problem)
 
 
 def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: Settings, command: str | None) -> None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
-from safepark.core.model.run import Protection, Request, Run, Seal, Verdict
-from safepark.core.model.scene import ChangeSummary
+from safepark.core.model.run import Judged, Protection, Request, Run, Seal, Verdict
+from safepark.core.model.scene import SavedWork
 from safepark.core.rules.host_tasks import leave_to_its_host
 from safepark.core.rules.requests import raise_request
 from safepark.text import name_some
@@ -17,17 +17,13 @@ from safepark.text import name_some
 Changes = Mapping[str, Protection]  # by gate, how its protected files differ now
 
 
-class Evidence(NamedTuple):
-    flaw: str | None = None  # No acceptance can mend this.
-    changes: Changes | None = None
-
-    def doubt(self, draft: Draft) -> str | None:
-        """Say why the run is not proven. Where only a person's acceptance is missing, they are asked for it."""
-        flaw = self.flaw or unknown_start(draft.run, self.changes)
-        if flaw:
-            return flaw
-        ask_for_acceptance(draft, self.changes)
-        return unaccepted_change(draft.run, self.changes)
+def doubt_about(draft: Draft, judged: Judged) -> str | None:
+    """Say why the run is not proven. Where only a person's acceptance is missing, they are asked for it."""
+    flaw = judged.flaw or unknown_start(draft.run, judged.changes)
+    if flaw:
+        return flaw
+    ask_for_acceptance(draft, judged.changes)
+    return unaccepted_change(draft.run, judged.changes)
 
 
 class Finish(NamedTuple):
@@ -36,15 +32,20 @@ class Finish(NamedTuple):
     outcome: str
     summary: str
     seals: Sequence[str]
-    evidence: Evidence
+    judged: Judged
     left_running: Sequence[str] = ()
     left_processes: list[str] | None = None
-    changes: ChangeSummary | None = None
+    work: SavedWork | None = None
+    unsaved: str | None = None
     last_test: events.SeenCommand | None = None
     is_elsewhere: bool = False  # Its workspace is on another host, which has yet to look at it.
 
     def record(self, draft: Draft, by_server: bool = False) -> None:
-        doubt = self.evidence.doubt(draft)
+        if self.work:
+            draft.observe(events.WorkSaved(work=self.work.model_copy(update={"tally": None})))
+        elif self.unsaved:
+            draft.observe(events.WorkNotSaved(why=self.unsaved))
+        doubt = doubt_about(draft, self.judged)
         finished = events.Finished(
             outcome=self.outcome,
             summary=self.summary,
@@ -53,7 +54,8 @@ class Finish(NamedTuple):
             verdict_reason=doubt,
             left_running=list(self.left_running),
             left_processes=self.left_processes,
-            tally=self.changes,
+            tally=self.work.tally if self.work else None,
+            judged=None if self.is_elsewhere else self.judged,
             last_test=self.last_test,
         )
         (draft.observe if by_server else draft.emit)(finished)
@@ -68,9 +70,9 @@ def unknown_start(run: Run, now: Changes | None = None) -> str | None:
     for gate, protection in _protections(run, now):
         if not protection.start_known:
             why = f"gate {gate} protects files, and what the run began with is not known"
-            if run.beginning and run.beginning.files:
-                digest = run.beginning.files
-                return f"{why}: beginnings/{digest[:2]}/{digest[2:]} in the safepark home is missing or damaged"
+            if run.beginning and (digest := run.beginning.manifest):
+                folder = "snapshots" if run.beginning.saved else "beginnings"
+                return f"{why}: {folder}/{digest[:2]}/{digest[2:]} in the safepark home is missing or damaged"
             return f"{why}; start_run, `safepark run` and the hooks each note that"
     return None
 

@@ -3,35 +3,34 @@
 import os
 import re
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from safepark.core.model.scene import Change, FileChange
+from safepark.core.model.scene import FileChange
 from safepark.host.files.git import Git
-from safepark.text import shown
 
-LISTED_FILES = 200
-DIFFED_BYTES = 256 << 10
 _PATCH_CHARACTERS = 1 << 20
 _SMALL_PATCH = 16 << 10
 _BYTES_AT_ONCE = 8 << 20
-_DIFF = ("diff", "--no-index", "--no-prefix", "--no-renames", "--no-color", "--no-ext-diff", "--no-textconv", "--text")
-_LAYOUT = ("--unified=3", "--diff-algorithm=myers", "--ignore-cr-at-eol")
+_DIFF = ("diff", "--no-index", "--no-prefix", "--no-color", "--no-ext-diff", "--no-textconv")
+_LAYOUT = ("--no-renames", "--text", "--unified=3", "--diff-algorithm=myers", "--ignore-cr-at-eol")
+_WITH_NO_LINES = {
+    "modified": "its mode or its staged version differs",
+    "added": "empty",
+    "removed": "empty",
+    "renamed": None,
+}
 _ONE_FILE = re.compile(r"(?m)^diff --git a/(\d+) b/\d+\n(?:[^@d].*\n)*")
 
 
 class Diffstat:
     def __init__(self, patch_characters: int = _PATCH_CHARACTERS) -> None:
-        self.count = 0
         self._room_for_hunks = patch_characters
         self._kept_for_small_ones = patch_characters // 4
         self._changes: list[FileChange] = []
         self._hunks: dict[str, str] = {}
         self._waiting: list[tuple[FileChange, bytes, bytes]] = []
-
-    @property
-    def room(self) -> int:
-        return LISTED_FILES - len(self._changes)
 
     @property
     def changes(self) -> list[FileChange]:
@@ -44,20 +43,15 @@ class Diffstat:
         self._compare()
         return self._hunks
 
-    @property
-    def patch(self) -> str:
-        return "".join(f"--- a/{path}\n+++ b/{path}\n{hunks}" for path, hunks in sorted(self.hunks.items()))
-
-    def add(self, path: str, change: Change, old: bytes | None, new: bytes | None, note: str | None = None) -> None:
+    def add(self, entry: FileChange, old: bytes | None, new: bytes | None) -> None:
         """None stands for content that is not at hand: too large, unless the note says why."""
-        entry = FileChange(path=shown(path), change=change, note=note)
         self._changes.append(entry)
         if old is None or new is None:
-            entry.note = note or "too large to compare"
+            entry.note = entry.note or "too large to compare"
             return
         if old == new:
             entry.insertions = entry.deletions = 0
-            entry.note = note or ("its mode or its staged version differs" if change == "modified" else "empty")
+            entry.note = entry.note or _WITH_NO_LINES[entry.change]
             return
         if b"\0" in old or b"\0" in new:
             _remark(entry, "binary")
@@ -91,6 +85,10 @@ def _remark(entry: FileChange, note: str) -> None:
     entry.note = "; ".join(filter(None, [entry.note, note]))
 
 
+def patch_of(hunks: Mapping[str, str]) -> str:
+    return "".join(f"--- a/{path}\n+++ b/{path}\n{hunks[path]}" for path in sorted(hunks))
+
+
 def hunks_in(patch: str) -> dict[str, str]:
     """Return them by path.
 
@@ -109,13 +107,29 @@ def _all_new(content: bytes) -> str:
 def _hunks(pairs: list[tuple[bytes, bytes]]) -> list[str]:
     if not pairs:
         return []
-    with tempfile.TemporaryDirectory() as scratch:
-        for side, name in enumerate("ab"):
-            os.mkdir(os.path.join(scratch, name))
-            for number, pair in enumerate(pairs):
-                Path(scratch, name, str(number)).write_bytes(pair[side])
-        alone = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "HOME": scratch, "XDG_CONFIG_HOME": scratch}
-        output = Git(scratch, alone).run(*_DIFF, *_LAYOUT, "a", "b", good_codes=(0, 1))
+    olds, news = ({str(number): pair[side] for number, pair in enumerate(pairs)} for side in (0, 1))
+    output = _git_diff(olds, news, _LAYOUT)
     pieces = _ONE_FILE.split(output.decode(errors="replace").replace("\r\n", "\n"))
     by_number = dict(zip(pieces[1::2], pieces[2::2], strict=True))
     return [by_number.get(str(number), "") for number in range(len(pairs))]
+
+
+def similar_pairs(removed: Sequence[bytes], added: Sequence[bytes]) -> dict[int, int]:
+    """Return each added file that git takes for a renamed one, with that one, by their positions."""
+    olds, news = (
+        {f"{side}{n}": each for n, each in enumerate(files)} for side, files in (("o", removed), ("n", added))
+    )
+    with suppress(OSError):
+        output = _git_diff(olds, news, ("--find-renames", "--name-status")).decode() if olds and news else ""
+        return {int(new): int(old) for old, new in re.findall(r"(?m)^R\d+\ta/o(\d+)\tb/n(\d+)$", output)}
+    return {}
+
+
+def _git_diff(olds: Mapping[str, bytes], news: Mapping[str, bytes], options: Sequence[str]) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        for side, files in (("a", olds), ("b", news)):
+            os.mkdir(os.path.join(scratch, side))
+            for name, content in files.items():
+                Path(scratch, side, name).write_bytes(content)
+        alone = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "HOME": scratch, "XDG_CONFIG_HOME": scratch}
+        return Git(scratch, alone).run(*_DIFF, *options, "a", "b", good_codes=(0, 1))

@@ -31,7 +31,7 @@ class FileList:
         self._path, self._without = path, without
         self._parts: list[Part] | None = None
         if os.path.isdir(path) and not os.path.islink(path):
-            self._parts = list(survey(path, honour_ignores=True))
+            self._parts = list(survey(path))
         if earlier and earlier._answers() == self._answers():
             self._listed, self._folders = earlier._listed, earlier._folders
 

@@ -156,6 +156,9 @@ class Git:
     def branch(self) -> str | None:
         return (self.text("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
 
+    def empty_tree(self) -> str:
+        return self.run("hash-object", "-t", "tree", "--stdin").decode().strip()
+
     def present(self, revisions: Sequence[str]) -> list[str]:
         """Return the full ids of those that name an object."""
         if not revisions:

@@ -1,6 +1,5 @@
 """A repository's index says what is staged, and which files git already has byte for byte."""
 
-import itertools
 import os
 import re
 from contextlib import suppress
@@ -9,13 +8,14 @@ from urllib.parse import quote, unquote_to_bytes
 
 from safepark.host.files import tree
 from safepark.host.files.git import Git
-from safepark.host.files.listing import GITLINK, Part
+from safepark.host.files.listing import Part
 from safepark.host.files.manifest import IndexFlag, Staged
 
 _NO_FILTER = "!filter !ident !working-tree-encoding"
 _WITHOUT_EXPANDING = ("diff", "--no-abbrev", "--no-ext-diff", "--ignore-submodules=none", "--ita-visible-in-index")
-_LOAD = 20_000
 _NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_./-]*").fullmatch
+_CACHED = re.compile(r"  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)")
+_HAS_FLAGS = re.compile(r"\tflags: \w{4}").search
 _SKIP_WORKTREE = 0x40000000
 _FLAGS: dict[IndexFlag, int] = {
     "skip_worktree": _SKIP_WORKTREE,
@@ -28,10 +28,8 @@ _FLAGS: dict[IndexFlag, int] = {
 class IndexFacts:
     staged: list[Staged] = field(default_factory=list)
     at_head: dict[str, str | None] = field(default_factory=dict)  # for staged paths: their object in HEAD, if any
-    converted: set[str] = field(default_factory=set)  # their bytes on disk may not be the bytes in git
     written_at: int = 0
     flagged: dict[IndexFlag, list[str]] = field(default_factory=dict)
-    absent: set[str] = field(default_factory=set)  # git has lost their objects
 
 
 def quoted(path: str) -> str:
@@ -48,11 +46,13 @@ def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:
     facts = IndexFacts()
     with suppress(FileNotFoundError):
         facts.written_at = os.stat(os.path.join(git.git_dir, "index")).st_mtime_ns
-    base = head or git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
+    base = head or git.empty_tree()
     with git.reading_index() as reader:
         comparison = _WITHOUT_EXPANDING if reader.has_sparse_index else ("diff-index",)
         words = reader.names(*comparison, "--cached", "--raw", "-z", "--no-renames", "--relative", base)
-        _read_entries(part, reader, facts)
+    for flags, path in _flagged(part):
+        for flag in (flag for flag, bit in _FLAGS.items() if flags & bit):
+            facts.flagged.setdefault(flag, []).append(quoted(path))
     intended = set(facts.flagged.get("intent_to_add", ()))
     for summary, path in zip(words[::2], words[1::2], strict=True):
         _, mode, old, new, status = summary.split()
@@ -69,33 +69,32 @@ def read_index(part: Part, git: Git, head: str | None) -> IndexFacts:
     return facts
 
 
-def _read_entries(part: Part, git: Git, facts: IndexFacts) -> None:
-    """Filters can change anything. One that is gone since, or a line-ending conversion, shows in the size."""
-    facts.converted = set(git.file_names("--", f":(exclude,attr:{_NO_FILTER})"))
-    entries = part.entries()
-    while load := list(itertools.islice(entries, _LOAD)):
-        for entry in (each for each in load if int(each[9], 16) >= min(_FLAGS.values())):
-            for flag in (flag for flag, bit in _FLAGS.items() if int(entry[9], 16) & bit):
-                facts.flagged.setdefault(flag, []).append(quoted(entry[3]))
-        on_disk = [entry for entry in load if entry[0] != GITLINK and not is_sparse(entry)]
-        for entry, size in zip(on_disk, git.sizes([entry[1] for entry in on_disk]), strict=True):
-            if size != int(entry[8]):
-                facts.converted.add(entry[3])
-            if size < 0:
-                facts.absent.add(entry[3])
+def _flagged(part: Part) -> list[tuple[int, str]]:
+    return [(_flags_of(entry), entry[3]) for entry in part.entries()] if _HAS_FLAGS(part.index) else []
+
+
+def _flags_of(entry: tuple[str, ...]) -> int:
+    return int(entry[4].rpartition("flags: ")[2], 16)
+
+
+def filtered_files(git: Git) -> set[str]:
+    """A filter can make their bytes on disk anything but those in git."""
+    with git.reading_index() as reader:
+        return set(reader.file_names("--", f":(exclude,attr:{_NO_FILTER})"))
 
 
 def cache_vouches(entry: tuple[str, ...], stamp: tree.Stamp, facts: IndexFacts) -> bool:
     """This is git's own shortcut: the same times and size as when it hashed the file, and older than the index."""
-    _, _, _, path, ctime, ctime_fraction, mtime, mtime_fraction, size, _ = entry
+    cached = _CACHED.match(entry[4])
+    assert cached is not None
+    ctime, ctime_fraction, mtime, mtime_fraction, size = cached.groups()
     return (
         stamp.ctime == int(ctime) * 10**9 + int(ctime_fraction)
         and stamp.mtime == int(mtime) * 10**9 + int(mtime_fraction)
         and stamp.size == int(size)
         and stamp.mtime < facts.written_at
-        and path not in facts.converted
     )
 
 
 def is_sparse(entry: tuple[str, ...]) -> bool:
-    return bool(int(entry[9], 16) & _SKIP_WORKTREE)
+    return bool(_flags_of(entry) & _SKIP_WORKTREE)

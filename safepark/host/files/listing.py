@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,11 @@ from pathlib import Path
 from safepark.host.files.git import Git, top_of
 
 GITLINK = "160000"
-_ENTRY = re.compile(
-    r"(\d{6}) (\w+) (\d)\t([^\0]*)\0"
-    r"(?:  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\tflags: (\w+)\n)?"
-)
+_ENTRY = re.compile(r"(\d{6}) (\w+) (\d)\t([^\0]*)\0((?:  .*\n)*)")
 _MODE_AND_PATH = re.compile(r"(\d{6}) \w+ \d\t([^\0]*)\0")
 _GITLINK_ENTRY = re.compile(rf"{GITLINK} \w+ \d\t([^\0]*)\0")
+# An editor keeps such a file beside one that it has open. It is no part of the work, ignored or not.
+_OF_AN_EDITOR = re.compile(r"(?:^|/)(?:\.[^/]*sw[a-p](?<=\.sw.)|\.#[^/]+|#[^/]+#)$").search
 _SPARSE_FOLDER = re.compile(r"040000 \w+ 0\t([^\0]*)\0")
 
 
@@ -31,8 +30,8 @@ class Part:
     trouble: str | None = None  # why git was of no help
 
     def entries(self) -> Iterator[tuple[str, ...]]:
-        """Yield mode, object, stage and path; then, if asked for, git's cached ctime, mtime, size and flags."""
-        return (found.groups("0") for found in _ENTRY.finditer(self.index))
+        """Yield mode, object, stage and path; then, if asked for, the lines with what git has cached of the file."""
+        return map(re.Match.groups, _ENTRY.finditer(self.index))
 
     def tracked(self) -> list[str]:
         """List them with the prefix. A path that is in conflict comes once for each stage."""
@@ -43,42 +42,41 @@ class Part:
         yield from (self.prefix + path for path in self.untracked)
 
 
-def survey(root: str, *, cached_stats: bool = False, honour_ignores: bool = False, skip: str = "") -> Iterator[Part]:
-    """`honour_ignores` applies .gitignore files outside a repository too. `skip` is a folder to leave out."""
+def survey(root: str) -> Iterator[Part]:
+    """Yield what a seal of the folder covers."""
 
     def part_at(folder: str, prefix: str) -> Part:
         with suppress(OSError):  # a damaged index must not keep a run from parking
-            part = _in_repository(folder, prefix, cached_stats)
+            part = _in_repository(folder, prefix, for_saving=False)
             if part:
                 return part
-        return _outside_repository(folder, prefix, honour_ignores)
+        return _outside_repository(folder, prefix, honour_ignores=True)
 
-    return _parts(root, skip, part_at)
+    return _parts(root, "", part_at)
 
 
-def survey_work(root: str, skip: str, *, with_stats: bool = False) -> Iterator[Part]:
-    """Yield what is saved of a workspace. Ignore rules hold in any folder, but never hide a worktree."""
+def survey_work(root: str, skip: str, with_git: Sequence[str]) -> Iterator[Part]:
+    """Yield what is saved of a folder, but for `skip`. Ignore rules hold in any folder, but never hide a repository.
+
+    `with_git` has the prefix of each folder within that has a `.git`.
+    """
 
     def part_at(folder: str, prefix: str) -> Part:
         try:
-            part = _in_repository(folder, prefix, with_stats, keep_sparse=True)
+            part = _in_repository(folder, prefix, for_saving=True)
         except OSError as error:
             return _in_unreadable_repository(folder, prefix, str(error))
-        if part is None or part.git is None:
-            return _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
-        worktrees = [
-            f"{os.path.relpath(each, folder).replace(os.sep, '/')}/"
-            for each in map(os.path.normpath, part.git.worktrees().values())
-            if each.startswith(os.path.join(os.path.normpath(folder), ""))
-        ]
-        part.untracked += worktrees
-        return part
+        return part or _in_plain_folder(folder, prefix, top_of(folder) if prefix else None)
 
-    return _parts(root, skip, part_at)
+    def is_repository(prefix: str) -> bool:
+        git = Git.containing(root + prefix)
+        return git is not None and not git.prefix
+
+    return _parts(root, skip, part_at, sorted(filter(is_repository, with_git), reverse=True))
 
 
-def _parts(root: str, skip: str, part_at: Callable[[str, str], Part]) -> Iterator[Part]:
-    pending, seen = [""], set()
+def _parts(root: str, skip: str, part_at: Callable[[str, str], Part], others: Sequence[str] = ()) -> Iterator[Part]:
+    pending, seen = [*others, ""], set()
     while pending:
         prefix = pending.pop()
         if prefix in seen:
@@ -97,18 +95,22 @@ def _parts(root: str, skip: str, part_at: Callable[[str, str], Part]) -> Iterato
             for path in nested
             if os.path.realpath(folder + path) == os.path.normpath(folder + path) and os.path.isdir(folder + path)
         ]
-        part.untracked = [path for path in part.untracked if not path.endswith("/") and not path.startswith(left_out)]
+        part.untracked = [
+            path
+            for path in part.untracked
+            if not (path.endswith("/") or path.startswith(left_out) or _OF_AN_EDITOR(path))
+        ]
         yield part
 
 
-def _in_repository(folder: str, prefix: str, cached_stats: bool, keep_sparse: bool = False) -> Part | None:
+def _in_repository(folder: str, prefix: str, for_saving: bool) -> Part | None:
     git = Git.opened(folder)
     if git is None or (prefix and git.prefix):
         return None
-    if keep_sparse:
+    if for_saving:
         git.keep_index_sparse()
     with git.reading_index() as reader:
-        index = os.fsdecode(reader.list_files("--stage", *(["--debug"] if cached_stats else [])))
+        index = os.fsdecode(reader.list_files("--stage", *(["--debug"] if for_saving else [])))
         if git.prefix and reader.text("check-ignore", "--no-index", "."):  # such as dist/, ignored as a whole
             return None
         outside = _outside_the_cone(folder, index)

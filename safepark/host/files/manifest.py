@@ -1,28 +1,26 @@
-"""A snapshot's manifest is stored as zlib over NUL-ended records, one for each file, and last a JSON header."""
+"""A checkpoint's manifest has a record for each file, and a header. `store/layers.py` stores it."""
 
-import os
-import zlib
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
 from typing import Literal, NamedTuple, cast
 
 from pydantic import Field
 
 from safepark.core.model.record import Record
+from safepark.store.layers import Layers
 
-# Where a file's content is: in a repository (with its number), in the content store, or nowhere.
+# A file's content is in a repository, in the content store, or nowhere.
 Place = Literal["git", "copied", "uncopied"]
 IndexFlag = Literal["skip_worktree", "intent_to_add", "assume_unchanged"]
-_PIECE_BYTES = 1 << 18
+UNCOMMITTED = -1
+UNREAD = "unread"  # This is the digest of a file whose content is not known.
+IGNORED = "ignored "  # Such a record only names a file or, with a slash, a folder that was there and is not held.
 
 
 class Entry(NamedTuple):
     place: Place
     digest: str
-    repository: int
+    repository: int  # It is the number of the one whose HEAD has this version, or `UNCOMMITTED`.
     stamp: bytes
     path: str
 
@@ -71,77 +69,46 @@ class Header(Record):
     repositories: list[Repository] = []
     logs: dict[str, str] = {}
     folders: dict[str, int] = {}  # those that are empty or have a mode of their own, quoted, with that mode
+    removed: list[str] = []  # HEAD has these files, and the folder does not. They are quoted.
+    within: str | None = None  # This is the workspace's path, where the manifest is of a folder above it.
 
 
-def version_of(path: str, stamp: bytes) -> str:
-    return f"{stamp.hex()} {path}"
+def record_of(place: Place, digest: str, repository: int, stamp: bytes, path: str) -> str:
+    return f"{place} {digest} {repository} {stamp.hex()} {path}"
 
 
-class ManifestWriter:
-    def __init__(self) -> None:
-        self._compressor = zlib.compressobj(1)
-        self._pending: list[str] = []
-        self._chunks: list[Future[bytes]] = []
-        self._aside = ThreadPoolExecutor(1)  # compresses on another core, in order
-        self.count = 0
-
-    def add(self, place: Place, digest: str, repository: int, stamp: bytes, path: str) -> None:
-        self._pending.append(f"{place} {digest} {repository} {stamp.hex()} {path}\0")
-        self.count += 1
-        if len(self._pending) == 4096:
-            self._flush()
-
-    def finish(self, header: Header) -> bytes:
-        self._pending.append(header.model_dump_json())
-        self._flush()
-        self._aside.shutdown()
-        return b"".join([*(chunk.result() for chunk in self._chunks), self._compressor.flush()])
-
-    def _flush(self) -> None:
-        self._chunks.append(self._aside.submit(self._compressor.compress, os.fsencode("".join(self._pending))))
-        self._pending.clear()
+def entries_in(records: Iterable[str]) -> Iterator[Entry]:
+    for record in records:
+        if not record.startswith(IGNORED):
+            place, digest, repository, stamp, path = record.split(" ", 4)
+            yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
 
 
 class Manifest:
-    """Read a piece at a time, since that of a large workspace unpacks to tens of megabytes."""
-
-    def __init__(self, stored: bytes) -> None:
-        self._stored = stored
-        self._header: bytes | None = None  # it comes last, so any pass over the records finds it
-
-    def _pieces(self) -> Iterator[bytes]:
-        """Yield whole records, each with its NUL."""
-        decompressor, rest = zlib.decompressobj(), b""
-        for start in range(0, len(self._stored), _PIECE_BYTES):
-            unpacked = rest + decompressor.decompress(self._stored[start : start + _PIECE_BYTES])
-            records, end, rest = unpacked.rpartition(b"\0")
-            yield records + end
-        self._header = rest
-
-    def _records(self) -> Iterator[str]:
-        return chain.from_iterable(os.fsdecode(piece).split("\0")[:-1] for piece in self._pieces())
+    def __init__(self, layers: Layers) -> None:
+        self.layers = layers
+        self.records = layers.records
 
     @cached_property
     def header(self) -> Header:
-        if self._header is None:
-            deque(self._pieces(), maxlen=0)
-        return Header.model_validate_json(self._header or b"")
-
-    def rows(self) -> Iterator[list[str]]:
-        """Yield the fields of each `Entry` as they are stored, the stamp in hex. Far quicker than `entries`."""
-        return (record.split(" ", 4) for record in self._records())
+        return Header.model_validate_json(self.layers.trailer)
 
     def entries(self) -> Iterator[Entry]:
-        for place, digest, repository, stamp, path in self.rows():
-            yield Entry(cast(Place, place), digest, int(repository), bytes.fromhex(stamp), path)
+        return entries_in(self.records)
 
-    def digests_by_version(self) -> dict[str, str]:
-        """Return those of the files that were read, each by its `version_of`."""
-        halves = (record.partition(" -1 ") for record in self._records() if not record.startswith("git"))
-        return {version: head[-64:] for head, _, version in halves if len(head) > 64}
+    def paths(self) -> Iterator[str]:
+        return (record.split(" ", 4)[4] for record in self.records if not record.startswith(IGNORED))
+
+    def outside_git(self) -> Iterator[Entry]:
+        return entries_in(record for record in self.records if not record.startswith("git"))
+
+    def ignored(self) -> list[str]:
+        return [record.removeprefix(IGNORED) for record in self.records if record.startswith(IGNORED)]
 
     def content_digests(self) -> set[str]:
-        digests = {entry.digest for entry in self.entries() if entry.place == "copied"} | set(self.header.logs.values())
+        """Return all that it needs of the content store, itself included."""
+        digests = {entry.digest for entry in self.outside_git() if entry.place == "copied"}
+        digests.update(self.layers.digests, self.header.logs.values())
         for repository in self.header.repositories:
             digests.update(repository.state.values(), (each.copied for each in repository.staged if each.copied))
             digests.update(*repository.history.packs)

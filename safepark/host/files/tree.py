@@ -6,12 +6,12 @@ import stat
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 # ctime is in it because a writer can restore mtime, but not that. On Windows it is only the time of creation.
 # Packed, since there may be millions.
 _STAMP = struct.Struct("<IQqqQ")
+_UNSTAMPED = _STAMP.pack(stat.S_IFREG, 0, 0, 0, 0)
 _Reader = Callable[[bytes], tuple[int]]
 _MODE: _Reader = struct.Struct("<I").unpack_from
 _SIZE: _Reader = struct.Struct("<4xQ").unpack_from
@@ -37,6 +37,11 @@ def pack(status: os.stat_result) -> bytes:
     return _STAMP.pack(status.st_mode, status.st_size, mtime, status.st_ctime_ns, status.st_ino & 2**64 - 1)
 
 
+def made_up_stamp(mode: int, size: int) -> bytes:
+    """No file on disk has it."""
+    return _STAMP.pack(mode, size, 0, 0, 0)
+
+
 def unpack(packed: bytes) -> Stamp:
     return Stamp._make(_STAMP.unpack(packed))
 
@@ -57,18 +62,22 @@ def is_content(mode: int) -> bool:
     return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
 
 
-def content_stamp(stamps: Mapping[str, bytes], path: str) -> Stamp | None:
-    """Return none unless it is a file or a link."""
-    if path not in stamps:
-        return None
-    stamp = unpack(stamps[path])
-    if not is_content(stamp.mode):
-        return None
-    return stamp
+def content_stamp(root: str, stamps: Mapping[str, bytes], path: str) -> bytes | None:
+    """Return none unless it is a file or a link. One that a light walk has passed over is stamped now."""
+    packed = stamps.get(path)
+    if packed is _UNSTAMPED:
+        try:
+            packed = pack(os.lstat(root + path))
+        except OSError:
+            return None
+    return packed if packed and is_content(mode_of(packed)) else None
 
 
-def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str, bytes]]:
-    """Yield every entry with its packed stamp, by its `/`-separated path. `skip` is a folder to stay out of."""
+def walk(root: str, unreadable: list[str], skip: str = "", lightly: bool = False) -> Iterator[tuple[str, bytes]]:
+    """Yield every entry with its packed stamp, by its `/`-separated path. `skip` is a folder to stay out of.
+
+    A light walk stays out of `.git`, and leaves the stamps of files to `content_stamp`, since many may be ignored.
+    """
     folders = [""]
     while folders:
         prefix = folders.pop()
@@ -76,6 +85,9 @@ def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str
             with os.scandir(os.path.join(root, prefix)) as listing:
                 entries = list(listing)
             for entry in entries:
+                if lightly and entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name, _UNSTAMPED
+                    continue
                 try:
                     status = _status_of(entry)
                 except FileNotFoundError:
@@ -83,7 +95,8 @@ def walk(root: str, unreadable: list[str], skip: str = "") -> Iterator[tuple[str
                 if stat.S_ISDIR(status.st_mode) and not _is_junction(status):
                     if entry.path == skip:
                         continue
-                    folders.append(f"{prefix}{entry.name}/")
+                    if not lightly or entry.name != ".git":
+                        folders.append(f"{prefix}{entry.name}/")
                 yield prefix + entry.name, pack(status)
         except (FileNotFoundError, NotADirectoryError):
             continue
@@ -141,11 +154,3 @@ def git_mode(mode: int) -> str:
     if mode & stat.S_IXUSR:
         return "100755"
     return "100644"
-
-
-def content_status(path: str) -> os.stat_result | None:
-    with suppress(OSError):
-        status = os.lstat(path)
-        if is_content(status.st_mode):
-            return status
-    return None

@@ -59,11 +59,15 @@ class Job:
         argv: Sequence[str],
         extra: Mapping[str, str] | None = None,
         stdin: IO[bytes] | None = None,
+        folder: str | None = None,
     ) -> None:
+        self._folder = folder
         self._stdin = stdin
         self._argv = argv
         self._tag = markers.limit_tag(str(home), run_id)
         self._environment = {**os.environ, markers.RUN: run_id, **(extra or {})}
+        if folder and os.path.realpath(os.environ.get("PWD", "")) != os.path.realpath(folder):
+            self._environment["PWD"] = folder
         self._process: str | None = None
         self._early_signals: list[int] = []
         self.created_at = time.time()
@@ -81,7 +85,9 @@ class Job:
         with hearing_signals(self._pass_on), open(reading, "rb") as pipe:
             try:
                 command = [sys.executable, "-I", "-S", _KEEPER, str(writing), str(self._tag), *self._argv]
-                keeper = subprocess.Popen(command, env=self._environment, stdin=self._stdin, pass_fds=[writing])
+                keeper = subprocess.Popen(
+                    command, cwd=self._folder, env=self._environment, stdin=self._stdin, pass_fds=[writing]
+                )
             finally:
                 os.close(writing)
             threading.Thread(target=keeper.wait, daemon=True).start()
@@ -105,7 +111,7 @@ class Job:
 
     async def _run_with_no_keeper(self, once_started: Callable[[str | None, str | None], None] | None) -> int:
         try:
-            job = start(self._argv, self._environment, stdin=self._stdin)
+            job = start(self._argv, self._environment, cwd=self._folder, stdin=self._stdin)
         except OSError as error:
             print(f"safepark: {self._argv[0]}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126

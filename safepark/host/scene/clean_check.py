@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from safepark.clients import client_named
 from safepark.core.model.reports import KeptJob
@@ -21,11 +21,20 @@ from safepark.host.processes.table import FileUse, Process, ProcessTable
 from safepark.host.scene.containers import ContainerFindings
 from safepark.host.scene.exemptions import EVERYDAY, OWN_FILE, Exemptions
 from safepark.host.scene.family import Company
-from safepark.host.scene.writers import HARMLESS, FolderUsers, hidden_writers, jobs_in_panes, untagged_servers, users_of
+from safepark.host.scene.writers import (
+    HARMLESS,
+    FolderUsers,
+    hidden_writers,
+    jobs_in_panes,
+    pipeline_of,
+    untagged_servers,
+    users_of,
+)
 from safepark.settings import Settings
 from safepark.text import name_some, shown
 
 _OF_A_CHECKOUT = ("HEAD", "index", "logs/HEAD")
+_OWN_OUTPUT = "the client's own output"
 _LISTED = 50
 
 
@@ -44,9 +53,9 @@ class GitFolders:
                 self._outside.append(os.path.join(git.common_dir, "refs", "heads", branch))
 
     def stamps_outside(self) -> dict[str, bytes]:
-        """Stamp only this checkout's files, since others that share the repository may go on."""
+        """Stamp what a walk does not reach. Of git's files that is this checkout's alone, since others may go on."""
         stamps = {}
-        for path in self._outside:
+        for path in (self._workspace, *self._outside):
             with suppress(OSError):
                 stamps[self._relative(path)] = tree.pack(os.lstat(path))
         return stamps
@@ -66,6 +75,19 @@ class GitFolders:
 
     def _relative(self, path: str) -> str:
         return os.path.relpath(path, self._workspace).replace(os.sep, "/")
+
+
+class Changed(NamedTuple):
+    path: str
+    is_folder: bool  # It was one all along.
+    came_or_went: bool
+
+
+def _changed(path: str, before: bytes | None, after: bytes | None) -> Changed:
+    if before is None or after is None:
+        return Changed(path, False, True)
+    was, now = tree.unpack(before), tree.unpack(after)
+    return Changed(path, stat.S_ISDIR(now.mode), was.inode != now.inode)
 
 
 class CleanCheck:
@@ -166,16 +188,27 @@ class CleanCheck:
         assert self.workspace is not None
         changed = list(self._changes(self.workspace))
         before, after = self._stamps_outside, self._git_folders.stamps_outside()
-        changed += [(path, False) for path in {**before, **after} if before.get(path) != after.get(path)]
-        of_others = self._git_folders.of_other_worktrees([path for path, _ in changed]) if changed else ()
+        changed += [
+            _changed(path, before.get(path), after.get(path))
+            for path in before | after
+            if before.get(path) != after.get(path)
+        ]
+        of_others = self._git_folders.of_other_worktrees([each.path for each in changed]) if changed else ()
         self._exempt.add(of_others, "written from another worktree")
-        exempt = {path for path, _ in changed if self._exempt.cover(path)}
+        exempt = {each.path for each in changed if self._exempt.cover(each.path)}
         # A folder's time also moves when an exempt file in it comes or goes, so it counts only with no such excuse.
         # In a git folder, that is lock files all the time.
-        excused = {os.path.dirname(path) for path, _ in changed} | {os.path.dirname(each) for each in self._exempt.used}
-        for path, is_folder in changed:
+        excuses = [each.path for each in changed if each.came_or_went or each.path not in exempt]
+        excuses += [pattern for pattern, why in self._exempt.used.items() if why not in (_OWN_OUTPUT, OWN_FILE)]
+        excused = {os.path.dirname(each) or "." for each in excuses if each != "."}
+        for path, is_folder, _ in changed:
             if path not in exempt and not (is_folder and (path in excused or ".git" in path.split("/"))):
-                self._disturb("changed during the quiet window:", path=path)
+                why = (
+                    "something came and went during the quiet window, in"
+                    if is_folder
+                    else "changed during the quiet window:"
+                )
+                self._disturb(why, path=path)
 
     def scene(self, quiet_seconds: float, files_watched: int) -> Scene:
         containers = self._containers
@@ -214,15 +247,15 @@ class CleanCheck:
             return "unverified"
         return "clean"
 
-    def _changes(self, workspace: str) -> Iterator[tuple[str, bool]]:
+    def _changes(self, workspace: str) -> Iterator[Changed]:
         before, self.stamps = self.stamps, {}
         for path, stamp in tree.walk(workspace, [], self._ownership.home):
             earlier = before.pop(path, None)
             if earlier != stamp:
                 mode = tree.unpack(stamp).mode
                 if earlier is None or tree.is_content(mode) or stat.S_ISDIR(mode):  # traffic on a pipe moves its times
-                    yield path, earlier is not None and stat.S_ISDIR(mode)
-        yield from ((path, False) for path in before)
+                    yield _changed(path, earlier, stamp)
+        yield from (_changed(path, before[path], None) for path in before)
 
     def _keep(self, process: Process, job: KeptJob, is_own: bool) -> None:
         if is_own:
@@ -233,10 +266,13 @@ class CleanCheck:
         self._exempt.add(job.writes, "written by a job in keep_running", always_listed=True)
 
     def _look_for_writers(self, users: FolderUsers, workspace: str) -> None:
-        writing = []
+        spared, writing = self._ownership.spared, []
+        pipeline = pipeline_of(self._table, map(pid_of, spared) if users.holders else ())
         for process, uses in users.holders:
-            of_client = self._is_of_client(process)
-            writing += [(process, *write) for write in self._unexcused_writes(process, uses, of_client, workspace)]
+            of_client = process.identity in spared or process.pid in pipeline.readers
+            if of_client:
+                self._excuse_output(uses, pipeline.outputs, workspace)
+            writing += [(process, *write) for write in self._unexcused_writes(process, uses, workspace)]
             if not of_client and process.pid not in self._kept and not own_role(process):
                 self._report_bystander(process, uses[0], workspace)
         # Only now, because one process's excuse for a path covers every other that has it open.
@@ -247,19 +283,14 @@ class CleanCheck:
         self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
         self._note_hidden(users, workspace)
 
-    def _is_of_client(self, process: Process) -> bool:
-        """Say whether it is the client or server itself, or a `tee` that its output is piped to."""
-        if process.identity in self._ownership.spared:
-            return True
-        source = self._table.stream(process.pid, 0)
-        return process.name == "tee" and source.startswith("pipe:") and source in self._client_outputs()
+    def _excuse_output(self, uses: list[FileUse], outputs: set[str], workspace: str) -> None:
+        written = [
+            use.path for use in uses if use.how not in HARMLESS and not is_inside(use.path, [self._ownership.home])
+        ]
+        for path in (path for path in written if path in outputs or self._table.blind_spot):
+            self._exempt.add([os.path.relpath(path, workspace)], _OWN_OUTPUT, always_listed=True)
 
-    def _client_outputs(self) -> set[str]:
-        return {self._table.stream(pid_of(each), stream) for each in self._ownership.spared for stream in (1, 2)}
-
-    def _unexcused_writes(
-        self, process: Process, uses: list[FileUse], of_client: bool, workspace: str
-    ) -> Iterator[tuple[str, str]]:
+    def _unexcused_writes(self, process: Process, uses: list[FileUse], workspace: str) -> Iterator[tuple[str, str]]:
         """Say how it may write, and where. A path with an excuse becomes a listed exception instead."""
         for use in uses:
             if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
@@ -267,8 +298,6 @@ class CleanCheck:
             path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
             if process.pid in self._kept:
                 self._exempt.add([path], "held by a job in keep_running", always_listed=True)
-            elif of_client and self._is_output(process, use.path):
-                self._exempt.add([path], "the client's own output", always_listed=True)
             else:
                 yield use.how, path
 
@@ -286,9 +315,6 @@ class CleanCheck:
         names = sorted({str(process.uid) for process in hidden_writers(users, workspace)})
         if names:
             self._doubts.append(f"user {name_some(names)} may write here, and their processes cannot be inspected")
-
-    def _is_output(self, process: Process, path: str) -> bool:
-        return process.name == "tee" or bool(self._table.blind_spot) or path in self._client_outputs()
 
     def _look_at_git_lock(self, workspace: str, gits: list[Process]) -> None:
         # `git commit` holds this lock with no descriptor open, so having no holder does not make it stale.

@@ -2,8 +2,10 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from safepark import markers
 from safepark.core.model.scene import Seen
@@ -12,7 +14,7 @@ from safepark.host.processes.identity import moment_of, start_of
 from safepark.host.processes.ownership import Census, Ownership, is_idle_shell, is_shared_daemon, own_role
 from safepark.host.processes.stopping import describe
 from safepark.host.processes.table import IN_A_PANE, FileUse, Process, ProcessTable
-from safepark.text import name_some
+from safepark.text import name_some, shown
 
 HARMLESS = ("reads", "works in")
 
@@ -45,13 +47,32 @@ def hidden_writers(users: FolderUsers, root: str) -> Iterator[Process]:
             yield process
 
 
-def own_output_in(table: ProcessTable, root: str) -> list[str]:
-    """Return the files in the folder that this process's output goes to, directly or through a `tee`."""
-    outputs = {table.stream(os.getpid(), descriptor) for descriptor in (1, 2)}
-    for process, uses in users_of(table, root).holders:
-        if process.name == "tee" and table.stream(process.pid, 0) in outputs:
-            outputs.update(use.path for use in uses if use.writable)
-    return sorted(os.path.relpath(path, root) for path in outputs if path.startswith(root + os.sep))
+class Pipeline(NamedTuple):
+    readers: set[int]  # These read the output, directly or through one another.
+    outputs: set[str]
+
+
+def pipeline_of(table: ProcessTable, pids: Iterable[int]) -> Pipeline:
+    """Follow the output of those processes through each `grep`, `tee` or the like, to the files that it ends in."""
+    found = Pipeline(set(), {table.stream(pid, descriptor) for pid in pids for descriptor in (1, 2)})
+    if not any(each.startswith("pipe:") for each in found.outputs):
+        return found
+    inputs = {pid: source for pid in table.pids() if (source := table.stream(pid, 0)).startswith("pipe:")}
+    while readers := [pid for pid in inputs.keys() - found.readers if inputs[pid] in found.outputs]:
+        for process in filter(None, map(table.read, readers)):
+            found.outputs.update(table.stream(process.pid, descriptor) for descriptor in (1, 2))
+            if process.name == "tee":
+                with suppress(PermissionError):
+                    found.outputs.update(
+                        use.path for use in table.file_uses(process.pid, os.path.isabs) if use.writable
+                    )
+        found.readers.update(readers)
+    return found
+
+
+def own_outputs(table: ProcessTable) -> list[str]:
+    """Return the files that this process's output ends in."""
+    return sorted(shown(each) for each in pipeline_of(table, [os.getpid()]).outputs if os.path.isfile(each))
 
 
 def jobs_in_panes(table: ProcessTable, census: Census, users: FolderUsers) -> Iterator[tuple[Process, str]]:

@@ -1,4 +1,4 @@
-"""This remembers the last save of a folder on this host. What has not changed since is not read again."""
+"""This remembers the last manifest of a folder on this host. The next one builds on it."""
 
 import os
 import time
@@ -10,51 +10,53 @@ from safepark.canonical import fingerprint
 from safepark.errors import Refusal
 from safepark.home.files import read_hint, write_file
 from safepark.host.files import tree
-from safepark.host.files.manifest import History, Manifest, version_of
+from safepark.host.files.manifest import Entry, Manifest
 from safepark.store.content import ContentStore
+from safepark.store.layers import LayerReader, Layers
 
 FOLDER = "last-saves"
 # A file that is written twice within one tick of its file system's clock keeps its times. Some tick every 2 s.
 _TICK_NS = 2 * 10**9
 
 
-class _Pointer(NamedTuple):
+class Pointer(NamedTuple):
     manifest: str
     began: int
     ended: int
 
 
 class EarlierSave:
-    def __init__(self) -> None:
-        self._digests: dict[str, str] = {}
-        self._settled_before = 0
-        self.histories: dict[str, History] = {}  # by git folder
-        self.ended = 0
+    """What has not changed since is not read again."""
 
-    @classmethod
-    def of(cls, store: ContentStore, folder: str) -> "EarlierSave":
-        earlier = cls()
-        pointer = read_hint(_pointer(store, folder), _Pointer)
-        if pointer is None:
-            return earlier
-        digest, began, ended = pointer
-        with suppress(OSError, Refusal):  # Then everything is read.
-            os.utime(store.path(digest))  # which keeps `gc` off all that it names
-            manifest = Manifest(store.read(digest))
-            earlier._digests = manifest.digests_by_version()
-            earlier.histories = {each.git_dir: each.history for each in manifest.header.repositories}
-            earlier._settled_before, earlier.ended = began - _TICK_NS, ended
-        return earlier
+    def __init__(self, store: ContentStore, folder: str | None, read: LayerReader) -> None:
+        layers, pointer = last_layers(store, folder, read) if folder else (None, Pointer("", 0, 0))
+        self.manifest = Manifest(layers) if layers else None
+        self.ended = pointer.ended
+        self._settled_before = pointer.began - _TICK_NS
+        self._records = layers.records if layers else set()
+        self._read = {entry.path: entry for entry in self.manifest.outside_git()} if self.manifest else {}
 
-    def digest_of(self, path: str, packed: bytes) -> str | None:
-        if tree.ctime_of(packed) < self._settled_before:
-            return self._digests.get(version_of(path, packed))
-        return None
+    def has(self, record: str, stamp: bytes) -> bool:
+        return record in self._records and tree.ctime_of(stamp) < self._settled_before
+
+    def read_as(self, path: str, stamp: bytes) -> Entry | None:
+        """Return the entry of a file that was not taken from git, if that is still true of it."""
+        entry = self._read.get(path)
+        return entry if entry and entry.stamp == stamp and tree.ctime_of(stamp) < self._settled_before else None
+
+
+def last_layers(store: ContentStore, folder: str, read: LayerReader) -> tuple[Layers | None, Pointer]:
+    pointer = read_hint(_pointer(store, folder), Pointer)
+    if pointer:
+        with suppress(OSError, Refusal):  # Then everything is read and stored anew.
+            os.utime(store.path(pointer.manifest))  # This keeps `gc` off all that it names.
+            return read(pointer.manifest), pointer
+    return None, Pointer("", 0, 0)
 
 
 def remember(store: ContentStore, folder: str, manifest: str, began: int) -> None:
-    write_file(_pointer(store, folder), _Pointer(manifest, began, time.time_ns()))
+    write_file(_pointer(store, folder), Pointer(manifest, began, time.time_ns()))
 
 
 def _pointer(store: ContentStore, folder: str) -> Path:
-    return store.folder.parent / FOLDER / fingerprint(os.fsencode(folder).hex())[:32]
+    return store.folder.parent / FOLDER / fingerprint(store.folder.name, os.fsencode(folder).hex())[:32]

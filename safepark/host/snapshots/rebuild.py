@@ -3,13 +3,13 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from safepark.host.files.git import Git, GitError
 from safepark.host.files.index import unquoted
 from safepark.host.files.listing import GITLINK
-from safepark.host.files.manifest import Repository
+from safepark.host.files.manifest import Repository, Stash
 from safepark.host.snapshots.repository import REF_LIKE, SHARED, commits_named_in
 from safepark.text import shown
 
@@ -19,40 +19,41 @@ Stored = Callable[[str], bytes | None]
 class Rebuilder:
     """Call `gather`, and read the committed files through `git`. Then `stand_alone`, `return_borrowed` and `finish`."""
 
-    def __init__(self, repository: Repository, folder: Path, stored: Stored) -> None:
+    def __init__(self, repository: Repository, folder: Path, stored: Stored, **environment: str) -> None:
         self._saved = repository
         self._stored = stored
         state = {unquoted(name): stored(digest) for name, digest in repository.state.items()}
         self._state = {name: content for name, content in state.items() if content is not None}
         self._is_linked = False
-        self.git = Git(str(folder), {"GIT_LITERAL_PATHSPECS": "1"})
+        self._environment = {"GIT_LITERAL_PATHSPECS": "1", **environment}
+        self.git = Git(str(folder), self._environment)
         self.missing: list[str] = [f"git's {shown(name)}" for name in state if name not in self._state]
 
     def gather(self, sources: Sequence[Git], main: Git | None) -> None:
         """`main` is the repository of which this is a worktree, if that was restored too."""
         Path(self.git.folder).mkdir(parents=True, exist_ok=True)
         if main and self._saved.head:
-            self._take_packs(main)
+            self.take_packs(main)
             self._borrow(main, sources)
             main.run("worktree", "add", "--quiet", "--no-checkout", "--detach", self.git.folder, self._saved.head)
             self._is_linked = True
             return
         self.git.run("init", "--quiet", "--template=", f"--object-format={self._saved.algorithm}")
         self._borrow(self.git, sources)
-        self._take_packs(self.git)
+        self.take_packs(self.git)
 
     def _borrow(self, git: Git, sources: Sequence[Git]) -> None:
         if sources:
             lines = b"".join(os.fsencode(os.path.join(each.common_dir, "objects\n")) for each in sources)
-            _git_path(git, "objects/info/alternates").write_bytes(lines)
+            git_path(git, "objects/info/alternates").write_bytes(lines)
         shallow = [Path(each.common_dir, "shallow") for each in sources]
         cut_at = b"".join(
             [self._state.get("shallow") or b"", *(each.read_bytes() for each in shallow if each.exists())]
         )
         if cut_at:
-            _git_path(git, "shallow").write_bytes(cut_at)
+            git_path(git, "shallow").write_bytes(cut_at)
 
-    def _take_packs(self, git: Git) -> None:
+    def take_packs(self, git: Git) -> None:
         for pieces in self._saved.history.packs:
             with tempfile.TemporaryFile() as pack, tempfile.TemporaryFile() as said:
                 for piece in pieces:
@@ -75,11 +76,11 @@ class Rebuilder:
     def stand_alone(self) -> None:
         """Copy in what was borrowed. Of a partial clone's history, only what it had is there to copy."""
         refs = {} if self._is_linked else self._restore_refs()
-        if not _git_path(self.git, "objects/info/alternates").exists():
+        if not git_path(self.git, "objects/info/alternates").exists():
             return
         staged = self.git.present([each.object_id for each in self._saved.staged if each.mode not in ("0", GITLINK)])
         tips = [*filter(None, [self._saved.head]), *refs.values(), *commits_named_in(self.git, self._state), *staged]
-        packs = _git_path(self.git, "objects/pack/pack")
+        packs = git_path(self.git, "objects/pack/pack")
         options = ("--revs", "--quiet", "--delta-base-offset", "--missing=allow-any")
         names = self.git.run("pack-objects", *options, str(packs), stdin=_lines(tips)).decode().split()
         if any(key.endswith(".promisor") for key, _ in self._saved.settings):
@@ -88,14 +89,17 @@ class Rebuilder:
 
     def finish(self) -> None:
         """Nothing may be borrowed any more, since writing an object that a lender has would touch it there."""
-        self._restore_head()
-        self._restore_index()
+        self.restore_head()
+        self.restore_index()
+        self.restore_state()
+        self.restore_settings()
+
+    def restore_state(self) -> None:
         for name, content in self._state.items():
             if name in REF_LIKE:
                 self.git.text("update-ref", "--no-deref", name, content.decode().strip())
             elif name != "shallow" and ".." not in name and not (self._is_linked and name in SHARED):
-                _git_path(self.git, name).write_bytes(content)
-        self._restore_settings()
+                git_path(self.git, name).write_bytes(content)
 
     def _restore_refs(self) -> dict[str, str]:
         """Returns what came back, stashes included."""
@@ -111,20 +115,23 @@ class Rebuilder:
         ]
         updates = "".join(f"update {name} {target}\n" for name, target in refs.items() if target in whole)
         self.git.run("update-ref", "--stdin", stdin=os.fsencode(updates))
-        for stash in (each for each in stashes.values() if each.commit in whole):
-            self.git.run("update-ref", "--create-reflog", "-m", stash.message or "-", "refs/stash", stash.commit)
+        self.add_stashes(each for each in stashes.values() if each.commit in whole)
         return {name: target for name, target in wanted.items() if target in whole}
 
-    def _restore_head(self) -> None:
+    def add_stashes(self, stashes: Iterable[Stash]) -> None:
+        for stash in stashes:
+            self.git.run("update-ref", "--create-reflog", "-m", stash.message or "-", "refs/stash", stash.commit)
+
+    def restore_head(self) -> None:
         saved = self._saved
         if saved.branch:
             self.git.run("symbolic-ref", "HEAD", f"refs/heads/{saved.branch}")
         if saved.head:
             self.git.run("update-ref", *([] if saved.branch else ["--no-deref"]), "HEAD", saved.head)
-            self.git.run("read-tree", "HEAD")
 
-    def _restore_index(self) -> None:
+    def restore_index(self) -> None:
         git = self.git
+        git.run("read-tree", self._saved.head or "--empty")
         for staged in self._saved.staged:
             content = self._stored(staged.copied) if staged.copied else None
             if content is not None:
@@ -154,11 +161,11 @@ class Rebuilder:
         with tempfile.TemporaryDirectory() as stand_in:
             for path in paths:
                 _stand_in_for(Path(self.git.folder, path), Path(stand_in, path))
-            there = {"GIT_DIR": str(_git_path(self.git, "index").parent), "GIT_WORK_TREE": stand_in}
+            there = {"GIT_DIR": str(git_path(self.git, "index").parent), "GIT_WORK_TREE": stand_in}
             adding = ("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-            Git(stand_in, there | {"GIT_LITERAL_PATHSPECS": "1"}).run(*adding, stdin=_names(paths))
+            Git(stand_in, there | self._environment).run(*adding, stdin=_names(paths))
 
-    def _restore_settings(self) -> None:
+    def restore_settings(self) -> None:
         settings = self._saved.settings
         if self._is_linked:  # the rest is shared, and a sparse worktree must not make the others so
             settings = [(key, value) for key, value in settings if "sparse" in key]
@@ -179,7 +186,7 @@ class Rebuilder:
         shutil.rmtree(own, ignore_errors=True)
 
 
-def _git_path(git: Git, name: str) -> Path:
+def git_path(git: Git, name: str) -> Path:
     path = Path(git.folder, os.fsdecode(git.run("rev-parse", "--git-path", name)).removesuffix("\n"))
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -4,18 +4,14 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from safepark.canonical import fingerprint
-from safepark.host.files import tree
 from safepark.host.files.git import Git, GitError
-from safepark.host.files.index import IndexFacts, cache_vouches, is_sparse, quoted, read_index
+from safepark.host.files.index import quoted, read_index
 from safepark.host.files.listing import GITLINK, Part
 from safepark.host.files.manifest import History, Repository, Stash
-from safepark.host.files.tree import git_mode, git_object_id
 from safepark.store.content import Batch
 from safepark.text import mask, name_some, shown
 
@@ -36,10 +32,7 @@ _SET_BY_GIT = re.compile(
     r"core\.(repositoryformatversion|bare|logallrefupdates|worktree|ignorecase|precomposeunicode)|(extensions|lfs)\..*"
 )
 _PIECE_BYTES = 8 << 20
-_MOST_PACKS = 20
-# The index cannot tell of a filter that kept a file's size and is gone since. So this much is read all the same.
-_CHECKED_FILES = 2000
-_CHECKED_BYTES = 32 << 20
+_MOST_PACKS = 500
 _DEFAULT_BRANCHES = [f"refs/remotes/origin/{name}" for name in ("HEAD", "main", "master")]
 
 
@@ -159,26 +152,17 @@ class Packer:
         return int(self._git.run("rev-list", "--count", "--stdin", stdin=revisions.encode()))
 
 
-class TrackedFile(NamedTuple):
-    path: str
-    object_id: str | None  # if the commit has its very bytes
-
-
 class SavedRepository:
     """Raises GitError if git cannot read it."""
 
-    def __init__(self, part: Part, git: Git, batch: Batch, file_bytes: int) -> None:
-        self._part, self._git, self._batch = part, git, batch
-        self._files_to_check, self._bytes_to_check = _CHECKED_FILES, _CHECKED_BYTES
+    def __init__(self, part: Part, git: Git, batch: Batch | None, file_bytes: int) -> None:
+        """With no batch, it is only looked at."""
+        self._part, self._git = part, git
         self.where = shown(part.prefix) or "the workspace"
         self.not_copied: list[str] = []
         self.commits = 0
         head = git.resolve("HEAD")
-        self._facts = read_index(part, git, head)
-        self.changed = dict(self._facts.at_head)  # for each path that differs from HEAD, its object there
-        state = state_files(git)
-        settings, self._other_settings = settings_of(git)
-        self._needed = [*filter(None, [head]), *commits_named_in(git, state)]
+        self.index = read_index(part, git, head)
         self.record = Repository(
             prefix=quoted(part.prefix),
             git_dir=quoted(git.common_dir),
@@ -186,14 +170,20 @@ class SavedRepository:
             is_top=not git.prefix,
             head=head,
             branch=shown(git.branch() or "") or None,
-            staged=self._facts.staged,
-            flagged=self._facts.flagged,
-            refs=refs_of(git),
-            stashes=stashes_of(git),
-            settings=settings,
+            staged=self.index.staged,
+            flagged=self.index.flagged,
         )
+        if batch:
+            self._batch = batch
+            self._save_state(file_bytes)
+
+    def _save_state(self, file_bytes: int) -> None:
+        git, record, state = self._git, self.record, state_files(self._git)
+        record.refs, record.stashes = refs_of(git), stashes_of(git)
+        record.settings, self._other_settings = settings_of(git)
+        self._needed = [*filter(None, [record.head]), *commits_named_in(git, state)]
         self._copy_staged(file_bytes)
-        self.record.state = {quoted(name): batch.add(content) for name, content in state.items()}
+        record.state = {quoted(name): self._batch.add(content) for name, content in state.items()}
 
     def _copy_staged(self, file_bytes: int) -> None:
         # Git has staged content only until its next reset and gc.
@@ -207,40 +197,6 @@ class SavedRepository:
         blobs = list(itertools.compress(blobs, fitting))
         for staged, content in zip(blobs, self._git.blobs([each.object_id for each in blobs]), strict=True):
             staged.copied = None if content is None else self._batch.add(content)
-
-    def tracked_files(self, root: str, stamps: Mapping[str, bytes]) -> Iterator[TrackedFile]:
-        """Return those that are on disk. Fills `changed` on the way."""
-        facts, earlier_path = self._facts, None
-        stats_alone = IndexFacts(written_at=facts.written_at)
-        for entry in self._part.entries():
-            mode, object_id, _, path = entry[:4]
-            if mode == GITLINK:
-                self.changed.pop(path, None)
-            if mode == GITLINK or path == earlier_path:
-                continue
-            earlier_path, place = path, self._part.prefix + path
-            stamp = tree.content_stamp(stamps, place)
-            if stamp is None:
-                if not is_sparse(entry):
-                    self.changed.setdefault(path, object_id)
-                continue
-            untouched = cache_vouches(entry, stamp, stats_alone)
-            in_commit = path not in facts.at_head and path not in facts.absent
-            trusted = untouched and path not in facts.converted
-            committed = in_commit and self._has_bytes(root + place, stamp, object_id, trusted)
-            yield TrackedFile(place, object_id if committed else None)
-            if not (committed or untouched) or (mode != git_mode(stamp.mode) and os.name == "posix"):
-                self.changed.setdefault(path, object_id)
-
-    def _has_bytes(self, file: str, stamp: tree.Stamp, object_id: str, index_says_so: bool) -> bool:
-        if index_says_so:
-            if not self._files_to_check or stamp.size > self._bytes_to_check:
-                return True
-            self._files_to_check -= 1
-            self._bytes_to_check -= stamp.size
-        with suppress(OSError):
-            return git_object_id(file, stamp.mode, stamp.size, self._git.algorithm) == object_id
-        return False
 
     def save_history(self, earlier: History | None, room: int) -> int:
         """What HEAD needs comes before other branches. Returns the bytes that it took."""

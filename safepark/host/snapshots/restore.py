@@ -1,4 +1,4 @@
-"""This module rebuilds a parked tree in a new folder."""
+"""This module rebuilds a checkpoint in a new folder."""
 
 import os
 import stat
@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from safepark.errors import Refusal
 from safepark.host.files import tree
 from safepark.host.files.git import Git
 from safepark.host.files.index import unquoted
@@ -32,7 +31,7 @@ class Restored:
 
 class Restorer:
     def __init__(self, store: ContentStore, manifest: Manifest, into: Path, clone: Path | None) -> None:
-        self._store = store
+        self._stored = store.read_if_there
         self._manifest = manifest
         self._into = into
         self._clone = clone
@@ -68,7 +67,7 @@ class Restorer:
 
     def _write_files(self, rebuilders: list[Rebuilder | None]) -> None:
         from_git: list[list[Entry]] = [[] for _ in rebuilders]
-        for entry in self._manifest.entries():
+        for entry in sorted(self._manifest.entries(), key=lambda each: each.path):
             if entry.place == "git":
                 from_git[entry.repository].append(entry)
             elif entry.place == "copied":
@@ -89,12 +88,6 @@ class Restorer:
             if folder.resolve() == folder and folder.is_relative_to(self._into):
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(mode & 0o777)
-
-    def _stored(self, digest: str) -> bytes | None:
-        try:
-            return self._store.read(digest)
-        except Refusal:
-            return None
 
     def _sources(self, repository: Repository) -> list[Git]:
         """Return the clone that was named, and the parked repository if it is still there."""
@@ -133,7 +126,11 @@ class Restorer:
     def _restore_log(self, number: int, name: str, digest: str) -> None:
         """A log goes back to its place in the tree; one from outside goes in a folder of its own."""
         inside = not (os.path.isabs(name) or name.startswith("~") or ".." in Path(name).parts)
-        path = name if inside else f"{LOGS_FOLDER}/{number}-{os.path.basename(name)}"
+        path = (
+            within("", self._manifest.header.within, "/") + name
+            if inside
+            else f"{LOGS_FOLDER}/{number}-{os.path.basename(name)}"
+        )
         content = self._stored(digest)
         if content is None:
             self._result.missing.append(name)

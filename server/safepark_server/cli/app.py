@@ -17,6 +17,7 @@ GROUPS = (
     ("operating", "Operate", ("signal", "park", "abort", "dismiss", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
+    ("undoing", "Saved work", ("undo",)),
     ("upkeep", "Saved work", ("restore", "backup", "gc", "rebuild")),
     ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),
 )

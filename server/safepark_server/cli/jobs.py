@@ -142,7 +142,12 @@ def _how_it_ended(run: Run) -> str:
     why = "."
     if run.live_park:
         why = f": {run.live_park.recovery.blocker.summary}"
-    return f"{run.id} is {run.state}" + within(" (", run.outcome, ")") + why
+    return (
+        f"{run.id} is {run.state}"
+        + within(" (", run.outcome, ")")
+        + why
+        + within(" Its work is not saved: ", run.unsaved, ".")
+    )
 
 
 @with_engine

@@ -22,12 +22,16 @@ async def restore_command(
     engine: Engine,
     run_id: RunId,
     into: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="WHERE", help="`start`, or a checkpoint's number. Default: as it was last left."),
+    ] = None,
     repo: Annotated[Path | None, typer.Option(help="A clone of the remote, if the checkout is gone.")] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Rebuild the work of the latest park in a new folder. Exits 1 if content that was saved could not be found."""
+    """Rebuild a checkpoint in a new folder. Exits 1 if content that was saved could not be found."""
     with progress("Restoring"):
-        restored = await restore_work(engine, await engine.log.expand("run", run_id), into, repo)
+        restored = await restore_work(engine, await engine.log.expand("run", run_id), into, repo, at)
     if as_json:
         print_json(asdict(restored))
     else:

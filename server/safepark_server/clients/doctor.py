@@ -43,7 +43,7 @@ async def examine(send_a_test: bool = False) -> list[Check]:
         async with open_engine() as engine:
             async for check in _own_parts(engine):
                 checks.append(check)
-            checks += [*check_gates(engine), *[each async for each in check_files(engine)]]
+            checks += [each for check in (check_gates, check_files) async for each in check(engine)]
             checks += await check_notifications(engine, send_a_test)
     except (Refusal, OSError) as error:
         refusal = advised(error)

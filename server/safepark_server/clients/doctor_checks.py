@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,16 +14,15 @@ from safepark.clients import CLIENTS, PROGRAMS
 from safepark.clients.adapter import Client
 from safepark.core.log.states import LIVE
 from safepark.engine import Engine
-from safepark.errors import Refusal
 from safepark.home import StrPath
 from safepark.home.commands import LaunchFile, OriginFile, launch_file, origin_file
 from safepark.home.files import DamagedFile, read_file
 from safepark.home.notes import SUFFIXES, Hold, Session, Unread, hint, note_path
-from safepark.host.files.manifest import Manifest
 from safepark.host.inbox_address import inbox_address
 from safepark.host.paths import usable_workspace
 from safepark.host.processes.commands import own_module, run_bounded
-from safepark.host.snapshots.inventory import matching_nothing, take_inventory
+from safepark.host.snapshots.checkpoints import WorkFolder
+from safepark.host.snapshots.protection import Project
 from safepark.operations.wake_check import check_wake
 from safepark.settings import GateSettings, WakeSettings
 from safepark.text import clip
@@ -40,7 +39,7 @@ class Check(NamedTuple):
     remedy: str = ""
 
 
-def check_gates(engine: Engine) -> Iterator[Check]:
+async def check_gates(engine: Engine) -> AsyncIterator[Check]:
     """A gate at the top of the settings is tried in the working directory, and a project's in its own folder."""
     settings = engine.settings
     for folder in settings.projects:
@@ -50,12 +49,13 @@ def check_gates(engine: Engine) -> Iterator[Check]:
     places += [(folder, each.gates, True) for folder, each in settings.projects.items() if os.path.isdir(folder)]
     for place, gates, is_its_project in places:
         for name, gate in gates.items():
-            yield from _check_gate(engine, f"gate {name}", gate, place, is_its_project)
+            async for check in _check_gate(engine, f"gate {name}", gate, place, is_its_project):
+                yield check
 
 
-def _check_gate(
+async def _check_gate(
     engine: Engine, subject: str, gate: GateSettings, folder: str | None, is_its_project: bool
-) -> Iterator[Check]:
+) -> AsyncIterator[Check]:
     # A gate for every project may be meant for another one than this.
     doubt: Literal["note", "FAULT"] = "FAULT" if is_its_project else "note"
     program = gate.command[0] if gate.command else None
@@ -67,8 +67,8 @@ def _check_gate(
             remedy = "Correct its `command`, or start the agent where it can be found."
             yield Check(doubt, subject, f"its program {program} cannot be found", remedy)
     if folder and gate.protect:
-        files = Manifest(take_inventory(folder, str(engine.home)).files)
-        for pattern in matching_nothing(gate.protect, files, folder, None):
+        files = await WorkFolder(engine.snapshots, engine.settings, folder).look()
+        for pattern in Project(folder, None).matching_nothing(gate.protect, files):
             yield Check(doubt, subject, f"{pattern} matches no file in {folder}", "Correct it in `protect`.")
 
 
@@ -90,12 +90,10 @@ async def check_files(engine: Engine) -> AsyncIterator[Check]:
                 read_file(path, kind)
             except DamagedFile as damage:
                 yield Check("FAULT", run.id, str(damage), "Put it back from a backup, or remove it to go on without.")
-        if run.beginning and run.beginning.files:
-            try:
-                await engine.baselines.get(run.beginning.files)
-            except Refusal:
-                lost = f"{engine.baselines.path(run.beginning.files)} is missing or damaged"
-                yield Check("FAULT", run.id, lost, "Put it back from a backup, or no gate with `protect` can prove it.")
+        if run.beginning and run.beginning.manifest and not await engine.checkpoints_of(run).if_kept(run.beginning):
+            store = engine.snapshots if run.beginning.saved else engine.baselines
+            lost = f"{store.path(run.beginning.manifest)} is missing or damaged"
+            yield Check("FAULT", run.id, lost, "Put it back from a backup, or no gate with `protect` can prove it.")
     for client in CLIENTS:
         unread = hint(home, Unread, client)
         if unread and time.time() < unread.at + _UNREAD_SECONDS:

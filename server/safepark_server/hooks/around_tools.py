@@ -42,6 +42,10 @@ def before_tool(home: str, client: Client, event: dict[str, Any], agent: str) ->
         from safepark_server.hooks.session import announce_call
 
         announce_call(home, client, event)
+    if client.is_safeparks(tool) and event.get("cwd") != session_of(home, event["session_id"]).cwd:
+        from safepark_server.hooks.session import follow_agent
+
+        follow_agent(home, event)
     note_idle(home, client, event, agent)  # A command that was refused has had no hook since.
     if client.call_meta and tool in client.shell_tools:
         note_shell(home, event["session_id"], agent, ticks_now(), is_busy=True)

@@ -13,11 +13,13 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.run import Run
 from safepark.engine import Engine, open_engine
 from safepark.entry.baseline import conversation_baseline
+from safepark.entry.checkpoints import save_work
+from safepark.entry.follow import follow_if_untouched, follow_into
 from safepark.entry.resume_command import keep_origin
 from safepark.home.notes import Session, is_first_time
 from safepark.host.processes.commands import observed_command
 from safepark.host.processes.identity import is_alive
-from safepark.host.snapshots.inventory import checkout_of
+from safepark.host.snapshots.checkout import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
 from safepark.records.sections import labelled
 from safepark.records.views import summary
@@ -26,7 +28,6 @@ from safepark_server.hooks.opening import caller_of
 
 T = TypeVar("T")
 _MENTIONED = 3
-_INVENTORY_SECONDS = 40
 
 
 def ask_store(home: str, question: Callable[[Engine], Awaitable[T]], seconds: float | None = 5) -> T:
@@ -42,9 +43,28 @@ def state_and_attempt(home: str, run_id: str) -> tuple[str, int] | None:
     return (run.state, run.attempt) if run else None
 
 
-def baseline_of(home: str, workspace: str) -> str:
-    baseline = ask_store(home, lambda engine: conversation_baseline(engine, workspace), _INVENTORY_SECONDS)
+def baseline_of(home: str, workspace: str, is_unattended: bool) -> str:
+    baseline = ask_store(home, lambda engine: conversation_baseline(engine, workspace, is_unattended), None)
     return baseline.model_dump_json(exclude_none=True)
+
+
+def save_if_waiting(home: str, conversation_id: str) -> None:
+    """An agent may go on after it has registered a waiter. What changes after its turn is someone else's doing."""
+
+    async def save(engine: Engine) -> None:
+        for run in await engine.log.runs(states=WORKING, conversation=conversation_id):
+            if run.waiters and not run.is_supervised:
+                await save_work(engine, run, "wait")
+
+    ask_store(home, save, None)
+
+
+def follow_conversation(home: str, conversation_id: str, folder: str) -> None:
+    async def follow(engine: Engine) -> None:
+        for run in await engine.log.runs(states=WORKING, conversation=conversation_id):
+            await follow_if_untouched(engine, run, folder)
+
+    ask_store(home, follow, None)
 
 
 def workspace_news(home: str, folder: str, conversation_id: str) -> str | None:
@@ -125,27 +145,31 @@ def reminder(home: str, conversation_id: str) -> str | None:
 def bind_to_supervisor(home: str, run_id: str, session: Session) -> None:
     """So that the supervisor knows its agent's conversation, through any wrapper and though it calls no tool."""
 
+    def is_its_agent(run: Run) -> bool:
+        current = run.conversation
+        is_nested = current and current.process != session.process and is_alive(current.process)
+        return run.state in WORKING and not is_nested
+
     async def bind(engine: Engine) -> None:
         run = await engine.log.find(run_id)
         if run is None or not run.is_supervised:
             return
         caller = caller_of(session, observed_command(client_named(session.client), session.id, session.process))
+        is_new = run.conversation is None or run.conversation.id != session.id
+        if is_its_agent(run) and is_new:
+            await follow_into(engine, run, session.cwd, has_begun=False)
         async with engine.change(run_id) as draft:
-            current = draft.run.conversation
-            is_nested = current and current.process != session.process and is_alive(current.process)
-            if draft.run.state not in WORKING or is_nested:
+            if not is_its_agent(draft.run):
                 return
             draft.observe(events.ConversationBound(**caller.joining() | {"owner": None}))
         keep_origin(engine, caller, run_id, draft.run)
 
-    ask_store(home, bind)
+    ask_store(home, bind, None)
 
 
 def open_child(home: str, session: Session) -> tuple[str, str] | None:
     """Its run's id, and what the sub-agent is told. None if the conversation above has no run."""
-    run = ask_store(
-        home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), _INVENTORY_SECONDS
-    )
+    run = ask_store(home, lambda engine: open_for_sub_agent(engine, caller_of(session, None), session), None)
     if run is None:
         return None
     lines = [
@@ -162,4 +186,4 @@ def close_children(home: str, agent: str) -> None:
         for run in await engine.log.runs(states=["active"], conversation=agent):
             await after_its_sub_agent(engine, run)
 
-    ask_store(home, close, _INVENTORY_SECONDS)
+    ask_store(home, close, None)

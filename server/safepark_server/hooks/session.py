@@ -38,7 +38,7 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
     if moment == "start":
         session = _introduce(home, client, event)
         _tell_supervisor(home, session)
-        _note_baseline(home, session)
+        _note_baseline(home, session._replace(mode=event.get("permission_mode") or session.mode))
         return _add_context(home, client, event)
     session = hint(home, Session, conversation_id) or _introduce(home, client, event)
     if (event.get("permission_mode") or session.mode) != session.mode and "agent_id" not in event:
@@ -79,6 +79,8 @@ def _on_prompt(home: str, client: Client, session: Session, event: dict[str, Any
             session = session._replace(prompt=prompt[:2000])
         _lift_hold(home, session.id)
     write_note(home, session.id, session._replace(compacted=False))
+    if session.is_unattended:  # A client may name its permission mode only now.
+        _note_baseline(home, session)
     return _add_context(home, client, event) if session.compacted else None
 
 
@@ -103,11 +105,13 @@ def _on_stop(home: str, client: Client, session: Session, event: dict[str, Any])
     if not session.headless and scheduled == "[]" and not client.has_jobs(event):
         stalls.on_idle(home, session, event)
     is_alone = session.is_unattended or markers.RUN in os.environ
-    if event.get("stop_hook_active") or not (is_alone and has_store(home)):
+    follow_agent(home, event)
+    if not (is_alone and has_store(home)):
         return None
-    from safepark_server.hooks.runs import reminder
+    from safepark_server.hooks.runs import reminder, save_if_waiting
 
-    reason = reminder(home, session.id)
+    save_if_waiting(home, session.id)
+    reason = None if event.get("stop_hook_active") else reminder(home, session.id)
     answer = client.hold_stop(reason) if reason else None
     if answer:
         drop_note(home, Stall, session.id)
@@ -150,14 +154,27 @@ def _tell_supervisor(home: str, session: Session) -> None:
 
 
 def _note_baseline(home: str, session: Session) -> None:
-    """It is noted now, in case the conversation comes to have a run."""
-    workspace = usable_workspace(session.cwd)
-    if workspace and not session.beginning and has_store(home):
+    """It is noted now, in case the conversation comes to have a run. Under a supervisor, it has one."""
+    workspace, is_saved = (
+        usable_workspace(session.cwd),
+        json.loads(session.beginning or "{}").keys() & {"saved", "files"},
+    )
+    is_wanted = not is_saved if session.is_unattended else not session.beginning and has_store(home)
+    if workspace and is_wanted and markers.RUN not in os.environ:
         from safepark_server.hooks.runs import baseline_of
 
-        baseline = baseline_of(home, workspace)
+        baseline = baseline_of(home, workspace, session.is_unattended)
         latest = hint(home, Session, session.id) or session
         write_note(home, session.id, latest._replace(beginning=baseline, began_in=workspace))
+
+
+def follow_agent(home: str, event: dict[str, Any]) -> None:
+    """A client may take its conversation into a worktree at any time."""
+    folder = event.get("cwd") or ""
+    if "agent_id" not in event and folder != session_of(home, event["session_id"]).cwd and has_store(home):
+        from safepark_server.hooks.runs import follow_conversation
+
+        follow_conversation(home, event["session_id"], folder)
 
 
 def _how_started(process: str) -> tuple[list[str], bool]:

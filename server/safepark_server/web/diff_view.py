@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_for_filename
@@ -17,7 +17,7 @@ from safepark.core.model.scene import FileChange
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.files.diffstat import hunks_in
-from safepark.host.snapshots.changes import Diff, is_generated
+from safepark.host.snapshots.diff import Diff, is_generated
 from safepark.text import printable
 
 FILES_A_PAGE = 100
@@ -39,17 +39,19 @@ _STYLES = {
     Token.Name.Tag: "name",
 }
 
+# An `older` file was uncommitted at the park, but is not known as the run's work.
+Part = Literal["changed", "committed", "not committed", "older"]
 Word = tuple[str, str]  # a style, and its text
 
 
 class Changed(NamedTuple):
     change: FileChange
     hunks: str
-    is_older: bool = False  # it was uncommitted at the park, but is not known as the run's work
+    part: Part = "changed"
 
     @property
     def id(self) -> str:
-        return f"file-{fingerprint(self.change.path)[:12]}"
+        return f"{'commit' if self.part == 'committed' else 'file'}-{fingerprint(self.change.path)[:12]}"
 
     @property
     def is_generated(self) -> bool:
@@ -68,16 +70,22 @@ class Shown(NamedTuple):
     is_open: bool
 
 
+def files_in(diff: Diff, part: Part = "changed") -> list[Changed]:
+    committed = files_in(diff.committed, "committed") if diff.committed else []
+    rest: Part = "not committed" if diff.committed else part
+    return committed + [Changed(each, diff.hunks.get(each.path, ""), rest) for each in diff.files]
+
+
 async def changed_files(engine: Engine, run: Run, diff: Diff | None) -> list[Changed]:
     """Those that the run changed, and then any others that its latest park saved."""
     files = [Changed(each, "") for each in run.tally.files] if run.tally and diff is None else []
-    files += [Changed(each, diff.hunks.get(each.path, "")) for each in diff.files] if diff else []
+    files += files_in(diff) if diff else []
     work = run.park.work if run.park and (run.live_park or run.outcome == "safe_stop" or not run.tally) else None
     if work:
-        hunks, known = dict[str, str](), {each.change.path for each in files}
+        hunks, known = dict[str, str](), {name for each in files for name in (each.change.path, each.change.was)}
         with suppress(Refusal):  # `gc` may have dropped it
             hunks = hunks_in((await engine.snapshots.get(work.patch)).decode()) if work.patch else {}
-        older = [Changed(each, hunks.get(each.path, ""), True) for each in work.diffstat if each.path not in known]
+        older = [Changed(each, hunks.get(each.path, ""), "older") for each in work.diffstat if each.path not in known]
         files += sorted(older, key=lambda each: each.is_generated)
     return files
 

@@ -19,7 +19,7 @@ from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of
 from safepark_server.web.principals import principal_of
 from safepark_server.web.refusals import wants_a_page
-from safepark_server.web.run_page import event_values, files_values, run_values
+from safepark_server.web.run_page import checkpoint_values, event_values, files_values, run_values
 from safepark_server.web.sign_in import own_page, sign_in_page
 from safepark_tools.tool import read_arguments
 
@@ -40,6 +40,7 @@ class Inbox:
             Route("/changes", self._changes),
             Route("/runs/{run_id}", self._run),
             Route("/runs/{run_id}/files", self._files),
+            Route("/runs/{run_id}/checkpoints/{number:int}", self._checkpoint),
             Route("/runs/{run_id}/events/{seq:int}", self._event),
             Route("/runs/{run_id}/{action}", self._act, methods=["GET", "POST"]),
         ]
@@ -54,6 +55,10 @@ class Inbox:
 
     async def _files(self, request: Request) -> Response:
         return self._page(request, "files.html", await files_values(self._engine, await self._load(request), request))
+
+    async def _checkpoint(self, request: Request) -> Response:
+        values = await checkpoint_values(self._engine, await self._load(request), request)
+        return self._page(request, "checkpoint.html", values)
 
     async def _event(self, request: Request) -> Response:
         values = await event_values(self._engine, await self._load(request), request.path_params["seq"])

@@ -12,6 +12,7 @@ from safepark.clock import parse_since
 from safepark.core.model.run import Run
 from safepark.core.rules.standing import FINISHED, Standing
 from safepark.engine import Engine
+from safepark.records.moved_on import Workspaces
 from safepark.records.report import NIGHT, Line, line_of
 from safepark.records.views import silent_hosts
 from safepark.store.catalog import Query
@@ -77,6 +78,7 @@ class Overview:
             name: request.query_params.get(name, "").strip() for name in ("q", "show", "repository", "since")
         }
         self._page = max(1, number_in(request, "page") or 1)
+        self._workspaces = Workspaces(engine)
         self._newer: list[str] = []
 
     async def values(self) -> dict[str, Any]:
@@ -127,7 +129,10 @@ class Overview:
     async def _rows(self, query: Query, limit: int, offset: int = 0) -> list[Row]:
         listing = await self._engine.catalog.page(query, limit, offset)
         self._newer += listing.newer
-        return [Row(run, await line_of(self._engine, run), asks_of(run, self._now)) for run in listing.runs]
+        return [
+            Row(run, await line_of(self._engine, run, workspaces=self._workspaces), asks_of(run, self._now))
+            for run in listing.runs
+        ]
 
     async def _just_decided(self, groups: list[Group]) -> list[tuple[Run, Ask]]:
         """Those that no card on the page shows."""

@@ -13,12 +13,21 @@ from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views
+from safepark.records.checkpoints import choose_checkpoint, diff_at, list_checkpoints
 from safepark.records.confirmations import exact_subject
 from safepark.records.park_record import overview, park_sections
 from safepark.records.report import changes_of, report_of
 from safepark.records.words import event_line
 from safepark_server.web.asks import asks_of
-from safepark_server.web.diff_view import FILES_A_PAGE, Shown, changed_files, lines_of, shown_together
+from safepark_server.web.diff_view import (
+    FILES_A_PAGE,
+    Changed,
+    Shown,
+    changed_files,
+    files_in,
+    lines_of,
+    shown_together,
+)
 from safepark_server.web.pages import number_in
 from safepark_server.web.time_bar import Axis
 
@@ -29,7 +38,10 @@ _INLINE_EVENT = 4000  # characters; a longer one has a page of its own
 async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
     changes, diff = await changes_of(engine, run)
     report, files = await report_of(engine, run, changes), await changed_files(engine, run, diff)
-    checks = {each.seal_id: SealCheck(each.differences, each.unchecked) for each in report.gates}
+    checks = {
+        each.seal_id: SealCheck(each.differences, each.unchecked, len(each.differences) * each.moved_on)
+        for each in report.gates
+    }
     before = number_in(request, "before")
     last = run.seq if before is None else max(0, min(run.seq, before - 1))
     events = await engine.log.events(run.id, max(0, last - _TIMELINE), min(last, _TIMELINE))
@@ -53,22 +65,37 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
 
 
 async def files_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
-    """A page of the changed files, or one file whole."""
     _, diff = await changes_of(engine, run)
-    files, path = await changed_files(engine, run, diff), request.query_params.get("path")
+    return await _page_of(await changed_files(engine, run, diff), request) | {"run": run, "address": "files"}
+
+
+async def checkpoint_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:
+    checkpoints = await list_checkpoints(engine, run)
+    chosen = choose_checkpoint(run, checkpoints, str(request.path_params["number"]))
+    diff = await diff_at(engine, run, checkpoints, chosen)
+    return await _page_of(files_in(diff) if diff else [], request) | {
+        "run": run,
+        "address": f"checkpoints/{chosen.number}",
+        "checkpoint": chosen.listed(),
+        "is_first": chosen.occasion == "start" or chosen == checkpoints[0],
+        "is_gone": diff is None,
+    }
+
+
+async def _page_of(files: list[Changed], request: Request) -> dict[str, Any]:
+    """Return a page of the files, or one file whole."""
+    path = request.query_params.get("path")
     if path is not None:
-        for file in (each for each in files if each.change.path == path):
-            return {
-                "run": run,
-                "files": [Shown(file, await asyncio.to_thread(lines_of, file), True)],
-                "page": 1,
-                "pages": 1,
-            }
-        raise not_found("changed file", path)
+        whole = [
+            Shown(each, await asyncio.to_thread(lines_of, each), True) for each in files if each.change.path == path
+        ]
+        if not whole:
+            raise not_found("changed file", path)
+        return {"files": whole, "page": 1, "pages": 1}
     pages = max(1, ceil(len(files) / FILES_A_PAGE))
     page = max(1, min(number_in(request, "page") or 1, pages))
     shown = await asyncio.to_thread(shown_together, files[(page - 1) * FILES_A_PAGE : page * FILES_A_PAGE])
-    return {"run": run, "files": shown, "page": page, "pages": pages}
+    return {"files": shown, "page": page, "pages": pages}
 
 
 async def event_values(engine: Engine, run: Run, seq: int) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def _inherit_denial(event: events.DenialInherited, run: Run, logged: LoggedEvent
 @take_effect.register
 def _renew_verdict(event: events.VerdictRenewed, run: Run, logged: LoggedEvent) -> None:
     run.verdict, run.verdict_reason = event.verdict, event.verdict_reason
+    run.judged = event.judged or run.judged
 
 
 @take_effect.register

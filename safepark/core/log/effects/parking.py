@@ -1,7 +1,15 @@
 """These effects park and resume a run."""
 
 from safepark.core.log import events
-from safepark.core.log.effects.work import KEPT_CONVERSATIONS, end, fold_steps, join, recovery_of, take_effect
+from safepark.core.log.effects.work import (
+    KEPT_CONVERSATIONS,
+    at_work_again,
+    end,
+    fold_steps,
+    join,
+    recovery_of,
+    take_effect,
+)
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import SUPERVISORS_CLAIM, Park, Recovery, Resume, Run
 
@@ -15,6 +23,8 @@ def _park(run: Run) -> Park:
 
 @take_effect.register
 def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> None:
+    if event.call:  # The agent itself is parking, so the workspace is as it has left it.
+        at_work_again(run)
     if event.blocker:
         run.recovery = Recovery(blocker=event.blocker)
     run.park = Park(
@@ -76,15 +86,6 @@ def _accept_scene(event: events.SceneAccepted, run: Run, logged: LoggedEvent) ->
 
 
 @take_effect.register
-def _note_work(event: events.WorkSaved, run: Run, logged: LoggedEvent) -> None:
-    work, run.tally = event.work.model_copy(update={"tally": None}), event.work.tally
-    if run.live_park:
-        run.live_park.work = work
-    else:
-        run.work = work
-
-
-@take_effect.register
 def _complete_park(event: events.Parked, run: Run, logged: LoggedEvent) -> None:
     _park(run).parked_at = logged.at
 
@@ -129,7 +130,10 @@ def _go_on(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
         if condition.spec.kind == "signal":
             run.signals.pop(condition.target, None)
     run.waiters = {key: waiter for key, waiter in run.waiters.items() if not waiter.fired}
-    run.workspace = event.workspace or run.workspace
+    if event.workspace:
+        run.workspace, run.root = event.workspace, event.root
+    if event.claim != SUPERVISORS_CLAIM:  # A supervisor has yet to launch its agent.
+        at_work_again(run)
     run.host = event.host or run.host
     if not isinstance(event, events.WaitEnded):
         run.displaced_owners = []

@@ -51,6 +51,11 @@ def _short(step: str) -> str:
     return f"{clip(step, _WIDTH)} #{fingerprint(step)[:6]}"
 
 
+def at_work_again(run: Run) -> None:
+    """What changes in the workspace from here on may be its agent's doing."""
+    run.left_as, run.workspace_problem = None, None
+
+
 def recovery_of(run: Run) -> Recovery:
     assert run.recovery is not None, "steps are recorded only against a blocker"
     return run.recovery
@@ -88,6 +93,8 @@ def _record_progress(event: events.ProgressRecorded, run: Run, logged: LoggedEve
     progress.attempt = run.attempt
     progress.call = event.call
     run.wakes_since_progress = 0
+    if run.state == "active":
+        at_work_again(run)
     if run.outage:
         run.outage.count = 0
     for request in run.requests.values():
@@ -133,6 +140,7 @@ def _launch(event: events.Launched, run: Run, logged: LoggedEvent) -> None:
     run.supervision = event.supervision.model_copy(update={"launches": launches + 1})
     if run.loop:
         run.loop.launch_due = False
+    at_work_again(run)
     join(event, run, logged)
 
 
@@ -161,7 +169,7 @@ def _dismiss(event: events.Dismissed, run: Run, logged: LoggedEvent) -> None:
 @take_effect.register
 def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
     end(event, run, logged)
-    run.tally = event.tally
+    run.tally, run.judged = event.tally, event.judged
     run.kept_processes = event.left_processes or run.kept_processes
 
 
@@ -187,6 +195,8 @@ def _note_question(event: events.QuestionSeen, run: Run, logged: LoggedEvent) ->
 @take_effect.register
 def _drop_question(event: events.QuestionGone, run: Run, logged: LoggedEvent) -> None:
     run.question = None
+    if run.state == "active":
+        at_work_again(run)
 
 
 def _loop(run: Run) -> Loop:

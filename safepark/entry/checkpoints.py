@@ -1,0 +1,117 @@
+"""A run's work is saved whenever its agent stops, and is looked at again before that agent is launched."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple
+
+from safepark.canonical import fingerprint
+from safepark.core.log import events
+from safepark.core.log.draft import Draft
+from safepark.core.log.states import IN_PARK
+from safepark.core.model.run import Run
+from safepark.core.model.scene import Checkpoint, Drift, Occasion, SavedWork
+from safepark.engine import Engine
+from safepark.home.locks import locked
+from safepark.host.snapshots.compare import Snapshot, drift_between
+from safepark.text import clip, shown
+
+
+def why_not_saved(error: OSError) -> str:
+    return clip(shown(error.strerror or str(error)), 300)
+
+
+def work_lock(engine: Engine, root: str | None) -> AbstractAsyncContextManager[None]:
+    """It keeps an undo, and the start of an agent in the same folder, apart."""
+    return locked(engine.home, f"work-{fingerprint(root)[:24]}")
+
+
+class Saving(NamedTuple):
+    """This is a checkpoint that is yet to be put on record, or the reason why there is none."""
+
+    work: SavedWork | None = None
+    state: Snapshot | None = None
+    problem: str | None = None
+
+    def record(self, draft: Draft) -> None:
+        if self.work:
+            draft.observe(events.WorkSaved(work=self.work))
+        elif self.problem and self.problem != draft.run.unsaved:
+            draft.observe(events.WorkNotSaved(why=self.problem))
+
+
+async def take_checkpoint(engine: Engine, run: Run, occasion: Occasion) -> Saving:
+    checkpoints = engine.checkpoints_of(run)
+    if not checkpoints.has_folder:
+        return Saving()
+    try:
+        return Saving(*await checkpoints.save(occasion))
+    except OSError as error:
+        return Saving(problem=why_not_saved(error))
+
+
+async def save_work(engine: Engine, run: Run, occasion: Occasion) -> Run:
+    """Save it as it is, unless a park does that, or the workspace is no longer the one that its agent left."""
+    if run.state in IN_PARK or run.outcome == "safe_stop" or run.workspace_problem:
+        return run
+    saving = await take_checkpoint(engine, run, occasion)
+    if not any(saving):
+        return run
+    async with engine.change(run.id) as draft:
+        if draft.run.state not in IN_PARK and draft.run.attempt == run.attempt and _is_news(saving.work, draft.run):
+            saving.record(draft)
+    return draft.run
+
+
+def _is_news(work: SavedWork | None, run: Run) -> bool:
+    if work is None or work.occasion == "round" or run.unsaved:
+        return True
+    return (work.in_brief(), work.tally) != (run.left_as, run.tally)
+
+
+class CaughtUp(NamedTuple):
+    run: Run
+    drift: Drift | None = None
+    obstacle: str | None = None  # With one, no agent may be launched.
+
+
+async def catch_up(engine: Engine, run: Run, person_knows: bool = False) -> CaughtUp:
+    """Save what has changed since its agent stopped, before that agent can write over it."""
+    if run.workspace is None or not engine.is_host_of(run):
+        return CaughtUp(run)
+    checkpoints = engine.checkpoints_of(run)
+    if not checkpoints.has_folder:
+        return CaughtUp(run, obstacle=f"its folder {run.workspace} is gone")
+    if not (run.stopped_at or run.unsaved):
+        return CaughtUp(run)
+    async with work_lock(engine, run.top):
+        saving = await take_checkpoint(engine, run, "resume")
+    work, latest, then = saving.work, run.latest_checkpoint, await checkpoints.if_kept(run.stopped_at)
+    drift = await asyncio.to_thread(drift_between, then, saving.state) if then and saving.state else None
+    obstacle = _switch_between(latest, work) if latest and work and run.stopped_at else None
+    async with engine.change(run.id) as draft:
+        if draft.run.state == "finished" or draft.run.stopped_at != run.stopped_at:  # An agent has gone on meanwhile.
+            return CaughtUp(draft.run)
+        if obstacle and not (person_knows and obstacle == run.workspace_problem):
+            if obstacle != draft.run.workspace_problem:
+                draft.observe(events.WorkspaceChanged(why=obstacle))
+            return CaughtUp(draft.run, drift, obstacle)
+        if (
+            work is None
+            or latest is None
+            or work.differs != 0
+            or work.head != latest.head
+            or run.workspace_problem
+            or run.unsaved
+        ):
+            saving.record(draft)
+    return CaughtUp(draft.run, drift)
+
+
+def _switch_between(then: Checkpoint, now: SavedWork) -> str | None:
+    if now.branch != then.branch:
+        was, other = (each.branch or "no branch" for each in (then, now))
+        return f"its workspace was on {was} when its agent stopped, and is on {other} now"
+    # Some file systems renumber their folders at a reboot, so a folder with the very same work will do.
+    if then.folder not in (None, now.folder) and (now.differs != 0 or now.head != then.head):
+        return "its workspace has been replaced by another folder since its agent stopped"
+    return None
