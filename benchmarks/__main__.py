@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
-from benchmarks import calls, files, nights, probes, scale, waiting
+from benchmarks import calls, checkpoints, files, nights, probes, scale, waiting
 from harness import World
 
 SUITES = {
@@ -19,6 +19,7 @@ SUITES = {
     "many-runs": scale.many_runs,
     "park": files.park,
     "plain-park": files.plain_park,
+    "checkpoints": checkpoints.checkpoints,
     "diff": files.diff,
     "seal": files.seal,
     "wake": waiting.wake_on_sqlite,

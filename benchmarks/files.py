@@ -50,7 +50,7 @@ def park(world):
         yield Figure(
             f"a park of {files:,} files, beyond its quiet window", took["park"], "one `lstat` walk", took["walk"]
         )
-    yield Figure("memory for that park", peak_mib(server.process.pid), unit="MiB")
+        yield Figure("memory for that park", peak_mib(server.process.pid), unit="MiB")
 
 
 def plain_park(world):
