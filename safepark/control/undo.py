@@ -15,10 +15,12 @@ from safepark.entry.stopping import is_being_woken
 from safepark.errors import Refusal
 from safepark.home import notes
 from safepark.home.files import read_hint
+from safepark.host.files.git import Git
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import is_alive, pid_of
-from safepark.host.snapshots.compare import Snapshot
-from safepark.host.snapshots.undo import Plan, Undo
+from safepark.host.snapshots.checkout import checkout_of
+from safepark.host.snapshots.commits import branches_moved
+from safepark.host.snapshots.undo import Plan, Target, Undo
 from safepark.records.checkpoints import Numbered, choose_checkpoint, list_checkpoints
 from safepark.remedies import Remedy
 from safepark.text import name_some, shown
@@ -30,6 +32,7 @@ class Proposal(NamedTuple):
     folder: str
     target: Numbered
     plan: Plan
+    is_replaced: bool  # Another folder may have taken the place of the one that the run worked in.
 
 
 class Outcome(NamedTuple):
@@ -54,7 +57,7 @@ async def undo_run(engine: Engine, run_id: str, person: Actor, at: str, confirm:
             message = f"{proposal.folder} has changed since that was shown. Nothing was done."
             raise Refusal("wrong_state", message, Remedy("call_again"))
         async with engine.change(run_id) as draft:
-            draft.observe(events.WorkSaved(work=present))
+            draft.observe(events.WorkSaved(work=present, workspace=chosen.workspace))
         saved_as = await _first_of_this_undo(engine, draft.run)
         not_put_back = await asyncio.to_thread(undo.carry_out)
         async with engine.change(run_id, person) as draft:
@@ -73,56 +76,45 @@ async def _first_of_this_undo(engine: Engine, run: Run) -> int:
 
 class _Undoer:
     def __init__(self, engine: Engine, run: Run, chosen: Numbered, checkpoints: list[Numbered]) -> None:
-        self._engine, self._run, self._chosen = engine, run, chosen
-        self._worked_on = {each.work.branch for each in checkpoints if each.is_the_runs and each.work.branch}
-        self._latest = checkpoints[-1].work
+        here = [each for each in checkpoints if each.workspace == chosen.workspace]
+        self._engine, self._chosen = engine, chosen
+        self._run = run.model_copy(update={"checkpoint": here[-1].work})
+        self._its_own = [each.work for each in here if each.is_the_runs] or [chosen.work]
 
     async def propose(self) -> tuple[Proposal, SavedWork, Undo]:
-        engine, run = self._engine, self._run
-        target = await self._target()
-        await _require_nobody_at_work(engine, target.root)
+        engine, target = self._engine, await self._target()
+        await _require_nobody_at_work(engine, target.snapshot.root)
         try:
-            work, present = await self._save_the_present(target)
+            work, present = await engine.checkpoints_of(self._run).save("undo", also=target.snapshot)
         except OSError as error:
             message = f"The present state could not be saved first: {why_not_saved(error)}. Nothing was done."
             raise Refusal("system_error", message, Remedy("check_the_disk")) from error
-        undo = await asyncio.to_thread(Undo, present, target, self._worked_on, engine.snapshots.read_if_there)
+        undo = await asyncio.to_thread(Undo, present, target)
         if in_use := undo.branch_in_use():
             message = "Branch {} is checked out in {}, so it cannot be here too. Nothing was done.".format(*in_use)
             raise Refusal("wrong_state", message, Remedy("try_again_once_mended"))
-        return Proposal(run.top or "", self._chosen, undo.plan), work, undo
+        is_replaced = self._its_own[-1].folder not in (None, work.folder)
+        return Proposal(present.root, self._chosen, undo.plan, is_replaced), work, undo
 
-    async def _target(self) -> Snapshot:
-        engine, run = self._engine, self._run
-        target = await engine.checkpoints_of(run).load(self._chosen.work)
-        if not engine.is_host_of(run) or target.root != run.top:
-            why = (
-                f"is on host {run.host}"
-                if not engine.is_host_of(run)
-                else "is not the folder that this checkpoint is of"
-            )
-            raise Refusal(
-                "wrong_state", f"The workspace of run {run.id} {why}.", Remedy("restore_it_instead", run_id=run.id)
-            )
-        if not os.path.isdir(target.root):
-            message = f"The folder {target.root} is gone."
-            raise Refusal("not_found", message, Remedy("restore_it_instead", run_id=run.id))
-        await engine.snapshots.bring(target.manifest.content_digests())
-        return target
-
-    async def _save_the_present(self, target: Snapshot) -> tuple[SavedWork, Snapshot]:
-        run = self._run.model_copy(update={"checkpoint": self._latest})
-        if not os.path.isdir(run.workspace or ""):  # The night may have removed the subfolder that it ran in.
-            run = run.model_copy(
-                update={"workspace": run.top, "beginning": None, "own_beginning": None, "checkpoint": None}
-            )
-        work, present = await self._engine.checkpoints_of(run).save("undo", also=target)
-        return work.model_copy(update={"within": self._chosen.work.within}), present
+    async def _target(self) -> Target:
+        run, checkpoints = self._run, self._engine.checkpoints_of(self._run)
+        snapshot, instead = await checkpoints.load(self._chosen.work), Remedy("restore_it_instead", run_id=run.id)
+        if not self._engine.is_host_of(run):
+            raise Refusal("wrong_state", f"The workspace of run {run.id} is on host {run.host}.", instead)
+        if snapshot.root != run.top:
+            raise Refusal("wrong_state", f"That checkpoint is of another folder than {run.top}.", instead)
+        if not checkpoints.has_folder:
+            raise Refusal("not_found", f"The folder {run.top} is gone.", instead)
+        first, left = [await checkpoints.if_kept(self._its_own[each]) or snapshot for each in (0, -1)]
+        worked_on = {each.branch for each in self._its_own if each.branch}
+        if first.top and left.top:
+            worked_on.update(await asyncio.to_thread(branches_moved, Git(snapshot.root), first.top.refs, left.top.refs))
+        return Target(snapshot, self._chosen.at.timestamp(), left, worked_on)
 
 
 async def _require_nobody_at_work(engine: Engine, folder: str) -> None:
     def overlaps(other: str | None) -> bool:
-        return other is not None and (is_inside(other, [folder]) or _shares_a_checkout(folder, other))
+        return other is not None and (_is_part_of(other, folder) or _is_part_of(folder, other))
 
     live, lately = await engine.log.runs(states=LIVE), await engine.log.listing(states=["finished"], limit=_LATELY)
     for run in (each for each in (*live, *lately.runs) if engine.is_host_of(each) and overlaps(each.top)):
@@ -135,7 +127,7 @@ async def _require_nobody_at_work(engine: Engine, folder: str) -> None:
             command = "park" if run.state == "waiting" else "sweep"
             raise Refusal("wrong_state", message, Remedy("stop_the_agent_first", command=command, run_id=run.id))
     for session in _headless_conversations(engine):
-        if is_inside(os.path.realpath(session.cwd), [folder]):
+        if _is_part_of(os.path.realpath(session.cwd), folder):
             agent = f"A {session.client} agent (pid {pid_of(session.process)})"
             message = f"{agent} is at work in {shown(session.cwd)}. Nothing was done."
             raise Refusal("wrong_state", message, Remedy("try_again_once_mended"))
@@ -147,9 +139,12 @@ def _headless_conversations(engine: Engine) -> list[notes.Session]:
     return [each for each in sessions if each and each.headless and not each.ended and is_alive(each.process)]
 
 
-def _shares_a_checkout(folder: str, above: str) -> bool:
-    """A worktree that lies within another checkout is apart from it."""
-    return is_inside(folder, [above]) and not os.path.isfile(os.path.join(folder, ".git"))
+def _is_part_of(folder: str, above: str) -> bool:
+    """A linked worktree that lies within another checkout is apart from it."""
+    if not is_inside(folder, [above]):
+        return False
+    checkout = checkout_of(folder)
+    return checkout.project is None or is_inside(above, [checkout.top or folder])
 
 
 def _is_at_work(engine: Engine, run: Run) -> bool:

@@ -1,6 +1,7 @@
 """A run's work is saved whenever its agent stops, and is looked at again before that agent is launched."""
 
 import asyncio
+import os
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from safepark.core.model.scene import Checkpoint, Drift, Occasion, SavedWork
 from safepark.engine import Engine
 from safepark.home.locks import locked
 from safepark.host.snapshots.compare import Snapshot, drift_between
-from safepark.text import clip, shown
+from safepark.text import clip, shown, within
 
 
 def why_not_saved(error: OSError) -> str:
@@ -79,7 +80,7 @@ async def catch_up(engine: Engine, run: Run, person_knows: bool = False) -> Caug
     if run.workspace is None or not engine.is_host_of(run):
         return CaughtUp(run)
     checkpoints = engine.checkpoints_of(run)
-    if not checkpoints.has_folder:
+    if not os.path.isdir(run.workspace):
         return CaughtUp(run, obstacle=f"its folder {run.workspace} is gone")
     if not (run.stopped_at or run.unsaved):
         return CaughtUp(run)
@@ -108,8 +109,8 @@ async def catch_up(engine: Engine, run: Run, person_knows: bool = False) -> Caug
 
 
 def _switch_between(then: Checkpoint, now: SavedWork) -> str | None:
-    if now.branch != then.branch:
-        was, other = (each.branch or "no branch" for each in (then, now))
+    was, other = (each.branch or within("commit ", (each.head or "")[:12]) or "no branch" for each in (then, now))
+    if was != other:
         return f"its workspace was on {was} when its agent stopped, and is on {other} now"
     # Some file systems renumber their folders at a reboot, so a folder with the very same work will do.
     if then.folder not in (None, now.folder) and (now.differs != 0 or now.head != then.head):

@@ -223,7 +223,7 @@ class LocalWorkspace(Workspace):
             check.count_in(await company_of(self._run, check.workspace, self._log, self._home))
             return await self._watch_folder(check, look, park, report)
         await asyncio.to_thread(look)
-        if park.account.logs and not park.work:
+        if (park.account.logs or self._checkpoints_of(self._run).has_folder) and not park.work:
             return Finding(check.scene(0, 0), await self._save({}))
         return Finding(check.scene(0, 0))
 

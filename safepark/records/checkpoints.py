@@ -34,6 +34,7 @@ class ListedCheckpoint(Record):
     commit: str | None
     files_changed: int | None  # This counts from the checkpoint before.
     not_copied: list[str]
+    elsewhere: str | None = None  # This is the workspace that it is of, if the run has left that.
 
 
 class Numbered(NamedTuple):
@@ -49,7 +50,7 @@ class Numbered(NamedTuple):
         """The others hold what someone else has done to the workspace."""
         return self.occasion not in _PERSONS
 
-    def listed(self) -> ListedCheckpoint:
+    def listed(self, run: Run | None = None) -> ListedCheckpoint:
         work = self.work
         return ListedCheckpoint(
             number=self.number,
@@ -59,6 +60,7 @@ class Numbered(NamedTuple):
             commit=work.head,
             files_changed=work.differs,
             not_copied=work.not_copied,
+            elsewhere=self.workspace if run and self.workspace != run.workspace else None,
         )
 
     def run_as_then(self, run: Run) -> Run:
@@ -83,7 +85,7 @@ class _Listing:
             case events.WorkMoved():
                 self._start(logged, event.workspace, event.start)
             case events.WorkSaved():
-                self._add(logged, logged.at, event.work)
+                self._add(logged, logged.at, event.work, event.workspace)
             case events.GoingOn():
                 self._phase = self._at_work
                 if event.workspace:  # The work was restored there, so its checkpoints belong there too.
@@ -101,8 +103,10 @@ class _Listing:
             self._add(logged, start.at, start.saved)
         self._next = max(self._next, 1)
 
-    def _add(self, logged: LoggedEvent, at: datetime, work: SavedWork) -> None:
-        self.found.append(Numbered(self._next, at, logged.seq, work.occasion or self._phase, work, self._workspace))
+    def _add(self, logged: LoggedEvent, at: datetime, work: SavedWork, workspace: str | None = None) -> None:
+        self.found.append(
+            Numbered(self._next, at, logged.seq, work.occasion or self._phase, work, workspace or self._workspace)
+        )
         self._next += 1
 
 
@@ -134,7 +138,8 @@ def choose_checkpoint(run: Run, checkpoints: list[Numbered], where: str | None) 
 async def diff_at(engine: Engine, run: Run, checkpoints: list[Numbered], chosen: Numbered) -> Diff | None:
     """Hold it against the one before. A start shows what was uncommitted. Returns None once `gc` has dropped it."""
     saved = engine.checkpoints_of(chosen.run_as_then(run))
-    earlier = [each for each in checkpoints if each.number < chosen.number and chosen.occasion != "start"]
+    of_its_folder = [each for each in checkpoints if each.workspace == chosen.workspace]
+    earlier = [each for each in of_its_folder if each.number < chosen.number and chosen.occasion != "start"]
     now, before = await saved.if_kept(chosen.work), await saved.if_kept(earlier[-1].work if earlier else None)
     if now is None or (earlier and before is None):
         return None

@@ -1,6 +1,7 @@
 """A verdict is about a checkpoint. This module says whether the workspace still is that state."""
 
 import asyncio
+import os
 
 from safepark.core.model.run import Run
 from safepark.engine import Engine
@@ -33,4 +34,10 @@ class Workspaces:
         drift = await asyncio.to_thread(drift_between, then, now)
         if drift.branch:
             return f"it is on {drift.branch.now or 'no branch'} now"
-        return f"{name_some(drift.paths)} changed" if drift.paths else None
+        # The look was taken for another run, so it may lack a file that is ignored by now.
+        paths = [
+            *drift.modified,
+            *(each for each in drift.removed if not os.path.lexists(os.path.join(now.root, each))),
+            *drift.added,
+        ]
+        return f"{name_some(paths)} changed" if paths else None

@@ -207,7 +207,7 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
         last_test=_last_test(ending),
         decisions=[each for each in run.requests.values() if each.status != "pending" and not each.of_run],
         attempts=await attempts_of(engine, run),
-        checkpoints=[each.listed() for each in await list_checkpoints(engine, run)],
+        checkpoints=[each.listed(run) for each in await list_checkpoints(engine, run)],
         handovers=run.handovers,
         still_running=await _still_running(engine, run),
         children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],

@@ -70,23 +70,24 @@ def warnings_of(line: Line) -> list[str]:
     if changes.not_as_judged and changes.commit_count and line.outcome == "succeeded":
         state = "proven" if line.verdict == "proven" else "judged"
         differing = _named(changes.not_as_judged, changes.not_as_judged_count)
-        lines.append(f"The last commit is not the state that was {state}. They differ in {differing}.")
+        how = "That also had your own uncommitted changes to" if changes.lacks_only_older_changes else "They differ in"
+        lines.append(f"The last commit is not the state that was {state}. {how} {differing}.")
+    undo = f"`safepark undo {line.run_id}`"
     if changes.discarded:
-        discarded = _named(changes.discarded, changes.discarded_count)
+        how = "discarded or stashed" if changes.has_stashed else "discarded"
         lines.append(
-            f"The agent discarded your uncommitted changes to {discarded}. `safepark undo {line.run_id}` brings them "
-            f"back, and so does `safepark restore {line.run_id} --at start --into DIR`."
+            f"The agent {how} your uncommitted changes to {_named(changes.discarded, changes.discarded_count)}. Until "
+            f"`gc` drops its checkpoints, {undo} brings them back, as does `safepark restore {line.run_id} --at start`."
         )
     if changes.dropped_commits:
         dropped = counted(changes.dropped_commits, "commit")
-        lines.append(f"It began with {dropped} that no branch has any more. `safepark undo {line.run_id}` mends that.")
-    lines.append(
-        within(
-            "Its commits changed these and changed them back, so they stay in its history: ",
-            name_some(changes.only_in_history or []),
-            ".",
+        lines.append(
+            f"It began with {dropped} that no branch has now, as after a reset or an amend. {undo} mends that."
         )
-    )
+    if changes.only_in_history:
+        paths = name_some(changes.only_in_history)
+        lines.append(f"Its commits changed these and changed them back, so that stays in its history: {paths}.")
+    lines.append(within("It has also committed on other branches: ", name_some(changes.other_branches or []), "."))
     return list(filter(None, lines))
 
 
@@ -105,6 +106,7 @@ def checkpoint_in_words(checkpoint: ListedCheckpoint) -> str:
 def state_at(checkpoint: ListedCheckpoint) -> str:
     changed = checkpoint.files_changed
     facts = [
+        within("in ", checkpoint.elsewhere),
         within("on ", checkpoint.branch) + within(" at ", (checkpoint.commit or "")[:8]),
         "" if changed is None else f"{counted(changed, 'file') if changed else 'no file'} changed",
         within("saved without ", name_some([each.partition(" (")[0] for each in checkpoint.not_copied], 3)),
@@ -114,9 +116,9 @@ def state_at(checkpoint: ListedCheckpoint) -> str:
 
 def caveat_of(changes: ChangeSummary) -> str:
     moved = within(
-        "By a pull or a switch of branch it came to rest on ",
+        "Its work now rests on commit ",
         (changes.moved_to or "")[:8],
-        "; what that brought does not count.",
+        ", as after a pull or a switch of branch. What that brought does not count.",
     )
     return f"{_BASIS[changes.basis]} {moved}".strip()
 
@@ -209,7 +211,9 @@ def in_parts(changes: ChangeSummary) -> str:
     if not changes.commit_count:
         return "None of it is committed, so a merge would bring nothing."
     committed = counted(changes.committed_count or 0, "file")
-    return f"{committed} in its commits, and {changes.uncommitted or 'none'} not committed."
+    if not changes.uncommitted:
+        return f"Its commits change {committed}, and it has left nothing uncommitted."
+    return f"Its commits change {committed}, and it has left {counted(changes.uncommitted, 'file')} uncommitted."
 
 
 def _files(listed: Sequence[FileChange], total: int) -> list[str]:

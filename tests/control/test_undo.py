@@ -1,6 +1,7 @@
 """`safepark undo`. tests/host/test_coming_back.py also takes it through random days."""
 
 import os
+import re
 import shutil
 import signal
 import time
@@ -182,3 +183,46 @@ def test_killed_halfway_it_loses_nothing_and_can_be_run_again(world):
     assert "--at 2` returns" in world.cli("undo", "r", "--yes").stdout and state(world) == evening
     world.cli("undo", "r", "--at", "2", "--yes")
     assert state(world) == morning
+
+
+def test_it_says_what_came_after_the_run_and_takes_back_each_branch_that_the_night_moved(world):
+    world.git("branch", "dev")
+    evening = world.git("rev-parse", "main", "dev")
+    night(world, "git checkout dev; echo 2 > a; git commit -am night; git checkout main")
+    assert "committed on other branches: dev" in world.cli("report", "r").stdout
+    world.write({"b": "2"}), world.git("commit", "-am", "my own"), world.write({"notes": "1"})
+    morning = world.git("rev-parse", "main", "dev")
+    assert re.search(r"came after the run: commit \w+ my own, b, notes\n", world.cli("undo", "r", "--yes").stdout)
+    assert world.git("rev-parse", "main", "dev") == evening
+    world.cli("undo", "r", "--at", "2", "--yes")
+    assert world.git("rev-parse", "main", "dev") == morning
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_persons_worktree_within_the_checkout_is_not_the_runs_work(world, is_deleted):
+    world.git("worktree", "add", mine := world.workspace / "build/mine")
+    world.write({"a": "mine"}, mine), time.sleep(0.02)
+    agent = world.started()
+    shutil.rmtree(mine) if is_deleted else world.commit({"b": "later"}, mine)
+    world.write({"a": "2"}), ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
+    assert ([each.path for each in world.run().tally.files], world.run().tally.commit_count) == (["a"], 0)
+    world.cli("undo", "r", "--yes")
+    assert [(mine / name).read_text() for name in "ab"] == ["mine", "1\n" if is_deleted else "later"]
+    assert world.git("status", "--short", cwd=mine) == " M a\n" * is_deleted
+
+
+def test_what_counts_as_ignored_follows_the_rules_of_the_time_and_a_second_undo_does_nothing(world):
+    (
+        world.write({"src/.env": "1", ".venv/.gitignore": "*\n", ".venv/python": "1"}),
+        (world.workspace / "link").symlink_to("a"),
+    )
+    script = "echo 1 > src/new; echo deps >> .gitignore; mkdir deps; echo 1 > deps/x; git add -f .venv"
+    night(world, f"{script}; rm link; mkdir -p link/empty")
+    world.cli("undo", "r", "--yes")
+    assert {"src/.env", ".venv/python", "deps/x", "link"} == state(world)[0].keys() - {
+        "a",
+        "b",
+        ".gitignore",
+        ".venv/.gitignore",
+    }
+    assert "Nothing is to put back" in world.cli("undo", "r", "--yes").stdout

@@ -123,7 +123,7 @@ def test_each_kind_of_file_can_be_damaged_without_a_traceback(world, parked, hoo
         run = await engine.log.load("r")
         await report_of(engine, run, (await changes_of(engine, run))[0])
         await collect_garbage(engine, timedelta(days=1), dry_run=True)
-        await engine.workspace_of(run).save_as_it_is()
+        await engine.checkpoints_of(run).save("round")
         return inbox_address(engine.home, engine.settings), running_watcher(engine.home, "local")
 
     for file in whole:
@@ -171,6 +171,7 @@ def test_a_run_whose_baseline_is_lost_is_never_proven(world, loss, when):
     world.configure(gates=GATES)
     agent = world.started()
     baseline = Path(world.engine.snapshots.path(world.run().beginning.manifest))
+    world.write({"work": "1"})  # Or the next checkpoint would store the very same manifest again.
     for step in ("before the seal", "after the seal"):
         if step == when:
             spoil(baseline) if loss == "emptied" else baseline.unlink()

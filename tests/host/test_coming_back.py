@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import stat
 import subprocess
@@ -229,28 +230,25 @@ def test_every_checkpoint_comes_back_in_a_copy_and_in_place(world, seed):
         assert (held(tree_of(copy), number), git_states(world, copy)) == (held(files, number), git_state)
 
     commits = set(world.git("rev-list", "--all", check=False).split())
-    # The last goes back to what the first undo has saved.
-    for number in (day.chance.randrange(2), 3):
-        files, git_state = states[min(number, 2)]
+    # A worktree that was there before the run is someone else's, and stays as it is.
+    theirs = tuple(f"{path}/" for path in states[0][0] if re.fullmatch(r"trees/w\d+", path))
+    for number in (day.chance.randrange(2), 3):  # The last is what the first undo has saved.
         try:
             outcome = world.do(undo_run, "r", PERSON, str(number), lambda proposal: None)
         except Refusal as refusal:
             assert "is checked out in" in refusal.message
             return
-        after, spared = (
-            tree_of(world.workspace),
-            tuple(each.partition(" (")[0] for each in outcome.proposal.plan.left_alone),
-        )
-        assert outcome.not_put_back == []
-        assert {path: after.get(path) for path in held(files, min(number, 2))} == held(files, min(number, 2))
-        extra = [
-            path for path in after.keys() - files.keys() if after[path][1] is not None and not path.startswith(spared)
-        ]
-        assert [path for path in extra if path in held(states[2][0], 2)] == []
-        of_a_checkout = [
-            each for each in git_state if not any(word in each for word in ("for-each-ref", "log", "stash"))
-        ]
-        assert set(of_a_checkout) - git_states(world, world.workspace) == set()
+        files, git_state = states[min(number, 2)]
+        wanted = {path: each for path, each in held(files, min(number, 2)).items() if not path.startswith(theirs)}
+        wanted |= {path: each for path, each in states[2][0].items() if path.startswith(theirs)}
+        after = tree_of(world.workspace)
+        assert ({path: after.get(path) for path in wanted}, outcome.not_put_back) == (wanted, [])
+        spared = tuple(each.partition(" (")[0] for each in outcome.proposal.plan.left_alone)
+        extra = [path for path in after.keys() - wanted.keys() if after[path][1] and not path.startswith(spared)]
+        assert [path for path in extra if path in held(states[2][0], 2) and path not in files] == []
+        of_the_checkout = [each for each in git_state if not re.search("for-each-ref|log|stash", each)]
+        missing = set(of_the_checkout) - git_states(world, world.workspace)
+        assert [each for each in missing if not each.replace(":", "/", 1).startswith(theirs)] == []
         assert commits <= set(world.git("rev-list", "--all", "--reflog", check=False).split())
         if outcome.saved_as is None:
             return

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from datetime import timedelta
@@ -175,10 +176,12 @@ def test_a_switch_of_branch_needs_the_person_before_any_launch(world, stop, goes
 
 
 @pytest.mark.slow
-def test_a_retry_does_not_go_on_in_another_branch_that_the_person_has_not_heard_of(world):
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_a_retry_does_not_go_on_in_another_branch_that_the_person_has_not_heard_of(world, is_detached):
+    world.commit({"a": "2"}), world.git("checkout", "--detach" if is_detached else "main")
     world.cli(*loop("test -e ../mended && touch whole; :", "--max-attempts", "1"), status=75)
-    world.git("checkout", "-b", "mine"), (world.folder / "mended").touch()
-    assert "is on mine now" in world.cli("retry", "r", status=1).stderr
+    world.git("checkout", *(["HEAD~"] if is_detached else ["-b", "mine"])), (world.folder / "mended").touch()
+    assert "when its agent stopped, and is on" in world.cli("retry", "r", status=1).stderr
     world.cli("retry", "r")
     until(lambda: world.run().verdict == "proven")
 
@@ -231,6 +234,10 @@ def test_the_run_follows_its_client_into_a_worktree(world, hooks, option):
     world.cli("undo", "r", "--yes")
     assert (world.git("status", "--short", cwd=tree), (tree / "a").read_text()) == ("", "1\n")
     assert (world.workspace / "whole").exists()
+    world.write({"later": ""})
+    back = re.search(r"--at (\d+)", world.cli("undo", "r", "--at", "0", "--yes").stdout)[1]
+    world.cli("undo", "r", "--at", back, "--yes")
+    assert [(each / "later").exists() for each in (world.workspace, tree)] == [True, False]
 
 
 @pytest.mark.no_watcher
@@ -354,3 +361,11 @@ def test_an_index_that_vouches_for_a_changed_file_hides_nothing(world):
     ok(agent.call("finish_run", run_id="r", outcome="failed", summary="no"))
     assert (restored(world, None) / "z").read_text() == "fake\n"
     assert [each.path for each in world.run().tally.files] == ["z"]
+
+
+@pytest.mark.slow
+def test_the_work_is_saved_though_the_agent_has_renamed_the_subfolder_that_it_ran_in(world):
+    world.commit({"api/main.py": "1"})
+    world.cli(*loop("cd ..; git mv api web; echo 1 > web/new"), cwd=world.workspace / "api", status=75)
+    assert "is gone" in world.show()["needs"][0]["what"] and (restored(world, None) / "web/new").exists()
+    assert [each["change"] for each in report(world)["changes"]["files"]] == ["renamed", "added"]

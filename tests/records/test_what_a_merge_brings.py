@@ -142,3 +142,28 @@ def test_the_inbox_has_both_parts_and_each_checkpoint_with_its_diff(world, page)
     expect(page.locator("h1")).to_have_text("Checkpoint 1: the end")
     expect(page.locator(".diff .add, .diff .cut")).to_have_text(["-1", "+2"])
     assert page.goto(f"{page.base}/runs/r/checkpoints/7").status == 404
+
+
+def test_a_submodules_commit_is_not_brought_until_its_pointer_is_committed(world):
+    (library := world.folder / "library").mkdir()
+    world.commit({"x": "1\n"}, library), world.git("submodule", "add", library, "lib"), world.commit({})
+    agent = world.started()
+    world.commit({"app.py": "2\n"}), world.commit({"x": "2\n"}, world.workspace / "lib"), prove(agent)
+    told = changes(world)
+    assert paths(told["not_committed"]) == told["not_as_judged"] == ["lib"]
+    assert "committed in lib/" in told["committed"][1]["note"]
+
+
+def test_the_warning_tells_a_persons_own_files_apart_and_passes_over_a_scratch_repository(world):
+    world.commit({".gitignore": "build/\n"}), world.write({"notes": "mine"})
+    agent = world.started()
+    world.write({"app.py": "2\n", "build/t/f": "1"}), world.git("commit", "-am", "work"), world.git("init", "build/t")
+    prove(agent)
+    assert "That also had your own uncommitted changes to notes." in world.cli("report", "r").stdout
+
+
+def test_changes_that_may_be_in_a_stash_are_not_just_called_discarded(world):
+    world.write({"app.py": "mine\n"})
+    agent = world.started()
+    world.git("stash"), prove(agent)
+    assert "discarded or stashed your uncommitted changes to app.py" in world.cli("report", "r").stdout

@@ -61,6 +61,7 @@ def route_calls(run_id, ids):
     pages |= {
         "/runs/{run_id}/files": f"/runs/{run_id}/files",
         "/runs/{run_id}/events/{seq:int}": f"/runs/{run_id}/events/1",
+        "/runs/{run_id}/checkpoints/{number:int}": f"/runs/{run_id}/checkpoints/0",
     }
     return {
         "/api/runs": (ANYONE, "/api/runs", None),

@@ -161,7 +161,7 @@ def test_it_works_behind_pgbouncer(world, postgres, program, mode):
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, [world.server() for _ in range(3)]))
     assert world.events().count("progress_recorded") == 60
-    ok(world.started("w").call("register_waiter", operation="x", condition=SIGNAL, on_wake="go"))
+    ok(world.started("w", workspace=False).call("register_waiter", operation="x", condition=SIGNAL, on_wake="go"))
     following = world.spawn([SAFEPARK, "trace", "w", "--follow"])
     until(lambda: "waiter_registered" in following.stdout.readline())
     world.signal("w")

@@ -214,6 +214,7 @@ class SafeStopped(Ending, stored_as="safe_stopped"):
 
 class WorkSaved(Event, stored_as="work_saved"):
     work: SavedWork
+    workspace: str | None = None  # An undo may be in one that the run has left.
 
 
 class WorkNotSaved(Event, stored_as="work_not_saved"):

@@ -130,6 +130,9 @@ class ChangeSummary(Record):
         None  # In these, the last commit differs from the state that the verdict is about.
     )
     not_as_judged_count: int | None = None
+    lacks_only_older_changes: bool | None = None  # All of those were uncommitted at the start.
+    has_stashed: bool | None = None
+    other_branches: list[str] | None = None  # It has moved or made these too.
     insertions: int = 0
     deletions: int = 0
     counts_older_lines: bool = False  # of files that already had uncommitted changes
@@ -183,10 +186,6 @@ class Drift(Record):
     workspace_missing: bool | None = None
     unknown: str | None = None  # why nothing could be compared
     omitted: int | None = None
-
-    @property
-    def paths(self) -> list[str]:
-        return [*self.modified, *self.removed, *self.added]
 
     def describe(self, most: int = _LISTED) -> list[str]:
         moves = (("HEAD", self.head), ("The branch", self.branch))

@@ -139,7 +139,7 @@ def _in_unreadable_repository(folder: str, prefix: str, trouble: str) -> Part:
 
 def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_rules: str) -> Part:
     try:
-        with _stand_in_repository(folder, str(top or folder)) as git:
+        with stand_in_repository(folder, str(top or folder)) as git:
             return Part(prefix, None, git.file_names("--others", "--exclude-standard", *more_rules))
     except OSError as error:
         part = _outside_repository(folder, prefix, honour_ignores=False)
@@ -149,7 +149,7 @@ def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_ru
 
 
 @contextmanager
-def _stand_in_repository(folder: str, top: str) -> Iterator[Git]:
+def stand_in_repository(folder: str, top: str) -> Iterator[Git]:
     """Yield an empty one, through which git reads the ignore rules of a folder that has none that it can open."""
     with tempfile.TemporaryDirectory() as empty:
         Git(empty).run("init", "--quiet", "--bare", "--template=")
@@ -170,6 +170,6 @@ def _outside_repository(folder: str, prefix: str, honour_ignores: bool) -> Part:
         paths += [here + name for name in files + links if name != ".git"]
         folders[:] = [name for name in folders if name != ".git"]
     if honour_ignores and any(path.endswith(".gitignore") for path in paths):
-        with suppress(OSError), _stand_in_repository(folder, folder) as git:
+        with suppress(OSError), stand_in_repository(folder, folder) as git:
             paths = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
     return Part(prefix, None, paths)

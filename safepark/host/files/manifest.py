@@ -53,6 +53,7 @@ class Repository(Record):
     git_dir: str
     algorithm: str
     is_top: bool  # false where the workspace is only a folder within the repository
+    is_apart: bool = False  # It is someone else's worktree. It is saved, but is no part of the work.
     head: str | None = None
     branch: str | None = None
     staged: list[Staged] = []

@@ -17,6 +17,7 @@ from safepark.host.files.index import quoted
 from safepark.host.files.listing import Part, survey_work
 from safepark.host.files.manifest import IGNORED, UNCOMMITTED, UNREAD, Header, Manifest, Place, record_of
 from safepark.host.files.tree import digest_content, read_content
+from safepark.host.snapshots.checkout import made_at
 from safepark.host.snapshots.earlier import EarlierSave
 from safepark.host.snapshots.layout import read_layout
 from safepark.host.snapshots.repository import SavedRepository
@@ -27,6 +28,7 @@ from safepark.text import shown, within
 
 # Folders that a tool can fill again. They are saved like any other, but last.
 _FETCHED = re.compile(r"/(?:node_modules|\.?venv|site-packages|__pycache__|vendor|target|\.gradle|\.next|\.cache)/")
+_OF_A_CLIENT = re.compile(r"(?:^|/)\.[^/]+/worktrees/[^/]+/$")
 # Of the files that are not copied, this much is read for their digests. The others are known by their times.
 _DIGESTED_BYTES = 1 << 30
 _Read = TypeVar("_Read")
@@ -181,6 +183,7 @@ class Capture:
     def _take_tracked(self, part: Part, git: Git) -> None:
         scope, number = self._scope, len(self._repositories)
         repository = SavedRepository(part, git, self._batch, scope.file_bytes)
+        repository.record.is_apart = self._is_apart(part, git)
         self._repositories.append(repository)
         self._header.repositories.append(repository.record)
         # Where every file is copied, a wrong index can hide no content.
@@ -197,6 +200,13 @@ class Capture:
                 self._stamps[path] = stamp
                 (self._uncommitted if committed_in == UNCOMMITTED else self._committed)[path] = committed_in
         self._header.removed += tracked.removed
+
+    def _is_apart(self, part: Part, git: Git) -> bool:
+        """A linked worktree is the run's own only if the run has made it. One that a client makes has its own run."""
+        is_linked = git.git_dir != git.common_dir and any(
+            each.git_dir == quoted(git.common_dir) for each in self._header.repositories
+        )
+        return is_linked and (bool(_OF_A_CLIENT.search(part.prefix)) or made_at(git) < self._scope.began)
 
     def _save_histories(self) -> None:
         earlier = self._earlier.manifest

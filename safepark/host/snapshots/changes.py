@@ -10,9 +10,10 @@ from safepark.host.files.git import Git
 from safepark.host.files.manifest import Repository
 from safepark.host.paths import prefix_in
 from safepark.host.snapshots.checkout import first_commit_of
-from safepark.host.snapshots.commits import Commits
+from safepark.host.snapshots.commits import Commits, branches_moved
 from safepark.host.snapshots.compare import Difference, Snapshot, compare, differences, is_work
 from safepark.host.snapshots.diff import Budget, Diff, diff_of, is_test
+from safepark.host.snapshots.repository import refs_of, stashes_of, state_files
 from safepark.text import shown
 
 LISTED = 30  # This many go in the log. The diff has every file.
@@ -37,6 +38,12 @@ def sum_up_changes(start: Start, end: Snapshot) -> tuple[ChangeSummary, Diff] | 
     for prefix in sorted(made):
         _count_from_its_footing(net, prefix, made[prefix], start, end)
     _fill_in_commits(changes, made, end)
+    if start.files and start.files.top and end.top:
+        git, before = Git(end.git_folder(end.top)), start.files.top
+        changes.other_branches = [
+            shown(each) for each in branches_moved(git, before.refs, refs_of(git)) if each != end.top.branch
+        ][:LISTED]
+        changes.has_stashed = bool(discarded) and _has_stashed(git, before)
 
     merged = {path: difference for each in made.values() for path, difference in each.merged.items()}
     submodules = [change for each in made.values() for change in each.submodules]
@@ -45,9 +52,26 @@ def sum_up_changes(start: Start, end: Snapshot) -> tuple[ChangeSummary, Diff] | 
         rest = {path: net[path] for path in net.keys() - merged.keys()}
         diff = diff_of(rest | end.against_head(merged.keys() & end.uncommitted.keys()), end.contents)
         diff.committed = diff_of(merged, end.contents)
+        _say_where_committed(diff.committed.files, sorted(map(shown, filter(None, made))))
         diff.committed.files[:0] = submodules
+        diff.files[:0] = [
+            FileChange(path=shown(prefix).rstrip("/"), change="modified", note="a submodule")
+            for prefix, is_committed in end.submodules.items()
+            if made[prefix].own and not is_committed
+        ]
     _fill_in_files(changes, whole, diff, end, set(map(shown, discarded)))
     return changes, diff
+
+
+def _has_stashed(git: Git, before: Repository) -> bool:
+    is_put_aside = any("autostash" in name.lower() for name in state_files(git))
+    return is_put_aside or any(each not in before.stashes for each in stashes_of(git))
+
+
+def _say_where_committed(files: list[FileChange], nested: list[str]) -> None:
+    for file in files:
+        for prefix in [each for each in nested if file.path.startswith(each)][-1:]:
+            file.note = "; ".join(filter(None, [file.note, f"committed in {prefix}, a repository of its own"]))
 
 
 def _commits_in(prefix: str, repository: Repository, start: Start, end: Snapshot) -> Commits:
@@ -89,6 +113,8 @@ def _discarded(start: Snapshot, end: Snapshot, net: Mapping[str, Difference]) ->
     theirs = start.against_head(set(filter(is_work, net.keys() & start.uncommitted.keys())))
     for path, (committed, edited) in theirs.items():
         now = net[path].now
+        if edited and not edited.is_held:  # That it was not saved was said at the start.
+            continue
         if edited is None or now is None:
             if committed is None or edited is None or differences({path: committed}, {path: edited}, end.contents):
                 yield path
@@ -129,7 +155,7 @@ def _fill_in_files(changes: ChangeSummary, whole: Diff, diff: Diff, end: Snapsho
     tests = [each for each in files if is_test(each.path) or is_test(each.was or "")]
     changes.tests, changes.test_count = sorted(tests, key=_is_new)[:LISTED], len(tests)
     if end.repositories:
-        uncommitted = set(map(shown, end.uncommitted))
+        uncommitted = set(map(shown, [*end.uncommitted, *(prefix.rstrip("/") for prefix in end.submodules)]))
         loose = [each for each in diff.files if each.path in uncommitted or each.was in uncommitted]
         changes.not_committed, changes.uncommitted = loose[:LISTED], len(loose)
         changes.committed, changes.committed_count = committed[:LISTED], len(committed)

@@ -49,4 +49,8 @@ def first_commit_of(worktree: str) -> tuple[str, float] | None:
         return None
     commits = (git.text("log", "--walk-reflogs", "--no-show-signature", "--format=%H", "HEAD", "--") or "").split()
     commit = commits[-1] if commits else git.resolve("HEAD")
-    return (commit, os.stat(os.path.join(git.git_dir, "commondir")).st_mtime) if commit else None
+    return (commit, made_at(git)) if commit else None
+
+
+def made_at(worktree: Git) -> float:
+    return os.stat(os.path.join(worktree.git_dir, "commondir")).st_mtime

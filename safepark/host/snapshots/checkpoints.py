@@ -140,7 +140,7 @@ class Checkpoints:
         self, run: Run, is_here: bool, settings: Settings, store: ContentStore, baselines: ContentStore
     ) -> None:
         self._run, self._settings, self._store, self._baselines = run, settings, store, baselines
-        self.has_folder = is_here and os.path.isdir(run.workspace or "")
+        self.has_folder = is_here and os.path.isdir(run.top or "")
         self._is_here = is_here
         self._layers = LayerReader(store.reader())
 
@@ -230,11 +230,20 @@ class Checkpoints:
 
     async def _hold_head_against_the_verdict(self, changes: ChangeSummary, now: Snapshot) -> None:
         """An agent may commit, or go on writing, after it has finished its run."""
-        paths = set(filter(is_work, now.uncommitted)) if now.top else set()
-        judged = await self.if_kept(self._run.judged.checkpoint if self._run.judged else None)
-        if judged and now.top:
+        if now.top is None:
+            return
+        paths = set(filter(is_work, now.uncommitted))
+        if judged := await self.if_kept(self._run.judged.checkpoint if self._run.judged else None):
             paths.update(await asyncio.to_thread(compare, judged, now, among=is_work))
-        changes.not_as_judged, changes.not_as_judged_count = sorted(map(shown, paths))[:LISTED], len(paths)
+        # No commit of this repository could hold the files of another that merely lies within it.
+        others = tuple(now.repositories.keys() - now.submodules.keys() - {""})
+        paths = {path for path in paths if not path.startswith(others)}
+        start = await self.if_kept(self._run.start) if paths else None
+        is_older = start and paths <= start.uncommitted.keys() and paths.isdisjoint(compare(start, now))
+        moved = [prefix.rstrip("/") for prefix, is_committed in now.submodules.items() if not is_committed]
+        changes.not_as_judged = sorted(map(shown, [*paths, *moved]))[:LISTED]
+        changes.not_as_judged_count = len(paths) + len(moved)
+        changes.lacks_only_older_changes = bool(is_older and not moved) or None
 
     # Comparing
 
@@ -260,7 +269,7 @@ class Checkpoints:
             return None, None
         if not self._is_here:
             return Drift(unknown=f"the workspace is on host {run.host}"), None
-        if not self.has_folder:
+        if not os.path.isdir(run.workspace):
             return Drift(workspace_missing=True), None
         if run.stopped_at is None:
             return Drift(unknown="no snapshot was saved") if run.live_park else None, None

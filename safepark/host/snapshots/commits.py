@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 from safepark.core.model.scene import Commit, FileChange
 from safepark.host.files.git import Git
+from safepark.host.files.index import unquoted
 from safepark.host.files.listing import GITLINK
 from safepark.host.snapshots.compare import Difference, Version
 from safepark.text import clip, mask, shown
@@ -94,6 +96,15 @@ class Commits:
 
     def _version(self, object_id: str, mode: str) -> Version | None:
         return Version(object_id, int(mode, 8), self._git.folder) if object_id.strip("0") else None
+
+
+def branches_moved(git: Git, before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Return those that have come to a commit that was made in this checkout, and not pulled or made in another."""
+    moved = {
+        name: commit for name, commit in after.items() if name.startswith("refs/heads/") and before.get(name) != commit
+    }
+    made_here = (_made_here(git) or set()) - set(before.values()) if moved and git.resolve("HEAD") else set()
+    return [unquoted(name).removeprefix("refs/heads/") for name, commit in moved.items() if commit in made_here]
 
 
 def _made_here(git: Git) -> set[str] | None:

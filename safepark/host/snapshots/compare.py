@@ -76,13 +76,19 @@ class Contents:
             if content is not None:
                 yield version, content
 
+    def stored(self, digest: str) -> bytes | None:
+        try:
+            return self._read(digest)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+        return None
+
     def _outside_git(self, version: Version) -> bytes | None:
         if version.repository is None and version.is_held:
-            try:
-                return self._read(version.digest)
-            except Refusal as refusal:
-                if refusal.code != "not_found":
-                    raise
+            content = self.stored(version.digest)
+            if content is not None:
+                return content
         with suppress(OSError):
             content = tree.read_content(version.file, version.mode)
             if tree.pack(os.lstat(version.file)) == version.stamp:
@@ -103,7 +109,9 @@ class Snapshot:
 
     def __init__(self, manifest: Manifest, root: str, contents: Contents) -> None:
         self.manifest, self.root, self.contents = manifest, root, contents
-        self.repositories = {unquoted(each.prefix): each for each in manifest.header.repositories}
+        every = {unquoted(each.prefix): each for each in manifest.header.repositories}
+        self.apart = tuple(prefix for prefix, each in every.items() if each.is_apart)
+        self.repositories = {prefix: each for prefix, each in every.items() if not prefix.startswith(self.apart)}
         self.top = self.repositories.get("")
 
     def git_folder(self, repository: Repository) -> str:
@@ -131,7 +139,25 @@ class Snapshot:
         """These differ from HEAD, or are in no repository."""
         found: dict[str, Version | None] = dict.fromkeys(map(unquoted, self.manifest.header.removed))
         changed = (entry for entry in self.manifest.outside_git() if entry.repository == UNCOMMITTED)
-        return found | {entry.path: self.version(entry) for entry in changed}
+        found |= {entry.path: self.version(entry) for entry in changed}
+        return {path: each for path, each in found.items() if not path.startswith(self.apart)}
+
+    @cached_property
+    def submodules(self) -> dict[str, bool]:
+        """Say of each whether it is at the commit that the repository around it has committed."""
+        found = {}
+        for prefix in filter(None, self.repositories):
+            above = max(
+                (each for each in self.repositories if prefix.startswith(each) and each != prefix),
+                key=len,
+                default=None,
+            )
+            if above is not None and (outer := self.repositories[above]).head:
+                path = prefix.removeprefix(above).rstrip("/")
+                row = Git(self.git_folder(outer)).text("--literal-pathspecs", "ls-tree", outer.head, "--", path) or ""
+                if row.startswith(GITLINK):
+                    found[prefix] = row.split()[2] == self.repositories[prefix].head
+        return found
 
     def in_commit(self, repository: Repository, commit: str | None, paths: Collection[str]) -> dict[str, Version]:
         if not (commit and paths):
@@ -160,18 +186,26 @@ def compare(
     *,
     under: str | None = None,
     among: Callable[[str], bool] | None = None,
-    exact_modes: bool = False,
+    exactly: bool = False,
 ) -> dict[str, Difference]:
-    """Return each file that differs, by its path from `under`. By default that is the deeper of the two roots."""
+    """Return each file that differs, by its path from `under`. By default that is the deeper of the two roots.
+
+    `exactly` also minds the modes that git does not, and the worktrees that are apart.
+    """
     under = under or max(old.root, new.root, key=len)
 
     def only_in(one: Snapshot, other: Snapshot) -> dict[str, Version]:
         prefix = prefix_in(one.root, under)
         entries = entries_in(one.manifest.records - other.manifest.records)
-        found = {each.path[len(prefix) :]: each for each in entries if each.path.startswith(prefix)}
+        apart = () if exactly else one.apart
+        found = {
+            each.path[len(prefix) :]: each
+            for each in entries
+            if each.path.startswith(prefix) and not each.path.startswith(apart)
+        }
         return {path: one.version(entry) for path, entry in found.items() if among is None or among(path)}
 
-    return differences(only_in(old, new), only_in(new, old), new.contents, exact_modes)
+    return differences(only_in(old, new), only_in(new, old), new.contents, exactly)
 
 
 def differences(

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from safepark.host.files import tree
 from safepark.host.files.index import unquoted
+from safepark.host.files.manifest import Repository
 from safepark.host.snapshots.compare import Snapshot, Version, compare
+from safepark.host.snapshots.ignored import IgnoredThen
 from safepark.host.snapshots.layout import parents_of
-from safepark.host.snapshots.rebuild import Stored
 from safepark.host.snapshots.undo_git import GitPlan, RepositoryUndo
 from safepark.text import shown
 
@@ -25,47 +26,69 @@ class Plan(NamedTuple):
     folders: list[str]  # These are made, removed or given another mode.
     left_alone: list[str]  # Each says why.
     repositories: list[GitPlan]
+    later: list[str]  # These were changed or added after the run last left the work.
 
     @property
     def does_anything(self) -> bool:
         return bool(self.changed or self.brought_back or self.removed or self.folders or self.repositories)
 
 
+class Target(NamedTuple):
+    snapshot: Snapshot
+    at: float
+    left: Snapshot  # This is the work as its run last left it.
+    worked_on: Collection[str]  # These are branches.
+
+
 class Undo:
     """`present` is a checkpoint of the folder as it is now."""
 
-    def __init__(self, present: Snapshot, target: Snapshot, worked_on: Collection[str], stored: Stored) -> None:
-        self._present, self._target, self._root = present, target, Path(present.root)
+    def __init__(self, present: Snapshot, target: Target) -> None:
+        self._present, self._target, self._root = present, target.snapshot, Path(present.root)
+        then, now = _repositories_of(target.snapshot), _repositories_of(present)
+        later, apart = now.keys() - then.keys() - {""}, now.keys() & set(target.snapshot.apart)
+        self._others = tuple(later | apart)
+        self._left_alone = [f"{shown(prefix)} (a repository that came later)" for prefix in sorted(later)]
         self._repositories = [
-            RepositoryUndo(present.root, each, present.repositories.get(prefix), () if prefix else worked_on, stored)
-            for prefix, each in sorted(target.repositories.items())
-            if each.is_top
+            RepositoryUndo(
+                present, each, now.get(prefix), () if prefix else target.worked_on, _tips_of(target.left, prefix)
+            )
+            for prefix, each in sorted(then.items())
+            if each.is_top and not prefix.startswith(tuple(apart))
         ]
-        self._new_repositories = tuple(sorted(present.repositories.keys() - target.repositories.keys() - {""}))
-        self._ignored = set(target.manifest.ignored())
-        self._folders_now, self._folders_then = _folders_of(present), _folders_of(target)
+        self._ignored = IgnoredThen(target.snapshot)
+        self._folders_now, self._folders_then = _folders_of(present), _folders_of(target.snapshot)
+        for folder in [each for each in self._folders_then if f"{each}/".startswith(tuple(apart))]:
+            del self._folders_then[folder]
         self._writes: dict[str, Version] = {}
         self._replaced: dict[str, Version] = {}
-        self._left_alone = [f"{shown(prefix)} (a repository that came later)" for prefix in self._new_repositories]
-        self._sort_files()
+        self._sort_files(target, tuple(apart))
+        self._later_files = compare(target.left, present).keys() & self._replaced.keys()
         self._failed: list[str] = []
 
-    def _sort_files(self) -> None:
-        for path, (now, wanted) in compare(self._present, self._target, exact_modes=True).items():
-            if wanted is None and self._is_not_its_to_remove(path):
-                if not path.startswith(self._new_repositories):
-                    self._left_alone.append(f"{shown(path)} (it was ignored then)")
+    def _sort_files(self, target: Target, apart: tuple[str, ...]) -> None:
+        found = compare(self._present, self._target, among=lambda path: not path.startswith(apart), exactly=True)
+        new = {path: now for path, (now, wanted) in found.items() if now and not wanted}
+        # A folder's own .gitignore may ignore itself, so a file there that is older than the target counts too.
+        ignored = {
+            path
+            for path in new
+            if self._ignored.may_cover(path) and tree.unpack(new[path].stamp).mtime < target.at * 10**9
+        }
+        ignored |= self._ignored.among(new) | IgnoredThen(target.left).among(new)
+        for path, (now, wanted) in found.items():
+            if path in new and path.startswith(self._others):
+                continue
+            if path in ignored:
+                self._left_alone.append(f"{shown(path)} (it was ignored then)")
             elif (now and not now.is_held) or (wanted and not wanted.is_held):
                 self._left_alone.append(f"{shown(path)} (it was past the size limits, or could not be read)")
             else:
                 self._writes |= {path: wanted} if wanted else {}
                 self._replaced |= {path: now} if now else {}
 
-    def _is_not_its_to_remove(self, path: str) -> bool:
-        was_ignored = path in self._ignored or any(
-            f"{folder}/" in self._ignored for folder in (path, *parents_of(path))
-        )
-        return was_ignored or f"{path}/".startswith(self._new_repositories)
+    def _is_not_its_to_remove(self, folder: str) -> bool:
+        return self._ignored.may_cover(folder) or f"{folder}/".startswith(self._others)
 
     @property
     def plan(self) -> Plan:
@@ -79,6 +102,7 @@ class Undo:
             removed=sorted(map(shown, replaced - writes)),
             folders=sorted(shown(path) for path in folders if path in wanted or self._would_change(path)),
             left_alone=self._left_alone,
+            later=sorted(map(shown, self._later_files)),
             repositories=[each.plan for each in self._repositories if each.plan.does_anything],
         )
 
@@ -156,7 +180,8 @@ class Undo:
 
     def _mode_of(self, folder: str) -> int | None:
         with suppress(OSError):
-            return stat.S_IMODE((self._root / folder).lstat().st_mode)
+            mode = (self._root / folder).lstat().st_mode
+            return stat.S_IMODE(mode) if stat.S_ISDIR(mode) else None
         return None
 
     def _remove_empty_folders(self) -> None:
@@ -182,6 +207,15 @@ class Undo:
             folder.mkdir(parents=True, exist_ok=True)
         if folder.is_dir():
             folder.chmod(mode & 0o7777)
+
+
+def _repositories_of(snapshot: Snapshot) -> dict[str, Repository]:
+    return {unquoted(each.prefix): each for each in snapshot.manifest.header.repositories}
+
+
+def _tips_of(snapshot: Snapshot, prefix: str) -> list[str]:
+    repository = snapshot.repositories.get(prefix)
+    return list({*repository.refs.values(), *filter(None, [repository.head])}) if repository else []
 
 
 def _folders_of(snapshot: Snapshot) -> dict[str, int]:

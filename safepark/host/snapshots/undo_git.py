@@ -13,9 +13,10 @@ from safepark.core.model.scene import Moved
 from safepark.host.files.git import Git, GitError
 from safepark.host.files.index import unquoted
 from safepark.host.files.manifest import Repository, Stash
-from safepark.host.snapshots.rebuild import Rebuilder, Stored, git_path
+from safepark.host.snapshots.compare import Snapshot
+from safepark.host.snapshots.rebuild import Rebuilder, git_path
 from safepark.host.snapshots.repository import REF_LIKE
-from safepark.text import shown
+from safepark.text import clip, mask, shown
 
 KEPT_UNDER = "refs/safepark/undone/"
 _SPARSE = ("core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse")
@@ -34,8 +35,9 @@ class GitPlan(NamedTuple):
     refs: dict[str, Moved]
     stashes: list[Stash]
     changes_index: bool  # This includes a merge or the like that is in progress.
-    commits: int  # HEAD has these now, and then will not.
+    commits: list[str]  # These are taken back.
     pushed: int
+    later: list[str]  # These of them were made after the run last left the work.
     kept: dict[str, str]  # These new refs keep them reachable.
 
     @property
@@ -45,11 +47,16 @@ class GitPlan(NamedTuple):
 
 class RepositoryUndo:
     def __init__(
-        self, root: str, target: Repository, present: Repository | None, worked_on: Collection[str], stored: Stored
+        self,
+        folder: Snapshot,
+        target: Repository,
+        present: Repository | None,
+        worked_on: Collection[str],
+        left: list[str],
     ) -> None:
-        """Besides the target's own, only the branches of `worked_on` move. Any other may be a person's."""
-        self._target, self._present, self._stored = target, present, stored
-        self.folder = Path(root, unquoted(target.prefix))
+        """Besides the target's own, only the branches of `worked_on` move. `left` are the run's last tips."""
+        self._target, self._present, self._stored, self._left = target, present, folder.contents.stored, left
+        self.folder = Path(folder.root, unquoted(target.prefix))
         self._git = Git(str(self.folder))
         self._now = present or Repository(prefix=target.prefix, git_dir="", algorithm=target.algorithm, is_top=True)
         self.elsewhere = self._checked_out_elsewhere()
@@ -79,7 +86,7 @@ class RepositoryUndo:
         was, will_be = now.branch or now.head, target.branch or target.head
         tips = list(dict.fromkeys(filter(None, [now.head, *(each.was for each in refs.values())])))
         staying = list(filter(None, [target.head, *(each.now for each in refs.values())]))
-        commits = self._count(tips, staying)
+        commits = self._commits(tips, staying)
         return GitPlan(
             shown(unquoted(target.prefix)),
             is_rebuilt=self._present is None,
@@ -88,22 +95,24 @@ class RepositoryUndo:
             stashes=[each for each in target.stashes if all(each.commit != other.commit for other in now.stashes)],
             changes_index=_index_of(target) != _index_of(now),
             commits=commits,
-            pushed=commits - self._count(tips, staying, "--not", "--remotes"),
-            kept={KEPT_UNDER + tip[:12]: tip for tip in tips if self._count([tip], staying)},
+            pushed=len(commits) - len(self._commits(tips, staying, "--not", "--remotes")),
+            later=self._commits(tips, [*staying, *self._left]),
+            kept={KEPT_UNDER + tip[:12]: tip for tip in tips if self._commits([tip], staying)},
         )
 
     def _is_lost(self, name: str, present: Collection[str]) -> bool:
         """What a remote has is not the run's to put back, except in a repository that is rebuilt."""
         return name not in present and (self._present is None or name.startswith(("refs/heads/", "refs/tags/")))
 
-    def _count(self, tips: list[str], without: list[str], *more: str) -> int:
+    def _commits(self, tips: list[str], without: list[str], *more: str) -> list[str]:
+        """Return them as lines of a short id and a subject."""
         if not tips:
-            return 0
-        return int(
-            self._git.run(
-                "rev-list", "--count", *tips, *(f"^{each}" for each in self._git.present(without)), *more, "--"
-            )
+            return []
+        revisions = "".join(f"{each}\n" for each in (*tips, *(f"^{each}" for each in self._git.present(without))))
+        listed = self._git.run(
+            "log", "-z", "--no-show-signature", "--format=%h %s", "--stdin", *more, "--", stdin=revisions.encode()
         )
+        return [clip(mask(shown(each)), 100) for each in os.fsdecode(listed).split("\0")[:-1]]
 
     def prepare(self) -> None:
         """Afterwards git has the target's objects, and the present commits are safe. Raises OSError."""

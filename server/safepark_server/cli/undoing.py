@@ -47,7 +47,7 @@ async def undo_command(
         return 0
     if not_put_back:
         warn(f"Not put back: {name_some(not_put_back, _NAMED)}")
-    done = "The rest is put back" if not_put_back else "It is put back"
+    done = "The rest is put back" if not_put_back or proposal.plan.left_alone else "It is put back"
     say(f"{done}. What was there is checkpoint {saved_as}: `safepark undo {run_id} --at {saved_as}` returns to that.")
     return int(bool(not_put_back))
 
@@ -55,6 +55,8 @@ async def undo_command(
 def _lines_of(proposal: Proposal) -> Iterator[str]:
     plan = proposal.plan
     yield f"This puts {proposal.folder} back to {checkpoint_in_words(proposal.target.listed())}."
+    if proposal.is_replaced:
+        yield "Take care: this does not seem to be the folder, or the clone, that the run worked in."
     for verb, paths in (("change", plan.changed), ("bring back", plan.brought_back), ("remove", plan.removed)):
         yield from (f"  {verb} {path}" for path in paths[:_NAMED])
         if paths[_NAMED:]:
@@ -65,6 +67,10 @@ def _lines_of(proposal: Proposal) -> Iterator[str]:
         yield from (f"  {within('in ', repository.prefix, ': ')}{line}" for line in _git_steps(repository))
     for repository in (each for each in plan.repositories if each.commits):
         yield _of_commits(repository)
+        yield from (f"  {commit}" for commit in repository.commits[:10])
+    later = [*(f"commit {commit}" for each in plan.repositories for commit in each.later), *plan.later]
+    if later:
+        yield f"This also takes back what came after the run: {name_some(later, 10)}"
     if plan.left_alone:
         yield f"Left alone: {name_some(plan.left_alone, _NAMED)}"
 
@@ -87,9 +93,8 @@ def _git_steps(plan: GitPlan) -> Iterator[str]:
 
 
 def _of_commits(plan: GitPlan) -> str:
-    line = (
-        f"{counted(plan.commits, 'commit')}{within(' in ', plan.prefix)} will be kept as {name_some(list(plan.kept))}."
-    )
+    commits = counted(len(plan.commits), "commit") + within(" in ", plan.prefix)
+    line = f"{commits} will be kept as {name_some(list(plan.kept))}."
     if plan.pushed:
         line += f" Already pushed: {plan.pushed}. The remote keeps those, and a pull would bring them back."
     return line

@@ -76,7 +76,7 @@ async def checkpoint_values(engine: Engine, run: Run, request: Request) -> dict[
     return await _page_of(files_in(diff) if diff else [], request) | {
         "run": run,
         "address": f"checkpoints/{chosen.number}",
-        "checkpoint": chosen.listed(),
+        "checkpoint": chosen.listed(run),
         "is_first": chosen.occasion == "start" or chosen == checkpoints[0],
         "is_gone": diff is None,
     }
