@@ -155,8 +155,8 @@ def test_a_loop_that_cannot_be_started_again_after_a_power_cut_needs_a_person(wo
     until((world.workspace / "a").exists)
     world.end_processes()
     spoil(world.home / name)
-    world.later(seconds=30), world.later(seconds=30)
-    assert f"{name} is damaged" in world.show()["needs"][0]["what"]
+    (need,) = until(lambda: world.later(seconds=30) or world.show()["needs"])  # The dead watcher's lease must lapse.
+    assert f"{name} is damaged" in need["what"]
     if name.startswith("launches"):
         assert f"{name} is damaged" in world.cli("retry", "r", status=1).stderr
     else:  # The person's shell stands in for the environment that was lost.
