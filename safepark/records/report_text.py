@@ -67,18 +67,18 @@ def warnings_of(line: Line) -> list[str]:
     changes, lines = line.changes, [within("Its work is not saved: ", line.unsaved, ".")]
     if changes is None:
         return list(filter(None, lines))
-    if changes.not_as_judged and changes.commit_count and line.outcome == "succeeded":
-        state = "proven" if line.verdict == "proven" else "judged"
-        differing = _named(changes.not_as_judged, changes.not_as_judged_count)
-        how = "That also had your own uncommitted changes to" if changes.lacks_only_older_changes else "They differ in"
-        lines.append(f"The last commit is not the state that was {state}. {how} {differing}.")
     undo = f"`safepark undo {line.run_id}`"
     if changes.discarded:
         how = "discarded or stashed" if changes.has_stashed else "discarded"
         lines.append(
             f"The agent {how} your uncommitted changes to {_named(changes.discarded, changes.discarded_count)}. Until "
-            f"`gc` drops its checkpoints, {undo} brings them back, as does `safepark restore {line.run_id} --at start`."
+            f"`gc` drops its checkpoints, {undo} brings them back, and `restore --at start` makes a copy."
         )
+    if changes.not_as_judged and changes.commit_count and line.outcome == "succeeded":
+        state = "proven" if line.verdict == "proven" else "judged"
+        differing = _named(changes.not_as_judged, changes.not_as_judged_count)
+        how = "That also had your own uncommitted changes to" if changes.lacks_only_older_changes else "They differ in"
+        lines.append(f"The last commit is not the state that was {state}. {how} {differing}.")
     if changes.dropped_commits:
         dropped = counted(changes.dropped_commits, "commit")
         lines.append(
