@@ -1,18 +1,15 @@
-"""SQLite: one file in WAL mode, shared by every process of the host.
-
-In that mode only a write lock that is taken and a commit can wait, so only those leave the event loop.
-"""
+"""A SQLite store is one file in WAL mode, which every process of the host shares."""
 
 import asyncio
 import os
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import aiosqlite
 import anyio
 
 from safepark.errors import Refusal
@@ -22,7 +19,6 @@ from safepark.remedies import Remedy
 from safepark.store import schema
 from safepark.store.database import Announce, Row, Transaction
 
-_Result = TypeVar("_Result")
 _BUSY_SECONDS = 60
 _OLDEST_VERSION = (3, 24)  # the first with ON CONFLICT
 # RAISE would reach the agent as "Internal server error". A bad JSON path is an error whose text 0.1.0 passes on.
@@ -54,8 +50,7 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._writing = asyncio.Lock()
-        self._thread = ThreadPoolExecutor(1)  # one, so that a rollback cannot overtake what it is to undo
-        self._connections = ExitStack()
+        self._connections = AsyncExitStack()
         self._reopening = asyncio.Lock()
 
     async def open(self) -> None:
@@ -67,15 +62,16 @@ class Sqlite:
 
     async def _open_file(self) -> None:
         with self._explained():
-            self._file = self._file_now()
+            file = self._file_now()
             # Reads have a connection of their own, so that a write waiting for another process delays none of them.
-            self._reader, self._writer = self._connect(), self._connect()
+            self._reader, self._writer = await self._connect(), await self._connect()
+            self._file = file
             if await self._outstanding():
                 # Switching to WAL does not wait for other connections, so newcomers take turns.
                 async with locked(self.path.parent, "migration"):
                     await self._migrate()
-            await self._in_thread("PRAGMA synchronous = FULL")
-            self._writer.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
+            await self._execute("PRAGMA synchronous = FULL")
+            await self._execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
 
     def _file_now(self) -> tuple[int, int]:
         try:
@@ -92,22 +88,15 @@ class Sqlite:
         async with self._reopening:
             if self._file_now() != self._file:
                 async with self._writing:
-                    self._connections.close()
+                    await self._connections.aclose()
                 await self._open_file()
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        return self._connections.enter_context(closing(connection))
+    async def _connect(self) -> aiosqlite.Connection:
+        connection = aiosqlite.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None)
+        return await self._connections.enter_async_context(connection)
 
-    async def _in_thread(self, sql: str, *arguments: Any) -> Sequence[Row]:
-        return await self._aside(lambda: self._writer.execute(sql, arguments).fetchall())
-
-    def _aside(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
-        self._latest_aside: Future[Any] = self._thread.submit(work)
-        return asyncio.wrap_future(self._latest_aside)
-
-    async def _in_transaction(self, sql: str, arguments: Sequence[Any]) -> Sequence[Row]:
-        return self._writer.execute(sql, arguments).fetchall()
+    async def _execute(self, sql: str, arguments: Sequence[Any] = ()) -> Sequence[Row]:
+        return list(await self._writer.execute_fetchall(sql, arguments))
 
     def _create_private_file(self) -> None:
         # Closing any descriptor of a file drops the process's locks on it, so never open one that exists.
@@ -115,7 +104,7 @@ class Sqlite:
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
     async def _outstanding(self) -> list[str]:
-        ((version,),) = await self._in_thread("PRAGMA user_version")
+        ((version,),) = await self._execute("PRAGMA user_version")
         return schema.statements_after(version, str(self.path), **_TYPES)
 
     async def _migrate(self) -> None:
@@ -130,7 +119,7 @@ class Sqlite:
     async def _enter_wal_mode(self) -> None:
         for tries_left in reversed(range(200)):
             try:
-                await self._in_thread("PRAGMA journal_mode = WAL")
+                await self._execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
@@ -140,46 +129,29 @@ class Sqlite:
     async def fetch(self, sql: str, *arguments: Any) -> Sequence[Row]:
         await self._follow_replacement()
         with self._explained():
-            return self._reader.execute(sql, arguments).fetchall()
+            return list(await self._reader.execute_fetchall(sql, arguments))
 
     async def write(self, sql: str, *arguments: Any) -> Sequence[Row]:
         await self._follow_replacement()
         async with self._writing:
             with self._explained():
-                return await self._in_thread(sql, *arguments)
+                return await self._execute(sql, arguments)
 
     @asynccontextmanager
     async def transaction(self, run_id: str) -> AsyncIterator[Transaction]:
         await self._follow_replacement()
         async with self._writing:
             with self._explained(), anyio.CancelScope(shield=True):
-                transaction = Transaction(self._in_transaction)
+                transaction = Transaction(self._execute)
                 try:
-                    await self._begin()
+                    await self._execute("BEGIN IMMEDIATE")
                     yield transaction
                     for sql, arguments in transaction.writes:
-                        self._writer.execute(sql, arguments)
-                    await self._in_thread("COMMIT")
+                        await self._execute(sql, arguments)
+                    await self._execute("COMMIT")
                 except BaseException:
-                    await asyncio.shield(self._aside(self._writer.rollback))
+                    await self._writer.rollback()  # It is queued even if this is cancelled, and nothing overtakes it.
                     raise
-
-    async def _begin(self) -> None:
-        """The write lock is nearly always free, and a trip to the thread costs more than taking it."""
-        thread_is_idle = self._latest_aside.done() and not self._latest_aside.cancelled()
-        if thread_is_idle:  # or a cancelled caller's rollback could undo this transaction
-            with suppress(sqlite3.OperationalError), self._without_waiting():
-                self._writer.execute("BEGIN IMMEDIATE")
-                return
-        await self._in_thread("BEGIN IMMEDIATE")
-
-    @contextmanager
-    def _without_waiting(self) -> Iterator[None]:
-        self._writer.execute("PRAGMA busy_timeout = 0")
-        try:
-            yield
-        finally:
-            self._writer.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
 
     async def follow(self, announce: Announce, poll_seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -217,8 +189,8 @@ class Sqlite:
         return folder / self.path.name
 
     async def close(self) -> None:
-        await self._aside(self._connections.close)
-        self._thread.shutdown()
+        with anyio.CancelScope(shield=True):  # A connection that stays open keeps the process from exiting.
+            await self._connections.aclose()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
