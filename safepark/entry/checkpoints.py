@@ -13,6 +13,7 @@ from safepark.core.model.run import Run
 from safepark.core.model.scene import Checkpoint, Drift, Occasion, SavedWork
 from safepark.engine import Engine
 from safepark.home.locks import locked
+from safepark.host.snapshots.checkout import has_checked_out_since, identity_of
 from safepark.host.snapshots.compare import Snapshot, drift_between
 from safepark.text import clip, shown, within
 
@@ -86,9 +87,14 @@ async def catch_up(engine: Engine, run: Run, person_knows: bool = False) -> Caug
         return CaughtUp(run)
     async with work_lock(engine, run.top):
         saving = await take_checkpoint(engine, run, "resume")
-    work, latest, then = saving.work, run.latest_checkpoint, await checkpoints.if_kept(run.stopped_at)
-    drift = await asyncio.to_thread(drift_between, then, saving.state) if then and saving.state else None
-    obstacle = _switch_between(latest, work) if latest and work and run.stopped_at else None
+    latest, then = run.latest_checkpoint, await checkpoints.if_kept(run.stopped_at)
+    try:
+        now = saving.state or await checkpoints.look(then)
+    except OSError as error:
+        return CaughtUp(run, obstacle=f"its workspace cannot be read: {why_not_saved(error)}")
+    drift = await asyncio.to_thread(drift_between, then, now) if then and now else None
+    is_as_left = drift is not None and not drift.describe()
+    obstacle = _switch_between(latest, now, is_as_left) if latest and now and run.stopped_at else None
     async with engine.change(run.id) as draft:
         if draft.run.state == "finished" or draft.run.stopped_at != run.stopped_at:  # An agent has gone on meanwhile.
             return CaughtUp(draft.run)
@@ -96,23 +102,29 @@ async def catch_up(engine: Engine, run: Run, person_knows: bool = False) -> Caug
             if obstacle != draft.run.workspace_problem:
                 draft.observe(events.WorkspaceChanged(why=obstacle))
             return CaughtUp(draft.run, drift, obstacle)
-        if (
-            work is None
-            or latest is None
-            or work.differs != 0
-            or work.head != latest.head
-            or run.workspace_problem
-            or run.unsaved
-        ):
+        if not _is_on_record(saving.work, latest, is_as_left) or run.workspace_problem or run.unsaved:
             saving.record(draft)
+    if saving.problem and drift and not is_as_left:
+        return CaughtUp(draft.run, drift, f"what has changed since its agent stopped cannot be saved: {saving.problem}")
     return CaughtUp(draft.run, drift)
 
 
-def _switch_between(then: Checkpoint, now: SavedWork) -> str | None:
-    was, other = (each.branch or within("commit ", (each.head or "")[:12]) or "no branch" for each in (then, now))
-    if was != other:
+def _is_on_record(work: SavedWork | None, latest: Checkpoint | None, is_as_left: bool) -> bool:
+    if work is None or latest is None or (work.differs, work.head) != (0, latest.head):
+        return False
+    return is_as_left or latest.occasion == "resume"
+
+
+def _switch_between(then: Checkpoint, now: Snapshot, is_as_left: bool) -> str | None:
+    branch, head = (now.top.branch, now.top.head) if now.top else (None, None)
+    if branch != then.branch or (not branch and head != then.head and has_checked_out_since(now.root, then.head)):
+        was, other = _place(then.branch, then.head), _place(branch, head)
         return f"its workspace was on {was} when its agent stopped, and is on {other} now"
     # Some file systems renumber their folders at a reboot, so a folder with the very same work will do.
-    if then.folder not in (None, now.folder) and (now.differs != 0 or now.head != then.head):
+    if then.folder not in (None, identity_of(now.root)) and not is_as_left:
         return "its workspace has been replaced by another folder since its agent stopped"
     return None
+
+
+def _place(branch: str | None, head: str | None) -> str:
+    return branch or within("commit ", (head or "")[:12]) or "no branch"

@@ -127,6 +127,8 @@ async def launch_once(
         failure = last_failure(engine, run, job.created_at)
         if code:
             failure = failure or failure_in_output(engine.settings, job.output)
+    if policy.stays and code == 0 and not failure:
+        run = await search.require_found(run)
     left_an_agent = run.conversation is not None and is_alive(run.conversation.process)
     denial = _denial(engine, run, job.created_at) if policy.is_woken else None
     return run, Exit(this_process(), code, crash, failure, denial, left_an_agent=left_an_agent)

@@ -24,7 +24,7 @@ from safepark.home.locks import locked
 from safepark.host.paths import is_inside
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import own_outputs
-from safepark.host.snapshots.checkout import checkout_of
+from safepark.host.snapshots.checkout import Checkout, checkout_of
 from safepark.loop.launch import SUPERVISOR, next_attempt, record_launch, save_launch, supervisor_of, this_process
 from safepark.loop.supervisor import Supervisor, exit_status
 from safepark.remedies import Remedy
@@ -46,12 +46,13 @@ async def supervise(
     starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
     workspace = starter.choose_workspace(command.folder)
     outputs = own_outputs(process_table(engine.settings)) if workspace else []
-    top = workspace and (checkout_of(workspace).top or workspace)
+    checkout = checkout_of(workspace) if workspace else Checkout()
+    top = checkout.top or workspace
     # Under these locks, a second start cannot replace the files of the first, or miss its loop.
     async with locked(engine.home, f"start-{run_id}"), work_lock(engine, top):
         earlier = await engine.log.find(run_id)
         if loop:
-            _check_loop(engine, command, loop, workspace)
+            _check_loop(engine, command, loop, workspace, checkout.project)
             loop.logs = [os.path.relpath(each, workspace) for each in outputs if is_inside(each, [workspace or ""])]
         is_free = earlier is None or _is_free(engine, earlier, policy)
         if loop and is_free and not command.worktree:
@@ -78,9 +79,10 @@ async def refuse_a_second_loop(engine: Engine, run_id: str, top: str | None) -> 
             raise Refusal("wrong_state", message, Remedy("use_another_worktree", run_id=other.id))
 
 
-def _check_loop(engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None) -> None:
+def _check_loop(
+    engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None, project: str | None
+) -> None:
     """What would fail at night is refused now, while the person is still there."""
-    project = checkout_of(workspace).project if workspace else None
     gates = [name for name, gate in engine.settings.for_folders(workspace, project).gates.items() if gate.command]
     if loop.gate and loop.gate not in gates:
         known = name_some(gates) or "none"

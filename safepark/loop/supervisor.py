@@ -53,7 +53,7 @@ from safepark.operations.finish import interrupt, prepare_finish, seal_workspace
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
 from safepark.records.brief import brief_now
-from safepark.records.prompts import round_text, wake_with_brief
+from safepark.records.prompts import round_text, wake_text, wake_with_brief
 from safepark.records.words import status_line
 from safepark.text import as_a_sentence, printable
 
@@ -223,12 +223,17 @@ class Supervisor:
                 command = replace(command, stdin=await wake_with_brief(self._engine, run))
             return command, {markers.WOKEN_RUN: run.id}
         variables = {markers.ATTEMPT: str(run.attempt)}
-        if not self._policy.stays or run.supervision is None:
-            return command, variables
-        if continued := self._continued(run):
+        if not self._policy.stays:
+            drift = await self._engine.checkpoints_of(run).drift_of_last_pause()
+            news = wake_text(run, drift) if drift else None
+        elif run.supervision and (continued := self._continued(run)):
             return continued, variables
+        else:
+            news = round_text(run, self._drift) if run.supervision else None
+        if news is None:
+            return command, variables
         brief = (run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run)
-        text, file = f"{round_text(run, self._drift)}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
+        text, file = f"{news}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
         write_whole(file, os.fsencode(text))
         return command.fresh(text), variables | {markers.BRIEF: str(file)}
 

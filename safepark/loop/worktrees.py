@@ -43,13 +43,20 @@ class WorktreeSearch:
         if len(found) == 1:
             return await follow_into(self._engine, run, found[0], has_begun=found[0] in new)
         if found and has_exited:
-            async with self._engine.change(run.id) as draft:
-                if draft.run.state in WORKING:
-                    draft.observe(
-                        events.WorkspaceChanged(why="which of several new worktrees its client made is not known")
-                    )
-            return draft.run
+            return await self._give_up(run, "which of several new worktrees its client made is not known")
         return run
+
+    async def require_found(self, run: Run) -> Run:
+        """The checkout that the client was started in is not where its agent has worked, so no gate may run there."""
+        if not self.is_on(run) or run.workspace_problem or run.waiters:
+            return run
+        return await self._give_up(run, "its client was to work in a worktree, and has left none")
+
+    async def _give_up(self, run: Run, why: str) -> Run:
+        async with self._engine.change(run.id) as draft:
+            if draft.run.state in WORKING:
+                draft.observe(events.WorkspaceChanged(why=why))
+        return draft.run
 
     async def _in_use(self, run: Run, folders: list[str]) -> list[str]:
         own = {each.pid for each in await self._engine.workspace_of(run).running()}

@@ -74,6 +74,12 @@ def warnings_of(line: Line) -> list[str]:
             f"The agent {how} your uncommitted changes to {_named(changes.discarded, changes.discarded_count)}. Until "
             f"`gc` drops its checkpoints, {undo} brings them back, and `restore --at start` makes a copy."
         )
+    if changes.discarded_later:
+        paths = _named(changes.discarded_later, changes.discarded_later_count)
+        lines.append(
+            f"The agent discarded what was changed in {paths} while it was stopped. A checkpoint from before it went "
+            f"on has that: `safepark report {line.run_id}` lists them, and `restore --at` makes a copy."
+        )
     if changes.not_as_judged and changes.commit_count and line.outcome == "succeeded":
         state = "proven" if line.verdict == "proven" else "judged"
         differing = _named(changes.not_as_judged, changes.not_as_judged_count)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -152,6 +153,47 @@ def test_a_change_while_it_waits_is_saved_and_told_in_the_wake_itself(world):
     assert "| Modified (1): a" in client.launches[1]["arguments"][-1]
     assert [each["occasion"] for each in report(world)["checkpoints"]] == ["start", "wait", "resume", "round", "end"]
     assert (restored(world, 2) / "a").read_text() == "mine\n"
+    assert "discarded what was changed in a while it was stopped" in world.cli("report", "r").stdout
+
+
+@pytest.mark.slow
+def test_a_plain_retry_is_told_of_a_change_and_the_agent_is_not_blamed_for_the_persons_own(world):
+    world.write({"notes": "mine\n"})
+    client = StandIn(world, [("park_run", parking())], [("shell", "echo more >> a")])
+    world.cli("run", "--id", "r", "--", *CLAUDE, status=75)
+    world.write({"a": "mine\n"}), (world.workspace / "notes").unlink(), world.cli("retry", "r")
+    until(lambda: world.run().state == "finished")
+    assert "| Modified (1): a\n| Removed (1): notes" in Path(client.launches[1]["env"]["SAFEPARK_BRIEF"]).read_text()
+    assert "discarded" not in world.cli("report", "r").stdout
+
+
+@pytest.mark.slow
+def test_a_commit_on_a_detached_head_is_no_switch(world):
+    world.git("checkout", "--detach")
+    world.cli(*loop("test -e b && touch whole; :", "--max-attempts", "1"), status=75)
+    world.commit({"b": ""}), world.cli("retry", "r")
+    until(lambda: world.run().outcome == "succeeded")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("made", [[], ["one", "two"]])
+def test_no_gate_runs_in_the_main_checkout_for_a_client_that_was_to_work_in_a_worktree(world, made):
+    world.write({"whole": "only the main checkout passes"})
+    (program := world.folder / "bin/claude").parent.mkdir(exist_ok=True)
+    program.write_text("#!/bin/sh\n" + "".join(f"git worktree add --quiet ../{each}\n" for each in made))
+    program.chmod(0o755)
+    world.cli(*loop([program, "-p", "migrate", "-w"]), status=75)
+    assert ("several new worktrees" if made else "has left none") in world.show()["needs"][0]["what"]
+    assert not world.run().seals
+
+
+@pytest.mark.slow
+def test_an_ignored_repository_that_is_made_anew_in_each_round_is_no_progress(world):
+    world.commit({".gitignore": "tmp/\n"})
+    world.cli(
+        *loop("rm -rf tmp; git init -q tmp/$$; git init -q tmp/same; echo $$ | tee tmp/$$/a tmp/same/a"), status=75
+    )
+    assert world.run().loop.rounds == 3
 
 
 @pytest.mark.slow
@@ -314,6 +356,33 @@ def test_work_that_does_not_fit_on_the_disk_is_said_not_to_be_saved(world, comma
     assert said in world.cli(*arguments, status=75 * (command == "loop")).stderr
     assert said in world.cli("report", "r").stdout
     assert ((world.folder / "rounds").read_text(), world.run().verdict) == ("\n", "not_proven")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["an edit", "a switch"])
+def test_the_watcher_wakes_no_agent_onto_a_change_that_cannot_be_saved(world, change):
+    if not ISOLATED or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", world.home]).returncode:
+        pytest.skip("needs the right to mount, which tests/isolated gives")
+    world.cleanup.callback(subprocess.run, ["umount", "--lazy", world.home])
+    world.configure(wake={"conversation": True})
+    client = StandIn(world, [("register_waiter", WAIT | {"objective": "x"}), ("hook", "Stop")], [])
+    world.spawn(CLAUDE).wait()
+    (run,) = world.do(lambda engine: engine.log.runs())
+    world.git("checkout", "-B", "main" if change == "an edit" else "mine"), world.write({"a": os.urandom(9_000_000)})
+    world.cli("signal", run.id, "go")
+    said = "cannot be saved: No space left" if change == "an edit" else "is on mine now"
+    until(lambda: said in str(world.show(run.id)["needs"]))
+    assert not client.launches[1:]
+
+
+def test_a_backup_has_every_checkpoint(world):
+    world.write({"notes": "mine"})
+    world.cli("run", "--id", "r", "--", "sh", "-c", "echo -n theirs > notes")
+    world.cli("backup", archive := world.folder / "backup.tar")
+    shutil.unpack_archive(archive, copy := world.folder / "copy")
+    for at, text in (("start", "mine"), ("1", "theirs")):
+        world.cli("restore", "r", "--at", at, "--into", world.folder / at, SAFEPARK_HOME=str(copy))
+        assert (world.folder / at / "notes").read_text() == text
 
 
 @pytest.mark.no_watcher

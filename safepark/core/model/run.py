@@ -7,7 +7,7 @@ from typing import Any, Literal
 from safepark.core.model.conditions import Observation, Pinned, Status
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
-from safepark.core.model.scene import ChangeSummary, Checkpoint, SavedWork, Scene, Stopped
+from safepark.core.model.scene import ChangeSummary, Checkpoint, Pause, SavedWork, Scene, Stopped
 from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -443,6 +443,7 @@ class Run(Record):
     work: SavedWork | None = None  # the latest that was saved outside a park
     checkpoint: Checkpoint | None = None  # This is the latest since its start.
     left_as: Checkpoint | None = None  # Its agent stopped with this one, and has not gone on.
+    pauses: list[Pause] = []  # These are the latest.
     workspace_problem: str | None = None  # No agent is launched there without a person.
     unsaved: str | None = None  # This is why its latest checkpoint failed.
     tally: ChangeSummary | None = None  # as of its latest save, or its end

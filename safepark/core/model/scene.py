@@ -126,6 +126,8 @@ class ChangeSummary(Record):
     uncommitted: int = 0
     discarded: list[str] | None = None  # These had uncommitted changes at the start, of which nothing is left.
     discarded_count: int | None = None
+    discarded_later: list[str] | None = None  # These were changed while its agent was stopped, and nothing is left.
+    discarded_later_count: int | None = None
     not_as_judged: list[str] | None = (
         None  # In these, the last commit differs from the state that the verdict is about.
     )
@@ -155,6 +157,13 @@ class Checkpoint(Record):
 
     def in_brief(self) -> "Checkpoint":
         return Checkpoint(**self.model_dump(include=set(Checkpoint.model_fields)))
+
+
+class Pause(Record):
+    """The work has changed while the run's agent was stopped."""
+
+    left: Checkpoint
+    found: Checkpoint
 
 
 class SavedWork(Checkpoint):

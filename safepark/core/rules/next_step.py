@@ -110,6 +110,8 @@ def after_exit(run: Run, exit: Exit, policy: Policy) -> Step:
         return Step("interrupt", why, stops_jobs=not run.waiters)  # With waiters, its jobs are what it waits for.
     if policy.stays and run.loop:
         return _after_round(run, exit, run.loop)
+    if run.workspace_problem:
+        return Step("park", as_a_sentence(run.workspace_problem))
     return Step("finish", f"The command exited with {exit.code}.")
 
 

@@ -28,6 +28,7 @@ class Part:
     untracked: list[str]
     index: str = ""
     trouble: str | None = None  # why git was of no help
+    is_ignored: bool = False  # The repository around it ignores it.
 
     def entries(self) -> Iterator[tuple[str, ...]]:
         """Yield mode, object, stage and path; then, if asked for, the lines with what git has cached of the file."""
@@ -76,14 +77,15 @@ def survey_work(root: str, skip: str, with_git: Sequence[str]) -> Iterator[Part]
 
 
 def _parts(root: str, skip: str, part_at: Callable[[str, str], Part], others: Sequence[str] = ()) -> Iterator[Part]:
-    pending, seen = [*others, ""], set()
+    pending, seen = [*((each, True) for each in others), ("", False)], set()
     while pending:
-        prefix = pending.pop()
+        prefix, is_ignored = pending.pop()
         if prefix in seen:
             continue
         seen.add(prefix)
         folder = os.path.join(root, prefix)
         part = part_at(folder, prefix)
+        part.is_ignored = is_ignored
         if skip:
             left_out = os.path.relpath(skip, folder).replace(os.sep, "/") + "/"
         else:
@@ -91,7 +93,7 @@ def _parts(root: str, skip: str, part_at: Callable[[str, str], Part], others: Se
         nested = [path for path in part.untracked if path.endswith("/")]
         nested += [f"{path}/" for path in dict.fromkeys(_GITLINK_ENTRY.findall(part.index))]
         pending += [
-            prefix + path
+            (prefix + path, is_ignored)
             for path in nested
             if os.path.realpath(folder + path) == os.path.normpath(folder + path) and os.path.isdir(folder + path)
         ]

@@ -54,6 +54,7 @@ class Repository(Record):
     algorithm: str
     is_top: bool  # false where the workspace is only a folder within the repository
     is_apart: bool = False  # It is someone else's worktree. It is saved, but is no part of the work.
+    ignored_folder: str | None = None  # Where it is ignored, this tells it from another in its place.
     head: str | None = None
     branch: str | None = None
     staged: list[Staged] = []

@@ -17,7 +17,7 @@ from safepark.host.files.index import quoted
 from safepark.host.files.listing import Part, survey_work
 from safepark.host.files.manifest import IGNORED, UNCOMMITTED, UNREAD, Header, Manifest, Place, record_of
 from safepark.host.files.tree import digest_content, read_content
-from safepark.host.snapshots.checkout import made_at
+from safepark.host.snapshots.checkout import identity_of, made_at
 from safepark.host.snapshots.earlier import EarlierSave
 from safepark.host.snapshots.layout import read_layout
 from safepark.host.snapshots.repository import SavedRepository
@@ -184,6 +184,7 @@ class Capture:
         scope, number = self._scope, len(self._repositories)
         repository = SavedRepository(part, git, self._batch, scope.file_bytes)
         repository.record.is_apart = self._is_apart(part, git)
+        repository.record.ignored_folder = identity_of(git.folder) if part.is_ignored else None
         self._repositories.append(repository)
         self._header.repositories.append(repository.record)
         # Where every file is copied, a wrong index can hide no content.

@@ -1,6 +1,6 @@
 """This module sums up what a run has changed: what a merge would bring, what is not committed, and what was lost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from safepark.host.files.manifest import Repository
 from safepark.host.paths import prefix_in
 from safepark.host.snapshots.checkout import first_commit_of
 from safepark.host.snapshots.commits import Commits, branches_moved
-from safepark.host.snapshots.compare import Difference, Snapshot, compare, differences, is_work
+from safepark.host.snapshots.compare import Contents, Difference, Snapshot, Version, compare, differences, is_work
 from safepark.host.snapshots.diff import Budget, Diff, diff_of, is_test
 from safepark.host.snapshots.repository import refs_of, stashes_of, state_files
 from safepark.text import shown
@@ -24,6 +24,7 @@ class Start(NamedTuple):
     at: datetime
     baseline: Baseline | None
     files: Snapshot | None
+    pauses: Sequence[tuple[Snapshot, Snapshot]] = ()  # Each has the work as its agent left it, and as it found it.
 
 
 def sum_up_changes(start: Start, end: Snapshot) -> tuple[ChangeSummary, Diff] | None:
@@ -33,7 +34,9 @@ def sum_up_changes(start: Start, end: Snapshot) -> tuple[ChangeSummary, Diff] | 
     basis = "files" if start.files else "commit" if start.baseline else "time"
     changes = ChangeSummary.model_validate({"since": start.at, "basis": basis})
     net = compare(start.files, end) if start.files else {}
-    discarded = set(_discarded(start.files, end, net)) if start.files else set()
+    discarded, discarded_later = _discarded(start, end, net)
+    changes.discarded_later = sorted(map(shown, discarded_later))[:LISTED] or None
+    changes.discarded_later_count = len(discarded_later) or None
     made = {prefix: _commits_in(prefix, repository, start, end) for prefix, repository in end.repositories.items()}
     for prefix in sorted(made):
         _count_from_its_footing(net, prefix, made[prefix], start, end)
@@ -106,26 +109,39 @@ def _count_from_its_footing(
     net |= differences(end.in_commit(end.repositories[prefix], made.footing, own), end.versions(own), end.contents)
 
 
-def _discarded(start: Snapshot, end: Snapshot, net: Mapping[str, Difference]) -> Iterator[str]:
-    """Yield each file that had uncommitted changes at the start, of which nothing is left."""
-    if start.top is None or prefix_in(start.root, end.root):
-        return
-    theirs = start.against_head(set(filter(is_work, net.keys() & start.uncommitted.keys())))
-    for path, (committed, edited) in theirs.items():
-        now = net[path].now
-        if edited and not edited.is_held:  # That it was not saved was said at the start.
-            continue
-        if edited is None or now is None:
-            if committed is None or edited is None or differences({path: committed}, {path: edited}, end.contents):
-                yield path
-            continue
-        versions = [each for each in (committed, edited, now) if each and (each.size or 0) <= Budget().file_bytes]
-        lines = {version: set(content.splitlines()) for version, content in end.contents.of(versions)}
-        before = lines.get(committed, set()) if committed else set()
-        if edited in lines and now in lines:
-            added, cut = {each for each in lines[edited] - before if each.strip()}, before - lines[edited]
-            if added.isdisjoint(lines[now]) if added else cut and cut <= lines[now]:
-                yield path
+def _discarded(start: Start, end: Snapshot, net: Mapping[str, Difference]) -> tuple[set[str], set[str]]:
+    """Return the files in which the agent has left nothing of a person's change: from before its start, and since."""
+    first, later = start.files, [compare(left, found, among=is_work) for left, found in start.pauses]
+    if first is None or prefix_in(first.root, end.root):
+        return set(), set()
+    at_first = first.against_head(set(filter(is_work, net.keys() & first.uncommitted.keys()))) if first.top else {}
+    # What a person has changed again in a later pause is held against how the agent had left it then.
+    as_left: dict[str, Version | None] = dict(end.versions(set(at_first).union(*later)))
+    lost = []
+    for edits in reversed([at_first, *later]):
+        lost.append({path for path, edit in edits.items() if _is_lost(edit, as_left.get(path), end.contents)})
+        as_left |= {path: edit.was for path, edit in edits.items()}
+    return lost.pop(), set().union(*lost)
+
+
+def _is_lost(edit: Difference, now: Version | None, contents: Contents) -> bool:
+    def differ(one: Version | None, other: Version | None) -> bool:
+        return bool(differences({"": one} if one else {}, {"": other} if other else {}, contents))
+
+    was, edited = edit
+    if edited and not edited.is_held:  # That it was not saved was said at the start.
+        return False
+    if not (differ(was, edited) and differ(edited, now)):
+        return False
+    if edited is None or now is None:
+        return True
+    versions = [each for each in (was, edited, now) if each and (each.size or 0) <= Budget().file_bytes]
+    lines = {version: set(content.splitlines()) for version, content in contents.of(versions)}
+    if edited not in lines or now not in lines:
+        return False
+    before = lines.get(was, set()) if was else set()
+    added, cut = {each for each in lines[edited] - before if each.strip()}, before - lines[edited]
+    return added.isdisjoint(lines[now]) if added else bool(cut) and cut <= lines[now]
 
 
 def _fill_in_commits(changes: ChangeSummary, made: Mapping[str, Commits], end: Snapshot) -> None:

@@ -42,6 +42,16 @@ def identity_of(root: str) -> str:
     return identity
 
 
+def has_checked_out_since(folder: str, commit: str | None) -> bool:
+    """A detached HEAD has no name to compare, so only its log tells new commits from a switch."""
+    log = Git(folder).text("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD", "--") or ""
+    for line in log.splitlines():
+        moved_to, _, how = line.partition(" ")
+        if moved_to == commit or how.startswith("checkout"):
+            return moved_to != commit
+    return True
+
+
 def first_commit_of(worktree: str) -> tuple[str, float] | None:
     """Return the commit at which a linked worktree was made, and when. Returns None while git is still making it."""
     git = Git.containing(worktree)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from safepark.core.model.run import Baseline, Protection, Run
-from safepark.core.model.scene import ChangeSummary, Checkpoint, Drift, Occasion, SavedWork
+from safepark.core.model.scene import ChangeSummary, Checkpoint, Drift, Occasion, Pause, SavedWork
 from safepark.errors import Refusal
 from safepark.host.files import tree
 from safepark.host.files.diffstat import patch_of
@@ -16,7 +16,7 @@ from safepark.host.paths import folder_above, is_inside, path_within, prefix_in
 from safepark.host.snapshots.capture import Capture, Captured, Scope
 from safepark.host.snapshots.changes import LISTED, Start, sum_up_changes
 from safepark.host.snapshots.checkout import identity_of
-from safepark.host.snapshots.compare import Contents, Snapshot, compare, drift_between, is_work
+from safepark.host.snapshots.compare import Contents, Snapshot, compare, drift_between, is_work, progress_between
 from safepark.host.snapshots.diff import Budget, Diff, diff_of
 from safepark.host.snapshots.earlier import EarlierSave, remember
 from safepark.host.snapshots.protection import Project
@@ -208,7 +208,7 @@ class Checkpoints:
         if not self.has_folder:
             return work, now
         if previous := await self.if_kept(run.latest_checkpoint):
-            work.differs = len(await asyncio.to_thread(compare, previous, now, among=is_work))
+            work.differs = await asyncio.to_thread(progress_between, previous, now)
         if occasion in _SUMMED_UP:
             await self._sum_up(work, now)
         return work, now
@@ -250,7 +250,8 @@ class Checkpoints:
     async def summary(self, now: Snapshot | None = None) -> tuple[ChangeSummary, Diff] | None:
         """Return what has changed since the run began, by default up to now. Returns None where that cannot be told."""
         run = self._run
-        start = Start(run.started_at, run.start, await self.if_kept(run.start))
+        pauses = [both for pause in run.pauses if (both := await self._load_pause(pause))]
+        start = Start(run.started_at, run.start, await self.if_kept(run.start), pauses)
         try:
             now = now or await self.look(start.files, await self.if_kept(run.beginning))
             taken = await asyncio.to_thread(sum_up_changes, start, now) if now else None
@@ -261,6 +262,16 @@ class Checkpoints:
         except OSError:  # A repository that git cannot read must not keep a run from ending.
             return None
         return taken
+
+    async def _load_pause(self, pause: Pause) -> tuple[Snapshot, Snapshot] | None:
+        left, found = await self.if_kept(pause.left), await self.if_kept(pause.found)
+        return (left, found) if left and found else None
+
+    async def drift_of_last_pause(self) -> Drift | None:
+        """Return what has changed while its agent was stopped, if nothing has been saved since."""
+        pauses = [each for each in self._run.pauses if each.found == self._run.checkpoint]
+        both = await self._load_pause(pauses[-1]) if pauses else None
+        return await asyncio.to_thread(drift_between, *both) if both else None
 
     async def drift(self) -> tuple[Drift | None, Snapshot | None]:
         """Return how the folder differs from the state in which its agent stopped, and the look that this took."""

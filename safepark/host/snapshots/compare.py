@@ -249,6 +249,13 @@ def is_work(path: str) -> bool:
     return "__pycache__/" not in path
 
 
+def progress_between(old: Snapshot, new: Snapshot) -> int:
+    """Count the files that differ. An ignored repository that only one of the two has is scratch, as tests make it."""
+    was, now = ({(prefix, each.ignored_folder) for prefix, each in one.repositories.items()} for one in (old, new))
+    scratch = tuple(prefix for prefix, ignored_folder in was ^ now if ignored_folder)
+    return len(compare(old, new, among=lambda path: is_work(path) and not path.startswith(scratch)))
+
+
 def drift_between(old: Snapshot, new: Snapshot) -> Drift:
     drift = Drift()
     for path, difference in compare(old, new, among=is_work).items():

@@ -4,6 +4,9 @@ from safepark.core.log import events
 from safepark.core.log.effects.work import take_effect
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import Run
+from safepark.core.model.scene import Pause
+
+_KEPT_PAUSES = 10
 
 
 @take_effect.register
@@ -14,6 +17,9 @@ def _note_work(event: events.WorkSaved, run: Run, logged: LoggedEvent) -> None:
     if occasion:
         run.checkpoint, run.unsaved, run.workspace_problem = event.work.in_brief(), None, None
     if occasion == "resume":
+        if run.stopped_at:
+            pause = Pause(left=run.stopped_at.in_brief(), found=event.work.in_brief())
+            run.pauses = [*(each for each in run.pauses if each.left != pause.left), pause][-_KEPT_PAUSES:]
         return
     run.left_as = run.checkpoint
     work, run.tally = event.work.model_copy(update={"tally": None}), event.work.tally
@@ -36,7 +42,7 @@ def _move(event: events.WorkMoved, run: Run, logged: LoggedEvent) -> None:
     else:
         run.beginning, run.own_beginning = event.start, None
     run.branch = event.start.saved.branch if event.start.saved else None
-    run.checkpoint, run.left_as, run.tally = None, None, None
+    run.checkpoint, run.left_as, run.tally, run.pauses = None, None, None, []
 
 
 @take_effect.register
