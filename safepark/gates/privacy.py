@@ -1,0 +1,55 @@
+"""This module says what a gate must not get: the usual stores of credentials, and secrets in the environment."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from safepark.core.model.proof import Gate
+from safepark.text import mask
+
+_IN_THE_HOME = """
+    .ssh .gnupg .aws .azure .kube .docker .oci .netrc .git-credentials .pgpass .my.cnf .npmrc .yarnrc .yarnrc.yml
+    .pypirc .vault-token .terraform.d .terraformrc .password-store .pki .s3cfg .boto .env .envrc .cargo/credentials
+    .cargo/credentials.toml .gem/credentials .m2/settings.xml .gradle/gradle.properties .composer/auth.json
+    .bash_history .zsh_history .python_history .psql_history .mozilla .thunderbird .cache/huggingface/token
+    .cache/huggingface/stored_tokens .local/share/keyrings .local/share/opencode .claude .claude.json .codex .gemini
+    .copilot .cursor .cline .safepark Library/Keychains Library/Cookies Library/Safari Library/Mail Library/Messages
+""".split()  # noqa: SIM905
+_IN_ITS_SETTINGS = """
+    gh hub glab-cli gcloud git/credentials op 1Password rclone doctl fly heroku netlify sops containers/auth.json
+    pypoetry/auth.toml pip github-copilot opencode Claude Code Cursor google-chrome Google/Chrome chromium Firefox
+    BraveSoftware Slack
+""".split()  # noqa: SIM905
+_NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
+_OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
+_USUAL = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_\w+|TZ|TERM|CC|CXX|[A-Z]*FLAGS|SDKROOT|SSL_CERT_\w+|\w+_CA_\w+"
+    r"|PYTEST_(?!CURRENT|XDIST_WORKER)\w+|NODE_(?!TEST)\w+"
+    r"|(?:PYTHON|PYENV|VIRTUAL_ENV|CONDA|NVM|VOLTA|ASDF|MISE|GO|CGO|CARGO|RUST|JAVA|GEM|BUNDLE|RBENV|NIX)\w*"
+    r"|\w+_(?:HOME|PATH|ROOT|DIR|ENV|SETTINGS_MODULE)|SAFEPARK_RUN"
+)
+_SECRET = re.compile(
+    r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|COOKIE|SESSION|DSN|WEBHOOK|_PAT$|^(?:ANTHROPIC|OPENAI|AWS)",
+    re.IGNORECASE,
+)
+
+
+def private_paths(environment: Mapping[str, str]) -> list[str]:
+    """Return those that exist."""
+    home = environment.get("HOME") or os.path.expanduser("~")
+    settings = [environment.get("XDG_CONFIG_HOME"), f"{home}/.config", f"{home}/Library/Application Support"]
+    paths = [*_OF_THE_SYSTEM, *(os.path.join(home, name) for name in _IN_THE_HOME)]
+    paths += [os.path.join(folder, name) for folder in settings if folder for name in _IN_ITS_SETTINGS]
+    named = (*_NAMING_A_STORE, *(name for name in environment if "CREDENTIALS" in name))
+    paths += filter(os.path.isabs, (environment.get(name, "") for name in named))
+    return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def environment_for(gate: Gate, environment: Mapping[str, str]) -> dict[str, str]:
+    """A secret can have any name. So in a sandbox, a gate gets only the variables that tools usually need."""
+
+    def is_given(name: str, value: str) -> bool:
+        is_usual = _USUAL.fullmatch(name) or (gate.network and name.lower().endswith("_proxy"))
+        return bool(is_usual or not gate.sandbox) and not _SECRET.search(name) and mask(value) == value
+
+    return {name: value for name, value in environment.items() if name in gate.pass_env or is_given(name, value)}
