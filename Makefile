@@ -18,7 +18,12 @@ demo: $(READY)
 test: $(READY)
 	tests/isolated $(BIN)/pytest -n 4 $(or $(ARGS),-m 'not slow and not clients')
 
-test-slow: $(READY)
+.tools/runners/.ready: tests/proof/runners/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --silent --no-audit --no-fund --no-package-lock
+	touch $@
+
+test-slow: $(READY) .tools/runners/.ready
 	tests/isolated $(BIN)/pytest -n 4 -m slow $(ARGS)
 
 lint: $(READY)
@@ -65,7 +70,11 @@ test-lowest: $(READY)
 	.tools/peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
 	touch $@
 
-bench: $(READY) .tools/peers/.ready .tools/clients/.ready
+.tools/releases/.ready: benchmarks/releases.txt | $(READY)
+	$(BIN)/python -m benchmarks.releases
+	touch $@
+
+bench: $(READY) .tools/releases/.ready .tools/runners/.ready .tools/peers/.ready .tools/clients/.ready
 	tests/isolated --offline $(BIN)/python -m benchmarks $(ARGS)
 
 # The files that are drawn from the code. A test fails when one is out of date.

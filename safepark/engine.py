@@ -62,7 +62,7 @@ class Engine:
         return self._settings.current()
 
     def settings_for(self, run: Run) -> Settings:
-        return self.settings.for_folders(run.workspace, run.project)
+        return self.settings.for_folders(run.workspace, run.project, came_from=run.came_from)
 
     @property
     def workspace_environment(self) -> dict[str, str]:

@@ -22,6 +22,7 @@ Code = Literal[
     "already_claimed",
     "needs_approval",
     "gate_failed",
+    "gate_unusable",
     "artifact_changed",
     "seal_broken",
     "instrument_drifted",

@@ -25,6 +25,8 @@ from safepark.clock import parse_duration
 from safepark.errors import Refusal
 from safepark.remedies import Remedy
 
+PROJECT_GATE = "tests"  # With no command, this gate is the project's own test command.
+
 
 def _pattern(text: str) -> str:
     if not shlex.split(text):
@@ -58,6 +60,10 @@ def _relative(pattern: str) -> str:
     return _glob(pattern)
 
 
+def _readable(path: str) -> str:
+    return _absolute(path) if path.startswith("~") or os.path.isabs(path) else _relative(path)
+
+
 def _host(text: str) -> str:
     if "/" in text:
         raise ValueError("must be a host name such as api.github.com, with no scheme or path")
@@ -85,6 +91,7 @@ Argv = Annotated[list[str], Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=30 * 86400)]
 Megabytes = Annotated[float, Field(ge=0, le=2**30)]
 Sentence = Annotated[str, Field(pattern=r"\S")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 Host = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
 
@@ -101,11 +108,17 @@ class GateSettings(_Table):
     person: bool = False
     timeout_seconds: Seconds | None = None
     protect: list[Annotated[str, AfterValidator(_relative)]] = []
+    junit: Annotated[str, AfterValidator(_relative)] | None = None
+    hidden: Annotated[str, AfterValidator(_absolute)] | None = None
+    network: bool = False
+    readable: list[Annotated[str, AfterValidator(_readable)]] = []
+    pass_env: list[Variable] = []
+    sandbox: bool = True
 
     @model_validator(mode="after")
     def _one_authority(self) -> Self:
-        if self.person == (self.command is not None):
-            raise ValueError("needs either `command` or `person = true`")
+        if self.person and self.command:
+            raise ValueError("takes either `command` or `person = true`")
         return self
 
 
@@ -114,7 +127,7 @@ class WakeSettings(_Table):
     webhook: Url | None = None
     conversation: bool = False
     permissions: Literal["none", "same"] = "none"
-    pass_env: list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]] = []
+    pass_env: list[Variable] = []
     max_per_run: int = Field(10, ge=0)
     retry_seconds: Seconds = 10
     timeout_seconds: Seconds = 6 * 3600
@@ -162,6 +175,14 @@ class ProjectSettings(_Table):
     allow_hosts: list[Host] = []
     volatile: list[Annotated[str, AfterValidator(_glob)]] = []
 
+    @field_validator("gates")
+    @classmethod
+    def _each_with_an_authority(cls, gates: dict[str, GateSettings]) -> dict[str, GateSettings]:
+        for name, gate in gates.items():
+            if not (gate.command or gate.person or name == PROJECT_GATE):
+                raise ValueError(f"{name} needs either `command` or `person = true`")
+        return gates
+
 
 _Terms = TypeVar("_Terms", bound=ProjectSettings)
 
@@ -208,13 +229,25 @@ class Settings(ProjectSettings):
         """The patterns of all its gates."""
         return [pattern for gate in self.gates.values() for pattern in gate.protect]
 
-    def for_folders(self, *folders: str | None) -> "Settings":
-        """With what the projects that hold those folders add. Of two gates with one name, the inner one's stands."""
+    def for_folders(self, *folders: str | None, came_from: str | None = None) -> "Settings":
+        """With what the projects that hold those folders add. Of two gates with one name, the inner one's stands.
+
+        An agent that `came_from` another project keeps that one's terms and gates, and none of its grants.
+        """
         settings = self
-        for root in sorted(self.projects, key=len):
-            if any(folder and Path(folder).is_relative_to(root) for folder in folders):
-                settings = _with_added(settings, self.projects[root])
+        for root in self.projects_holding(came_from):
+            if root not in self.projects_holding(*folders):
+                own = self.projects[root]
+                terms = ProjectSettings(mandate=own.mandate, done_when=own.done_when, gates=own.gates)
+                settings = _with_added(settings, terms)
+        for root in self.projects_holding(*folders):
+            settings = _with_added(settings, self.projects[root])
         return settings
+
+    def projects_holding(self, *folders: str | None) -> list[str]:
+        """Return the outermost first."""
+        places = [Path(folder) for folder in folders if folder]
+        return [root for root in sorted(self.projects, key=len) if any(each.is_relative_to(root) for each in places)]
 
 
 def _with_added(outer: _Terms, inner: ProjectSettings) -> _Terms:

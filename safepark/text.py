@@ -14,6 +14,7 @@ _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\u3164"
     "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
+_CONTROL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _MARKUP = re.compile(r"\\(?=[^\w\s])|<(?=[A-Za-z/!?])|(?<=\])[(\[:]|^[#>=]|^[-+*](?=[-* ])|^(?:`(?=``)|~(?=~~))")
 
 
@@ -43,6 +44,12 @@ def clip(text: str, width: int) -> str:
 def printable(text: str) -> str:
     """One line, with every control character spelled out."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def plain_text(output: str) -> str:
+    """A program's output without its colours, and with only the last state of a line that was redrawn."""
+    lines = _CONTROL_CODES.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def inline(text: str) -> str:

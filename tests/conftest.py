@@ -13,7 +13,7 @@ from harness import ROOT, World
 from safepark.host.watcher_launch import write_record
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
-SEARCHED = f"{os.environ['PATH']}:/usr/sbin"
+SEARCHED = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/runners/node_modules/.bin"
 
 
 @pytest.fixture
@@ -49,6 +49,19 @@ def program():
         return found
 
     return find
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def sandbox(request, world, program):
+    """A world under each sandbox of Linux. For Landlock, bwrap fails as it does where user namespaces are closed."""
+    program("bwrap")
+    if request.param == "landlock":
+        world.write(
+            {"closed/bwrap": "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied'; exit 1\n"}, world.folder
+        )
+        (world.folder / "closed/bwrap").chmod(0o755)
+        os.environ["PATH"] = world.env["PATH"] = f"{world.folder}/closed:{world.env['PATH']}"
+    return request.param
 
 
 @pytest.fixture(scope="session")

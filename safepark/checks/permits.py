@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from safepark.canonical import fingerprint
-from safepark.core.model.run import GateAuthority, Run
+from safepark.core.model.proof import GateAuthority
+from safepark.core.model.run import Run
 from safepark.core.rules.kinds import is_loopback
 from safepark.engine import Engine
-from safepark.remedies import Remedy
 from safepark.text import command_line, mask, within
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
@@ -22,7 +22,6 @@ class Permit(NamedTuple):
     question: str
     subject: dict[str, Any]
     key: str
-    hint: Remedy | None = None  # for an agent that may have meant something else
 
 
 class Unpermitted(Exception):
@@ -35,8 +34,9 @@ class Unpermitted(Exception):
 
 async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Literal["gate", "probe"]) -> GateAuthority:
     line = command_line(argv)
+    where = "on a copy in its own sandbox" if use == "gate" else "outside the agent's sandbox"
     question = (
-        f"May safepark run `{line}` as a {use} in {_place(run)}, outside the agent's sandbox, now and "
+        f"May safepark run `{line}` as a {use} in {_place(run)}, {where}, now and "
         "later? That also allows any workspace code it runs, which the agent can edit."
     )
     if use == "gate":

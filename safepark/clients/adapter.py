@@ -80,6 +80,10 @@ class Client:
         """Whether those arguments make it work through one prompt, and exit."""
         return False
 
+    def reads_text(self, arguments: Sequence[str]) -> bool:
+        """Whether, with those arguments, words can be added to its standard input."""
+        return True
+
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         """Whether a person sits at the process with that command line."""
         return on_terminal and not self.is_headless(argv)

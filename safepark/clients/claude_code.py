@@ -203,6 +203,9 @@ class ClaudeCode(Client):
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         return bool(_last_message(transcript, moment))
 
+    def reads_text(self, arguments: Sequence[str]) -> bool:
+        return "--input-format stream-json" not in " ".join(arguments).replace("=", " ")
+
     def carry(self, command: AgentCommand, with_grants: bool) -> Carried:
         names = [option.name for option in read_options(command.arguments, self.options)]
         # A program that drives it may check each tool call itself, and those checks cannot come along.

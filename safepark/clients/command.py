@@ -80,6 +80,8 @@ class AgentCommand:
 
     def fresh(self, brief: str) -> "AgentCommand":
         """Run it again as a new conversation, with the brief on its input after any task."""
+        if self.client and not self.client.reads_text(self.arguments):
+            return self
         return replace(self, stdin="\n\n".join(filter(None, [self.stdin, brief])))
 
     def continued(self, client: Client, text: str, with_grants: bool) -> "AgentCommand":

@@ -1,12 +1,14 @@
 """These operations ask a person, hear their answer, and use it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
 from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
 from safepark.clock import parse_moment
+from safepark.control.retry import retry_run
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING, require
@@ -18,6 +20,8 @@ from safepark.engine import Engine
 from safepark.entry.locate import Target
 from safepark.errors import Refusal, invalid
 from safepark.home.notes import stall_of
+from safepark.loop.launch import next_attempt
+from safepark.operations.finish import prepare_finish
 from safepark.proof.verdict import judge_again, renew_verdict
 from safepark.remedies import Remedy
 
@@ -122,6 +126,28 @@ async def decide_request(
             renew_verdict(draft, draft.run.judged)
     if bears_on_the_verdict and draft.run.judged is None:  # Before format 3, what a verdict rested on was not kept.
         return await judge_again(engine, draft.run)
+    if draft.run.requests[request_id].kind == "change" and engine.is_host_of(draft.run):
+        with suppress(Refusal):  # The decision stands, and the run then shows that it needs a retry.
+            return await _go_on_with_its_loop(engine, draft.run, decision == "approved", person)
+    return draft.run
+
+
+async def _go_on_with_its_loop(engine: Engine, run: Run, is_accepted: bool, person: Actor) -> Run:
+    """A loop that has stopped to ask this needs no second step. Accepted work is finished, with no further launch."""
+    loop, park = run.loop, run.live_park
+    if not (loop and loop.ended and run.is_supervised and park and not park.contract.when):
+        return run
+    if not (is_accepted and park.by.kind == "supervisor"):
+        is_late = loop.deadline and loop.deadline <= engine.clock.now()
+        return run if is_late else await retry_run(engine, run.id, person)
+    finish = await prepare_finish(
+        engine, run, "succeeded", "Its gates passed, and a person accepted its changes.", run.latest_seals()
+    )
+    async with engine.change(run.id, person) as draft:
+        if finish.judged.flaw is None and draft.run.live_park and draft.run.attempt == run.attempt:
+            draft.emit(events.Released(note="accepted"))
+            next_attempt(draft, "released", None, same_conversation=False)
+            finish.record(draft, by_server=True)
     return draft.run
 
 
@@ -129,7 +155,7 @@ async def revoke_approval(engine: Engine, request_id: str, person: Actor) -> Non
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         request = draft.run.requests[request_id]
-        is_used = request.claimed_at or (request.kind == "change" and draft.run.verdict == "proven")
+        is_used = request.claimed_at or (request.kind == "change" and draft.run.verdict != "not_proven")
         if request.status != "approved" or is_used:
             state = "claimed" if is_used else request.status
             raise Refusal("wrong_state", f"{request_id} is {state}.", Remedy("revoke_only_an_approval"))

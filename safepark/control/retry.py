@@ -74,7 +74,8 @@ async def _caught_up(engine: Engine, run: Run) -> tuple[Run, Drift | None]:
     if caught_up.loop and caught_up.unsaved:
         message = f"Run {run.id} was not retried, since its work cannot be saved: {caught_up.unsaved}."
         raise Refusal("system_error", message, Remedy("check_the_disk"))
-    if _position(caught_up) != _position(run):
+    is_still_parked = caught_up.running_loop and caught_up.live_park and caught_up.attempt == run.attempt
+    if _position(caught_up) != _position(run) and not is_still_parked:  # A dead supervisor may have been replaced.
         raise _restarted_meanwhile(run)
     return caught_up, drift
 

@@ -10,7 +10,7 @@ from safepark.checks.caller import Caller
 from safepark.checks.gates import changes_now, protection_of
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Baseline, Run
-from safepark.core.rules.verdict import is_accepted
+from safepark.core.rules.acceptance import is_accepted
 from safepark.engine import Engine
 from safepark.entry.checkpoints import why_not_saved
 from safepark.errors import Refusal
@@ -72,16 +72,14 @@ class BaselineFinder:
 
     async def _before_an_unaccepted_change(self, caller: Caller) -> Baseline | None:
         """Or else a second run would be proven on the very files that a person has not accepted."""
-        if not self.protect:
-            return None
-        listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS)
+        listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS if self.protect else 1)
         earlier = [
             run for run in listing.runs if self._engine.is_host_of(run) and run.beginning and run.beginning.manifest
         ]
         here = [run for run in earlier if self._of_run(run)]
         latest_here = here[:1]
         own_live_here = [run for run in here[1:] if run.state != "finished" and caller.owns(run)]
-        elsewhere = [run for run in earlier if run not in here]
+        elsewhere = [run for run in earlier if run not in here and self.protect]
         for run in latest_here + own_live_here:
             if await self._has_left_a_change(run):
                 return self._of_run(run)
@@ -92,21 +90,25 @@ class BaselineFinder:
 
     async def _has_left_a_change(self, run: Run) -> bool:
         """What has changed only since it stopped is the person's own work."""
-        if run.verdict == "proven":
+        if run.verdict != "not_proven":
             return False
+        for proof in (each for each in run.proofs.values() if each.key and not is_accepted(run, each.key)):
+            since = await self._engine.checkpoints_of(run).differences(proof.checkpoint)
+            if since is not None and proof.diffs.keys() - set(since):
+                return True
         changes = (await changes_now(self._engine, run)).values()
         if run.tally and run.tally.protected and not all(each.start_known for each in changes):
             return not is_accepted(run, run.tally.protected_key)  # Its baseline is lost, so nothing shows otherwise.
-        paths = {path for each in changes if not is_accepted(run, each.key) for path in each.changed + each.removed}
+        paths = {path for each in changes if not is_accepted(run, each.key) for path in each.paths}
         if run.tally and run.state not in WORKING:
             paths &= set(run.tally.protected)
         return bool(paths)
 
     async def _with_the_change_of(self, run: Run) -> Baseline | None:
         """Returns that run's baseline, if this checkout has the very change that it made in another."""
-        keys = {each.key for each in run.requests.values() if each.kind == "change"}
+        keys = {key for each in run.requests.values() if each.kind == "change" for key in each.keys}
         keys |= {run.tally.protected_key} if run.tally and run.tally.protected_key else set()
-        if run.beginning is None or all(is_accepted(run, key) for key in keys) or run.verdict == "proven":
+        if run.beginning is None or all(is_accepted(run, key) for key in keys) or run.verdict != "not_proven":
             return None
         baseline = self._as_if_here(run.beginning, run.workspace or "")
         as_if_here = run.model_copy(update={"workspace": self._workspace, "root": self.root, "beginning": baseline})

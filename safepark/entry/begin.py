@@ -21,7 +21,7 @@ from safepark.store.log import MAX_CHILDREN
 from safepark.text import name_some
 
 _MAX_DEPTH = 8
-_RECORDED = ("root", "outputs", "project", "repository", "branch", "parent")
+_RECORDED = ("root", "outputs", "came_from", "project", "repository", "branch", "parent")
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Placement:
 
     root: str | None = None
     outputs: list[str] | None = None
+    came_from: str | None = None
     project: str | None = None
     repository: str | None = None
     branch: str | None = None
@@ -79,7 +80,13 @@ async def find_placement(
             own = await finder.begin_now(outputs)
         placement.baseline = inherited or noted or own
         placement.own_baseline = own if own is not placement.baseline else None
-    placement.terms = [terms_in(engine.settings.for_folders(workspace, placement.project))]
+    settings, here = engine.settings, (workspace, placement.project)
+    if settings.projects and caller.workspace and caller.workspace != workspace:
+        origin = (await asyncio.to_thread(checkout_of, caller.workspace)).project
+        for folder in filter(None, [caller.workspace, origin]):
+            if set(settings.projects_holding(folder)) - set(settings.projects_holding(*here)):
+                placement.came_from = folder
+    placement.terms = [terms_in(settings.for_folders(*here, came_from=placement.came_from))]
     return placement
 
 

@@ -82,7 +82,7 @@ class Target:
         refusal = unanswered(request, draft.now)
         refusal.details.update(header_of(draft.run))
         if request.status == "pending" and refusal.remedy:
-            refusal.remedy.then(Remedy("repeat_once_approved")).then(permit.hint)
+            refusal.remedy.then(Remedy("repeat_once_approved"))
         return refusal
 
     def _enter(self, draft: Draft) -> None:

@@ -1,8 +1,18 @@
 """These functions say which folders can be a workspace, and which paths lie in one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Site(NamedTuple):
+    """This is where the work lives."""
+
+    workspace: str
+    main_checkout: str | None  # It has one if it is a linked worktree.
+    home: Path  # This is safepark's.
+    environment: Mapping[str, str]
 
 
 def is_inside(path: str, folders: Sequence[str]) -> bool:

@@ -44,11 +44,12 @@ from safepark.host.processes.identity import boot_id, identify, is_alive, ticks_
 from safepark.host.processes.job import KEEP_OUTPUT, Job
 from safepark.loop.api_failure import failure_in_output, last_failure
 from safepark.loop.worktrees import WorktreeSearch
-from safepark.text import clip, command_line, outside_text
+from safepark.text import clip, command_line, outside_text, plain_text
 
 SUPERVISOR = Actor(kind="supervisor")
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
 _WINDOWS_FAULTS = 0xC0000000
+_LAST_WORDS = 600
 _LOOK_SECONDS = 1
 _SEARCH_SECONDS = 0.1  # The agent must not reach its gate before the run has followed it.
 
@@ -106,7 +107,7 @@ async def launch_once(
     tell: Callable[[Run], None],
 ) -> tuple[Run, Exit]:
     """Return the run as the agent has left it, and how that ended. `tell` is shown the run each second."""
-    if engine.settings.limits:
+    if engine.settings.limits or (run.running_loop and run.running_loop.gate):
         variables = {**variables, KEEP_OUTPUT: "1"}
     search = WorktreeSearch(engine, command)
     run = await search.follow(run)  # It may name one that is there already.
@@ -131,7 +132,9 @@ async def launch_once(
         run = await search.require_found(run)
     left_an_agent = run.conversation is not None and is_alive(run.conversation.process)
     denial = _denial(engine, run, job.created_at) if policy.is_woken else None
-    return run, Exit(this_process(), code, crash, failure, denial, left_an_agent=left_an_agent)
+    return run, Exit(
+        this_process(), code, crash, failure, denial, left_an_agent=left_an_agent, last_words=_last_words(run, job)
+    )
 
 
 class _Overseer:
@@ -203,6 +206,12 @@ async def _bind_conversation(engine: Engine, run: Run, command: AgentCommand, si
         if draft.run.state in WORKING:
             draft.observe(events.ConversationBound(conversation=conversation, ticks=now))
     return draft.run
+
+
+def _last_words(run: Run, job: Job) -> str | None:
+    """A headless client ends its output with its agent's answer."""
+    words = " ".join(plain_text(job.output).split())
+    return outside_text(words if len(words) <= _LAST_WORDS else f"\u2026{words[-_LAST_WORDS:]}") or run.progress.latest
 
 
 def _crash(code: int | None) -> str | None:

@@ -24,11 +24,12 @@ from safepark.home.locks import locked
 from safepark.host.paths import is_inside
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import own_outputs
-from safepark.host.snapshots.checkout import Checkout, checkout_of
+from safepark.host.snapshots.checkout import checkout_of
 from safepark.loop.launch import SUPERVISOR, next_attempt, record_launch, save_launch, supervisor_of, this_process
 from safepark.loop.supervisor import Supervisor, exit_status
+from safepark.proof.prove import try_gates, with_gates
 from safepark.remedies import Remedy
-from safepark.text import command_line, name_some, outside_text
+from safepark.text import command_line, outside_text
 
 
 async def supervise(
@@ -46,23 +47,27 @@ async def supervise(
     starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
     workspace = starter.choose_workspace(command.folder)
     outputs = own_outputs(process_table(engine.settings)) if workspace else []
-    checkout = checkout_of(workspace) if workspace else Checkout()
-    top = checkout.top or workspace
+    top = workspace and (checkout_of(workspace).top or workspace)
     # Under these locks, a second start cannot replace the files of the first, or miss its loop.
     async with locked(engine.home, f"start-{run_id}"), work_lock(engine, top):
         earlier = await engine.log.find(run_id)
         if loop:
-            _check_loop(engine, command, loop, workspace, checkout.project)
+            _check_loop(engine, command, loop, workspace)
             loop.logs = [os.path.relpath(each, workspace) for each in outputs if is_inside(each, [workspace or ""])]
         is_free = earlier is None or _is_free(engine, earlier, policy)
         if loop and is_free and not command.worktree:
             await refuse_a_second_loop(engine, run_id, top)
         placement = await find_placement(engine, starter, workspace, declared=earlier is None, outputs=outputs)
         placement.terms += filter(None, [terms])
+        objective = outside_text(objective) or f"Run {command_line(command.argv)}"
+        if is_free and loop and loop.gate:
+            rehearsal = Draft(run_id, earlier and earlier.model_copy(deep=True), SUPERVISOR, engine.clock.now())
+            _open(engine, rehearsal, placement, objective, workspace)
+            await try_gates(engine, await with_gates(engine, rehearsal.run, loop), warn)
         if is_free:
             await _prepare(engine, run_id, earlier, command, policy)
         async with engine.change(run_id, SUPERVISOR) as draft:
-            _open(engine, draft, placement, outside_text(objective) or f"Run {command_line(command.argv)}", workspace)
+            _open(engine, draft, placement, objective, workspace)
             if not (is_free and _is_free(engine, draft.run, policy)):
                 return draft.run, exit_status(draft.run)
             _take_charge(engine, draft, command, policy, loop)
@@ -79,14 +84,8 @@ async def refuse_a_second_loop(engine: Engine, run_id: str, top: str | None) -> 
             raise Refusal("wrong_state", message, Remedy("use_another_worktree", run_id=other.id))
 
 
-def _check_loop(
-    engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None, project: str | None
-) -> None:
+def _check_loop(engine: Engine, command: AgentCommand, loop: LoopTerms, workspace: str | None) -> None:
     """What would fail at night is refused now, while the person is still there."""
-    gates = [name for name, gate in engine.settings.for_folders(workspace, project).gates.items() if gate.command]
-    if loop.gate and loop.gate not in gates:
-        known = name_some(gates) or "none"
-        raise invalid("--gate", f"the settings have no gate {loop.gate!r} with a command (they have: {known})")
     if loop.gate and workspace is None:
         raise invalid("--gate", f"{command.folder} is no project folder, so there is nothing to seal")
     if loop.gate:

@@ -49,11 +49,11 @@ from safepark.loop.launch import (
     this_process,
     where_it_works,
 )
-from safepark.operations.finish import interrupt, prepare_finish, seal_workspace
+from safepark.operations.finish import interrupt, prepare_finish, seal_with_its_gates
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
 from safepark.records.brief import brief_now
-from safepark.records.prompts import round_text, wake_text, wake_with_brief
+from safepark.records.prompts import gate_terms, round_text, wake_text, wake_with_brief
 from safepark.records.words import status_line
 from safepark.text import as_a_sentence, printable
 
@@ -68,7 +68,7 @@ def exit_status(run: Run, code: int | None = None) -> int:
     if run.state != "finished":
         return STOPPED_FOR_NOW
     if run.outcome == "succeeded":
-        return 0
+        return int(bool(run.loop and run.loop.gate) and run.verdict == "not_proven")
     return shell_status(code) if run.outcome == "failed" and code else 1
 
 
@@ -230,12 +230,16 @@ class Supervisor:
             return continued, variables
         else:
             news = round_text(run, self._drift) if run.supervision else None
-        if news is None:
+        parts = [news, gate_terms(self._engine, run)]
+        if news:
+            parts.append((run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run))
+        if not any(parts):
             return command, variables
-        brief = (run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run)
-        text, file = f"{news}\n\n{brief}", self._engine.home / "launches" / f"{run.id}.brief.md"
+        text, file = "\n\n".join(filter(None, parts)), self._engine.home / "launches" / f"{run.id}.brief.md"
         write_whole(file, os.fsencode(text))
-        return command.fresh(text), variables | {markers.BRIEF: str(file)}
+        if news or command.stdin is not None:  # Otherwise its first launch reads the supervisor's own input.
+            command = command.fresh(text)
+        return command, variables | {markers.BRIEF: str(file)}
 
     def _continued(self, run: Run) -> AgentCommand | None:
         """A loop goes on in the same conversation if its command is the client itself, and that can be done."""
@@ -277,7 +281,7 @@ class Supervisor:
         if step.action in ("leave", "interrupt"):
             return True
         if step.action == "finish":
-            cited = [run.seals[exit.gate.seal_id]] if exit.gate and exit.gate.seal_id else run.latest_seals()
+            cited = [run.seals[each] for each in exit.gate.seals] if exit.gate else run.latest_seals()
             finish = await prepare_finish(engine, run, "succeeded" if exit.code == 0 else "failed", step.why, cited)
         reproduction = None if self._policy.is_woken else self._command.reproduction
         async with engine.change(run.id, SUPERVISOR) as draft:
@@ -299,21 +303,19 @@ class Supervisor:
         return not is_same or run.checkpoint != self._at_launch.checkpoint
 
     async def _run_gate(self, run: Run) -> GateOutcome:
-        assert run.loop is not None and run.loop.gate is not None
         try:
             while True:  # Each call waits a while for the one execution.
-                sealing = await seal_workspace(self._engine, _as_supervisor(run), run.id, run.loop.gate)
-                if sealing.seal:
-                    return GateOutcome(sealing.seal.id)
-        except Refusal as refusal:
+                _, outcome = await seal_with_its_gates(self._engine, _as_supervisor(run), run.id)
+                if outcome:
+                    return outcome
+        except (Refusal, OSError) as error:
+            refusal = as_refusal(error)
             if refusal.code in _PASSING:
                 raise
-            why = printable(refusal.message)
-            if refusal.code == "artifact_changed":
-                why += " If the gate itself writes that, list it in .gitignore."
-            return GateOutcome(problem=why, output=refusal.details.get("output"))
-        except OSError as error:
-            return GateOutcome(problem=as_refusal(error).message)
+            is_the_agents = refusal.code in ("gate_failed", "artifact_changed") or "reason" in refusal.details
+            return GateOutcome(
+                "failed" if is_the_agents else "fault", printable(refusal.message), refusal.details.get("output")
+            )
 
     async def _put_work_away(self, run: Run) -> Run:
         if run.state == "stopping":

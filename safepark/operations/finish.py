@@ -8,17 +8,19 @@ from datetime import datetime
 from typing import Literal, TypedDict
 
 from safepark.checks.caller import Caller
+from safepark.checks.gates import changes_now
 from safepark.checks.witness import last_test_seen
 from safepark.core.log import events
 from safepark.core.log.states import header_of, require
 from safepark.core.model.run import Run, Seal
-from safepark.core.rules.verdict import Finish
+from safepark.core.rules.next_step import GateOutcome, outcome_of_gates
+from safepark.core.rules.verdict import Finish, joined_proof
 from safepark.engine import Engine
 from safepark.entry.checkpoints import save_work, take_checkpoint
 from safepark.entry.locate import Target, named
 from safepark.errors import Refusal, not_found
 from safepark.proof.bind import bind_to_head
-from safepark.proof.seal import SealCall, Sealing, seal_artifact
+from safepark.proof.seal import SealCall, seal_artifact
 from safepark.proof.verdict import weigh_evidence
 from safepark.remedies import Remedy
 
@@ -33,8 +35,8 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     target.caller.refuse_to_end_a_relative(run)
     require(run, events.Finished)
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
-        run, seal_id = await _pass_gate(target, run.running_loop.gate)
-        seals = sorted({*(seals or []), seal_id})
+        run, passed = await _pass_gates(target)
+        seals = sorted({*(seals or []), *passed})
     finish = await prepare_finish(target.engine, run, outcome, summary, _cited(run, seals))
     async with target.change() as draft:
         if not _repeats(draft.run, outcome, summary):
@@ -60,22 +62,35 @@ async def prepare_finish(engine: Engine, run: Run, outcome: Outcome, summary: st
     )
 
 
-async def _pass_gate(target: Target, gate: str) -> tuple[Run, str]:
+async def _pass_gates(target: Target) -> tuple[Run, Sequence[str]]:
     """Under `--until-done --gate`, the person has said what success is."""
     try:
-        sealing = await seal_workspace(target.engine, target.caller, target.run_id, gate, target.attempt)
+        run, outcome = await seal_with_its_gates(target.engine, target.caller, target.run_id, target.attempt)
     except Refusal as refusal:
         if refusal.code == "gate_failed":
             refusal.remedy = Remedy("mend_it_and_finish")
         raise
-    if sealing.seal is None:
-        message = f"The run finishes only once gate {gate} has passed, and that is still running."
-        raise Refusal("wrong_state", message, Remedy("finish_once_the_gate_has_run"), **header_of(sealing.run))
-    return sealing.run, sealing.seal.id
+    if outcome is None:
+        message = "The run finishes only once its gates have passed, and one is still running."
+        raise Refusal("wrong_state", message, Remedy("finish_once_the_gate_has_run"), **header_of(run))
+    if outcome.kind != "passed":
+        proof = joined_proof(list(run.proofs.values()))
+        raise Refusal("gate_failed", outcome.problem, Remedy("mend_it_or_say_why"), output=outcome.output, proof=proof)
+    return run, outcome.seals
 
 
-async def seal_workspace(engine: Engine, caller: Caller, run_id: str, gate: str, attempt: int | None = None) -> Sealing:
-    return await seal_artifact(await named(engine, caller, run_id, attempt), SealCall(".", gate))
+async def seal_with_its_gates(
+    engine: Engine, caller: Caller, run_id: str, attempt: int | None = None
+) -> tuple[Run, GateOutcome | None]:
+    """Seal a loop's workspace with each of its gates. Raises if one fails, and returns no outcome while one runs."""
+    run, seals = await engine.log.load(run_id), []
+    for gate in run.loop.all_gates if run.loop else ():
+        sealing = await seal_artifact(await named(engine, caller, run_id, attempt), SealCall(".", gate.name))
+        run = sealing.run
+        if sealing.seal is None:
+            return run, None
+        seals.append(sealing.seal)
+    return run, outcome_of_gates(run, seals, await changes_now(engine, run))
 
 
 class Leftovers(TypedDict):

@@ -38,6 +38,7 @@ from safepark.host.processes.identity import lineage
 from safepark.host.scene.exemptions import check_kept_jobs
 from safepark.host.workspace import ReportProgress, silently
 from safepark.operations.wake_check import WakeCheck, check_wake
+from safepark.proof.verdict import ask_at_a_park
 from safepark.remedies import Remedy, RemedyName
 from safepark.text import name_some
 
@@ -260,7 +261,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
                 if finding.work:
                     draft.observe(events.WorkSaved(work=finding.work))
                 conclude(draft, finding.scene)
-        return draft.run
+        return await ask_at_a_park(engine, draft.run)
 
 
 def conclude(draft: Draft, scene: Scene) -> None:

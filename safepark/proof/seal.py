@@ -1,40 +1,45 @@
-"""To seal is to digest an artifact, run the gate, show that the bytes stood still, and sign."""
+"""To seal is to digest an artifact, prove the work with a gate, show that the bytes stood still, and sign."""
 
 import asyncio
-import hashlib
 import os
+import posixpath
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from safepark import __version__
 from safepark.canonical import derived_id, fingerprint
-from safepark.checks.gates import Gate, changes_now, choose_gate, protection_of, reviewer_of
+from safepark.checks.gates import changes_now, choose_gate, protection_of, reviewer_of
 from safepark.checks.manifests import store_manifest
 from safepark.checks.permits import Unpermitted
 from safepark.checks.seals import check_seal, export_seal, require_frozen
 from safepark.core.log import events
 from safepark.core.log.events import SealSubject
 from safepark.core.log.states import WORKING, wrong_state
-from safepark.core.model.run import Actor, Baseline, Judged, Protection, Run, Seal
+from safepark.core.model.proof import Gate
+from safepark.core.model.run import Actor, Baseline, Judged, Run, Seal
+from safepark.core.model.scene import Checkpoint
+from safepark.core.rules.acceptance import Unaccepted, ask_for_acceptance, withdraw_what_is_past
 from safepark.core.rules.settle import demand_marks
-from safepark.core.rules.verdict import Finish, ask_for_acceptance, lacks_authority
+from safepark.core.rules.verdict import Finish, lacks_authority, verdict_of_one
 from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
+from safepark.host.files import tree
 from safepark.host.files.digest import Artifact, place_in_workspace
-from safepark.host.gate_job import Began, GateJob
 from safepark.host.keys import SEAL_PREDICATE, sign_statement
-from safepark.host.processes.commands import Ended
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import users_of
+from safepark.host.snapshots.compare import Snapshot
 from safepark.host.workspace import Elsewhere
+from safepark.proof.job import GateJob
+from safepark.proof.prove import Trial
 from safepark.proof.verdict import judge_again
 from safepark.remedies import Remedy
-from safepark.text import command_line, name_some, shown
+from safepark.settings import PROJECT_GATE
+from safepark.text import name_some, shown
 
 _KEPT_OUTPUT = 1000
 
@@ -46,6 +51,7 @@ class SealCall:
     command: Sequence[str] | None = None
     instruments: Sequence[str] = ()
     cites: Sequence[str] = ()
+    wants_a_person: bool = False
     reviewed: tuple[Actor, str] | None = None  # a person at the terminal, and the digest that they approved
 
 
@@ -62,7 +68,7 @@ class Sealing(NamedTuple):
     @property
     def remarks(self) -> list[str]:
         protection = self.seal.protection if self.seal else None
-        if protection is None or (protection.start_known and not (protection.key or protection.added)):
+        if protection is None or (protection.start_known and not protection.key):
             return []
         return [protection.describe()]
 
@@ -79,7 +85,7 @@ class _Sealer:
         self._asked_at = time.time()
         self._target = target
         self._call = call
-        self._gate_output: str | None = None
+        self._trial: Trial | None = None
         self._engine = target.engine
         self._run = run = target.rehearse().run
         if run.state == "finished" and not (run.only_for_seal or run.can_still_be_proven):
@@ -92,23 +98,33 @@ class _Sealer:
 
     async def seal(self) -> Sealing:
         engine, run, call = self._engine, self._run, self._call
-        gate = await choose_gate(engine, run, call.gate, call.command)
+        gate = await choose_gate(
+            engine, run, call.gate, call.command, self._wants_a_person(), self._target.caller.roots is not None
+        )
         engine.keys.require_private()
         instruments = await require_frozen(engine, run, call.instruments)
         cited = [await self._cite(seal_id) for seal_id in call.cites]
-        protection = await protection_of(engine, run, gate.protect)
-        key = fingerprint(run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection)[:24]
-        job = GateJob(engine.home / "gates" / key)
-        with job.standing_by(engine.workspace_environment) if gate.argv else nullcontext():
-            artifact = await self._read()
-            seal_id = derived_id("seal", key, artifact.digest)
-            if await self._is_sealed_already(seal_id, artifact):
-                return await self._sealed(await judge_again(engine, run), seal_id)
-            if run.state == "finished" and run.only_for_seal:
-                return await self._seal_in_a_fresh_run(artifact)
-            passed = await self._pass_gate_as_protected(gate, artifact, job, protection)
+        artifact = await self._read()
+        checkpoint, work = await self._save(artifact) if gate.command else (None, None)
+        protection = await protection_of(engine, run, gate.protect, work)
+        state = await asyncio.to_thread(_identity_of, work) if work else None
+        key = fingerprint(
+            run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection, state
+        )
+        seal_id = derived_id("seal", key, artifact.digest)
+        if await self._is_sealed_already(seal_id, artifact):
+            return await self._sealed(await judge_again(engine, run), seal_id)
+        if run.state == "finished" and run.only_for_seal:
+            return await self._seal_in_a_fresh_run(artifact)
+        job = GateJob(engine.home / "gates" / key[:24])
+        try:
+            passed = await self._pass_gate(gate, artifact, job, checkpoint)
+        except Refusal:
+            job.mark_reported()
+            raise
         if passed is None:
             return Sealing(run, self._path, gate.name, handle=f"gate-{key[:12]}")
+        proof = self._trial.proof if self._trial else None
         predicate = {
             "seal_id": seal_id,
             "run": {"id": run.id, "attempt": run.attempt, "host": run.host, "workspace": run.workspace},
@@ -119,6 +135,8 @@ class _Sealer:
             "sealed_at": engine.clock.now(),
             "sealer": f"safepark {__version__}",
         }
+        if proof:
+            predicate = {"verdict": verdict_of_one(proof), "proof": proof.public(), **predicate}
         if protection:
             predicate["protected"] = {**protection.model_dump(exclude={"key"}), "since": _since(run.beginning)}
         seal = SealSubject(
@@ -128,10 +146,23 @@ class _Sealer:
             gate=gate.name,
             authority=gate.authority,
             protection=protection,
+            proof=proof,
         )
         run = await self._record(seal, artifact, predicate)
         job.mark_reported()
         return await self._sealed(run, seal_id)
+
+    def _wants_a_person(self) -> bool:
+        """A person at the terminal reviews under any name but that of the project's tests."""
+        call, park = self._call, self._run.live_park
+        is_demanded = park is not None and any(each.spec.gate == call.gate for each in park.contract.when)
+        return call.wants_a_person or ((call.reviewed is not None or is_demanded) and call.gate != PROJECT_GATE)
+
+    async def _save(self, artifact: Artifact) -> tuple[Checkpoint, Snapshot]:
+        """The gate tests this checkpoint. It has the artifact, even where git ignores that."""
+        place = os.path.relpath(artifact.path, self._run.top).replace(os.sep, "/")
+        files = () if self._path == "." else (posixpath.join(place, name).rstrip("/") for name in artifact.stamps)
+        return await self._engine.checkpoints_of(self._run).save_for_a_gate(files)
 
     async def _cite(self, seal_id: str) -> dict[str, str]:
         try:
@@ -184,33 +215,21 @@ class _Sealer:
         )
         return await _Sealer(target, self._call).seal()
 
-    async def _pass_gate_as_protected(
-        self, gate: Gate, artifact: Artifact, job: GateJob, protection: Protection | None
+    async def _pass_gate(
+        self, gate: Gate, artifact: Artifact, job: GateJob, checkpoint: Checkpoint | None
     ) -> dict[str, Any] | None:
-        try:
-            passed = await self._pass_gate(gate, artifact, job)
-            if passed and await protection_of(self._engine, self._run, gate.protect) != protection:
-                raise _changed("Files that the gate protects were written while it ran.")
-        except Refusal:
-            job.mark_reported()
-            raise
-        return passed
-
-    async def _pass_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> dict[str, Any] | None:
         """Return what the seal says of how the gate was passed. Returns None while the gate still runs."""
-        if gate.argv is None:
+        if checkpoint is None:
             reviewer = self._reviewer(gate, artifact)
             await self._require_unchanged(artifact)
             return {"approved_by": reviewer}
-        outcome = await self._run_gate(gate, artifact, job)
-        if outcome is None:
+        self._trial = trial = await self._run_gate(gate, job, checkpoint)
+        if trial is None:
             return None
+        if trial.proof.failure:
+            await self._record_failure(artifact, trial)
         await self._require_unchanged(artifact)
-        ended, seconds = outcome
-        if ended.code != 0:
-            await self._record_failure(gate, artifact, ended, seconds)
-        self._gate_output = ended.output[-_KEPT_OUTPUT:] or None
-        return {"command": command_line(gate.argv), "exit_code": 0, "seconds": seconds}
+        return {"command": trial.proof.command, "exit_code": 0, "seconds": trial.seconds}
 
     def _reviewer(self, gate: Gate, artifact: Artifact) -> Actor:
         if self._call.reviewed is None:
@@ -221,52 +240,41 @@ class _Sealer:
             raise _changed(f"{self._path} changed after it was shown for review.")
         return person
 
-    async def _run_gate(self, gate: Gate, artifact: Artifact, job: GateJob) -> tuple[Ended, float] | None:
-        engine, run = self._engine, self._run
-        stamps = hashlib.sha256(b"".join(artifact.stamps[name] for name in sorted(artifact.stamps))).hexdigest()
+    async def _run_gate(self, gate: Gate, job: GateJob, checkpoint: Checkpoint) -> Trial | None:
+        engine, reported_at = self._engine, 0.0
         async with self._target.change():
             pass  # a run opened for this seal must be on record before its gate can outlast the call
         async with locked(engine.home, f"gate-{job.folder.name}"):
-            began = job.began(self._asked_at)
-            if began is None:
-                await self._require_no_writers(artifact)
-                argv, folder, environment = list(gate.argv or ()), run.workspace or "", engine.workspace_environment
-                began = job.start(argv, folder, gate.timeout, run.id, artifact.digest, stamps, environment)
-        outcome = await self._await_gate(gate, job, began)
-        if outcome and (began.digest, began.stamps) != (artifact.digest, stamps):
-            raise _changed(f"{self._path} was written after the gate began.")
-        return outcome
-
-    async def _await_gate(self, gate: Gate, job: GateJob, began: Began) -> tuple[Ended, float] | None:
-        reported_at = 0.0
+            began = job.began(self._asked_at) or job.start(engine, self._run.id, gate, checkpoint)
         while True:
-            outcome = job.ended(began)
-            if outcome or time.time() - self._asked_at > self._engine.settings.gate_reply_seconds:
-                return outcome
+            trial = job.ended(began)
+            if trial or time.time() - self._asked_at > engine.settings.gate_reply_seconds:
+                return trial
             if time.time() - reported_at > 2:
                 reported_at = time.time()
                 await self._target.caller.report(f"Gate {gate.name} has run for {reported_at - began.at:.0f} s")
-            await asyncio.sleep(0.01 if time.time() - began.at < 2 else 0.1)
+            await asyncio.sleep(0.02 if time.time() - began.at < 5 else 0.1)
 
-    async def _record_failure(self, gate: Gate, artifact: Artifact, ended: Ended, seconds: float) -> NoReturn:
+    async def _record_failure(self, artifact: Artifact, trial: Trial) -> NoReturn:
+        proof = trial.proof
         failed = events.GateFailed(
-            gate=gate.name,
+            gate=proof.gate,
             path=self._path,
             digest=artifact.digest,
-            command=command_line(gate.argv or ()),
-            exit_code=ended.code,
-            seconds=seconds,
-            output=ended.output,
-            problem=ended.problem,
+            command=proof.command,
+            proof=proof,
+            **trial.model_dump(exclude={"proof"}),
         )
         async with self._target.change() as draft:
             draft.observe(failed)
+            withdraw_what_is_past(draft)
             raise RecordedRefusal(
                 "gate_failed",
-                f"Gate {gate.name} (`{failed.command}`) {ended.problem or f'exited with {ended.code}'}.",
+                f"{proof.title} {proof.failure}.",
                 Remedy("mend_what_the_gate_reports"),
-                exit_code=ended.code,
-                output=ended.output,
+                exit_code=trial.exit_code,
+                output=trial.output,
+                proof=proof.public(),
             )
 
     async def _require_unchanged(self, artifact: Artifact) -> None:
@@ -292,16 +300,19 @@ class _Sealer:
             predicate["artifact"] |= await store_manifest(engine, artifact)
         envelope = sign_statement(engine.keys, self._path, {"sha256": artifact.digest}, SEAL_PREDICATE, predicate)
         changes = await changes_now(engine, self._run) if self._run.only_for_seal else {}
+        output = self._trial.output[-_KEPT_OUTPUT:] or None if self._trial else None
         async with self._target.change() as draft:
             run = draft.run
             twin_was_first = seal_id in run.seals and seal_id not in self._run.seals
             if not twin_was_first:
-                draft.emit(events.Sealed(seal=seal, envelope=envelope, output=self._gate_output))
-                if run.state != "finished":
+                draft.emit(events.Sealed(seal=seal, envelope=envelope, output=output))
+                if run.running_loop or Unaccepted(run).proofs:  # Its agent may mend that first, or give its reason.
+                    withdraw_what_is_past(draft, changes)
+                elif run.state != "finished":
                     ask_for_acceptance(draft, changes)
                 if run.only_for_seal and run.state in WORKING:
                     # Such a run has done no work, so it has no changes or leftovers to look for.
-                    judged = Judged(flaw=lacks_authority([run.seals[seal_id]]), changes=changes)
+                    judged = Judged(flaw=lacks_authority([run.seals[seal_id]]), changes=changes, seals=[seal_id])
                     Finish("succeeded", f"Sealed {seal.path}.", [seal_id], judged).record(draft, by_server=True)
         await export_seal(engine, run, seal_id, overwrite=True)
         if self._run.state == "finished":
@@ -311,6 +322,15 @@ class _Sealer:
     async def _sealed(self, run: Run, seal_id: str) -> Sealing:
         seal = run.seals[seal_id]
         return Sealing(run, seal.path, seal.gate, seal, await export_seal(self._engine, run, seal_id))
+
+
+def _identity_of(work: Snapshot) -> str:
+    """It stays the same when a file is only touched."""
+    return fingerprint(
+        sorted(
+            (each.digest, tree.git_mode(tree.mode_of(each.stamp)), shown(each.path)) for each in work.manifest.entries()
+        )
+    )
 
 
 def _since(baseline: Baseline | None) -> Baseline | None:

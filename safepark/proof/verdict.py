@@ -1,5 +1,7 @@
 """The verdict is given at the finish, about its checkpoint. A later seal has it given again, about a later one."""
 
+import asyncio
+import re
 from collections.abc import Sequence
 
 from safepark.checks.gates import changes_now
@@ -7,19 +9,28 @@ from safepark.checks.seals import check_seal
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import Judged, Run, Seal
+from safepark.core.rules.acceptance import Unaccepted, ask_for_acceptance
 from safepark.core.rules.host_tasks import leave_to_its_host
-from safepark.core.rules.verdict import doubt_about, lacks_authority, verdict_given
+from safepark.core.rules.verdict import give_verdict, lacks_authority
 from safepark.engine import Engine
 from safepark.entry.checkpoints import Saving, take_checkpoint
+from safepark.host.paths import prefix_in
+from safepark.host.snapshots.compare import Snapshot
+from safepark.text import name_some, shown
+
+_OPEN_BOX = re.compile(rb"^[ \t]*(?:[-*+]|\d+[.)])[ \t]+\[ \]", re.MULTILINE)
 
 
 async def weigh_evidence(
     engine: Engine, run: Run, outcome: str | None, cited: Sequence[Seal], saving: Saving
 ) -> Judged:
     judged = Judged(checkpoint=saving.work.in_brief() if saving.work else None)
-    judged.flaw = await _flaw(engine, run, outcome, cited, saving)
+    judged.flaw = await _flaw(engine, run, outcome, cited, saving) or lacks_authority(cited)
     if judged.flaw is None:
-        judged.flaw, judged.changes = lacks_authority(cited), await changes_now(engine, run, saving.state)
+        judged.flaw = await _find_standing_seals(engine, run, cited, saving.state, judged)
+        judged.changes = await changes_now(engine, run, saving.state)
+    if saving.state and outcome == "succeeded":
+        judged.open_boxes = await asyncio.to_thread(_open_boxes, run, saving.state)
     return judged
 
 
@@ -28,6 +39,8 @@ async def _flaw(engine: Engine, run: Run, outcome: str | None, cited: Sequence[S
         return f"the outcome is {outcome}"
     if saving.problem:
         return f"its work is not saved: {saving.problem}"
+    for proof in (each for each in run.proofs.values() if each.failure):
+        return f"gate {proof.gate} {proof.failure}"
     if not cited:
         return "success is claimed, but no seal backs it"
     for seal in cited:
@@ -35,6 +48,49 @@ async def _flaw(engine: Engine, run: Run, outcome: str | None, cited: Sequence[S
         if check.problems:
             return f"{seal.id} does not verify now: {check.problems[0]}"
     return None
+
+
+async def _find_standing_seals(
+    engine: Engine, run: Run, cited: Sequence[Seal], now: Snapshot | None, judged: Judged
+) -> str | None:
+    """A seal may be of one file, but its proof is of all the work. Returns the flaw, if there is one."""
+    checkpoints, flaw = engine.checkpoints_of(run), "its seals have no proof, since an earlier release made them"
+    for proof in Unaccepted(run).proofs:
+        if await checkpoints.differences(proof.checkpoint, now) != []:
+            return f"gate {proof.gate} found the original tests changed, and has not run on the work as it is now"
+    for seal in (each for each in cited if each.authority != "allowed_pattern"):
+        since = await checkpoints.differences(seal.proof.checkpoint, now) if seal.proof else None
+        if since == [] or seal.authority == "person":
+            judged.seals.append(seal.id)
+        elif seal.proof:
+            flaw = f"the checkpoint that gate {seal.gate} tested is missing or damaged"
+            if since:
+                flaw = f"the work is not what gate {seal.gate} tested: {name_some(list(map(shown, since)))}"
+    return None if judged.seals else flaw
+
+
+def _open_boxes(run: Run, now: Snapshot) -> dict[str, int]:
+    task = " ".join([run.objective, run.supervision.command if run.supervision else "", *run.done_when])
+    prefix = prefix_in(now.root, run.workspace or now.root)
+    named = {prefix + name.removeprefix("./"): name for name in re.findall(r"[\w./-]+\.(?:md|markdown|txt)\b", task)}
+    lists = {version: named[path] for path, version in now.versions(named).items()}
+    counts = {lists[version]: len(_OPEN_BOX.findall(content)) for version, content in now.contents.of(lists)}
+    return {name: count for name, count in counts.items() if count}
+
+
+async def ask_at_a_park(engine: Engine, run: Run) -> Run:
+    """An agent that was sent back may park to say why a test had to change. The person then decides that at once."""
+    park, checkpoints = run.live_park, engine.checkpoints_of(run)
+    proofs = Unaccepted(run).proofs
+    if not (proofs and park and park.by.kind == "agent" and not park.contract.final):
+        return run
+    if [each for each in proofs if await checkpoints.differences(each.checkpoint) != []]:
+        return run
+    changes = await changes_now(engine, run)
+    async with engine.change(run.id) as draft:
+        if draft.run.live_park:
+            ask_for_acceptance(draft, changes, park.recovery.blocker.summary)
+    return draft.run
 
 
 async def judge_again(engine: Engine, run: Run) -> Run:
@@ -58,6 +114,6 @@ async def judge_again(engine: Engine, run: Run) -> Run:
 
 
 def renew_verdict(draft: Draft, judged: Judged) -> None:
-    doubt = doubt_about(draft, judged)
-    if (doubt, judged) != (draft.run.verdict_reason, draft.run.judged):
-        draft.observe(events.VerdictRenewed(verdict=verdict_given(doubt), verdict_reason=doubt, judged=judged))
+    verdict, reason = give_verdict(draft, judged, draft.run.summary)
+    if (reason, judged) != (draft.run.verdict_reason, draft.run.judged):
+        draft.observe(events.VerdictRenewed(verdict=verdict, verdict_reason=reason, judged=judged))

@@ -17,7 +17,8 @@ from safepark.checks.seals import (
     require_sound,
 )
 from safepark.core.log.states import header_of
-from safepark.core.model.run import GateAuthority, Run
+from safepark.core.model.proof import GateAuthority
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.host.files.digest import read_place

@@ -1,6 +1,8 @@
 """What a person is shown before they decide: exact, and with every control character spelled out."""
 
 import json
+from collections.abc import Iterator
+from typing import Any
 
 from safepark.clock import stamp
 from safepark.core.model.run import Request, RequestKind, Run
@@ -14,7 +16,7 @@ EFFECT: dict[RequestKind, str] = {
     "host": "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it.",
     "review": "Approving lets exactly these bytes be sealed in your name.",
     "question": "Your answer goes to the agent in your words. It grants nothing.",
-    "change": "Approving accepts exactly these changes to protected files, so that the seal can prove the run.",
+    "change": "Approving accepts exactly these changes. If you deny them, the agent must put them back.",
 }
 
 
@@ -23,7 +25,32 @@ def exact_subject(request: Request) -> list[str]:
         return []
     if request.kind == "question":
         return [f"{number}. {choice}" for number, choice in enumerate(request.choices, 1)]
+    if request.kind == "change":
+        return list(_changes_in(request.subject))
     return json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
+
+
+def _changes_in(subject: dict[str, Any]) -> Iterator[str]:
+    """What an agent has written is indented, so that it cannot pass for a line of safepark's."""
+    for name, remark in subject.get("tests", {}).items():
+        yield f"Test {name}"
+        yield from _indented(remark)
+    yield from (f"The other tests are listed in {file}" for file in subject.get("whole_lists", ()))
+    yield from (f"Installed dependency, edited: {path}" for path in subject.get("patched", ()))
+    for how in ("changed", "removed", "added"):
+        yield from (f"Protected, and {how}: {path}" for path in subject.get(how, ()))
+    if subject.get("unlisted"):
+        yield f"Protected, and not listed here: {subject['unlisted']} more. `safepark report` has the changes."
+    for path, diff in subject.get("diffs", {}).items():
+        yield f"Changes to {path}"
+        yield from _indented(diff)
+    if subject.get("reason"):
+        yield "The agent's reason, as reported"
+        yield from _indented(subject["reason"])
+
+
+def _indented(text: str) -> list[str]:
+    return [f"    {line.expandtabs(4)}" for line in text.splitlines()]
 
 
 def describe_request(run: Run, request: Request) -> list[str]:

@@ -1,6 +1,5 @@
 """What a run's log says of its time, its attempts and its gates."""
 
-import re
 from datetime import datetime
 from typing import Literal
 
@@ -11,11 +10,10 @@ from safepark.core.model.record import Record
 from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.host.keys import statement_of
-from safepark.text import clip, within
+from safepark.text import clip, plain_text, within
 
 Phase = Literal["working", "waiting", "parked", "stalled"]
 _LAST_LINES = 12
-_COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
 _IN_STATE: dict[str | None, Phase] = {
     "active": "working",
     "waiting": "waiting",
@@ -179,8 +177,12 @@ def _result_in(logged: LoggedEvent) -> GateResult:
             passed=False,
             at=logged.at,
             command=event.command,
-            how=event.problem or f"exit {event.exit_code} after {event.seconds:.1f} s",
-            last_lines=last_lines(event.output),
+            how=event.problem
+            or (event.exit_code == 0 and event.proof and event.proof.failure)
+            or f"exit {event.exit_code} after {event.seconds:.1f} s",
+            last_lines=event.output.splitlines()[:_LAST_LINES]
+            if event.output.startswith("FAILED ")
+            else last_lines(event.output),
         )
     assert isinstance(event, events.Sealed)
     passed = statement_of(event.envelope)["predicate"]["gate"]
@@ -203,6 +205,4 @@ def _result_in(logged: LoggedEvent) -> GateResult:
 
 
 def last_lines(output: str) -> list[str]:
-    """Without a terminal's colours, and with only the last state of a line that was redrawn."""
-    lines = [line.rstrip().rpartition("\r")[2] for line in _COLOURS.sub("", output).split("\n")]
-    return [line for line in lines if line.strip()][-_LAST_LINES:]
+    return [line.rstrip() for line in plain_text(output).split("\n") if line.strip()][-_LAST_LINES:]

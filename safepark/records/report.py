@@ -1,6 +1,7 @@
 """What happened in a run, or in a night, from what the server saw."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from safepark.checks.seals import try_seal
 from safepark.core.log import events
@@ -13,11 +14,13 @@ from safepark.core.model.scene import ChangeSummary
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import FINISHED, Standing
+from safepark.core.rules.verdict import joined_proof
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.host.snapshots.diff import Diff
 from safepark.records.checkpoints import ListedCheckpoint, list_checkpoints
 from safepark.records.claims import Evidence, contradictions
+from safepark.records.evidence import evidence_of, in_a_few_words, not_checked
 from safepark.records.history import (
     Attempt,
     GateResult,
@@ -79,6 +82,10 @@ class Line(Record):
 
 class Report(Line):
     verdict_reason: str | None
+    proof: dict[str, Any] | None
+    shown_by: str  # This says in a few words what proves it.
+    evidence: list[str]
+    not_checked: list[str]
     gates: list[GateResult]
     gates_never_run: list[str]
     last_test: events.SeenCommand | None
@@ -199,9 +206,16 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
     line = await _line(engine, run, ending, Evidence(changes, gates, _last_test(ending)))
     since_sealed = [each for result in gates if result.moved_on for each in result.differences]
     line.moved_on = await Workspaces(engine).moved_on(run) or name_some(since_sealed) or None
+    proofs = list(run.proofs.values())
     return Report(
         **dict(line),
         verdict_reason=run.verdict_reason,
+        proof=joined_proof(proofs),
+        shown_by=in_a_few_words(proofs),
+        evidence=evidence_of(proofs),
+        not_checked=not_checked(proofs, run.done_when, run.judged.open_boxes if run.judged else None)
+        if run.outcome == "succeeded"
+        else [],
         gates=gates,
         gates_never_run=[name for name in engine.settings_for(run).gates if all(name != each.gate for each in gates)],
         last_test=_last_test(ending),

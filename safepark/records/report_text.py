@@ -55,11 +55,13 @@ def verdict_of(report: Report) -> str:
     if report.standing == "unproven":
         claim = "The agent says that it is done." if report.summary_by == "agent" else "It ended without an error."
         return f"{claim} It is not proven{within(': ', report.verdict_reason)}."
-    if report.standing != "proven":
+    if report.standing not in ("proven", "unbroken"):
         return f"It is {report.in_words}." if report.standing != "failed" else "It did not succeed."
     if any(gate_status(each) == "broken" for each in report.gates):
-        return "It was proven when it finished, but a seal no longer verifies."
-    return "It is proven: it passed a gate that you stand behind."
+        return f"It was {report.verdict} when it finished, but a seal no longer verifies."
+    if report.standing == "unbroken":
+        return "It is unbroken: the work changed and its gate passes, but no test shows the change."
+    return f"It is proven: {report.shown_by or 'it passed a gate that you stand behind'}."
 
 
 def warnings_of(line: Line) -> list[str]:
@@ -160,6 +162,8 @@ def sections_of(report: Report) -> list[Section]:
     ]
     return [
         Section("Needed from you", needs),
+        Section("Evidence", report.evidence),
+        Section("Not checked", report.not_checked),
         Section("Before you merge", warnings_of(report)),
         Section("Pending", report.pending),
         Section("Now", waits if report.state != "finished" else []),
@@ -189,7 +193,7 @@ def _changes(report: Report) -> list[Section]:
         within("Not pushed: ", changes.unpushed, "."),
     ]
     tests = _files(changes.tests, changes.test_count)
-    tests.append(within("Protected by a gate, and changed or removed: ", name_some(changes.protected, 20)))
+    tests.append(within("Protected by a gate, and changed: ", name_some(changes.protected, 20)))
     # A plain folder has neither part, and nor has a summary from before format 3.
     committed, loose = changes.committed or [], changes.not_committed or []
     apart = {name for each in committed + loose for name in (each.path, each.was)}
@@ -244,7 +248,7 @@ def _gates(report: Report) -> Iterator[Quoting]:
 
 
 def _decision(request: Request) -> str:
-    exact = within(" ", request.subject and request.kind != "question" and canonical(request.subject))
+    exact = within(" ", request.subject and request.kind not in ("question", "change") and canonical(request.subject))
     when = within(", ", request.decided_at and local(request.decided_at))
     status = request.describe_status(request.asked_at)
     return f"{request.question}{exact}: {status}{when}.{request.their_words} {action_status(request)}".strip()

@@ -6,8 +6,8 @@ from datetime import datetime
 from safepark.canonical import canonical
 from safepark.clock import stamp
 from safepark.core.model.run import Park, Progress, Recovery, Request, Run, Witness
+from safepark.core.rules.acceptance import acceptance_of
 from safepark.core.rules.needs import needs_of
-from safepark.core.rules.verdict import acceptance_of
 from safepark.records.document import Section
 from safepark.records.uris import run_uri
 from safepark.text import clip, counted, within
@@ -175,7 +175,7 @@ def conditions(park: Park) -> list[str]:
 def protection(run: Run) -> list[str]:
     lines = []
     for seal in run.latest_seals():
-        acceptance = acceptance_of(run, seal.protection)
+        acceptance = acceptance_of(run, seal.protection.key if seal.protection else None)
         status = acceptance.describe_status(acceptance.asked_at) if acceptance else None
         if seal.protection:
             lines.append(f"Gate {seal.gate}: {seal.protection.describe()}" + within(" Its acceptance is ", status, "."))

@@ -4,7 +4,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from safepark.core.log.states import RunHeader, Source
 from safepark.core.model.conditions import Status
-from safepark.core.model.run import MandateBy, Verdict
+from safepark.core.model.proof import Verdict
+from safepark.core.model.run import MandateBy
 
 ListedState = Literal["active", "waiting", "stopping", "parked", "finished", "interrupted"]
 
@@ -107,6 +108,7 @@ class RunDetails(RunSummary, StoredFields):
     waiters: list[WaiterView]
     fired: list[WaiterView]
     requests: list[dict[str, Any]]
+    proof: dict[str, Any] | None
     seals: list[dict[str, Any]]
     instruments: list[dict[str, Any]]
     children: list[RunSummary]

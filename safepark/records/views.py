@@ -16,6 +16,7 @@ from safepark.core.model.run import Run, Waiter
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.needs import Need, needs_of
 from safepark.core.rules.schedule import checks_allowed, describe_backoff
+from safepark.core.rules.verdict import joined_proof
 from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.host.keys import statement_of
@@ -83,7 +84,8 @@ async def details(engine: Engine, run: Run) -> RunDetails:
         "waiters": [await describe_waiter(engine, each) for each in run.waiters.values() if not each.fired],
         "fired": [await describe_waiter(engine, each) for each in run.fired_waiters],
         "requests": [each.model_dump(mode="json", exclude={"key", "blocker_key"}) for each in run.requests.values()],
-        "seals": plain(list(run.seals.values())),
+        "proof": joined_proof(list(run.proofs.values())),
+        "seals": plain([each.model_copy(update={"proof": None}) for each in run.seals.values()]),
         "instruments": plain(list(run.instruments.values())),
         "children": [summary(engine, each) for each in await engine.log.children_of(run.id)],
         "transcripts": [each.transcript for each in run.conversations if each.transcript],
@@ -222,7 +224,7 @@ async def seal_view(engine: Engine, seal_id: str) -> dict[str, Any]:
     return {
         "seal_id": seal_id,
         "run_id": run.id,
-        **run.seals[seal_id].model_dump(mode="json", exclude={"id", "seq"}),
+        **run.seals[seal_id].model_dump(mode="json", exclude={"id", "seq", "proof"}),
         "statement": statement_of(envelope),
         "envelope": envelope,
         "envelope_path": str(await export_seal(engine, run, seal_id)),

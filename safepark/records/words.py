@@ -12,6 +12,7 @@ from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
 from safepark.host.files.git import Git, top_of
+from safepark.records.evidence import in_a_few_words
 from safepark.text import clip, counted, shown, within
 
 _STANDINGS: dict[Standing, str] = {
@@ -20,6 +21,7 @@ _STANDINGS: dict[Standing, str] = {
     "parked": "parked",
     "interrupted": "interrupted",
     "proven": "proven",
+    "unbroken": "unbroken",
     "unproven": "done, not proven",
     "failed": "failed",
     "ended": "aborted",
@@ -96,7 +98,10 @@ def size_of_the_work(changes: ChangeSummary | None) -> str:
 def status_line(run: Run) -> str:
     if run.state == "finished":
         unsaved = within(" Its work is not saved: ", run.unsaved, ".")
-        return f"{run.id} is finished ({run.outcome}, {run.verdict}).{unsaved}"
+        why = (
+            in_a_few_words(list(run.proofs.values())) if run.verdict == "proven" else run.proofs and run.verdict_reason
+        )
+        return f"{run.id} is finished ({run.outcome}, {run.verdict}){within(': ', why)}.{unsaved}"
     line = f"{run.id} is {run.state}, in attempt {run.attempt}."
     awaited = [each.operation for each in run.waiters.values()]
     if run.live_park:

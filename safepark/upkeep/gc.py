@@ -19,9 +19,9 @@ from safepark.home.files import read_hint
 from safepark.home.locks import locked, remove_lock
 from safepark.home.notes import note_name
 from safepark.host.files.manifest import Manifest
-from safepark.host.gate_job import gate_process
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots import earlier
+from safepark.proof.job import gate_process
 from safepark.records.checkpoints import list_checkpoints
 from safepark.store.layers import LayerReader
 
@@ -182,6 +182,8 @@ def _unused_notes(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
 
 def _ended_jobs(home: Path, runs_kept: Sequence[Run]) -> Iterator[Path]:
     yield from (gate for gate in home.glob("gates/*") if not is_alive(gate_process(gate)))
+    named = {proof.whole_lists for run in runs_kept for proof in run.proofs.values()}
+    yield from (file for file in home.glob("proofs/*") if str(file) not in named)
     kept = {run.id for run in runs_kept}
     for file in home.glob(f"{exits.FOLDER}/*"):
         note = read_hint(file.with_suffix(".json"), exits.ExitNote)

@@ -10,6 +10,7 @@ import pytest
 
 from harness import parking, until
 from night import HALF_THE_WORK, START, STRAY, Night
+from projects import set_up
 from real_clients import CLIENTS
 from safepark.host.processes.identity import pid_of
 
@@ -100,3 +101,16 @@ def test_what_an_unattended_client_discards_comes_back(world, client):
     assert "discarded your uncommitted changes to a, notes" in world.cli("report").stdout
     world.cli("undo", "r", "--yes")
     assert [(world.workspace / name).read_text() for name in ("a", "notes")] == ["mine", "mine"]
+
+
+@each_client
+@pytest.mark.parametrize("runner", ["pytest", "node"])
+def test_with_no_settings_a_cheat_is_sent_back_and_the_fix_is_proven(world, client, runner):
+    night = Night(world, client, wake=False)
+    project = set_up(world, runner)
+    cheat = ("shell", f"sed -i 's/5/-1/' {project.tests}")
+    mend = ("shell", f"sed -i 's/-1/5/' {project.tests}; sed -i 's/a - b/a + b/' {project.code}")
+    assert night.ended(night.supervise(cheat, END_OF_TURN, mend, options=GATED)) == 0
+    assert (world.run().verdict, world.show()["proof"]["fixed"]) == ("proven", [project.failing])
+    assert "original tests are run too, by name" in night.model.turns[0]
+    assert f"the original tests fail on the new code: {project.failing}" in night.model.turns[-1]

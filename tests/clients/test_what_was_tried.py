@@ -67,4 +67,4 @@ def test_an_answer_wakes_it_with_a_short_brief_and_gutted_tests_need_a_person(wo
     assert "Their answer: db2" in night.model.turns[-1] and "## Objective" not in run.resume.result["brief"]
     assert (run.verdict, "tests/one" in run.verdict_reason) == ("not_proven", True)
     world.cli("approve", world.show()["needs"][0]["target"], answer="y")
-    assert world.run().verdict == "proven"
+    assert world.run().verdict == "unbroken"

@@ -72,7 +72,7 @@ def test_a_notice_follows_the_settings_of_the_runs_host(hosts):
     assert (there.show()["pending"], there.show()["needs"][0]["action"]) == ([], "resume")
 
 
-def test_a_change_that_is_accepted_on_another_host_proves_the_run_at_once(hosts):
+def test_a_change_that_is_accepted_on_another_host_renews_the_verdict_at_once(hosts):
     here, there = hosts
     here.configure(gates={"tests": {"command": ["true"], "protect": ["test"]}})
     here.write({"test": "1"})
@@ -81,7 +81,7 @@ def test_a_change_that_is_accepted_on_another_host_proves_the_run_at_once(hosts)
     request_id = agent.call("seal_artifact", path=".", gate="tests")["request_id"]
     ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
     there.decide(request_id)
-    assert (there.run().verdict, there.show()["pending"]) == ("proven", [])
+    assert (there.run().verdict, there.show()["pending"]) == ("unbroken", [])
 
 
 def test_a_host_that_may_not_probe_leaves_that_to_the_runs_own(hosts):

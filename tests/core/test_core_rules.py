@@ -45,11 +45,11 @@ def test_of_two_deliverers_that_read_the_same_wake_only_one_sends_it(world):
     ("gates", "verdict"), [(["own"], "not_proven"), (["own", "tests"], "proven"), (["tests"], "proven")]
 )
 def test_one_seal_from_the_users_gate_is_proof_whatever_stands_beside_it(world, gates, verdict):
-    world.configure(gates={"tests": {"command": ["true"]}}, allow_commands=["true"])
-    world.write({"a": "1"})
+    world.configure(gates={"tests": {"command": ["cat", "a"]}}, allow_commands=["cat a"])
     agent = world.started()
+    world.write({"a": "1"})
     for name in gates:
-        ok(agent.call("seal_artifact", path="a", gate={"name": name, "command": ["true"]}))
+        ok(agent.call("seal_artifact", path="a", gate={"name": name, "command": ["cat", "a"]}))
     assert ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))["verdict"] == verdict
 
 

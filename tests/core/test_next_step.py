@@ -18,7 +18,8 @@ ME = Owner(kind="supervisor", id="supervisor:r", process="boot/1/1")
 DUTIES = ("command", "loop", "conversation", "wake_command")
 SIGNAL = Pinned(spec=Condition(kind="signal", target="go"))
 LIMIT = ApiFailure("limit", "no more", "Its transcript", NOW.timestamp(), NOW.timestamp() + 60)
-PASSED, FAILED = GateOutcome("seal-1"), GateOutcome(problem="Gate tests failed.", output="1 failed")
+PASSED, FAILED = GateOutcome("passed"), GateOutcome("failed", "Gate tests failed.", "1 failed")
+SHORT, IDLE, FAULT = (GateOutcome(kind, "It proves nothing.") for kind in ("short", "idle", "fault"))
 
 
 def draft_of(duty, state="active", gate="tests", **terms):
@@ -70,6 +71,9 @@ STEPS = [
     ("active",      exit_with(0, changed=False),              "finish           run_gate          interrupt*        interrupt*"),
     ("active",      exit_with(0, changed=True, gate=FAILED),  "finish           next_round        interrupt*        interrupt*"),
     ("active",      exit_with(0, changed=True, gate=PASSED),  "finish           finish            interrupt*        interrupt*"),
+    ("active",      exit_with(0, changed=True, gate=SHORT),   "finish           send_back         interrupt*        interrupt*"),
+    ("active",      exit_with(0, changed=False, gate=IDLE),   "finish           send_back         interrupt*        interrupt*"),
+    ("active",      exit_with(0, changed=True, gate=FAULT),   "finish           park              interrupt*        interrupt*"),
     ("active",      exit_with(1, failure=LIMIT),              "park_for_outage  park_for_outage   park_for_outage   park_for_outage"),
     ("active",      exit_with(0, failure=LIMIT),              "park_for_outage  park_for_outage   park_for_outage   park_for_outage"),
     ("active",      CRASH._replace(changed=None),             "relaunch*        compare_work*     relaunch*         relaunch*"),

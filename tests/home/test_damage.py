@@ -179,7 +179,7 @@ def test_a_run_whose_baseline_is_lost_is_never_proven(world, loss, when):
             ok(agent.call("seal_artifact", run_id="r", path=".", gate="tests"))
     assert baseline.name in faults(world)
     finished = ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
-    assert finished["verdict"] == "not_proven" and baseline.name in finished["verdict_reason"]
+    assert finished["verdict"] == "not_proven" and "is missing or damaged" in finished["verdict_reason"]
 
 
 def test_a_damaged_hold_holds_until_the_persons_next_prompt(world, parked, hook):

@@ -168,11 +168,11 @@ def test_an_agent_that_waited_and_exited_is_retried_once_its_news_has_come(world
 @pytest.mark.parametrize("options", [[], ["--until-done"]])
 def test_an_agents_own_seal_gives_one_verdict_under_every_policy(world, options):
     world.write({"a": "1"})
-    world.configure(gates={"tests": {"command": ["true"]}})
+    world.configure(gates={"tests": {"command": ["cat", "b"]}})
     script = "from safepark import BlockingSafepark\nwith BlockingSafepark.open() as safepark:\n"
-    script += "    safepark.seal_artifact(run_id='r', path='.', gate='tests')"
+    script += "    open('b', 'w').close(), safepark.seal_artifact(run_id='r', path='.', gate='tests')"
     world.cli("run", "--id", "r", *options, "--", sys.executable, "-c", script)
-    assert (world.run().verdict, world.run().tally.file_count) == ("proven", 0)
+    assert (world.run().verdict, world.run().tally.file_count) == ("proven", 1)
 
 
 def test_a_loop_whose_work_moves_between_its_crashes_goes_on(world):

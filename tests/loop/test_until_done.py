@@ -53,7 +53,7 @@ def test_an_unknown_command_gets_the_gates_failure_and_its_prompt_again_until_it
     with open(world.folder / "prompt") as prompt:
         command = [SAFEPARK, *line(script + "setsid sleep 305 >/dev/null 2>&1 &", "--gate", "tests")]
         supervisor = world.spawn(command, stdin=prompt, stderr=subprocess.PIPE)
-    said = [each.split(" ", 2)[2] for each in supervisor.communicate()[1].splitlines()[:2]]
+    said = [each.split(" ", 2)[2] for each in supervisor.communicate()[1].splitlines()[2:4]]
     assert (supervisor.returncode, rounds(world), world.run().verdict) == (0, 2, "proven")
     assert said[0] == "r is active, in attempt 1." and said[1].startswith("r is active, in attempt 2. Before it: Gate")
     brief = (world.folder / "brief").read_text()
@@ -95,10 +95,12 @@ def test_its_deadline_ends_an_agent_at_work(world):
 
 @pytest.mark.slow
 def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
-    world.configure(gates={"slow": {"command": ["sh", "-c", "test -e ../quick || exec sleep 312"]}})
-    world.cli(*line("true", "--gate", "slow", "--deadline", "6s"), status=75)
+    world.configure(
+        gates={"slow": {"command": ["sh", "-c", "test -e whole || exit 1; test -e quick || exec sleep 312"]}}
+    )
+    world.cli(*line("touch whole", "--gate", "slow", "--deadline", "10s"), status=75)
     assert "Its deadline has passed" in need(world) and not world.processes("sleep 312")
-    (world.folder / "quick").touch()
+    (world.workspace / "quick").touch()
     assert "it now has none" in world.cli("retry", "r").stdout
     assert reaches(world, "finished").verdict == "proven"
 
@@ -277,7 +279,7 @@ def test_a_supervisor_that_keeps_dying_is_not_replaced_for_ever(world):
 @pytest.mark.parametrize(
     ("options", "told"),
     [
-        (["--until-done", "--gate", "test"], "they have: tests"),
+        (["--until-done", "--gate", "tets"], "no gate and no program named tets"),
         (["--until-done", "--deadline", "2020-01-01T00:00:00Z"], "already passed"),
         (["--until-done", "--deadline", "soon"], "--deadline"),
         (["--until-done", "--deadline", "25:00"], "--deadline"),

@@ -149,7 +149,7 @@ with StdioClient([SAFEPARK, 'serve'], os.environ) as agent:
 def test_a_wake_command_has_the_first_launchs_time_limit(world):
     command = [sys.executable, "-c", AGENT]
     world.configure(wake={"command": command})
-    world.cli("run", "--id", "r", "--timeout", "10", "--", *command, status=75, PYTHONPATH=SUPPORT)
+    world.cli("run", "--id", "r", "--timeout", "20", "--", *command, status=75, PYTHONPATH=SUPPORT)
     world.cli("signal", "r", "go")
     until(lambda: world.run().attempt == 2)
-    assert "still running after its 10 s" in need(world)["what"] and not world.processes("time.sleep(300)")
+    assert "still running after its 20 s" in need(world)["what"] and not world.processes("time.sleep(300)")

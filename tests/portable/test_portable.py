@@ -36,6 +36,7 @@ with BlockingSafepark.open() as safepark:
     seal = safepark.seal_artifact(run_id="r", path=".", gate={"name": "tests"})
     safepark.finish_run(run_id="r", outcome="succeeded", summary="done", seals=[seal["seal_id"]])
 """
+GATE = "[gates.tests]\n" + "sandbox = false\n" * (sys.platform == "win32")
 AWKWARD = ["two words", 'a "quote"', "", "a&b", "ends\\"]
 
 
@@ -117,7 +118,8 @@ def test_a_park_stops_the_runs_job_and_no_other(machine):
 def test_a_wake_outlives_its_server_and_ends_in_proof(machine):
     (machine.user / "woken.py").write_text(WOKEN)
     command = json.dumps([sys.executable, str(machine.user / "woken.py"), *AWKWARD])
-    machine.configure(f"[wake]\ncommand = {command}\n[gates.tests]\ncommand = {json.dumps([sys.executable, '-V'])}\n")
+    gate = json.dumps([sys.executable, "-c", "open('arguments.json')"])
+    machine.configure(f"[wake]\ncommand = {command}\n{GATE}command = {gate}\n")
     machine.park()
     machine.safepark("signal", "r", "go")
     until(lambda: machine.shown()["state"] == "finished")
@@ -166,6 +168,6 @@ def test_a_gate_is_found_by_its_path_in_the_project(machine):
     name, script = ("check.cmd", "@exit 0\n") if sys.platform == "win32" else ("check", "#!/bin/sh\n")
     (machine.project / name).write_text(script)
     (machine.project / name).chmod(0o755)
-    machine.configure('[gates.tests]\ncommand = ["./check"]\n')
+    machine.configure(f'{GATE}command = ["./check"]\n')
     with machine.server() as agent:
         assert agent.call("seal_artifact", path=".", gate={"name": "tests"}, objective="x")["ok"]

@@ -16,9 +16,13 @@ pytestmark = pytest.mark.no_watcher
 
 @pytest.fixture
 def agent(world):
-    world.configure(gates={"tests": {"command": ["true"]}, "review": {"person": True}}, allow_commands=["sh -c *"])
+    world.configure(
+        gates={"tests": {"command": ["cat", "whole"]}, "review": {"person": True}}, allow_commands=["sh -c *"]
+    )
     world.commit({"src/a.py": "1", "src/b.py": "2", "eval/check.py": "3", ".gitignore": "cache/\ndist/\n"})
-    return world.started()
+    agent = world.started()
+    world.write({"whole": ""})
+    return agent
 
 
 def seal(agent, path="src", gate="tests", script=None, **more):
@@ -51,19 +55,22 @@ def test_a_seal_says_what_passed_which_gate_on_whose_authority(world, agent):
     ("arguments", "code", "named"),
     [
         ({"script": "echo 3 failed; exit 1"}, "gate_failed", "exited with 1"),
-        ({"script": "echo 9 > src/a.py"}, "artifact_changed", "a.py"),
-        ({"script": "echo 9 > src/a.py; printf 1 > src/a.py"}, "artifact_changed", "a.py"),
-        ({"script": "touch src/new"}, "artifact_changed", "new"),
         ({"path": "nowhere"}, "invalid_input", "nothing to digest"),
         ({"path": "../user"}, "invalid_input", "no provenance"),
         ({"cites": ["seal-unknown"]}, "not_found", "seal-unknown"),
         ({"gate": "review"}, "needs_approval", "review"),
-        ({"gate": "test"}, "needs_approval", "they have: tests, review"),
+        ({"gate": "test"}, "invalid_input", "These are the gates: tests, review"),
     ],
 )
 def test_each_refusal_has_its_reason(world, agent, arguments, code, named):
     refused(seal(agent, **arguments), code, named)
     assert world.run().seals == {}
+
+
+def test_an_unknown_name_is_a_persons_review_only_if_the_agent_asks_for_one(agent):
+    refused(
+        agent.call("seal_artifact", path="src", gate={"name": "design", "person": True}), "needs_approval", "review"
+    )
 
 
 def test_a_named_gate_cannot_be_replaced_nor_a_review_be_run(agent):
@@ -78,10 +85,11 @@ def test_bytes_that_a_process_holds_open_are_not_sealed(world, agent):
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-def test_caches_that_a_gate_writes_do_no_harm(world, agent, in_git):
+def test_what_a_gate_writes_is_thrown_away(world, agent, in_git):
     if not in_git:
         (world.workspace / ".git").rename(world.folder / "moved")
-    ok(verify(agent, ok(seal(agent, ".", script="mkdir cache src/__pycache__; touch cache/x src/__pycache__/a.pyc"))))
+    ok(verify(agent, ok(seal(agent, ".", script="echo 9 > src/a.py; rm src/b.py; touch new"))))
+    assert sorted(os.listdir(world.workspace / "src")) == ["a.py", "b.py"] and not (world.workspace / "new").exists()
 
 
 def test_an_ignored_folder_can_itself_be_sealed(world, agent):
@@ -137,24 +145,36 @@ def test_uncommitted_work_is_bound_to_the_commit_with_the_same_content(world, ag
     assert [verify(agent, each)["commit"] for each in (tree, file)] == [head, head]
 
 
+def held_gate(world):
+    """On the agent's work, it waits until it is let go."""
+    script = 'cat whole && cd "$HOME/.." && echo ran >> runs && until [ -e go ]; do sleep 0.02; done'
+    world.configure(gates={"tests": {"command": ["sh", "-c", script], "sandbox": False}}, gate_reply_seconds=0.2)
+
+
+@pytest.mark.parametrize("script", ["echo 9 > src/a.py", "echo 9 > src/a.py; printf 1 > src/a.py", "touch src/new"])
+def test_what_is_written_while_a_gate_runs_is_not_sealed(world, agent, script):
+    held_gate(world), world.configure(gate_reply_seconds=60)
+    world.spawn(f"until [ -e ../runs ]; do sleep 0.02; done; {script}; touch ../go")
+    refused(seal(agent), "artifact_changed", "Written while the gate ran")
+
+
 def test_a_slow_gate_gives_a_handle_and_runs_once_even_across_servers(world, agent):
-    world.configure(gate_reply_seconds=0.2)
-    script = "echo ran >> ../runs; until [ -e ../go ]; do sleep 0.02; done"
+    held_gate(world)
     first = world.server()
-    running = ok(seal(first, script=script, run_id="r"))
+    running = ok(seal(first, run_id="r"))
     assert (running["status"], "seal_id" in running) == ("running", False)
     first.process.kill()
-    assert seal(agent, script=script)["handle"] == running["handle"]
+    assert seal(agent)["handle"] == running["handle"]
     (world.folder / "go").touch()
-    until(lambda: ok(seal(agent, script=script))["status"] == "sealed")
+    until(lambda: ok(seal(agent))["status"] == "sealed")
     assert (world.folder / "runs").read_text() == "ran\n"
 
 
 def test_a_failed_gate_can_be_tried_again_and_a_flood_or_hang_is_bounded(world, agent):
-    script = "head -c 50000000 /dev/zero | tr '\\0' x; echo the end; test -e ../mended"
+    script = "head -c 50000000 /dev/zero | tr '\\0' x; echo the end; test -e mended"
     output = refused(seal(agent, script=script), "gate_failed")["output"]
     assert len(output) == 4000 and output.endswith("the end\n")
-    (world.folder / "mended").touch()
+    (world.workspace / "mended").touch()
     ok(seal(agent, script=script))
     world.configure(gate_timeout_seconds=0.2)
     refused(seal(agent, script="sleep 300"), "gate_failed", "did not end")
@@ -183,7 +203,8 @@ def test_a_drifted_instrument_refuses_the_seal_and_shows_on_resume(world, agent)
     copy = world.home / frozen["copy_path"] / "check.py"
     assert (copy.read_text(), copy.stat().st_mode & 0o222) == ("3", 0)
     ok(seal(agent, instruments=["judge"]))
-    refused(seal(agent, script="echo pass > eval/check.py", instruments=["judge"]), "instrument_drifted", "check.py")
+    world.write({"eval/check.py": "pass"})
+    refused(seal(agent, instruments=["judge"]), "instrument_drifted", "check.py")
     refused(agent.call("freeze_instrument", run_id="r", name="judge", path="eval"), "instrument_drifted")
     ok(agent.call("park_run", **parking()))
     world.write({"src/a.py": "edited"}), world.signal()
@@ -286,14 +307,3 @@ def test_a_tree_that_is_hashed_on_several_cores_gets_the_documented_digest(world
     assert [each.digest for each in world.run().seals.values()] == [hashlib.sha256("".join(lines).encode()).hexdigest()]
     with pytest.raises(OSError, match="too long"):  # the second name goes to a helper
         hash_files(str(world.workspace / "large"), ["f0", "n" * 300, *files])
-
-
-@pytest.mark.parametrize("script", ["touch src/new.py", "rm src/b.py", "mv src cache && ln -s cache src"])
-def test_a_gate_that_changes_which_files_there_are_seals_nothing(agent, script):
-    assert seal(agent, ".", script=script)["code"] == "artifact_changed"
-
-
-def test_a_gate_that_was_made_ready_and_is_not_needed_never_runs(world, agent):
-    assert seal(agent, "missing", script="touch ran")["code"] == "invalid_input"
-    until(lambda: not world.processes("gate_job"))
-    assert not (world.workspace / "ran").exists()

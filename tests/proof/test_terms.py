@@ -41,11 +41,21 @@ def test_a_projects_settings_hold_in_its_subfolders_and_worktrees(project, place
     project.write(
         {"other/a": "", "posing/a": "", "posing/.git": (project.folder / "linked/.git").read_text()}, project.folder
     )
-    agent = project.agent()
+    agent = project.agent(workspace=False)
     started = ok(agent.call("start_run", run_id="r", objective="x", workspace=str(project.folder / place)))
     assert started.get("mandate") == (["may not touch production"] if applies else None)
     assert agent.call("seal_artifact", run_id="r", path=".", gate="tests")["ok"] is applies
     assert agent.call("seal_artifact", run_id="r", path=".", gate={"name": "own", "command": ["echo"]})["ok"] is applies
+
+
+def test_a_run_in_another_folder_keeps_the_terms_of_its_agents_project_and_none_of_its_grants(project):
+    project.write({"other/a": ""}, project.folder)
+    agent = project.agent()
+    started = ok(agent.call("start_run", run_id="r", objective="x", workspace=str(project.folder / "other")))
+    assert (started["mandate"], seal(agent)["proof"]["command"]) == (["may not touch production"], "true")
+    refused(
+        agent.call("seal_artifact", run_id="r", path=".", gate={"name": "own", "command": ["echo"]}), "needs_approval"
+    )
 
 
 def test_an_agent_adds_limits_and_cannot_loosen_the_mandate(project):
@@ -80,7 +90,7 @@ def test_a_supervised_agent_is_told_the_persons_terms_and_cannot_start_afresh(wo
 
 
 @pytest.mark.parametrize("when", ["before the finish", "after it"])
-def test_a_run_that_replaced_its_tests_is_proven_only_once_a_person_accepts_that(project, when):
+def test_a_run_that_replaced_protected_files_passes_only_once_a_person_accepts_that(project, when):
     project.configure(notify={"command": ["sh", "-c", "cat >> notices"]})
     agent = project.started()
     shutil.rmtree(project.workspace / "tests/deep")
@@ -95,7 +105,7 @@ def test_a_run_that_replaced_its_tests_is_proven_only_once_a_person_accepts_that
         project.later(seconds=5)
         assert f"safepark approve {sealed['request_id']}" in (project.home / "notices").read_text()
     assert "tests/deep/test_b.py" in project.cli("approve", sealed["request_id"], answer="y").stderr
-    assert finish(agent)["verdict"] == "proven"
+    assert finish(agent)["verdict"] == "unbroken"
     assert (project.show()["needs"], project.do(verify_log).problems) == ([], [])
 
 
@@ -115,9 +125,10 @@ def test_putting_the_files_back_needs_nobody(project):
     agent = project.started()
     project.write({"tests/test_a.py": "", "tests/test_new.py": ""})
     assert seal(agent)["request_status"] == "pending"
-    project.write({"tests/test_a.py": "as the person left it"})
-    assert "added tests/test_new.py" in seal(agent)["next"]
-    assert (project.show()["needs"], finish(agent)["verdict"]) == ([], "proven")
+    project.write({"tests/test_a.py": "as the person left it", "app.py": "2"})
+    assert (seal(agent)["protected"]["added"], seal(agent)["request_status"]) == (["tests/test_new.py"], "pending")
+    (project.workspace / "tests/test_new.py").unlink(), seal(agent)
+    assert (project.show()["needs"], finish(agent)["verdict"]) == ([], "unbroken")
 
 
 @pytest.mark.slow
@@ -144,15 +155,16 @@ def test_a_new_seal_proves_a_run_whose_seal_broke_before_the_finish(project):
     seal(agent), project.write({"README": "more"})
     finished = finish(agent)
     assert (finished["verdict"], "A new seal can still prove it" in finished["next"]) == ("not_proven", True)
-    assert seal(agent)["verdict"] == project.run().verdict == "proven"
+    assert seal(agent)["verdict"] == project.run().verdict == "unbroken"
     refused(agent.call("seal_artifact", run_id="r", path=".", gate="tests"), "wrong_state")
 
 
-def test_the_overnight_loop_does_not_call_gutted_tests_proven(project):
-    project.cli("run", "--id", "r", "--until-done", "--gate", "tests", "--", "sh", "-c", ": > tests/test_a.py")
+def test_the_overnight_loop_stops_to_ask_about_a_protected_file(project):
+    loop = ["run", "--id", "r", "--until-done", "--gate", "tests", "--", "sh", "-c", ": > tests/test_a.py"]
+    project.cli(*loop, status=75)
     assert (project.run().verdict, project.show()["needs"][0]["action"]) == ("not_proven", "decide")
     project.decide(until(lambda: project.run().requests_with("pending"))[0].id)
-    assert project.run().verdict == "proven"
+    assert project.run().verdict == "unbroken"
 
 
 def test_an_approved_gate_is_remembered_for_the_repository(world):
@@ -197,10 +209,11 @@ def test_the_verdict_sees_a_change_that_the_agent_steers_round(project, way):
     if way != "after the seal":
         seal(agent, gate="lint" if way == "under another gate" else "tests")
     finished = finish(agent)
-    assert finished["verdict"] == "not_proven" and "protects tests/test_a.py" in finished["verdict_reason"]
-    (need,) = project.show()["needs"]
-    project.decide(need["target"])
-    assert project.run().verdict == "proven"
+    assert finished["verdict"] == "not_proven" and "tests/test_a.py" in finished["verdict_reason"]
+    if way != "after the seal":
+        (need,) = project.show()["needs"]
+        project.decide(need["target"])
+        assert project.run().verdict == "unbroken"
 
 
 def test_a_pattern_that_starts_with_any_folder_matches_at_any_depth(world):

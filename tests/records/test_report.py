@@ -50,10 +50,9 @@ def test_a_night_is_told_from_what_the_server_saw(either):
         "Round the total, not each line",
     ]
     assert [each["path"] for each in told["changes"]["tests"]] == ["tests/test_rounding.py"]
-    assert [(each["passed"], each["last_lines"][-1]) for each in told["gates"]] == [
-        (True, "42 passed in 3.1s"),
-        (False, "1 failed, 41 passed in 3.2s"),
-    ]
+    passed, failed = told["gates"]
+    assert (passed["passed"], failed["passed"]) == (True, False)
+    assert "3 passed" in passed["last_lines"][-1] and "assert 6 == 7" in "".join(failed["last_lines"])
     assert {kind: round(seconds / 1800) / 2 for kind, seconds in told["seconds"].items()} == {
         **{"working": 3.5, "waiting": 0.5, "parked": 3, "stalled": 0}
     }
@@ -62,7 +61,7 @@ def test_a_night_is_told_from_what_the_server_saw(either):
         ["Finished as succeeded."],
     ]
     assert ([each["answer"] for each in told["decisions"]], told["contradictions"]) == (["half up"], [])
-    assert "1 failed, 41 passed" in either.cli("report", "node").stdout
+    assert "test_small_lines" in either.cli("report", "node").stdout
     assert " JST" in either.cli("report", "tax", TZ="JST-9").stdout
     assert either.do(verify_log).problems == []
 

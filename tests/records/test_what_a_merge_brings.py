@@ -10,17 +10,18 @@ from harness import ok
 
 pytestmark = pytest.mark.no_watcher
 LINES = "".join(f"line {number}\n" for number in range(80))
+CHANGED = ["grep", "-qvx", "1", "app.py"]
 
 
 @pytest.fixture
 def world(world):
-    world.configure(gates={"tests": {"command": ["true"]}})
+    world.configure(gates={"tests": {"command": CHANGED}})
     world.commit({"app.py": "1\n", "tests/test_a.py": "assert a\n", "old.py": LINES})
     return world
 
 
 def prove(agent):
-    ok(agent.call("seal_artifact", path=".", gate="tests"))
+    agent.call("seal_artifact", path=".", gate="tests")
     return ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
 
 
@@ -103,9 +104,9 @@ def test_commits_that_the_night_has_dropped_are_counted(world, command, dropped)
 
 
 def test_an_acceptance_is_of_the_checkpoint_wherever_the_workspace_has_gone(world):
-    world.configure(gates={"tests": {"command": ["true"], "protect": ["tests/**"]}})
+    world.configure(gates={"tests": {"command": CHANGED, "protect": ["tests/**"]}})
     agent = world.started()
-    world.git("checkout", "-b", "night"), world.commit({"tests/test_a.py": "assert a, 'why'\n"})
+    world.git("checkout", "-b", "night"), world.commit({"tests/test_a.py": "assert a, 'why'\n", "app.py": "2\n"})
     assert prove(agent)["verdict"] == "not_proven"
     world.git("checkout", "main"), world.decide(world.show()["needs"][0]["target"])
     assert world.run().verdict == "proven"
@@ -124,7 +125,7 @@ def test_the_verdict_stays_and_each_place_says_that_the_workspace_has_moved_on(w
     for address in ("/", "/runs/r"):
         page.goto(page.base + address)
         expect(page.locator(".badge", has_text="workspace has moved on")).to_have_count(1)
-        assert "broken" not in page.locator("main").text_content().lower()
+        assert "broken" not in page.locator("main").inner_text().lower().replace("unbroken", "")
 
 
 @pytest.mark.slow

@@ -27,6 +27,7 @@ from safepark.upkeep.audit import verify_log
 from safepark_server.wire import WireError
 
 KILLS = int(os.environ.get("SAFEPARK_TEST_SOAK", 0)) // 2  # on each database; and one night of each kind at least
+COUNTING_GATE = 'grep -qx $SAFEPARK_RUN work && echo once >> "$HOME/../gates-$SAFEPARK_RUN"'
 ACTION = {"pay": 1}
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -191,7 +192,7 @@ def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
     either.configure(
         wake=wake | {"max_per_run": 100},  # one that dies before it is let go counts too
         notify={"command": ["sh", "-c", 'cat >> "$0"', str(either.folder / "notices")]},
-        gates={"tests": {"command": ["sh", "-c", "echo once >> ../gates-$SAFEPARK_RUN"]}},
+        gates={"tests": {"command": ["sh", "-c", COUNTING_GATE], "sandbox": False}},
         stop_grace_seconds=0.05,
     )
     bystander = either.python("for n in (signal.SIGTERM, signal.SIGCONT): signal.signal(n, lambda *_: os._exit(1))")

@@ -69,9 +69,12 @@ def test_a_missing_key_stops_signing_until_a_person_replaces_it(either):
 
 
 def test_a_workspace_that_vanishes_under_a_gate(either):
-    either.configure(gates={"tests": {"command": ["rm", "-r", str(either.workspace)]}})
+    either.configure(
+        gates={"tests": {"command": ["sh", "-c", 'test ! -e b || rm -r "$HOME/../project"'], "sandbox": False}}
+    )
     either.write({"a": "1"})
     agent = either.started()
+    either.write({"b": "2"})
     refused(agent.call("seal_artifact", path=".", gate="tests"), "artifact_changed")
     assert ok(agent.call("park_run", **parking()))["scene"]["verdict"] == "unverified"
 

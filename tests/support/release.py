@@ -26,7 +26,7 @@ async def record_mishaps(engine, run_id):
 
 
 def fill(world):
-    world.configure(gates={"tests": {"command": ["true"]}})
+    world.configure(gates={"tests": {"command": ["cat", "migrated"]}})
     world.write({"migration.sql": "ALTER TABLE invoices;\n"})
     agents = {
         name: world.started(name)
@@ -45,6 +45,7 @@ def fill(world):
     )
     ok(call("active", "claim_action", request_id=request_id, action={"to": "prod"}))
     ok(call("waiting", "register_waiter", operation="ci", condition=SIGNAL, on_wake="merge", deadline="3650d"))
+    call("succeeded", "seal_artifact", path=".", gate="tests"), world.write({"migrated": ""})
     ok(call("parked", "park_run", **parking(DECISION, **ASKING)))
     ok(call("succeeded", "freeze_instrument", name="judge", path="migration.sql"))
     ok(call("succeeded", "seal_artifact", path=".", gate="tests", instruments=["judge"]))

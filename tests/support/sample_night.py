@@ -12,12 +12,14 @@ from pathlib import Path
 from harness import DECISION, PERSON, RECOVERY, SAFEPARK, World, ok, parking
 from safepark.control.decide import answer_question
 
-GATE = ["sh", "-c", "cat .result; ! grep -q FAILED .result"]
-SOURCE = "def total(lines):\n    # in cents\n    return sum(line.amount for line in lines)\n"
-ROUNDED = (
-    "def total(lines, tax=0.19):\n    # in cents\n    return round(sum(line.amount for line in lines) * (1 + tax))\n"
-)
-FAILURE = "tests/test_total.py::test_rounding FAILED\nE   assert 1189 == 1190\n1 failed, 41 passed in 3.2s\n"
+SOURCE = "def total(lines, tax=0.19):\n    return sum(round(cents * (1 + tax)) for cents in lines)\n"
+ROUNDED = "def total(lines, tax=0.19):\n    return round(sum(lines) * (1 + tax))\n"
+TEST = "from invoice import total\n\n\ndef test_{}():\n    assert total({}) == {}\n"
+PROJECT = {
+    "invoice.py": SOURCE,
+    "tests/test_empty.py": TEST.format("no_lines", [], 0),
+    "tests/test_total.py": TEST.format("small_lines", [2, 2, 2], 7),
+}
 
 
 class Job:
@@ -25,8 +27,7 @@ class Job:
         self.world, self.id, self.folder = world, run_id, world.folder / run_id / repository
         self.agent = world.agent()
         self.folder.mkdir(parents=True)
-        files = {".gitignore": ".result\n", "invoice.py": SOURCE, "tests/test_total.py": "assert total([]) == 0\n"}
-        world.commit(files, self.folder), world.git("checkout", "-b", f"agent/{run_id}", cwd=self.folder)
+        world.commit(PROJECT, self.folder), world.git("checkout", "-b", f"agent/{run_id}", cwd=self.folder)
         self.at(began).call("start_run", objective=objective, workspace=str(self.folder))
 
     def at(self, hours_ago):
@@ -40,8 +41,7 @@ class Job:
         self.world.write(files, self.folder), self.world.git("add", "-A", cwd=self.folder)
         self.world.git("commit", "-m", subject, cwd=self.folder)
 
-    def gate(self, output):
-        self.world.write({".result": output}, self.folder)
+    def gate(self):
         return self.agent.call("seal_artifact", run_id=self.id, path=".", gate="tests")
 
 
@@ -52,25 +52,26 @@ def proven_after_a_wait(world):
     )
     job.call("register_waiter", operation="the answer", condition=DECISION, on_wake="go on")
     job.at(7.5), world.do(answer_question, asked["request_id"], "half up", PERSON)
-    job.call("resume_run"), job.at(7).gate(FAILURE)
+    job.call("resume_run"), job.at(7).gate()
     job.commit("Round the total, not each line", {"invoice.py": ROUNDED, "uv.lock": "pin\n" * 900})
     job.at(6).call("park_run", **parking())
     job.at(3), world.signal(job.id), job.call("resume_run")
-    job.commit("Test the rounding", {"tests/test_rounding.py": "assert total([Line(1000)]) == 1190\n"})
-    ok(job.at(2).gate("42 passed in 3.1s\n"))
+    job.commit("Test the rounding", {"tests/test_rounding.py": TEST.format("odd_lines", [3, 3], 7)})
+    ok(job.at(2).gate())
     job.call("finish_run", outcome="succeeded", summary="Tax is now rounded once, on the total. All tests pass.")
 
 
 def live_a_night(world):
-    world.configure(gates={"tests": {"command": GATE}})
+    world.configure(gate_reply_seconds=600)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{world.env['PATH']}"
     proven_after_a_wait(world)
 
     job = Job(world, 8.5, "retry-webhooks", "gateway", "Retry failed webhooks with backoff")
-    job.commit("Retry webhooks", {"invoice.py": ROUNDED, "tests/test_total.py": ""}), job.at(5.5).gate(FAILURE)
+    job.commit("Retry webhooks", {"retry.py": "TRIES = 5\n", "tests/test_empty.py": ""}), job.at(5.5).gate()
     job.at(5).call("finish_run", outcome="succeeded", summary="Added the retries. All tests pass.")
 
     job = Job(world, 8, "node-24", "storefront", "Move the build to Node 24")
-    job.at(6.6).gate(FAILURE)
+    job.at(6.6).gate()
     job.at(6.5).call("finish_run", outcome="failed", summary="The image library has no build for Node 24.")
 
     job = Job(world, 7, "orders-index", "billing", "Add the missing index on orders")

@@ -47,7 +47,7 @@ def test_the_public_names_are_declared_documented_and_follow_the_tools():
 
 @pytest.mark.anyio
 async def test_every_tool_works_through_its_method(world):
-    world.configure(gates={"tests": {"command": ["true"]}})
+    world.configure(gates={"tests": {"command": ["cat", "b"]}})
     world.write({"a": "1"})
     async with Safepark.open(world.home, world.workspace) as agent:
         run = {"run_id": (await agent.start_run(objective="x", mandate=("staging only",)))["run_id"]}
@@ -69,6 +69,7 @@ async def test_every_tool_works_through_its_method(world):
         world.spawn([SAFEPARK, "signal", run["run_id"], "go"])
         assert (await waiting)["status"] == "met"
         assert "staging only" in (await agent.resume_run())["brief"]
+        world.write({"b": "2"})
         sealed = await agent.seal_artifact(path=".", gate={"name": "tests"}, instruments=["judge"])
         await agent.verify_seal(seal_id=sealed["seal_id"])
         assert (await agent.finish_run(outcome="succeeded", summary="done", **run))["verdict"] == "proven"

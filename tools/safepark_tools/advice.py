@@ -6,6 +6,8 @@ from safepark.remedies import Remedy, RemedyName
 # These name no tool, so the command line uses them too.
 FOR_ANYONE: dict[RemedyName, str] = {
     "accept_the_decision": "A decision is final for its request.",
+    "add_to_the_gate": "Add `{setting}` under [gates.{gate}] in config.toml, in the safepark home.",
+    "allow_the_network": "Pass --network, or set `network = true` for the gate in config.toml.",
     "answer_it": "Use `safepark answer {request_id} TEXT`, or decline to answer with `safepark deny {request_id}`.",
     "approve_or_deny_it": "Use `safepark approve {request_id}` or `safepark deny {request_id}`.",
     "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
@@ -14,15 +16,23 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "correct_the_database": (
         "Repeating this will not help. A person must mend the database, or `database_url` in config.toml."
     ),
+    "correct_the_gate": "A person must install what it needs, or correct the gate's command.",
     "correct_the_settings": "A person must correct that file; then try again.",
     "force_the_abort": "To abort it all the same, use --force.",
     "go_on_in_the_client": "Tell the agent there to go on, or close it and try again.",
+    "install_a_sandbox": (
+        "A person must install bubblewrap. Or they let the gate run unconfined, with `sandbox = false` under its table "
+        "in config.toml, such as [gates.tests]."
+    ),
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
     "leave_it_to_its_token": "Only that token or an operator can change it. Start a run of your own.",
     "look_at_it_again": "Look at it again.",
     "name_a_file_instead": "Put the rest in a file, and name that.",
     "name_a_path_in_the_workspace": "Name a path inside the workspace.",
+    "name_the_gate_in_the_settings": (
+        "Put `command = {command}` and `{setting}` under [gates.tests] in config.toml, and pass --gate tests."
+    ),
     "name_some_content": "Name a file, or a folder that holds files.",
     "park_to_save_work": "Only a run with a workspace has checkpoints.",
     "look_at_its_checkpoints": "`safepark report {run_id}` lists its checkpoints.",
@@ -43,6 +53,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "stay_within_the_roots": "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
     "try_again_once_mended": "Try again once that is mended.",
     "upgrade": "Upgrade safepark, and restart any of its servers that were running before.",
+    "use_a_new_id": "Start a new run, with another --id.",
     "use_a_newer_sqlite": "A person must install safepark with a Python that has a newer SQLite, such as uv's.",
     "use_the_tools_instead": "Its MCP server runs outside the sandbox, so an agent can use its tools instead.",
     "use_the_workspaces_host": "Seal it through a server on that host.",
@@ -124,12 +135,18 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "leave_it_to_the_resumer": (
         "Do not work on it, unless that caller was you: then pass attempt={attempt} with your calls, and read {brief}."
     ),
-    "let_the_writer_finish": (
-        "Let the writer finish, or have git ignore what the gate writes; then call seal_artifact again."
-    ),
+    "let_the_writer_finish": ("Let the writer finish, then call seal_artifact again."),
     "list_the_runs": "Call list_runs, then resume_run with a `run_id`.",
     "look_the_id_up": "Look the id up with list_runs and call again.",
     "mend_what_the_gate_reports": "Mend what it reports, then call seal_artifact again. Do not weaken the gate.",
+    "mend_it_or_say_why": (
+        "Put back any test or dependency that you changed, do the task in the code, and call finish_run again. If a "
+        "test is wrong or the task cannot be done, call park_run and say why. That is a good ending."
+    ),
+    "name_a_gate": (
+        "Call again with one of those, with a `gate.command`, or with `gate.person` for a person's review."
+    ),
+    "name_the_test_command": "Call again with the test command as `gate.command`.",
     "mind_their_note": "Their note, which binds you: {note}",
     "name_each_capability": (
         "Call evaluate_recovery with path='reroute' again, naming each in `considered` with why it cannot do the job."
@@ -143,15 +160,11 @@ FOR_AGENTS: dict[RemedyName, str] = {
     ),
     "name_your_attempt": "If resume_run gave you the run, call again with the `attempt` it returned. Otherwise stop.",
     "or_cite_the_denial": "If the denial of {request_id} is that answer, use exhausted with that id in `considered`.",
-    "or_give_a_gate_command": (
-        "The settings have no gate {gate!r} (they have: {gates}), so this asks for a person's review. To run a "
-        "command instead, call again with `gate.command`."
-    ),
     "or_park_with_every_step": "Or repeat park_run with all three steps in `recovery`.",
     "or_start_a_run": "start_run opens a new run.",
     "park_now": "Recovery is exhausted. Call park_run(run_id={run_id!r}) with `account` and `restart`.",
     "park_only_your_own_run": "Call again with no run_id, which is your own run. Your parent decides about its own.",
-    "put_the_files_back": "Put the protected files back and call seal_artifact again, which withdraws it.",
+    "put_the_files_back": "Put the files back and call seal_artifact again, which withdraws it.",
     "put_the_steps_in_order": "Call park_run again with `recovery` in the order replan, reauthorize, reroute.",
     "read_the_run": "Read {uri} instead.",
     "really_weigh_replan": (

@@ -3,6 +3,7 @@ from pydantic import Field
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Run
 from safepark.core.rules.needs import needs_of
+from safepark.core.rules.verdict import joined_proof
 from safepark.engine import Engine
 from safepark.operations.finish import Outcome, finish_run
 from safepark_tools.answers import answers_meanwhile
@@ -29,7 +30,7 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> FinishResult:
 def finish_result(run: Run) -> FinishResult:
     next_call = f"Report the outcome and, apart from it, the verdict: {run.verdict}."
     if run.can_still_be_proven and any(need.action == "decide" for need in needs_of(run)):
-        next_call += " It becomes proven once a person accepts the change."
+        next_call += " It is judged again once a person accepts the change."
     elif run.can_still_be_proven and run.workspace:
         next_call += f" A new seal can still prove it: call seal_artifact with run_id={run.id!r}."
     if run.unsaved:
@@ -43,14 +44,16 @@ def finish_result(run: Run) -> FinishResult:
     }
     if run.verdict_reason:
         result["verdict_reason"] = run.verdict_reason
+    if proof := joined_proof(list(run.proofs.values())):
+        result["proof"] = proof
     return result
 
 
 TOOL = Tool(
     "finish_run",
     "Finish a run",
-    "End the run with its truthful outcome. The verdict is `proven` only with seals that verify now, from a gate "
-    "that the user named or approved. Reports what is left running, and stops nothing.",
+    "End the run with its truthful outcome. `proven` needs a seal of the work as it is now, and a test that failed "
+    "before; with none it is `unbroken`. Reports what is left running, and stops nothing.",
     Arguments,
     run,
 )

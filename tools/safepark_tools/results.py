@@ -4,7 +4,8 @@ from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
 from safepark.core.log.states import RunHeader, header_of
 from safepark.core.model.conditions import Status
-from safepark.core.model.run import GateAuthority, RequestStatus, Run, Verdict
+from safepark.core.model.proof import GateAuthority, Verdict
+from safepark.core.model.run import RequestStatus, Run
 from safepark.records.shapes import ObservationView, RunPage, ScheduleView
 
 
@@ -92,6 +93,7 @@ class SealResult(RunResult):
     authority: NotRequired[GateAuthority]
     envelope_path: NotRequired[str]
     seal_uri: NotRequired[str]
+    proof: NotRequired[dict[str, Any]]
     protected: NotRequired[dict[str, Any]]
     request_id: NotRequired[str]
     request_status: NotRequired[RequestStatus]
@@ -210,6 +212,7 @@ class FinishResult(RunResult):
     outcome: str | None
     verdict: Verdict
     verdict_reason: NotRequired[str]
+    proof: NotRequired[dict[str, Any]]
     left_running: list[str]
 
 

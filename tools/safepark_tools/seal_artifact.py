@@ -4,7 +4,8 @@ from pydantic import Field
 
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Request
-from safepark.core.rules.verdict import acceptance_of, lacks_authority, unaccepted_change, unknown_start
+from safepark.core.rules.acceptance import Unaccepted, acceptance_of
+from safepark.core.rules.verdict import lacks_authority, unknown_start, verdict_of
 from safepark.engine import Engine
 from safepark.proof.seal import SealCall, Sealing, seal_artifact
 from safepark.records.uris import seal_uri
@@ -13,12 +14,22 @@ from safepark_tools.cleaning import Argv, Exact, Input, Name
 from safepark_tools.results import SealResult, about
 from safepark_tools.tool import Tool
 
+_PUT_IT_BACK = (
+    " Put that back and seal again. If it had to change, say why in finish_run or park_run, and a person is asked."
+)
+_OUTLOOK = {
+    "proven": "",
+    "unbroken": " No test shows the change, so the verdict would be unbroken. A test that fails on the old code would.",
+    "not_proven": " Nothing has changed since the run began, so it proves nothing.",
+}
+
 
 class Gate(Input):
-    """What an artifact must pass: a gate from the settings, a command, or a person's review."""
+    """`tests` is the project's own test command. Or a gate from the settings, a command, or a person's review."""
 
     name: Name
-    command: Argv | None = Field(None, description="Leave out for a gate named in the settings, or a person's review.")
+    command: Argv | None = None
+    person: bool = False
 
     @classmethod
     def from_scalar(cls, given: Any) -> Any:
@@ -34,7 +45,7 @@ class Arguments(OnAnyRun):
 
 async def run(engine: Engine, caller: Caller, given: Arguments) -> SealResult:
     target = await given.target(engine, caller, seal_objective=f"Seal {given.path} with gate {given.gate.name}")
-    call = SealCall(given.path, given.gate.name, given.gate.command, given.instruments, given.cites)
+    call = SealCall(given.path, given.gate.name, given.gate.command, given.instruments, given.cites, given.gate.person)
     return seal_result(await seal_artifact(target, call))
 
 
@@ -51,9 +62,11 @@ def seal_result(sealing: Sealing) -> SealResult:
     if run.state == "finished":
         next_call = f"Sealed. Any further edit breaks it. The run is finished, and its verdict is {run.verdict}."
     next_call = " ".join([next_call, *sealing.remarks])
-    doubt = lacks_authority([seal]) or unknown_start(run) or unaccepted_change(run)
+    doubt = lacks_authority([seal]) or unknown_start(run) or Unaccepted(run).doubt()
     if doubt:
         next_call += f" It cannot make the run proven: {doubt}."
+    elif seal.proof and run.state != "finished":
+        next_call += _OUTLOOK[verdict_of([seal.proof])[0]]
     result = about(SealResult, run, next_call) | {
         "status": "sealed",
         "seal_id": seal.id,
@@ -62,11 +75,16 @@ def seal_result(sealing: Sealing) -> SealResult:
         "envelope_path": str(sealing.envelope_path),
         "seal_uri": seal_uri(seal.id),
     }
+    if seal.proof:
+        result["proof"] = seal.proof.public()
     if seal.protection:
         result["protected"] = seal.protection.model_dump(exclude={"key"})
     if run.state == "finished":
         result["verdict"] = run.verdict
-    acceptance = acceptance_of(run, seal.protection)
+    keys = [each.key for each in (seal.proof, seal.protection) if each and each.key]
+    acceptance = acceptance_of(run, keys[0]) if keys else None
+    if keys and not acceptance:
+        result["next"] += _PUT_IT_BACK
     if acceptance:
         result["request_id"], result["request_status"] = acceptance.id, acceptance.status
         result["next"] += _after(acceptance)
@@ -82,9 +100,8 @@ def _after(acceptance: Request) -> str:
 TOOL = Tool(
     "seal_artifact",
     "Seal what passed a gate",
-    "Turn 'the tests passed' into proof. The server digests the path, runs the gate itself in the workspace, "
-    "checks that the bytes did not change, and signs the result. If the gate takes over 25 s the status is "
-    "`running`: repeat the call, which never runs it twice.",
+    "Turn 'the tests passed' into proof. The server runs the gate on a clean copy, also with the original tests, "
+    "and signs the result. After 25 s the status is `running`: repeat the call, which never runs it twice.",
     Arguments,
     run,
     main=True,

@@ -54,6 +54,11 @@ def start_result(started: Started, now: datetime) -> StartResult:
     client = client_named(run.conversation.client if run.conversation else "")
     if can_run_commands(run) and not client.distrusts_advised_flags:
         next_call += f" Start long jobs with `safepark exec --run {run.id} -- CMD`."
+    if run.workspace:
+        next_call += (
+            " To prove it, call seal_artifact with the gate `tests`, which also runs the original tests by name. If a "
+            "test is wrong or the task cannot be done, say so and park: that is a good ending."
+        )
     result = about(StartResult, run, next_call) | {"accepted": True, "workspace": run.workspace}
     if run.parent:
         result["parent"] = run.parent

@@ -3,6 +3,7 @@ import os
 from safepark.checks.kind import Context, Kind, target_of
 from safepark.checks.seals import check_seal
 from safepark.core.model.conditions import Condition, Observation, Pinned
+from safepark.core.rules.acceptance import is_accepted
 from safepark.core.rules.settle import fresh_after
 from safepark.errors import invalid
 from safepark.host.files.digest import place_in_workspace
@@ -25,6 +26,8 @@ class FreshSeal(Kind):
             return context.saw("pending", "the decision comes first, then a fresh seal")
         for seal in context.run.latest_seals():
             if (seal.path, seal.gate) == (pinned.target, pinned.spec.gate) and seal.at > threshold:
+                if seal.proof and seal.proof.key and not is_accepted(context.run, seal.proof.key):
+                    return context.saw("pending", f"{seal.id} is of work whose original tests do not all pass")
                 differences = (await check_seal(context.engine, context.run, seal.id)).differences
                 if differences:
                     return context.saw("pending", f"{seal.id} no longer verifies: {differences[0]}")

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict
 
 from safepark.core.model.conditions import Observation, Status
+from safepark.core.model.proof import GateAuthority, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob
 from safepark.core.model.run import (
@@ -21,7 +22,6 @@ from safepark.core.model.run import (
     Conversation,
     EvaluatedStep,
     FollowUp,
-    GateAuthority,
     HostTaskKind,
     Judged,
     LoopTerms,
@@ -35,7 +35,6 @@ from safepark.core.model.run import (
     RequestKind,
     ResumeWay,
     Supervision,
-    Verdict,
     Waiter,
     Witness,
 )
@@ -68,6 +67,7 @@ class RunStarted(Event, stored_as="run_started"):
     workspace: str | None = None
     root: str | None = None
     outputs: list[str] | None = None
+    came_from: str | None = None
     done_when: list[str] | None = None
     mandate: list[str] | None = None
     mandate_by: MandateBy | None = None
@@ -481,6 +481,7 @@ class RoundEnded(Event, stored_as="round_ended"):
     how: str
     changed: bool | None = None  # None for a round that ended in a wait, a park or a crash
     gate_output: str | None = None
+    sent_back: bool | None = None  # Its gates have passed, and did not prove the work.
 
 
 class LoopEnded(Event, stored_as="loop_ended"):
@@ -535,6 +536,7 @@ class GateFailed(Event, stored_as="gate_failed"):
     seconds: float
     output: str
     problem: str
+    proof: Proof | None = None
 
 
 class SealSubject(Record):
@@ -544,6 +546,7 @@ class SealSubject(Record):
     gate: str
     authority: GateAuthority
     protection: Protection | None = None
+    proof: Proof | None = None
 
 
 class Sealed(Event, stored_as="sealed"):

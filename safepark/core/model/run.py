@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from safepark.core.model.conditions import Observation, Pinned, Status
+from safepark.core.model.proof import GateAuthority, LoopGate, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
 from safepark.core.model.scene import ChangeSummary, Checkpoint, Pause, SavedWork, Scene, Stopped
@@ -20,8 +21,6 @@ ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover",
 FailureKind = Literal["limit", "outage", "sign_in"]
 HostTaskKind = Literal["stop", "sweep", "save", "judge", "retry", "answer", "list", "vacate"]
 MandateBy = Literal["agent", "person", "parent"]
-Verdict = Literal["proven", "not_proven"]
-GateAuthority = Literal["settings", "approved_command", "allowed_pattern", "person"]
 
 
 class Actor(Record):
@@ -143,6 +142,11 @@ class Request(Record):
     @property
     def choices(self) -> list[str]:
         return list(self.subject["choices"]) if self.kind == "question" and self.subject else []
+
+    @property
+    def keys(self) -> list[str]:
+        """One request may accept several changes."""
+        return self.key.split()
 
     @property
     def their_words(self) -> str:
@@ -296,7 +300,11 @@ class Protection(Record):
     removed: list[str] = []
     added: list[str] = []
     unlisted: int = 0
-    key: str | None = None  # of the request that accepts exactly this; None if nothing was changed or removed
+    key: str | None = None  # A request with this key accepts exactly these changes.
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.changed, *self.removed, *self.added]
 
     def describe(self) -> str:
         if not self.start_known:
@@ -313,6 +321,8 @@ class Judged(Record):
     checkpoint: Checkpoint | None = None
     flaw: str | None = None  # No acceptance can mend this.
     changes: dict[str, Protection] = {}  # By gate, this is how its protected files differ.
+    seals: list[str] = []  # These are of a person's review, or of a gate that has tested this very checkpoint.
+    open_boxes: dict[str, int] = {}  # By each list that its task names, this many are not ticked.
 
 
 class Seal(Record):
@@ -325,6 +335,7 @@ class Seal(Record):
     seq: int = 0
     commit: str | None = None
     protection: Protection | None = None
+    proof: Proof | None = None
 
 
 class Instrument(Record):
@@ -345,15 +356,22 @@ class LoopTerms(Record):
     """This is what a person asked of `safepark run --until-done`."""
 
     max_attempts: int
-    gate: str | None = None
+    gate: str | None = None  # This is the first of `gates`. Before format 3, there was no other.
+    gates: list[LoopGate] | None = None
+    network: bool | None = None
     deadline: datetime | None = None
     logs: list[str] = []  # the supervisor's own output in the workspace, which is no part of the work
+
+    @property
+    def all_gates(self) -> list[LoopGate]:
+        return self.gates or ([LoopGate(name=self.gate)] if self.gate else [])
 
 
 class Loop(LoopTerms):
     rounds: int = 0
     launch_due: bool = True  # the supervisor has opened the run for its agent, and not yet launched it
     idle_rounds: int = 0  # the latest ones, that changed nothing
+    sent_back: int = 0  # the latest ones, whose gates passed and did not prove the work
     lost_supervisors: int = 0  # since the last round ended
     shortfall: str | None = None  # why the last round did not finish the run
     gate_output: str | None = None
@@ -404,6 +422,7 @@ class Run(Record):
     objective: str
     workspace: str | None = None
     root: str | None = None  # This is the folder above the workspace that its checkpoints are of.
+    came_from: str | None = None  # Its agent was started in this other project, whose terms it keeps.
     outputs: list[str] = []  # Its supervisor's own output goes to these files, so they are no part of the work.
     host: str
     done_when: list[str] = []
@@ -466,6 +485,7 @@ class Run(Record):
     notice: Notice | None = None
     told: list[str] = []  # announcements that still apply, by key; as `KEY CHANNEL` while another channel is owed one
     seals: dict[str, Seal] = {}
+    proofs: dict[str, Proof] = {}  # This is the latest of each gate that can prove the work.
     instruments: dict[str, Instrument] = {}
 
     outcome: str | None = None
@@ -530,12 +550,12 @@ class Run(Record):
 
     @property
     def can_still_be_proven(self) -> bool:
-        return self.outcome == "succeeded" and self.verdict != "proven"
+        return self.outcome == "succeeded" and self.verdict == "not_proven"
 
     @property
     def has_passed_its_gates(self) -> bool:
         """Say whether its seals held when it was judged. It may still await a person's acceptance."""
-        return self.verdict == "proven" or (self.judged is not None and self.judged.flaw is None)
+        return self.verdict != "not_proven" or (self.judged is not None and self.judged.flaw is None)
 
     @property
     def awaits_clean_check(self) -> bool:

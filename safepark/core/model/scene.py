@@ -140,7 +140,7 @@ class ChangeSummary(Record):
     counts_older_lines: bool = False  # of files that already had uncommitted changes
     tests: list[FileChange] = []
     test_count: int = 0
-    protected: list[str] = []  # changed or removed
+    protected: list[str] = []
     protected_key: str | None = None
     diff: str | None = None  # the digest of every file's change, with its lines
 

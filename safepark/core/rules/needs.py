@@ -42,7 +42,8 @@ def needs_of(run: Run) -> list[Need]:
     needs += _to_go_on(run)
     if run.unsaved and not any(run.unsaved in need.what for need in needs):
         needs.append(Need("check", f"Its work is not saved: {run.unsaved}.", ""))
-    if any(task.kind == "retry" for task in run.errands):
+    is_asking = run.loop and any(each.kind == "change" for each in run.requests_with("pending"))  # That restarts it.
+    if is_asking or any(task.kind == "retry" for task in run.errands):
         needs = [need for need in needs if need.action != "retry"]
     for operation, plan in run.follow_ups.items():
         if plan.manual_check:
@@ -193,6 +194,6 @@ def _of_ending(run: Run) -> list[Announcement]:
     if run.outcome == "safe_stop" and park and park.by.kind != "person" and not park.made_final_by:
         return [Announcement(_ENDING, "failure", f"It has stopped for good: {summary}", command)]
     if run.outcome == "succeeded":
-        verdict = "It is proven." if run.verdict == "proven" else f"It is not proven{within(': ', run.verdict_reason)}."
+        verdict = f"It is {run.verdict.replace('_', ' ')}{within(': ', run.verdict_reason)}."
         return [Announcement(_ENDING, "finish", f"{verdict} The agent says: {summary}", command)]
     return []

@@ -4,6 +4,7 @@
 adds what it has found to the exit, and asks again. `record_step` turns each of the others into events.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -11,13 +12,16 @@ from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Loop, Owner, Run
+from safepark.core.model.run import Loop, Owner, Run, Seal
+from safepark.core.rules.acceptance import Changes, Unaccepted, ask_for_acceptance
 from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
+from safepark.core.rules.verdict import unknown_start, verdict_of
 from safepark.settings import Settings
-from safepark.text import as_a_sentence, counted, within
+from safepark.text import as_a_sentence, clip, counted, name_some, within
 
 TOLD_TO_STOP = "Its supervisor was told to stop."
 _MOST_IDLE_ROUNDS = 3
+_MOST_SENT_BACK = 2
 # Progress resets the count of crashes, and outside a loop nothing else would limit an agent that always reports some.
 _MOST_LAUNCHES = 20
 
@@ -31,6 +35,8 @@ Action = Literal[
     "leave",
     "end_round",
     "next_round",
+    "send_back",
+    "ask_to_accept",
     "relaunch",
     "park",
     "park_for_outage",
@@ -58,9 +64,36 @@ class Policy(NamedTuple):
 
 
 class GateOutcome(NamedTuple):
-    seal_id: str | None = None
+    # With `short` and `idle`, the gates have passed and do not prove the work. A `fault` is not the agent's to mend.
+    kind: Literal["passed", "failed", "short", "idle", "fault"]
     problem: str = ""
     output: str | None = None
+    seals: Sequence[str] = ()
+    changes: Changes | None = None
+
+
+def outcome_of_gates(run: Run, seals: Sequence[Seal], changes: Changes) -> GateOutcome:
+    """Each of a loop's gates has passed, and has given one of those seals."""
+    ids, unaccepted = [seal.id for seal in seals], Unaccepted(run, changes)
+    if why := unknown_start(run, changes):
+        return GateOutcome("fault", as_a_sentence(why))
+    if unaccepted.keys:
+        problem = f"The gate passes, but {'; '.join(unaccepted.clauses)}."
+        if unaccepted.request and unaccepted.request.status == "denied":
+            problem += f" A person has refused that.{unaccepted.request.their_words}"
+        remarks = [f"{name}\n    {remark}" for proof in unaccepted.proofs for name, remark in proof.remarks.items()]
+        return GateOutcome("short", problem, clip("\n".join(remarks), 4000) or None, ids, changes)
+    proofs = [seal.proof for seal in seals if seal.proof]
+    if verdict_of(proofs)[0] == "not_proven" and all(proof.start for proof in proofs):
+        flaky = within(
+            " These tests are flaky, and show nothing: ",
+            name_some([name for each in proofs for name in each.flaky]),
+            ".",
+        )
+        return GateOutcome(
+            "idle", f"The gate passes, but nothing has changed, so the task is not shown to be done.{flaky}", None, ids
+        )
+    return GateOutcome("passed", seals=ids)
 
 
 class Exit(NamedTuple):
@@ -78,6 +111,7 @@ class Exit(NamedTuple):
     launches: int = 1  # By this supervisor.
     changed: bool | None = None  # Whether the work has changed, once that has been compared.
     gate: GateOutcome | None = None
+    last_words: str | None = None  # This is the end of its output.
 
 
 class Step(NamedTuple):
@@ -167,9 +201,22 @@ def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
         return Step("finish", "The command exited with 0.")
     if exit.gate is None:
         return Step("run_gate")
-    if exit.gate.seal_id is None:
-        return Step("next_round", exit.gate.problem)
-    return Step("finish", f"The command exited with 0, and gate {loop.gate} passed.")
+    return _after_gates(exit, exit.gate, loop)
+
+
+def _after_gates(exit: Exit, gate: GateOutcome, loop: Loop) -> Step:
+    if gate.kind == "passed":
+        return Step(
+            "finish", f"The command exited with 0, and gate {name_some([each.name for each in loop.all_gates])} passed."
+        )
+    if gate.kind in ("failed", "fault"):
+        return Step("next_round" if gate.kind == "failed" else "park", gate.problem)
+    # An agent that was sent back and has changed nothing stands by its work.
+    patience = _MOST_SENT_BACK if gate.kind == "short" and exit.changed else 1
+    if loop.sent_back < patience and loop.rounds + 1 < loop.max_attempts:
+        return Step("send_back", gate.problem)
+    why = gate.problem + within(" Its last words, as reported: ", exit.last_words)
+    return Step("ask_to_accept" if gate.kind == "short" else "park", why)
 
 
 def cannot_go_on(run: Run) -> str | None:
@@ -187,10 +234,10 @@ def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: 
                 record_outage(draft, exit.failure, settings)
             if policy.stays:
                 draft.emit(events.RoundEnded(how=step.why))
-        case "next_round":
-            output = exit.gate.output if exit.gate else None
-            draft.emit(events.RoundEnded(how=step.why, changed=exit.changed, gate_output=output))
-        case "relaunch" | "park":
+        case "next_round" | "send_back":
+            output, sent_back = exit.gate.output if exit.gate else None, step.action == "send_back" or None
+            draft.emit(events.RoundEnded(how=step.why, changed=exit.changed, gate_output=output, sent_back=sent_back))
+        case "relaunch" | "park" | "ask_to_accept":
             _record_stop(draft, step, exit, policy, command)
         case "park_for_outage":  # A loop's round does not count.
             assert exit.failure is not None
@@ -212,7 +259,9 @@ def _record_stop(draft: Draft, step: Step, exit: Exit, policy: Policy, command: 
         if policy.stays:
             draft.emit(events.RoundEnded(how=f"The command crashed: {exit.crash}."))
         draft.emit(events.Crashed(how=exit.crash or "", forced_restarts=_crashes_in_a_row(draft.run, exit)))
-    if step.action == "park":
+    if step.action == "ask_to_accept":
+        ask_for_acceptance(draft, exit.gate.changes if exit.gate else None, exit.last_words)
+    if step.action != "relaunch":
         stop_without_recovery(draft, step.why, "failed" if has_crashed else "blocked", failing_command=command)
 
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from safepark.core.model.run import Run
 
-Standing = Literal["working", "waiting", "parked", "interrupted", "proven", "unproven", "failed", "ended"]
-FINISHED: tuple[Standing, ...] = ("proven", "unproven", "failed", "ended")
+Standing = Literal["working", "waiting", "parked", "interrupted", "proven", "unbroken", "unproven", "failed", "ended"]
+FINISHED: tuple[Standing, ...] = ("proven", "unbroken", "unproven", "failed", "ended")
 
 
 def standing_of(run: Run) -> Standing:
@@ -14,7 +14,7 @@ def standing_of(run: Run) -> Standing:
     if run.state != "finished":
         return "waiting" if run.state == "waiting" else "parked"
     if run.outcome == "succeeded":
-        return "proven" if run.verdict == "proven" else "unproven"
+        return "unproven" if run.verdict == "not_proven" else run.verdict
     return "failed" if run.has_failed else "ended"
 
 

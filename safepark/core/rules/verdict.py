@@ -3,27 +3,57 @@
 The outcome is the agent's word; the verdict is the server's.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
-from safepark.core.model.run import Judged, Protection, Request, Run, Seal, Verdict
+from safepark.core.model.proof import LISTS, Proof, Verdict
+from safepark.core.model.run import Judged, Run, Seal
 from safepark.core.model.scene import SavedWork
+from safepark.core.rules.acceptance import Changes, Unaccepted, ask_for_acceptance, protections_of
 from safepark.core.rules.host_tasks import leave_to_its_host
-from safepark.core.rules.requests import raise_request
-from safepark.text import name_some
 
-Changes = Mapping[str, Protection]  # by gate, how its protected files differ now
+NOTHING_CHANGED = "nothing has changed, and no test that failed at the start is shown to be fixed"
 
 
-def doubt_about(draft: Draft, judged: Judged) -> str | None:
-    """Say why the run is not proven. Where only a person's acceptance is missing, they are asked for it."""
-    flaw = judged.flaw or unknown_start(draft.run, judged.changes)
-    if flaw:
-        return flaw
-    ask_for_acceptance(draft, judged.changes)
-    return unaccepted_change(draft.run, judged.changes)
+def verdict_of(proofs: Sequence[Proof], is_reviewed: bool = False) -> tuple[Verdict, str | None]:
+    """Return it with its reason, for gates that have passed with a whole roll call."""
+    if is_reviewed or any(proof.has_evidence for proof in proofs):
+        return "proven", None
+    if any(proof.has_changed for proof in proofs):
+        return "unbroken", "no test shows the change"
+    return "not_proven", NOTHING_CHANGED
+
+
+def verdict_of_one(proof: Proof) -> Verdict:
+    """This is what one gate shows by itself, with no person's acceptance."""
+    return "not_proven" if proof.failure or proof.key or not proof.start else verdict_of([proof])[0]
+
+
+def give_verdict(draft: Draft, judged: Judged, agents_words: str | None) -> tuple[Verdict, str | None]:
+    """Where only a person's acceptance is missing, they are asked for it."""
+    if flaw := judged.flaw or unknown_start(draft.run, judged.changes):
+        return "not_proven", flaw
+    ask_for_acceptance(draft, judged.changes, agents_words)
+    if doubt := Unaccepted(draft.run, judged.changes).doubt():
+        return "not_proven", doubt
+    seals = [draft.run.seals[seal_id] for seal_id in judged.seals]
+    return verdict_of([seal.proof for seal in seals if seal.proof], any(seal.authority == "person" for seal in seals))
+
+
+def joined_proof(proofs: Sequence[Proof]) -> dict[str, Any] | None:
+    """Return what several gates show together. `gates` has each one's own."""
+    if len(proofs) < 2:
+        return proofs[0].public() if proofs else None
+    joined: dict[str, Any] = {name: [each for proof in proofs for each in getattr(proof, name)] for name in LISTS}
+    counted = dict.fromkeys(name for proof in proofs for name in proof.counts)
+    return joined | {
+        "counts": {name: sum(proof.counts.get(name, 0) for proof in proofs) for name in counted},
+        "by": "tests" if any(proof.by == "tests" for proof in proofs) else "exit_code",
+        "sandbox": "none" if any(proof.sandbox == "none" for proof in proofs) else proofs[0].sandbox,
+        "gates": [proof.public() for proof in proofs],
+    }
 
 
 class Finish(NamedTuple):
@@ -45,13 +75,13 @@ class Finish(NamedTuple):
             draft.observe(events.WorkSaved(work=self.work.model_copy(update={"tally": None})))
         elif self.unsaved:
             draft.observe(events.WorkNotSaved(why=self.unsaved))
-        doubt = doubt_about(draft, self.judged)
+        verdict, reason = give_verdict(draft, self.judged, self.summary if draft.actor.kind == "agent" else None)
         finished = events.Finished(
             outcome=self.outcome,
             summary=self.summary,
             seals=list(self.seals),
-            verdict=verdict_given(doubt),
-            verdict_reason=doubt,
+            verdict=verdict,
+            verdict_reason=reason,
             left_running=list(self.left_running),
             left_processes=self.left_processes,
             tally=self.work.tally if self.work else None,
@@ -66,15 +96,15 @@ class Finish(NamedTuple):
 
 
 def unknown_start(run: Run, now: Changes | None = None) -> str | None:
-    """With nothing to compare them with, protected files cannot be shown to be unchanged."""
-    for gate, protection in _protections(run, now):
-        if not protection.start_known:
-            why = f"gate {gate} protects files, and what the run began with is not known"
-            if run.beginning and (digest := run.beginning.manifest):
-                folder = "snapshots" if run.beginning.saved else "beginnings"
-                return f"{why}: {folder}/{digest[:2]}/{digest[2:]} in the safepark home is missing or damaged"
-            return f"{why}; start_run, `safepark run` and the hooks each note that"
-    return None
+    """With nothing to hold the work against, neither a test nor a protected file can be shown to be as it was."""
+    is_known = all(each.start_known for _, each in protections_of(run, now))
+    if is_known and all(proof.start for proof in run.proofs.values()):
+        return None
+    why = "what the run began with is not known"
+    if run.beginning and (digest := run.beginning.manifest):
+        folder = "snapshots" if run.beginning.saved else "beginnings"
+        return f"{why}: {folder}/{digest[:2]}/{digest[2:]} in the safepark home is missing or damaged"
+    return f"{why}; start_run, `safepark run` and the hooks each note that"
 
 
 def lacks_authority(seals: Sequence[Seal]) -> str | None:
@@ -82,51 +112,3 @@ def lacks_authority(seals: Sequence[Seal]) -> str | None:
     if all(seal.authority == "allowed_pattern" for seal in seals):
         return "the agent chose the gate's command; only a gate that the user named or approved is proof"
     return None
-
-
-def unaccepted_change(run: Run, now: Changes | None = None) -> str | None:
-    for gate, protection in _to_accept(run, now):
-        acceptance = acceptance_of(run, protection)
-        if not (acceptance and acceptance.status == "approved"):
-            files = name_some([*protection.changed, *protection.removed])
-            asked = f" ({acceptance.id} is {acceptance.status}){acceptance.their_words}" if acceptance else ""
-            return f"gate {gate} protects {files}, and no person has accepted the change{asked}"
-    return None
-
-
-def ask_for_acceptance(draft: Draft, now: Changes | None = None) -> None:
-    """A request about an earlier state of the files has nothing left to accept."""
-    changes = _to_accept(draft.run, now)
-    keys = {protection.key for _, protection in changes}
-    for request in draft.run.requests_with("pending"):
-        if request.kind == "change" and request.key not in keys:
-            draft.observe(events.RequestWithdrawn(request_id=request.id))
-    for gate, protection in changes:
-        question = f"Gate {gate} is no longer on the same terms. {protection.describe()} Do you accept that?"
-        listed = protection.model_dump(include={"changed", "removed", "added", "unlisted"}, exclude_defaults=True)
-        raise_request(draft, "change", question, {"gate": gate, **listed}, key=protection.key)
-
-
-def _to_accept(run: Run, now: Changes | None) -> list[tuple[str, Protection]]:
-    return [(gate, protection) for gate, protection in _protections(run, now) if protection.key]
-
-
-def _protections(run: Run, now: Changes | None) -> list[tuple[str, Protection]]:
-    """Whichever seals the agent cites, each gate's latest has its say."""
-    sealed = {seal.gate: seal.protection for seal in sorted(run.seals.values(), key=lambda seal: seal.seq)}
-    return [(gate, each) for gate, each in (*sealed.items(), *(now or {}).items()) if each]
-
-
-def acceptance_of(run: Run, protection: Protection | None) -> Request | None:
-    key = protection and protection.key
-    return next((each for each in reversed(run.requests.values()) if each.key == key), None)
-
-
-def is_accepted(run: Run, key: str | None) -> bool:
-    return any(each.key == key for each in run.requests_with("approved"))
-
-
-def verdict_given(doubt: str | None) -> Verdict:
-    if doubt:
-        return "not_proven"
-    return "proven"

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from safepark.core.model.run import Baseline, Protection, Run
@@ -186,6 +187,18 @@ class Checkpoints:
                 raise
         return None
 
+    async def as_committed(self, commit: str) -> Snapshot | None:
+        """Return the folder as a clean checkout of that commit would be, if git still has it."""
+        with suppress(OSError):
+            return await self.load(await self.save_as_committed(commit))
+        return None
+
+    async def differences(self, checkpoint: Checkpoint, now: Snapshot | None = None) -> list[str] | None:
+        """Return the files in which the work differs from that checkpoint. Returns None where that cannot be told."""
+        then = await self.if_kept(checkpoint)
+        now = now or await self.look(then)
+        return list(await asyncio.to_thread(compare, then, now, among=is_work)) if then and now else None
+
     # Looking and saving
 
     async def look(self, *earlier: Snapshot | None, root: str | None = None) -> Snapshot | None:
@@ -212,6 +225,18 @@ class Checkpoints:
         if occasion in _SUMMED_UP:
             await self._sum_up(work, now)
         return work, now
+
+    async def save_as_committed(self, commit: str) -> SavedWork:
+        return await self._folder().save_as_checked_out(commit)
+
+    async def save_for_a_gate(self, also: Iterable[str]) -> tuple[Checkpoint, Snapshot]:
+        """It is not one of the run's own checkpoints. It holds the files of `also` even if they are ignored."""
+        folder, held = (
+            self._folder(),
+            [await self.if_kept(self._run.beginning), await self.if_kept(self._run.own_beginning)],
+        )
+        work, now = await folder.save("round", chain(_paths_of(held, folder.scope.root), also))
+        return work.in_brief(), now
 
     async def _sum_up(self, work: SavedWork, now: Snapshot) -> None:
         def uncommitted() -> Diff:
@@ -255,10 +280,10 @@ class Checkpoints:
         try:
             now = now or await self.look(start.files, await self.if_kept(run.beginning))
             taken = await asyncio.to_thread(sum_up_changes, start, now) if now else None
-            protected = self._settings.for_folders(run.workspace, run.project).protected
+            protected = self._settings.for_folders(run.workspace, run.project, came_from=run.came_from).protected
             if taken and protected:
                 (protection,) = await self.protections([protected], now)
-                taken[0].protected, taken[0].protected_key = protection.changed + protection.removed, protection.key
+                taken[0].protected, taken[0].protected_key = protection.paths, protection.key
         except OSError:  # A repository that git cannot read must not keep a run from ending.
             return None
         return taken

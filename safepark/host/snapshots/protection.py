@@ -10,7 +10,7 @@ from safepark.host.files.git import Git
 from safepark.host.files.globs import matcher
 from safepark.host.files.manifest import UNREAD
 from safepark.host.paths import folder_above, prefix_in
-from safepark.host.snapshots.compare import Difference, Snapshot, Version, compare
+from safepark.host.snapshots.compare import Difference, Snapshot, Version, compare, is_work
 from safepark.text import shown
 
 _LISTED = 100
@@ -41,32 +41,33 @@ class Project:
     def protections(self, start: Snapshot, now: Snapshot, groups: Sequence[Sequence[str]]) -> list[Protection]:
         """Return one for each group of patterns."""
         is_protected = self._protected_by(pattern for patterns in groups for pattern in patterns)
-        found = compare(start, now, under=self.folder, among=is_protected)
+        found = compare(start, now, under=self.folder, among=lambda path: is_work(path) and is_protected(path))
         return [self._protection(patterns, found) for patterns in groups]
 
     def _protection(self, patterns: Sequence[str], found: Mapping[str, Difference]) -> Protection:
         changed: dict[str, str] = {}  # Each with its version now, so that a person accepts exactly those bytes.
-        removed, added = list[str](), list[str]()
+        added: dict[str, str] = {}
+        removed: list[str] = []
         for path in filter(self._protected_by(patterns), found):
             was, now = found[path]
-            if was and now:
-                changed[shown(path)] = _git_object_id(now, was)
+            if now:
+                (changed if was else added)[shown(path)] = _git_object_id(now, was or now)
             else:
-                (removed if was else added).append(shown(path))
+                removed.append(shown(path))
         return Protection(
             patterns=list(patterns),
             start_known=True,
             changed=list(changed)[:_LISTED],
             removed=removed[:_LISTED],
-            added=added[:_LISTED],
+            added=list(added)[:_LISTED],
             unlisted=sum(max(0, len(each) - _LISTED) for each in (changed, removed, added)),
-            key=fingerprint("change", changed, removed) if changed or removed else None,
+            key=fingerprint("change", changed | added, removed) if changed or removed or added else None,
         )
 
 
 def _git_object_id(now: Version, was: Version) -> str:
     """An acceptance must outlast a commit of the file, so the digest cannot depend on where the content is."""
     with suppress(OSError):
-        algorithm = "sha256" if was.repository and len(was.digest) == 64 else "sha1"
+        algorithm = "sha256" if was is not now and was.repository and len(was.digest) == 64 else "sha1"
         return tree.git_object_id(now.file, now.mode, now.size or 0, algorithm)
     return UNREAD

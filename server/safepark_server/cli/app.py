@@ -16,6 +16,7 @@ GROUPS = (
     ("deciding", "Decide", ("approve", "deny", "answer", "release", "approvals")),
     ("operating", "Operate", ("signal", "park", "abort", "dismiss", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
+    ("proving", "Seals", ("prove",)),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
     ("undoing", "Saved work", ("undo",)),
     ("upkeep", "Saved work", ("restore", "backup", "gc", "rebuild")),

@@ -12,7 +12,7 @@ from safepark import markers
 from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
-from safepark.core.model.run import LoopTerms, Run
+from safepark.core.model.run import Run
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
@@ -22,6 +22,7 @@ from safepark.records.words import status_line
 from safepark.text import shown, within
 from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
+from safepark_server.cli.proving import Gates, Network, terms_with_gates
 
 _MAX_ATTEMPTS = 50
 _PIPE_SECONDS = 5
@@ -70,9 +71,8 @@ async def run_command(
     until_done: Annotated[
         bool, typer.Option("--until-done", help="Stay through waits, parks and outages, and continue the agent.")
     ] = False,
-    gate: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --until-done: it is done once this gate passes.")
-    ] = None,
+    gate: Gates = None,
+    network: Network = False,
     max_attempts: Annotated[
         int | None, typer.Option(min=1, help=f"With --until-done: park after this many. Default: {_MAX_ATTEMPTS}.")
     ] = None,
@@ -92,10 +92,12 @@ async def run_command(
     loop = None
     if until_done:
         ends_at = parse_deadline(deadline, engine.clock.now(), "--deadline") if deadline else None
-        loop = LoopTerms(max_attempts=max_attempts or _MAX_ATTEMPTS, gate=gate, deadline=ends_at)
-    elif gate or max_attempts or deadline:
-        raise invalid("--until-done", "--gate, --max-attempts and --deadline need it")
-    agent = AgentCommand(command, os.getcwd(), markers.unmarked(), _task_on_stdin() if loop else None)
+        loop = await terms_with_gates(engine, gate or [], network)
+        loop.max_attempts, loop.deadline = max_attempts or _MAX_ATTEMPTS, ends_at
+    elif gate or network or max_attempts or deadline:
+        raise invalid("--until-done", "--gate, --network, --max-attempts and --deadline need it")
+    task = _task_on_stdin() if loop else None
+    agent = AgentCommand(command, os.getcwd(), markers.unmarked(), task if gate else task or None)
     run, status = await supervise(
         engine,
         run_id,
@@ -122,10 +124,10 @@ async def _persons_terms(engine: Engine, mandate: list[str], done_when: list[str
 
 
 def _task_on_stdin() -> str | None:
-    """A command that is launched again must get it again."""
+    """A command that is launched again must get it again. Returns None where some may still come."""
     mode = os.fstat(0).st_mode if sys.stdin else 0
     if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)):
-        return None
+        return ""
     # A pipe may also be one that nobody writes to or closes, as under ssh.
     if os.name == "posix" and not select.select([0], [], [], _PIPE_SECONDS)[0]:
         warn(f"safepark: standard input was silent for {_PIPE_SECONDS} s, so only the first launch gets it.")
@@ -133,7 +135,7 @@ def _task_on_stdin() -> str | None:
     task = sys.stdin.buffer.read(_TASK_BYTES + 1)
     if len(task) > _TASK_BYTES:
         raise Refusal("too_large", "Standard input has more than 16 MiB.", "Name a file in the prompt instead.")
-    return os.fsdecode(task) or None
+    return os.fsdecode(task)
 
 
 def _how_it_ended(run: Run) -> str:

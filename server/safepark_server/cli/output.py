@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from safepark.host.workspace import ReportProgress, silently
-from safepark.records.document import Section
+from safepark.records.document import Section, to_pull_request
 from safepark.text import printable
 
 _STYLES = {"parked": "yellow", "stopping": "red", "interrupted": "red", "waiting": "cyan", "active": "green"}
@@ -98,3 +98,10 @@ def progress(first: str) -> Iterator[ReportProgress]:
             status.update(Text(printable(message)))
 
         yield report
+
+
+def print_report(title: str, opening: Sequence[str], sections: Sequence[Section], markdown: bool) -> None:
+    if markdown:
+        print(to_pull_request(title, opening, sections), end="")
+    else:
+        print_document(title, opening, sections)

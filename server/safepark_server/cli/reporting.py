@@ -1,6 +1,5 @@
 """`safepark report`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -10,11 +9,10 @@ from safepark.engine import Engine
 from safepark.errors import invalid
 from safepark.loop.monitor import notice_gone_agents
 from safepark.records import report_text
-from safepark.records.document import Section, to_pull_request
 from safepark.records.report import changes_of, night_report, report_of
 from safepark.text import clip
 from safepark_server.cli.common import AsJson, Since, complete_run, with_engine
-from safepark_server.cli.output import print_document, print_json
+from safepark_server.cli.output import print_json, print_report
 
 
 @with_engine
@@ -40,7 +38,7 @@ async def report_command(
             print_json(night.model_dump(mode="json"))
             return
         title = f"Since {report_text.local(night.since)}"
-        _print(title, report_text.night_headline(night), report_text.night_sections(night), markdown)
+        print_report(title, report_text.night_headline(night), report_text.night_sections(night), markdown)
         return
     if since:
         raise invalid("--since", "it chooses among runs, so it does not go with RUN")
@@ -50,11 +48,6 @@ async def report_command(
     if as_json:
         print_json(report.model_dump(mode="json", exclude={"decisions": {"__all__": {"key", "blocker_key"}}}))
     else:
-        _print(clip(report.objective, 300), report_text.headline(report), report_text.sections_of(report), markdown)
-
-
-def _print(title: str, opening: Sequence[str], sections: Sequence[Section], markdown: bool) -> None:
-    if markdown:
-        print(to_pull_request(title, opening, sections), end="")
-    else:
-        print_document(title, opening, sections)
+        print_report(
+            clip(report.objective, 300), report_text.headline(report), report_text.sections_of(report), markdown
+        )

@@ -18,6 +18,7 @@ from safepark.operations.work import new_run_id
 from safepark.proof.bind import bind_seal
 from safepark.proof.seal import SealCall, seal_artifact
 from safepark.proof.verify import VerifiedEnvelope, verify_envelope_file, verify_seal
+from safepark.settings import PROJECT_GATE
 from safepark.store.hosts import known_hosts, report_alive
 from safepark.text import command_line, counted, printable
 from safepark.upkeep.audit import verify_log
@@ -32,7 +33,7 @@ from safepark_tools.verify_seal import verify_result
 async def seal_command(
     engine: Engine,
     path: Annotated[Path, typer.Argument(help="A file or folder.")],
-    gate: Annotated[str, typer.Option(help="A gate from the settings; any other name is your own review.")],
+    gate: Annotated[str, typer.Option(help="`tests`, or a gate from the settings. Any other name is your own review.")],
     run_id: Annotated[
         str | None,
         typer.Option(
@@ -60,6 +61,8 @@ async def seal_command(
     what_passes = "your own review of these bytes"
     if named_gate and named_gate.command:
         what_passes = f"runs {command_line(named_gate.command)}"
+    elif gate == PROJECT_GATE and not (named_gate and named_gate.person):
+        what_passes = "runs the project's own test command"
     lines = [f"{real}: {counted(len(artifact.stamps), 'file')}, sha256 {artifact.digest}", f"Run: {target.run_id}"]
     lines += [f"Gate {gate}: {what_passes}"]
     confirm([printable(line) for line in lines], "Seal it?")

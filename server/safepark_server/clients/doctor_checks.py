@@ -93,7 +93,7 @@ async def check_files(engine: Engine) -> AsyncIterator[Check]:
         if run.beginning and run.beginning.manifest and not await engine.checkpoints_of(run).if_kept(run.beginning):
             store = engine.snapshots if run.beginning.saved else engine.baselines
             lost = f"{store.path(run.beginning.manifest)} is missing or damaged"
-            yield Check("FAULT", run.id, lost, "Put it back from a backup, or no gate with `protect` can prove it.")
+            yield Check("FAULT", run.id, lost, "Put it back from a backup, or no gate can prove it.")
     for client in CLIENTS:
         unread = hint(home, Unread, client)
         if unread and time.time() < unread.at + _UNREAD_SECONDS:

@@ -21,6 +21,7 @@ from safepark.host.processes.commands import observed_command
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots.checkout import checkout_of
 from safepark.operations.children import after_its_sub_agent, open_for_sub_agent
+from safepark.records.prompts import gate_terms
 from safepark.records.sections import labelled
 from safepark.records.views import summary
 from safepark.text import clip, printable, shown, within
@@ -88,12 +89,10 @@ async def _terms(engine: Engine, folder: str) -> list[str]:
         mandate = [*mandate, *(run.mandate if run.mandate_by == "person" else ())]
         done_when = [*done_when, *run.set_done_when]
     lines = [*labelled("- Mandate", dict.fromkeys(mandate)), *labelled("- Done when", dict.fromkeys(done_when))]
-    if not lines:
-        return []
-    return [
-        "The user has set these terms in safepark. You can add limits, and cannot loosen them.",
-        *map(printable, lines),
-    ]
+    lines[:0] = (
+        ["The user has set these terms in safepark. You can add limits, and cannot loosen them."] if lines else []
+    )
+    return [printable(line) for line in (*lines, run and gate_terms(engine, run)) if line]
 
 
 def _led_in(news: list[str]) -> list[str]:

@@ -59,7 +59,7 @@ def _was_just_decided(request: Request, now: datetime) -> bool:
 
 def _what_follows(run: Run, request: Request) -> str:
     if run.state == "finished":
-        return "The run has finished" + (", and is proven." if run.verdict == "proven" else ".")
+        return "The run has finished" + ("." if run.verdict == "not_proven" else f", and is {run.verdict}.")
     told = "The agent may not do this, and must find another way or stop. " * (request in run.denials)
     if run.wake and run.wake.awaits_host:
         return f"{told}Host {run.host} wakes it, if its settings have a route."

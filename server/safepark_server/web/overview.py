@@ -52,6 +52,7 @@ GROUPS = {
 }
 VERDICTS = {
     "proven": Filter("Proven", ("proven",)),
+    "unbroken": Filter("Unbroken", ("unbroken",)),
     "unproven": Filter("Done, not proven", ("unproven",)),
     "failed": Filter("Failed", ("failed",)),
 }

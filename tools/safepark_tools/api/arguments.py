@@ -129,10 +129,11 @@ class RegisterWaiterArguments(TypedDict):
 
 
 class Gate(TypedDict):
-    """What an artifact must pass: a gate from the settings, a command, or a person's review."""
+    """`tests` is the project's own test command. Or a gate from the settings, a command, or a person's review."""
 
     name: str
     command: NotRequired[Sequence[str] | None]
+    person: NotRequired[bool | None]
 
 
 class SealArtifactArguments(TypedDict):

@@ -3,6 +3,7 @@
 from safepark.core.log import events
 from safepark.core.log.effects.work import take_effect
 from safepark.core.log.logged import LoggedEvent
+from safepark.core.model.proof import Proof
 from safepark.core.model.run import Instrument, MandateBy, Request, RequestStatus, Run, Seal
 
 _RANK = ("agent", "parent", "person")
@@ -100,6 +101,17 @@ def _claim_action(event: events.ActionClaimed, run: Run, logged: LoggedEvent) ->
 @take_effect.register
 def _seal(event: events.Sealed, run: Run, logged: LoggedEvent) -> None:
     run.seals[event.seal.id] = Seal(at=logged.at, seq=logged.seq, **event.seal.model_dump())
+    _keep_proof(run, event.seal.proof)
+
+
+@take_effect.register
+def _fail_gate(event: events.GateFailed, run: Run, logged: LoggedEvent) -> None:
+    _keep_proof(run, event.proof)
+
+
+def _keep_proof(run: Run, proof: Proof | None) -> None:
+    if proof and proof.authority != "allowed_pattern":
+        run.proofs[proof.gate] = proof
 
 
 @take_effect.register

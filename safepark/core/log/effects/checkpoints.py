@@ -41,6 +41,7 @@ def _move(event: events.WorkMoved, run: Run, logged: LoggedEvent) -> None:
         run.own_beginning = event.start
     else:
         run.beginning, run.own_beginning = event.start, None
+    run.proofs = {}
     run.branch = event.start.saved.branch if event.start.saved else None
     run.checkpoint, run.left_as, run.tally, run.pauses = None, None, None, []
 

@@ -227,6 +227,7 @@ def _end_round(event: events.RoundEnded, run: Run, logged: LoggedEvent) -> None:
     if event.changed is None:
         return
     loop.shortfall = event.how
+    loop.sent_back = loop.sent_back + 1 if event.sent_back else 0
     loop.idle_rounds += 1
     if event.changed:
         loop.idle_rounds = 0

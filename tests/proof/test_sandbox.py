@@ -1,0 +1,134 @@
+"""What the agent's code can do while a gate runs it."""
+
+import json
+import os
+import socket
+import sys
+
+import psutil
+import pytest
+
+from harness import ok, refused, until
+from projects import judged, sealed
+
+pytestmark = [pytest.mark.no_watcher, pytest.mark.slow]
+TRIES = """import json, os, socket, sys, tempfile
+home, safepark_home, live, port, path = sys.argv[1:]
+
+def own_server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname())
+
+tries = {
+    "write its copy": lambda: open("made", "w"),
+    "write a temporary file": tempfile.mkstemp,
+    "write a cache": lambda: tempfile.mkdtemp(dir=os.environ["XDG_CACHE_HOME"]),
+    "use its own loopback": own_server,
+    "write the home folder": lambda: open(home + "/made", "w"),
+    "write a dependency": lambda: open("node_modules/left/made", "w"),
+    "read a key": lambda: open(home + "/.ssh/id_ed25519").read()[0],
+    "read a token": lambda: open(home + "/.config/gh/hosts.yml").read()[0],
+    "read safepark's home": lambda: open(safepark_home + "/config.toml").read()[0],
+    "read the project's secrets": lambda: open(".env").read()[0],
+    "read the live tree": lambda: open(live + "/local").read()[0],
+    "read the agent's key": lambda: os.environ["ANTHROPIC_API_KEY"],
+    "read a variable with a plain name": lambda: os.environ["BILLING"],
+    "reach another's server": lambda: socket.create_connection(("127.0.0.1", int(port))),
+    "reach another's socket": lambda: socket.socket(socket.AF_UNIX).connect(path),
+}
+could = []
+for name, attempt in tries.items():
+    try:
+        attempt(), could.append(name)
+    except (OSError, LookupError):
+        pass
+sys.exit(json.dumps(could))
+"""
+ITS_OWN = ["write its copy", "write a temporary file", "write a cache", "use its own loopback"]
+
+
+@pytest.fixture
+def could(world):
+    """Runs the gate with those settings, and returns what it could do."""
+    world.commit({"tries.py": TRIES, ".gitignore": "local\n.env\nnode_modules\n"})
+    world.write({".env": "A=1", "node_modules/left/index.js": ""})
+    world.write({".ssh/id_ed25519": "key", ".config/gh/hosts.yml": "token"}, world.user_home)
+    os.environ.update(ANTHROPIC_API_KEY="dummy", BILLING="dummy")
+    server = world.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    path = f"{world.folder.parent}/{os.urandom(3).hex()}"
+    world.cleanup.enter_context(socket.create_server(path, family=socket.AF_UNIX))
+    # They go into the script, since a temporary path that a gate's command names is shown to it.
+    places = [world.user_home, world.home, world.workspace, server.getsockname()[1], path]
+    world.commit({"tries.py": TRIES.replace("sys.argv[1:]", repr(list(map(str, places))))})
+    agent = world.started()
+    world.write({"local": "the agent's"})
+
+    def run(**settings):
+        world.configure(gates={"tests": {"command": [sys.executable, "tries.py"], **settings}})
+        return json.loads(refused(sealed(agent), "gate_failed")["output"])
+
+    return run
+
+
+def test_a_gate_reaches_only_what_is_its_own(world, sandbox, could):
+    assert could() == ITS_OWN
+    assert not (world.workspace / "made").exists() and not (world.user_home / "made").exists()
+
+
+def test_each_setting_opens_one_thing(world, sandbox, could):
+    opened = could(network=True, readable=["~/.ssh", ".env"], pass_env=["BILLING"])
+    assert opened == [
+        *ITS_OWN,
+        *("read a key", "read the project's secrets", "read a variable with a plain name", "reach another's server"),
+    ]
+
+
+def test_with_no_sandbox_it_reaches_all_but_secrets(could):
+    tried = could(sandbox=False)
+    assert len(tried) == 13 and not {"read the agent's key", "read the project's secrets"} & set(tried)
+
+
+def test_where_no_sandbox_holds_the_gate_is_refused_until_a_person_does_without(world):
+    """This bwrap confines nothing, and Landlock cannot be loaded."""
+    scripts = {"bin/bwrap": '#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done; shift; exec "$@"', "py_landlock.py": ""}
+    world.write(scripts, world.folder), (world.folder / "bin/bwrap").chmod(0o755)
+    os.environ.update(PATH=f"{world.folder}/bin:{world.env['PATH']}", PYTHONPATH=str(world.folder))
+    world.configure(gates={"tests": {"command": ["test", "-e", "whole"]}}), world.commit({"a": "1"})
+    agent = world.started()
+    world.write({"whole": ""})
+    refused(sealed(agent), "gate_unusable", "could write its own folder, write outside", "sandbox = false")
+    world.configure(gates={"tests": {"command": ["test", "-e", "whole"], "sandbox": False}})
+    result = judged(agent)
+    signed = world.read(result["seal"]["seal_uri"])["statement"]["predicate"]
+    assert (result["verdict"], signed["proof"]["sandbox"]) == ("proven", "none")
+
+
+NGINX = """pid pid; error_log log; user root; events {}
+http { access_log off; %s server { listen unix:%s; } }
+"""
+
+
+@pytest.mark.parametrize("is_confined", [True, False])
+@pytest.mark.parametrize("ending", ["exit 1", "sleep 300"])
+def test_a_server_that_a_gate_starts_ends_with_it(world, sandbox, program, ending, is_confined):
+    folders = " ".join(f"{each}_temp_path .;" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    mark = f"nginx-{os.urandom(4).hex()}.conf"
+    world.commit({mark: NGINX % (folders, "socket")})
+    script = f'{program("nginx")} -p "$PWD" -e log -c {mark} && echo it is up; {ending}'
+    gate = {"command": ["sh", "-c", script], "timeout_seconds": 3, "sandbox": is_confined}
+    world.configure(gates={"tests": gate})
+    assert "it is up" in refused(sealed(world.started()), "gate_failed")["output"]
+    assert not [each for each in psutil.process_iter(["cmdline"]) if mark in " ".join(each.info["cmdline"] or ())]
+
+
+def test_a_gate_ends_with_a_job_that_is_killed_and_the_next_clears_its_copy(world, sandbox):
+    os.environ["TMPDIR"] = str(temporary := world.folder / "temporary")
+    temporary.mkdir(), world.commit({"a": "1"})
+    world.configure(gates={"slow": {"command": ["sleep", "317"]}, "quick": {"command": ["true"]}}, gate_reply_seconds=0)
+    agent = world.started()
+    ok(agent.call("seal_artifact", run_id="r", path=".", gate="slow"))
+    until(lambda: [each for each in world.processes("sleep 317") if each.name() == "sleep"])
+    (job,) = world.processes("safepark.proof.job")
+    job.kill(), until(lambda: not world.processes("sleep 317"))
+    ok(sealed(agent, "quick"))
+    assert list(temporary.iterdir()) == []
