@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
-from benchmarks import calls, checkpoints, files, nights, probes, scale, waiting
+from benchmarks import calls, checkpoints, files, nights, probes, proofs, scale, waiting
 from harness import World
 
 SUITES = {
@@ -22,6 +22,9 @@ SUITES = {
     "checkpoints": checkpoints.checkpoints,
     "diff": files.diff,
     "seal": files.seal,
+    "cheats": proofs.cheats,
+    "releases": proofs.releases,
+    "clean-copy": proofs.clean_copy,
     "wake": waiting.wake_on_sqlite,
     "wake-postgres": waiting.wake_on_postgres,
     "idle": waiting.idle,

@@ -86,18 +86,18 @@ def cpu_seconds():
 
 
 def seal(world):
-    world.configure(gates={"nothing": {"command": ["true"]}})
+    world.configure(gates={"nothing": {"command": ["true"]}}, gate_reply_seconds=600)
     grow(world, 0, 20_000, 20_000)
     commit(world)
     numbers = itertools.count()
 
     def sealed(server, path):
         ok(server.call("start_run", run_id=(run_id := f"r{next(numbers)}"), objective="x"))
-        return timed(lambda: ok(server.call("seal_artifact", run_id=run_id, path=path, gate={"name": "nothing"})))
+        return timed(lambda: ok(server.call("seal_artifact", run_id=run_id, path=path, gate="nothing"))["seal_id"])
 
     server = world.server()
     took = interleaved(5, ours=lambda: sealed(server, "."), theirs=peer(world, "in-toto", world.workspace))
-    yield Figure("sealing 20,000 files of 400 MB", took["ours"], "in-toto's recording", took["theirs"])
+    yield Figure("sealing 20,000 files of 400 MB, with its proof", took["ours"], "in-toto's recording", took["theirs"])
     memory = {}
     for size in (1 << 20, 2 << 30):
         with open(world.workspace / "large", "wb") as file:

@@ -19,10 +19,14 @@ class Figure(NamedTuple):
         if self.beside is None:
             return f"| {self.what} | {self._spelt(self.ours)} | | |"
         beside = f"{self.beside}: {self._spelt(self.theirs)}"
-        return f"| {self.what} | {self._spelt(self.ours)} | {beside} | {self.ours / self.theirs:.3g} |"
+        return f"| {self.what} | {self._spelt(self.ours)} | {beside} | {self._ratio} |"
+
+    @property
+    def _ratio(self):
+        return f"{self.ours / self.theirs:.3g}" if self.theirs else ""
 
     def _spelt(self, amount):
-        return f"{amount:,.0f} {self.unit}" if amount >= 100 else f"{amount:.3g} {self.unit}"
+        return (f"{amount:,.0f} {self.unit}" if amount >= 100 else f"{amount:.3g} {self.unit}").rstrip()
 
 
 def timed(action, *arguments, **options):
