@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 
 from safepark.clients.options import Carried, read_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Any, Literal
 
     from safepark.clients.command import AgentCommand
-    from safepark.clients.config import ConfigFile, Program
+    from safepark.clients.config import ConfigFile, Kit, Program
     from safepark.clients.failures import ApiFailure, FailureKind
     from safepark.clients.options import Option, OptionTable
+    from safepark.clients.usage import Records, Usage
 
     Moment = Literal[
         "start",
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
         "notice",
         "before_compaction",
         "failure",
+        "retrying",
         "agent_start",
         "agent_stop",
         "stop",
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 _INTERPRETERS = ("node", "bun", "python", "sh", "bash")
 _PROGRAM_ENDINGS = ("", ".exe", ".cmd")
+_OUR_HOOKS = rb'safepark\S* hook\b|"hook",\s*"--client"|"safepark@[^"]*":\s*true'
 
 
 class Client:
@@ -54,6 +58,19 @@ class Client:
     def further_examples(self, program: Program) -> dict[str, Any]:
         """JSON files for client-configs/, beyond `files`."""
         return {}
+
+    def has_our_hooks(self, program: Program, folder: str) -> bool:
+        """Whether the user's or the project's settings have them."""
+        files = [each for each in self.files(program) if each.hooks or each.script]
+        paths = [path for each in files for path in (each.user, os.path.join(folder, each.project or ""))]
+        for path in filter(os.path.isfile, paths):
+            with open(path, "rb") as file:
+                if re.search(_OUR_HOOKS, file.read()):
+                    return True
+        return False
+
+    def equip(self, kit: Kit, program: Program, command: AgentCommand) -> None:
+        """Fill in what a loop brings to a launch, where the client can take that without its settings."""
 
     # Telling its processes and conversations
 
@@ -136,7 +153,7 @@ class Client:
         return ""
 
     def failure_in(self, event: Mapping[str, Any]) -> FailureKind | None:
-        """By an event of the moment `failure`."""
+        """By an event of the moments `failure` and `retrying`."""
         return None
 
     def has_jobs(self, event: Mapping[str, Any]) -> bool:
@@ -176,6 +193,53 @@ class Client:
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         # What led up to the moment may be written late.
         return os.path.exists(transcript) and os.path.getmtime(transcript) > moment + 2
+
+    retrying = ""  # Its last line has this while it tries to reach its model API, and may never give up.
+
+    def has_ended_unanswered(self, command: AgentCommand, since: float) -> bool:
+        """Whether it has exited with 0 and made no request, because its conversation is full."""
+        return False
+
+    def last_words(self, command: AgentCommand, since: float) -> str | None:
+        return None
+
+    def grant_for(self, tool: str, command: str) -> list[str]:
+        """The options that would allow what it has refused."""
+        return []
+
+    # Counting what it spends
+
+    counts_spending = False
+    prices_its_requests = False
+    budget_option = ""
+    budget_unit = 1.0  # This is what one of that option is, in dollars.
+    keeps_to_a_budget = False  # That option takes any amount, and counts from each launch.
+    unrecorded_option = ""  # With it, it keeps no records.
+
+    def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
+        """The requests of the conversation and of its sub-agents. Some may be older, or come twice."""
+        return ()
+
+    def model_of(self, command: AgentCommand) -> str | None:
+        return command.value_of("--model")
+
+    # Starting it again
+
+    subcommands: Sequence[str] = ()
+    prompt_option = ""  # With it, the client is headless.
+    conversation_options: Sequence[str] = ()  # These choose an earlier conversation, or name a new one.
+
+    def add_options(self, arguments: Sequence[str], options: Sequence[str]) -> list[str]:
+        """Add them to any of its command lines. Each must have its value in the same word."""
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        return [*arguments[:end], *options, *arguments[end:]]
+
+    def anew(self, command: AgentCommand) -> AgentCommand:
+        return command.without(*self.conversation_options)
+
+    def told(self, command: AgentCommand, text: str) -> AgentCommand:
+        """The command with that text after its prompt."""
+        return command.with_input(text) if self.reads_text(command.arguments) else command
 
     # Waking a conversation. These give the arguments for `program`.
 

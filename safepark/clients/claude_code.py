@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import os
 import re
+from contextlib import suppress
 
 from safepark import __version__
 from safepark.clients.adapter import Client
-from safepark.clients.config import NAME, ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since, time_of
+from safepark.clients.config import NAME, SERVER_START_SECONDS, ConfigFile, Kit, Program, user_folder
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, kind_of_status, time_of
 from safepark.clients.options import Carried, Option, read_options
+from safepark.clients.usage import Records, Usage, settled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Any
 
     from safepark.clients.command import AgentCommand
@@ -107,6 +109,11 @@ class ClaudeCode(Client):
     account_variables = ("ANTHROPIC_", "CLAUDE_CODE_OAUTH", "CLAUDE_CODE_USE_")
     folder_variable = "CLAUDE_CONFIG_DIR"
     options = _OPTIONS
+    conversation_options = ("--continue", "--resume", "--session-id", "--fork-session", "--from-pr")
+
+    counts_spending = prices_its_requests = keeps_to_a_budget = True
+    budget_option = "--max-budget-usd"
+    unrecorded_option = "--no-session-persistence"
     lists_open_conversations = ("agents", "--json")  # resuming one that is open would silently fork it
 
     def files(self, program: Program) -> list[ConfigFile]:
@@ -139,6 +146,19 @@ class ClaudeCode(Client):
             "claude-code-plugin/.mcp.json": {"mcpServers": {NAME: server.server}},
             "claude-code-plugin/hooks/hooks.json": {"hooks": settings.hooks},
         }
+
+    def equip(self, kit: Kit, program: Program, command: AgentCommand) -> None:
+        plugins = [value for each in command.options if each.name == "--plugin-dir" for value in each.values]
+        if any(_is_our_plugin(os.path.join(command.folder, each)) for each in plugins):
+            kit.options.append(f"--allowedTools={_PLUGINS_TOOLS}")
+            return
+        server = kit.add("server.json", {"mcpServers": {NAME: self.files(program)[0].server}})
+        kit.options += [f"--mcp-config={server}", f"--allowedTools=mcp__{NAME}"]
+        kit.environment |= dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), str(SERVER_START_SECONDS * 1000))
+        if not self.has_our_hooks(program, command.folder):  # `--settings` would displace the user's own.
+            kit.add(".claude-plugin/plugin.json", {"name": f"{NAME}-hooks"})
+            kit.add("hooks/hooks.json", {"hooks": program.hooks(self)})
+            kit.options.append(f"--plugin-dir={kit.folder}")
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return bool({"-p", "--print"} & set(arguments))
@@ -194,11 +214,39 @@ class ClaudeCode(Client):
         if command.transcript is None:
             return None
         last = _last_message(command.transcript, since)
-        if not last.get("isApiErrorMessage") or last["error"] not in _FAILURES:
+        if not last.get("isApiErrorMessage"):
             return None
-        said = last["message"]["content"][0]["text"]
+        said, kind = last["message"]["content"][0]["text"], _FAILURES.get(last["error"])
+        if kind is None and (last.get("apiErrorStatus") or last.get("apiError") == "unexpected_response"):
+            kind = kind_of_status(last.get("apiErrorStatus"), said)
+        if kind is None and last["error"] != "invalid_request":
+            return None
         limit = last.get("quotaLimits") or last.get("apiErrorParams", {}).get("rate_limit_info", {})
-        return ApiFailure(_FAILURES[last["error"]], said, command.transcript, time_of(last), limit.get("resetsAt"))
+        return ApiFailure(kind or "refused", said, command.transcript, time_of(last), limit.get("resetsAt"))
+
+    def last_words(self, command: AgentCommand, since: float) -> str | None:
+        messages = (each for each in entries_since(since, command.transcript or "") if each["type"] == "assistant")
+        parts = (part for each in messages for part in reversed(each["message"]["content"]))
+        return next((part["text"] for part in parts if part.get("text")), None)
+
+    def grant_for(self, tool: str, command: str) -> list[str]:
+        if re.search(r"[(),*\n]", tool + command):  # Those would make it more than one rule.
+            return []
+        return ["--allowedTools", f"{tool}({command})" if command else tool]
+
+    def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
+        transcript = command.transcript or ""
+        requests, totals = list[Usage](), list[Usage]()
+        for each in records.usage_in(transcript, b"okens", _usage_in):
+            if each.cost is None:
+                requests.append(each)
+            else:
+                totals.append(each._replace(at=max([each.at, *(last.at for last in requests[-1:])])))
+        for path in (
+            changed_since(since, transcript.removesuffix(".jsonl"), "subagents/**/*.jsonl") if transcript else ()
+        ):
+            requests += records.usage_in(path, b'"usage"', _usage_in)
+        return settled(list({each.id: each for each in requests}.values()), totals, since)
 
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         return bool(_last_message(transcript, moment))
@@ -238,6 +286,27 @@ class ClaudeCode(Client):
 
 def _last_message(transcript: str, since: float) -> dict[str, Any]:
     return next((each for each in entries_since(since, transcript) if each["type"] in ("user", "assistant")), {})
+
+
+def _usage_in(entry: dict[str, Any]) -> Usage | None:
+    """At each exit, it writes down the totals of the whole conversation."""
+    if entry["type"] == "cost-state":
+        names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+        read, written, cached, stored = (sum(each[name] for each in entry["modelUsage"].values()) for name in names)
+        at = (entry["startTime"] + entry["totalDuration"]) / 1000
+        return Usage(f"total {at}", at, "", read, written, cached, stored, entry["totalCostUSD"])
+    message = entry.get("message") or {}
+    if entry["type"] != "assistant" or entry.get("isApiErrorMessage") or not message.get("usage"):
+        return None
+    usage, model = message["usage"], entry.get("requestedModel") or message["model"]
+    cached, stored = (usage.get(f"cache_{how}_input_tokens") or 0 for how in ("read", "creation"))
+    return Usage(message["id"], time_of(entry), model, usage["input_tokens"], usage["output_tokens"], cached, stored)
+
+
+def _is_our_plugin(folder: str) -> bool:
+    with suppress(OSError, ValueError), open(os.path.join(folder, ".claude-plugin", "plugin.json"), "rb") as file:
+        return bool(json.load(file).get("name") == NAME)
+    return False
 
 
 def _settings_grant(given: str, folder: str) -> bool:

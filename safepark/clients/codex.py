@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
+from functools import cache
 
 from safepark.clients import codex_options
 from safepark.clients.adapter import Client
-from safepark.clients.config import ConfigFile, Program, user_folder
+from safepark.clients.config import NAME, SERVER_START_SECONDS, ConfigFile, Kit, Program, user_folder
 from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
+from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +26,8 @@ CONVERSATION_VARIABLE = "CODEX_THREAD_ID"
 _FAILURES: dict[str, FailureKind] = {
     **dict.fromkeys(("usage_limit_exceeded", "rate_limit_exceeded"), "limit"),
     **dict.fromkeys(("server_overloaded", "internal_server_error"), "outage"),
+    "context_window_exceeded": "refused",
+    "bad_request": "refused",
     "unauthorized": "sign_in",
     **{f"{scope}_spend_limit_exceeded": "sign_in" for scope in ("api_key", "project", "organization")},
 }
@@ -56,6 +62,11 @@ class Codex(Client):
     account_variables = ("OPENAI_", "CODEX_API_", "CODEX_ACCESS_")
     folder_variable = "CODEX_HOME"
     options = codex_options.OPTIONS
+    subcommands = ("exec", "e", "resume")
+    retrying = "Reconnecting... waiting for network"
+
+    counts_spending = True
+    unrecorded_option = "--ephemeral"
 
     def files(self, program: Program) -> list[ConfigFile]:
         folder = user_folder("CODEX_HOME", ".codex")
@@ -74,6 +85,30 @@ class Codex(Client):
             ConfigFile(os.path.join(folder, "config.toml"), ".codex/config.toml", "mcp_servers", server),
             ConfigFile(os.path.join(folder, "hooks.json"), ".codex/hooks.json", hooks=program.hooks(self)),
         ]
+
+    def has_our_hooks(self, program: Program, folder: str) -> bool:
+        """It skips those that the user has yet to trust."""
+        trusted = codex_options.settings_in(user_folder("CODEX_HOME", ".codex")).get("hooks", {}).get("state", {})
+        return super().has_our_hooks(program, folder) and any("hooks.json:" in key for key in trusted)
+
+    def equip(self, kit: Kit, program: Program, command: AgentCommand) -> None:
+        server = {**self.files(program)[0].server, "startup_timeout_sec": SERVER_START_SECONDS}
+        settings: dict[str, Any] = {f"mcp_servers.{NAME}": server}
+        runs_any = command.option("--dangerously-bypass-hook-trust")
+        if not (super().has_our_hooks if runs_any else self.has_our_hooks)(program, command.folder):
+            settings |= _trusted_hooks(program.hooks(self))
+        kit.options += [f"--config={key}={_as_toml(value)}" for key, value in settings.items()]
+
+    def add_options(self, arguments: Sequence[str], options: Sequence[str]) -> list[str]:
+        after = next((index + 1 for index, word in enumerate(arguments) if word in ("exec", "e")), 0)
+        return [*arguments[:after], *options, *arguments[after:]]
+
+    def anew(self, command: AgentCommand) -> AgentCommand:
+        words = [each.values[0] for each in command.options if not each.name]
+        if words[1:2] != ["resume"]:
+            return command
+        chosen = words[1:2] if command.option("--last") else words[1:3]
+        return command.with_arguments([each for each in command.without("--last").arguments if each not in chosen])
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return bool({"exec", "e"} & set(arguments))
@@ -109,10 +144,35 @@ class Codex(Client):
         if last is None or last["payload"].get("error") is None:
             return None
         error = last["payload"]["error"]
-        kind = _kind_of(error["codex_error_info"])
-        if kind is None:
-            return None
-        return ApiFailure(kind, error["message"], command.transcript, time_of(last), _reset_time(entries))
+        kind, resets_at = _kind_of(error["codex_error_info"], error["message"]), _reset_time(entries)
+        has_end = resets_at or "try again" in error["message"].lower()
+        if error["codex_error_info"] == "usage_limit_exceeded" and not has_end:
+            kind = "sign_in"  # It has no credit.
+        return ApiFailure(kind, error["message"], command.transcript, time_of(last), resets_at) if kind else None
+
+    def last_words(self, command: AgentCommand, since: float) -> str | None:
+        items = (each["payload"] for each in _of_type("response_item", command.transcript or "", since))
+        messages = (each for each in items if each.get("role") == "assistant")
+        return next((" ".join(part.get("text", "") for part in each["content"]) for each in messages), None)
+
+    def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
+        """A sub-agent has a rollout of its own, which names the one that started it."""
+        if command.transcript is None:
+            return
+        day = os.path.dirname(command.transcript)
+        sessions = os.path.normpath(os.path.join(day, "..", "..", ".."))
+        days = [each for each in changed_since(since, sessions, "[0-9]*/*/*") if each >= day]
+        family, paths = {command.conversation}, [command.transcript]
+        for path in sorted(each for folder in days for each in changed_since(since, folder, "rollout-*.jsonl")):
+            if os.path.getsize(path) and family.intersection(ids := _lineage(path)):
+                family.add(ids[0])
+                paths.append(path)
+        for path in dict.fromkeys(paths):
+            yield from records.usage_in(path, b'"token_usage_record"', _usage_in)
+
+    def model_of(self, command: AgentCommand) -> str | None:
+        settings = codex_options.settings_in(command.user_folder(self.folder_variable, ".codex"))
+        return super().model_of(command) or settings.get("model")
 
     def has_acted_since(self, transcript: str, moment: float) -> bool:
         return any(_of_type("response_item", transcript, moment))
@@ -134,11 +194,57 @@ def _of_type(wanted: str, transcript: str, since: float) -> Iterator[dict[str, A
     return (each for each in entries_since(since, transcript) if each["type"] == wanted)
 
 
-def _kind_of(cause: str | dict[str, Any]) -> FailureKind | None:
-    if isinstance(cause, str):
+def _kind_of(cause: str | dict[str, Any], said: str) -> FailureKind | None:
+    if not isinstance(cause, str):
+        (details,) = cause.values()
+        return kind_of_status(details["http_status_code"], said)
+    if cause != "other":
         return _FAILURES.get(cause)
-    (details,) = cause.values()
-    return kind_of_status(details["http_status_code"])
+    if status := re.match(r"unexpected status (\d+)", said):
+        return kind_of_status(int(status[1]), said)
+    if "invalid_request_error" in said:
+        return kind_of_status(400, said)
+    return "outage" if said.startswith("stream disconnected") else None
+
+
+@cache
+def _lineage(rollout: str) -> list[str]:
+    """Return its thread's id, and then those of the threads above it."""
+    opening = first_entry(rollout)["payload"]
+    parents = re.findall(r'"parent_thread_id": "([^"]+)"', json.dumps(opening))
+    return [opening["id"], opening.get("session_id") or opening["id"], *parents]
+
+
+def _usage_in(entry: dict[str, Any]) -> Usage | None:
+    if entry["type"] != "token_usage_record":
+        return None
+    record, usage = entry["payload"], entry["payload"]["usage"]
+    cached, stored = usage["cached_input_tokens"], usage.get("cache_write_input_tokens", 0)
+    read = usage["input_tokens"] - cached - stored
+    return Usage(record["response_id"], time_of(entry), record["model"], read, usage["output_tokens"], cached, stored)
+
+
+def _trusted_hooks(hooks: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """Codex runs a hook whose digest its settings name. So these are trusted for one launch, and no others are."""
+    from hashlib import sha256
+
+    settings, state = {}, {}
+    for event, (group,) in hooks.items():
+        name = re.sub("(?<!^)([A-Z])", r"_\1", event).lower()
+        hook = group["hooks"][0] | {"timeout": 3 if event == "SessionEnd" else 600, "async": False}
+        settings[f"hooks.{event}"] = [group | {"hooks": [hook]}]
+        whole = {"event_name": name, **group, "hooks": [hook]}
+        digest = sha256(json.dumps(whole, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode())
+        state[f"/<session-flags>/config.toml:{name}:0:0"] = {"trusted_hash": f"sha256:{digest.hexdigest()}"}
+    return settings | {"hooks.state": state}
+
+
+def _as_toml(value: Any) -> str:
+    import tomlkit
+
+    inline = tomlkit.array()
+    inline.append(value)
+    return inline.as_string()[1:-1]
 
 
 def _reset_time(entries: Iterable[dict[str, Any]]) -> float | None:

@@ -120,14 +120,20 @@ def _latest_turn(transcript: str | None) -> dict[str, Any]:
     return turn
 
 
-def _configured_sandbox(command: AgentCommand) -> str:
-    """The one that it has with no options."""
+def settings_in(folder: str) -> dict[str, Any]:
     import tomllib
     from pathlib import Path
 
-    config: dict[str, Any] = {}
     with suppress(FileNotFoundError):
-        config = tomllib.loads(Path(command.user_folder("CODEX_HOME", ".codex"), "config.toml").read_text("utf-8-sig"))
+        return tomllib.loads(Path(folder, "config.toml").read_text("utf-8-sig"))
+    return {}
+
+
+def _configured_sandbox(command: AgentCommand) -> str:
+    """The one that it has with no options."""
+    from pathlib import Path
+
+    config = settings_in(command.user_folder("CODEX_HOME", ".codex"))
     trusted = [folder for folder, each in config.get("projects", {}).items() if each.get("trust_level") == "trusted"]
     usual = "read-only"
     if any(Path(os.path.realpath(command.folder)).is_relative_to(folder) for folder in trusted):

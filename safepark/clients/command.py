@@ -27,6 +27,8 @@ class AgentCommand:
     folder: str = ""
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     stdin: str | None = None  # With None, it reads its supervisor's own.
+    fallbacks: Sequence[Sequence[str]] = ()
+    task: str = ""  # This is the prompt of the run's first command, for any other.
     # These are known once it has a conversation.
     conversation: str | None = None
     transcript: str | None = None
@@ -61,28 +63,64 @@ class AgentCommand:
         return f"{command_line(['cd', self.folder])} && {command_line(self.argv)}"
 
     @cached_property
+    def options(self) -> list[Option]:
+        return list(read_options(self.arguments, self.client.options)) if self.client else []
+
+    def option(self, name: str) -> Option | None:
+        return next((each for each in reversed(self.options) if name and each.name == name), None)
+
+    def value_of(self, name: str) -> str | None:
+        option = self.option(name)
+        return option.values[0] if option and option.values else None
+
+    @property
     def worktree(self) -> Option | None:
         """This is the option with which its client makes a worktree of its own, and works there."""
-        options = read_options(self.arguments, self.client.options) if self.client else ()
-        return next((each for each in options if each.name == "--worktree"), None)
+        return self.option("--worktree")
+
+    @property
+    def prompt(self) -> str:
+        if self.client is None:
+            return ""
+        words = [
+            each.values[0] for each in self.options if each.name in ("", self.client.prompt_option) and each.values
+        ]
+        return " ".join(each for each in words if each not in (*self.client.subcommands, "-"))
+
+    def with_arguments(self, arguments: Sequence[str]) -> "AgentCommand":
+        return replace(self, argv=[*self.program, *arguments])
+
+    def with_options(self, *options: str) -> "AgentCommand":
+        assert self.client is not None
+        return self.with_arguments(self.client.add_options(self.arguments, options))
+
+    def with_input(self, text: str) -> "AgentCommand":
+        return replace(self, stdin="\n\n".join(filter(None, [self.stdin, text])))
+
+    def without(self, *names: str) -> "AgentCommand":
+        rest = self.arguments[:]
+        for words in (each.written for each in self.options if each.name in filter(None, names)):
+            at = next((index for index in range(len(rest)) if rest[index : index + len(words)] == words), len(rest))
+            del rest[at : at + len(words)]
+        return self.with_arguments(rest) if self.client else self
 
     def in_its_worktree(self, folder: str) -> "AgentCommand":
         """Return it for the worktree that it has made, so that it makes no other."""
-        assert self.worktree is not None
-        argv, words = list(self.argv), self.worktree.written
-        at = next((index for index in range(len(argv)) if argv[index : index + len(words)] == words), len(argv))
-        rest = argv[len(self.program) : at] + argv[at + len(words) :]
-        return replace(self, argv=[*(self._installed(self.program) or self.program), *rest], folder=folder)
+        program = self._installed(self.program) or self.program
+        return replace(self, argv=[*program, *self.without("--worktree").arguments], folder=folder)
+
+    @property
+    def agents(self) -> list["AgentCommand"]:
+        """Return it and its fallbacks."""
+        return [self, *(replace(self, argv=argv) for argv in self.fallbacks)]
 
     def user_folder(self, variable: str, default: str) -> str:
         home = self.environment.get("HOME") or os.path.expanduser("~")
         return self.environment.get(variable) or os.path.join(home, default)
 
-    def fresh(self, brief: str) -> "AgentCommand":
-        """Run it again as a new conversation, with the brief on its input after any task."""
-        if self.client and not self.client.reads_text(self.arguments):
-            return self
-        return replace(self, stdin="\n\n".join(filter(None, [self.stdin, brief])))
+    def told(self, text: str) -> "AgentCommand":
+        """Return it with that text after its task."""
+        return self.client.told(self, text) if self.client else self.with_input(text)
 
     def continued(self, client: Client, text: str, with_grants: bool) -> "AgentCommand":
         """Go on with its closed conversation, under the same model, plugins and restrictions."""

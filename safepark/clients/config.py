@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import sys
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     Hooks = dict[str, list[dict[str, Any]]]
 
 NAME = "safepark"
+SERVER_START_SECONDS = 120  # A launch waits this long for its server, so that its first request has the tools.
 SCRIPT_MARK = "Written by `safepark install`"
 
 
@@ -71,7 +73,7 @@ def matcher_for(client: Client, moment: str, own_tools: str = "") -> dict[str, A
         if client.call_meta:
             own_tools = f"mcp__.*{NAME}__.*"
         return {"matcher": "|".join(filter(None, [*client.held_tools, own_tools]))}
-    if moment in ("after_tool", "refusal"):
+    if moment == "refusal":
         return {"matcher": "|".join(client.shell_tools)}
     return {}
 
@@ -113,6 +115,22 @@ class ConfigFile:
         self.allow = allow
         self.required = required or {}  # keys without which the client ignores the file
         self.script = script  # the whole text of a file that is safepark's alone; it contains `SCRIPT_MARK`
+
+
+class Kit:
+    """With this, one launch of a client has safepark's server and hooks, and none of the user's files is changed."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.options: list[str] = []
+        self.environment: dict[str, str] = {}
+        self.files: dict[str, str] = {}
+
+    def add(self, name: str, content: object) -> str:
+        """Return the file's path. Anything but text is written as JSON."""
+        path = os.path.join(self.folder, name)
+        self.files[path] = content if isinstance(content, str) else json.dumps(content)
+        return path
 
 
 def user_folder(variable: str, default: str) -> str:

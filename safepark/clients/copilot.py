@@ -7,13 +7,17 @@ import re
 import sys
 
 from safepark.clients.adapter import Client
-from safepark.clients.config import NAME, ConfigFile, Program, matcher_for, user_folder
+from safepark.clients.config import NAME, SERVER_START_SECONDS, ConfigFile, Kit, Program, matcher_for, user_folder
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
+from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
     from typing import Any
 
+    from safepark.clients.command import AgentCommand
+    from safepark.clients.failures import FailureKind
     from safepark.clients.options import OptionTable
 
 # fmt: off
@@ -32,7 +36,7 @@ _OPTIONS: OptionTable = {
         "--max-autopilot-continues COUNT", "--mode MODE", "--model NAME", "--no-ask-user", "--no-auto-update",
         "--no-bash-env", "--no-color", "--no-custom-instructions", "--no-experimental", "--no-remote",
         "--no-remote-export", "--output-format FORMAT", "--plan", "--plugin-dir DIR", "--reasoning-effort LEVEL",
-        "--secret-env-vars [NAME]...", "-s|--silent", "--stream MODE",
+        "--sandbox", "--secret-env-vars [NAME]...", "-s|--silent", "--stream MODE",
     ),
     "drop": (
         "--acp", "--attachment FILE", "--banner", "-C DIR", "--connect [ID]", "--continue", "--fleet",
@@ -42,6 +46,11 @@ _OPTIONS: OptionTable = {
     ),
 }
 # fmt: on
+_FAILURES: dict[str, FailureKind] = {
+    "context_limit": "refused",
+    "rate_limit": "limit",
+    **dict.fromkeys(("authentication", "authorization", "quota"), "sign_in"),
+}
 
 
 class Copilot(Client):
@@ -74,6 +83,11 @@ class Copilot(Client):
     account_variables = ("COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_")
     folder_variable = "COPILOT_HOME"
     options = _OPTIONS
+    prompt_option = "--prompt"
+    conversation_options = ("--resume", "--continue", "--session-id")
+
+    counts_spending = True
+    budget_option, budget_unit = "--max-ai-credits", 0.01
 
     def files(self, program: Program) -> list[ConfigFile]:
         folder = user_folder("COPILOT_HOME", ".copilot")
@@ -92,6 +106,51 @@ class Copilot(Client):
                 required={"version": 1},
             ),
         ]
+
+    def equip(self, kit: Kit, program: Program, command: AgentCommand) -> None:
+        server, hooks = self.files(program)
+        servers = {NAME: {**server.server, "timeout": SERVER_START_SECONDS * 1000}}
+        kit.options += [f"--additional-mcp-config=@{kit.add('server.json', {'mcpServers': servers})}"]
+        kit.options += [f"--allow-tool={NAME}"]
+        # Its sandbox also confines hooks, and one that fails denies the tool.
+        if not (self.has_our_hooks(program, command.folder) or command.option("--sandbox")):
+            kit.add("plugin.json", {"name": f"{NAME}-hooks", "hooks": "hooks.json"})
+            kit.add("hooks.json", {**hooks.required, "hooks": hooks.hooks})
+            kit.options.append(f"--plugin-dir={kit.folder}")
+
+    def told(self, command: AgentCommand, text: str) -> AgentCommand:
+        """It reads its input only if it has no other prompt."""
+        whole = "\n\n".join(filter(None, [command.prompt, command.stdin, text]))
+        return command.without("--prompt").with_options(f"--prompt={whole}")
+
+    def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
+        paths = changed_since(
+            since, command.user_folder(self.folder_variable, ".copilot"), "session-state/*/events.jsonl"
+        )
+        openings = {path: first_entry(path)["data"] for path in paths if os.path.getsize(path)}
+        return {each["sessionId"]: path for path, each in openings.items() if each["context"]["cwd"] == command.folder}
+
+    def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
+        last = next(_events(command, since, "session.error", "assistant.message"), None)
+        if last is None or last["type"] != "session.error":
+            return None
+        error = last["data"]
+        kind = kind_of_status(error.get("statusCode"), error["message"])
+        if not error.get("statusCode"):
+            kind = _FAILURES.get(error.get("errorType"), kind)
+        return ApiFailure(kind, error["message"], _events_file(command), time_of(last))
+
+    def last_words(self, command: AgentCommand, since: float) -> str | None:
+        return next(
+            filter(None, (each["data"]["content"] for each in _events(command, since, "assistant.message"))), None
+        )
+
+    def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
+        return records.usage_in(_events_file(command), b'"session.usage_record"', _usage_in)
+
+    def model_of(self, command: AgentCommand) -> str | None:
+        model = super().model_of(command) or command.environment.get("COPILOT_MODEL")
+        return None if model == "auto" else model
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return any(word.partition("=")[0] in ("-p", "--prompt") for word in arguments)
@@ -112,3 +171,21 @@ class Copilot(Client):
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         """No file of its settings can allow a server's tools, and without ours it could not even resume."""
         return [f"--allow-tool={NAME}", f"--resume={conversation_id}", "-p", text]
+
+
+def _events_file(command: AgentCommand) -> str:
+    folder = command.user_folder("COPILOT_HOME", ".copilot")
+    return os.path.join(folder, "session-state", command.conversation or "", "events.jsonl")
+
+
+def _events(command: AgentCommand, since: float, *types: str) -> Iterator[dict[str, Any]]:
+    return (each for each in entries_since(since, _events_file(command)) if each["type"] in types)
+
+
+def _usage_in(entry: dict[str, Any]) -> Usage | None:
+    if entry["type"] != "session.usage_record":
+        return None
+    usage = entry["data"]["usage"]
+    cached, stored = usage.get("cacheReadTokens", 0), usage.get("cacheWriteTokens", 0)
+    read = usage.get("inputTokens", 0) - cached - stored
+    return Usage(entry["id"], time_of(entry), usage["model"], read, usage.get("outputTokens", 0), cached, stored)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any, Literal
 
-    FailureKind = Literal["limit", "outage", "sign_in"]
+    # The API has `refused` the conversation, as when it is full. `at_once` is a command's failure, of no known cause.
+    FailureKind = Literal["limit", "outage", "sign_in", "refused", "at_once"]
 
 _END_OF_FILE = 1 << 20
+_NO_CREDIT = r"(?i)insufficient.quota|current quota|credit balance|billing|specified API usage limits|spend(ing)? limit"
 # Reading a record of another shape than was expected raises one of these.
 MISREAD = (ValueError, LookupError, TypeError, AttributeError)
 
@@ -24,17 +27,16 @@ class ApiFailure:
         self.source = source  # where that was read
         self.at = at
         self.resets_at = resets_at
+        self.keeps_trying = False  # Its client would not have given up by itself.
 
 
-def kind_of_status(status: int | None) -> FailureKind | None:
-    """With no status, no answer came. Any other refusal is the request's own fault, and waiting cannot mend it."""
-    if status is None or status >= 500:
+def kind_of_status(status: int | None, said: str = "") -> FailureKind:
+    """With no status, no answer came."""
+    if status is None or status >= 500 or status == 408:
         return "outage"
-    if status == 429:
-        return "limit"
-    if status in (401, 402, 403):
+    if status in (401, 402, 403) or re.search(_NO_CREDIT, said):
         return "sign_in"
-    return None
+    return "limit" if status == 429 else "refused"
 
 
 def changed_since(since: float, folder: str, pattern: str) -> list[str]:

@@ -8,11 +8,12 @@ import re
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status
+from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
+from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
     from typing import Any
 
     from safepark.clients.command import AgentCommand
@@ -71,6 +72,10 @@ class Gemini(Client):
     account_variables = ("GEMINI_API_", "GOOGLE_")
     folder_variable = "GEMINI_CLI_HOME"
     options = _OPTIONS
+    prompt_option = "--prompt"
+    conversation_options = ("--resume", "--session-id", "--session-file")
+
+    counts_spending = True
 
     def files(self, program: Program) -> list[ConfigFile]:
         server = program.server({name: f"${name}" for name in program.variables}, trust=True)
@@ -136,6 +141,27 @@ class Gemini(Client):
                 return ApiFailure(kind, report["error"]["message"], path, at)
         return None
 
+    def told(self, command: AgentCommand, text: str) -> AgentCommand:
+        told = command.with_input(text)
+        return told if self.is_headless(command.arguments) or command.prompt else told.with_options("--prompt=Go on.")
+
+    def has_ended_unanswered(self, command: AgentCommand, since: float) -> bool:
+        return not any(each.get("type") == "gemini" for each in entries_since(since, command.transcript or ""))
+
+    def last_words(self, command: AgentCommand, since: float) -> str | None:
+        said = (each for each in entries_since(since, command.transcript or "") if each.get("type") == "gemini")
+        return next((each["content"] for each in said if each["content"] and isinstance(each["content"], str)), None)
+
+    def grant_for(self, tool: str, command: str) -> list[str]:
+        return [] if re.search(r"[(),\n]", command) else ["--allowed-tools", f"{tool}({command})" if command else tool]
+
+    def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
+        if command.transcript is None:
+            return []
+        sub_agents = os.path.join(os.path.dirname(command.transcript), command.conversation or "-")
+        paths = [command.transcript, *changed_since(since, sub_agents, "**/*.jsonl")]
+        return [each for path in paths for each in records.usage_in(path, b'"tokens"', _usage_in)]
+
     def carry_option(self, option: Option, command: AgentCommand, carried: Carried) -> None:
         if option.name in ("--policy", "--admin-policy"):
             paths = [os.path.join(command.folder, each) for each in option.values[0].split(",")]
@@ -155,8 +181,16 @@ def _kind_of(error: dict[str, str]) -> FailureKind | None:
     if error["stack"].startswith("RetryableQuotaError") or "fetch failed" in error["message"]:
         return "outage"
     if error["stack"].startswith("ApiError"):
-        return kind_of_status(json.loads(error["message"])["error"]["code"])
+        return kind_of_status(json.loads(error["message"])["error"]["code"], error["message"])
     return None
+
+
+def _usage_in(entry: dict[str, Any]) -> Usage | None:
+    tokens = entry.get("tokens")
+    if not tokens:
+        return None
+    read, written = tokens["input"] + tokens["tool"] - tokens["cached"], tokens["output"] + tokens["thoughts"]
+    return Usage(entry["id"], time_of(entry), entry["model"], read, written, tokens["cached"])
 
 
 def _policy_grants(path: str) -> bool:

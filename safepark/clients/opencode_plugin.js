@@ -67,11 +67,12 @@ export const Safepark = async ({ client, directory }) => {
     },
 
     "tool.execute.after": async ({ tool, sessionID, callID, args }, result) => {
-      if (tool !== "bash") return;
       const call = { tool_name: tool, tool_input: args, tool_use_id: callID };
-      const ending = { exit_code: result.metadata?.exit, output: result.output };
-      const { additionalContext } = await ask("PostToolUse", sessionID, { ...call, ...ending });
-      if (additionalContext) result.output += `\n\n${additionalContext}`;
+      const ending = tool === "bash" ? { exit_code: result.metadata?.exit, output: result.output } : {};
+      const whose = (await conversationOf(sessionID)) === sessionID ? {} : { agent_id: sessionID };
+      const { additionalContext: text } = await ask("PostToolUse", sessionID, { ...call, ...ending, ...whose });
+      if (text && result.content) result.content.push({ type: "text", text });
+      else if (text) result.output += `\n\n${text}`;
     },
 
     "shell.env": async ({ sessionID }, { env }) => {
@@ -82,6 +83,7 @@ export const Safepark = async ({ client, directory }) => {
       const id = event.properties?.sessionID;
       if (!started.has(id)) return;
       if (event.type === "session.compacted") await ask("PreCompact", id);
+      if (event.properties.status?.type === "retry") await ask("Retrying", id, { error: event.properties.status.message });
       if (event.type === "session.idle") {
         await ask("Stop", id);
         awaitWake(id, voices.get(id)).catch(() => {});

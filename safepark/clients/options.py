@@ -49,12 +49,13 @@ class Carried:
 
 
 def read_options(arguments: Sequence[str], table: OptionTable) -> Iterator[Option]:
-    """Subcommands and prompts are passed over."""
+    """A subcommand or a prompt has no name."""
     known = _by_spelling(table)
     rest = list(arguments)
     while rest and rest[0] != "--":
         word = rest.pop(0)
         if not word.startswith("-") or word == "-":
+            yield Option("", "drop", [word], [word])
             continue
         spelling, attached = _split(word)
         if spelling not in known:
@@ -69,6 +70,7 @@ def read_options(arguments: Sequence[str], table: OptionTable) -> Iterator[Optio
         else:
             values = _take_values(rest, takes)
             yield Option(name, role, values, [word, *values])
+    yield from (Option("", "drop", [word], [word]) for word in rest[1:])
 
 
 def _by_spelling(table: OptionTable) -> dict[str, tuple[str, Role, str]]:
