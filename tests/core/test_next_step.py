@@ -9,7 +9,8 @@ from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.conditions import Condition, Pinned, observation
 from safepark.core.model.run import Actor, Contract, Conversation, LoopTerms, Owner, Waiter
-from safepark.core.rules.next_step import Exit, GateOutcome, Policy, after_exit, reason_to_end, record_step
+from safepark.core.rules.next_step import Exit, GateOutcome, Policy, after_exit, record_step
+from safepark.core.rules.rounds import reason_to_end, recovery_before_a_launch
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.settings import Settings
 
@@ -74,6 +75,14 @@ STEPS = [
     ("active",      exit_with(0, changed=True, gate=SHORT),   "finish           send_back         interrupt*        interrupt*"),
     ("active",      exit_with(0, changed=False, gate=IDLE),   "finish           send_back         interrupt*        interrupt*"),
     ("active",      exit_with(0, changed=True, gate=FAULT),   "finish           park              interrupt*        interrupt*"),
+    ("active",      exit_with(1, changed=False, seconds=1),   "finish           back_off          interrupt*        interrupt*"),
+    ("active",      exit_with(127, changed=False, seconds=1), "finish           park              interrupt*        interrupt*"),
+    ("active",      exit_with(1, changed=True, refusal="No"), "finish           replan            interrupt*        interrupt*"),
+    ("active",      exit_with(124, changed=True, hang="Hung"), "park            next_round        park              park"),
+    ("active",      exit_with(124, changed=False, hang="Hung"), "park           park              park              park"),
+    ("active",      exit_with(1, changed=False, denial="No"), "finish           ask_to_allow      interrupt*        interrupt*"),
+    ("active",      exit_with(1, changed=True, denial="No"),  "finish           next_round        interrupt*        interrupt*"),
+    ("active",      exit_with(-9, was_cut_off=True),          "-                leave             -                 -"),
     ("active",      exit_with(1, failure=LIMIT),              "park_for_outage  park_for_outage   park_for_outage   park_for_outage"),
     ("active",      exit_with(0, failure=LIMIT),              "park_for_outage  park_for_outage   park_for_outage   park_for_outage"),
     ("active",      CRASH._replace(changed=None),             "relaunch*        compare_work*     relaunch*         relaunch*"),
@@ -142,7 +151,7 @@ def test_only_crashes_in_a_row_count_to_the_restart_limit(duty, second, parks):
     ("rounds", "terms", "reason"),
     [
         ([False, False], {}, None),
-        ([False, False, False], {}, "3 rounds in a row changed nothing. Gate tests failed."),
+        ([False, False, False], {}, "3 rounds in a row changed nothing, apart from any notes. Gate tests failed."),
         ([False, False, True, False], {}, None),
         ([True] * 4, {"max_attempts": 4}, "It has had its 4 attempts. Gate tests failed."),
         ([], {"deadline": NOW + timedelta(seconds=1)}, None),
@@ -153,4 +162,16 @@ def test_a_loop_ends_at_its_limits(rounds, terms, reason):
     draft = draft_of("loop", **terms)
     for changed in rounds:
         take(draft, exit_with(changed=changed, gate=FAILED))
-    assert reason_to_end(draft.run, draft.run.loop, NOW, was_told_to_stop=False) == reason
+    ending = reason_to_end(draft.run, draft.run.loop, NOW, was_told_to_stop=False)
+    assert (ending and ending.why) == reason
+
+
+@pytest.mark.parametrize(("kind", "tries"), [("limit", 1), ("sign_in", 1), ("outage", 3)])
+def test_another_agent_gets_the_run_at_a_limit_and_only_after_a_long_outage(kind, tries):
+    draft, failure = draft_of("loop", fallbacks=["other"]), ApiFailure(kind, "no", "It", NOW.timestamp())
+    for _ in range(tries):
+        assert recovery_before_a_launch(draft.run.loop, NOW) is None
+        if draft.run.live_park:
+            draft.emit(events.Resumed())
+        take(draft, exit_with(1, failure=failure))
+    assert (draft.run.state, recovery_before_a_launch(draft.run.loop, NOW).agent) == ("active", 1)

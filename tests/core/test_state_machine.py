@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -15,14 +16,28 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from test_next_step import FAILED, FAULT, NOW, draft_of, exit_with, take
 
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking
 from open_conversation import OpenConversation
+from safepark.clients.failures import ApiFailure
 from safepark.control.operate import abort_run
+from safepark.core.log import events
+from safepark.core.model.spending import Bill, Spent
+from safepark.core.rules.needs import needs_of
+from safepark.core.rules.rounds import end_loop, reason_to_end, recovery_before_a_launch
 from safepark.records.document import for_chat
 from safepark.upkeep.audit import verify_log
 from web_service import Service
 
+ROUNDS = {
+    "gate fails": {"code": 0, "gate": FAILED},
+    "gate is gone": {"code": 0, "gate": FAULT},
+    "fails at once": {"code": 1, "seconds": 1},
+    "hangs": {"code": -9, "hang": "It hung."},
+    "is denied": {"code": 0, "gate": FAILED, "denial": "No."},
+    "is full": {"code": 1, "refusal": "It is full."},
+}
 ORDER = ["replan", "reauthorize", "reroute"]
 agents = st.integers(0, 2)
 blockers = st.sampled_from([None, {"cause": "environment", "summary": "a"}, {"cause": "authority", "summary": "b"}])
@@ -228,3 +243,72 @@ def test_no_run_ends_in_silence(world):
     night.no_fourth_case(), night.fail("billing_error"), night.no_fourth_case(), night.teardown()
     told = {f"told: {action}" for action in ("decide", "signal", "resume", "retry")}
     assert reached >= {"worked on", "being woken", "watched", "outage", *told}
+
+
+def test_no_launch_is_past_a_limit_or_for_what_the_agent_cannot_mend():
+    """This drives a loop's pure rules as its supervisor does, and keeps its own account of each launch."""
+    reached = set()
+
+    class Loop(RuleBasedStateMachine):
+        @initialize(fallbacks=st.integers(0, 2), rounds=st.integers(1, 12), hours=st.integers(1, 9))
+        def begin(self, fallbacks, rounds, hours):
+            terms = {"max_attempts": rounds, "max_tokens": 1000, "deadline": NOW + timedelta(hours=hours)}
+            self.draft = draft_of("loop", fallbacks=["other"] * fallbacks, **terms)
+            self.spent = self.rounds = self.idle = 0
+            self.is_stuck = self.is_full = False
+            self.back_at = {}
+
+        def launches(self):
+            draft, run = self.draft, self.draft.run
+            if run.running_loop and (ending := reason_to_end(run, run.loop, draft.now, False)):
+                end_loop(draft, ending)
+            if not run.running_loop:
+                assert needs_of(run)
+                reached.add(run.loop.way_on and run.loop.way_on.split()[0])
+                return False
+            if run.live_park and draft.now < run.outage.retry_at:
+                return False
+            if run.live_park:
+                draft.emit(events.Resumed())
+            if recovery := recovery_before_a_launch(run.loop, draft.now):
+                draft.emit(recovery), reached.add(recovery.path)
+            assert self.spent < 1000 and self.rounds < run.loop.max_attempts and draft.now < run.loop.deadline
+            assert self.idle < 3 and not self.is_stuck and (recovery or not self.is_full)
+            assert self.back_at.get(run.loop.agent, NOW) <= draft.now
+            self.is_full = False
+            return True
+
+        def ends(self, tokens, code, **seen):
+            self.spent += tokens
+            bill = Bill(client="codex", spent=Spent(output_tokens=self.spent))
+            self.draft.observe(events.SpendingSeen(bills={"talk": bill}))
+            take(self.draft, exit_with(code, at=self.draft.now.timestamp(), **seen))
+
+        @rule(tokens=st.sampled_from([1, 100, 600]), changed=st.booleans(), how=st.sampled_from(list(ROUNDS)))
+        def work(self, tokens, changed, how):
+            if self.launches():
+                self.ends(tokens, changed=changed, **ROUNDS[how])
+                self.rounds += 1
+                self.idle = 0 if changed else self.idle + (how != "fails at once")
+                self.is_stuck = how == "gate is gone" or (how in ("hangs", "is denied") and not changed)
+                self.is_full = how == "is full"
+
+        @rule(minutes=st.sampled_from([5, 100, 5000, None]))
+        def meet_a_limit(self, minutes):
+            if self.launches():
+                now, back_at = self.draft.now, self.draft.now + timedelta(minutes=minutes or 10**6)
+                self.back_at[self.draft.run.loop.agent] = back_at
+                kind, reset = ("limit", back_at.timestamp()) if minutes else ("sign_in", None)
+                self.ends(0, 1, failure=ApiFailure(kind, "no", "It", now.timestamp(), reset))
+
+        @rule(minutes=st.sampled_from([1, 10, 120]))
+        def let_time_pass(self, minutes):
+            self.draft.now += timedelta(minutes=minutes)
+
+    explore(Loop, examples=100, steps=20)
+    for tokens, changed, how in ((600, True, "gate fails"), (1, False, "gate fails"), (1, False, "is full")):
+        night = Loop()  # Chance may miss these.
+        night.begin(fallbacks=0, rounds=9, hours=1)
+        for _ in range(4):
+            night.work(tokens, changed, how)
+    assert reached >= {"replan", "reroute", "--max-tokens", "--note", "--timeout", "--"}

@@ -17,6 +17,7 @@ from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob
 from safepark.core.model.run import (
     Actor,
+    Away,
     Baseline,
     Contract,
     Conversation,
@@ -31,6 +32,7 @@ from safepark.core.model.run import (
     Progress,
     Protection,
     Recovery,
+    RecoveryPath,
     Request,
     RequestKind,
     ResumeWay,
@@ -39,6 +41,7 @@ from safepark.core.model.run import (
     Witness,
 )
 from safepark.core.model.scene import ChangeSummary, SavedWork, Scene, Stopped
+from safepark.core.model.spending import Bill
 
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
@@ -84,6 +87,7 @@ class RunStarted(Event, stored_as="run_started"):
     owner: Owner | None = None
     only_for_seal: bool | None = None
     forked_from: str | None = None
+    follows: str | None = None
     began_at: datetime | None = None
     progress: Progress | None = None
 
@@ -196,9 +200,33 @@ class Dismissed(Event, stored_as="dismissed"):
 
 
 class Noted(Event, stored_as="noted"):
-    """This is a person's note with an action whose own event has no place for one."""
+    """Before format 3, this was a person's note with a retry. That is now a message."""
 
     note: str
+
+
+class MessageSent(Event, stored_as="message_sent"):
+    text: str
+    about: str | None = None
+
+
+class MessagesDelivered(Event, stored_as="messages_delivered"):
+    up_to: int  # This is the number of the last one's event.
+
+
+class SentBack(Event, stored_as="sent_back"):
+    successor: str
+
+
+class SpendingSeen(Event, stored_as="spending_seen"):
+    """Each replaces the earlier bill of its conversation, so nothing counts twice."""
+
+    bills: dict[str, Bill]
+
+
+class LaunchEnded(Event, stored_as="launch_ended"):
+    last_words: str | None = None
+    log: str | None = None
 
 
 class Aborted(Ending, stored_as="aborted"):
@@ -470,6 +498,8 @@ class QuestionGone(Event, stored_as="question_gone"):
 
 class LoopStarted(Joining, stored_as="loop_started"):
     terms: LoopTerms
+    agent: int | None = None  # A fallback has its conversation.
+    away: list[Away] | None = None
 
 
 class SupervisorReplaced(Joining, stored_as="supervisor_replaced"):
@@ -482,10 +512,29 @@ class RoundEnded(Event, stored_as="round_ended"):
     changed: bool | None = None  # None for a round that ended in a wait, a park or a crash
     gate_output: str | None = None
     sent_back: bool | None = None  # Its gates have passed, and did not prove the work.
+    no_progress: bool | None = None  # Files have changed, but only notes, or back to an earlier state.
+    state: str | None = None
+    failures: str | None = None
+    refused: bool | None = None
+    replan: str | None = None
+    last_words: str | None = None
+
+
+class AgentAway(Event, stored_as="agent_away"):
+    away: Away
+
+
+class RecoveryTaken(Joining, stored_as="recovery_taken"):
+    """The recovery order is applied for the agent: a new conversation, a question to a person, or another agent."""
+
+    path: RecoveryPath
+    why: str
+    agent: int | None = None
 
 
 class LoopEnded(Event, stored_as="loop_ended"):
     why: str
+    way_on: str | None = None
 
 
 # Authority and seals

@@ -9,6 +9,7 @@ from safepark.core.model.proof import GateAuthority, LoopGate, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
 from safepark.core.model.scene import ChangeSummary, Checkpoint, Pause, SavedWork, Scene, Stopped
+from safepark.core.model.spending import Bill, Spent, total_of
 from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -18,7 +19,8 @@ State = Literal["active", "waiting", "stopping", "parked", "finished"]
 RequestKind = Literal["mandate", "action", "command", "host", "review", "question", "change"]
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
-FailureKind = Literal["limit", "outage", "sign_in"]
+FailureKind = Literal["limit", "outage", "sign_in", "at_once"]
+RecoveryPath = Literal["replan", "reauthorize", "reroute"]
 HostTaskKind = Literal["stop", "sweep", "save", "judge", "retry", "answer", "list", "vacate"]
 MandateBy = Literal["agent", "person", "parent"]
 
@@ -37,6 +39,7 @@ class Actor(Record):
 
 
 SERVER = Actor.model_construct(kind="server")  # unvalidated, so that importing this builds no validator
+SUPERVISOR = Actor.model_construct(kind="supervisor")
 
 
 class Owner(Record):
@@ -360,22 +363,55 @@ class LoopTerms(Record):
     gates: list[LoopGate] | None = None
     network: bool | None = None
     deadline: datetime | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    fallbacks: list[str] | None = None  # These are the other agents' command lines, as they are shown.
     logs: list[str] = []  # the supervisor's own output in the workspace, which is no part of the work
+
+    @property
+    def has_a_cap(self) -> bool:
+        return bool(self.max_cost or self.max_tokens)
 
     @property
     def all_gates(self) -> list[LoopGate]:
         return self.gates or ([LoopGate(name=self.gate)] if self.gate else [])
 
 
+class Away(Record):
+    """One of a loop's agents cannot work for now. The first is 0, and its fallbacks follow."""
+
+    agent: int
+    why: str
+    until: datetime | None = None  # With none, only a person can mend it.
+
+
 class Loop(LoopTerms):
     rounds: int = 0
     launch_due: bool = True  # the supervisor has opened the run for its agent, and not yet launched it
-    idle_rounds: int = 0  # the latest ones, that changed nothing
+    idle_rounds: int = 0  # the latest ones, that made no progress
+    refusals: int = 0  # of its conversations by the model API, with no progress between
+    states: list[str] = []  # of the work after its latest rounds, notes apart
+    failures: str | None = None  # This tells the last round's from others.
+    replan: str | None = None  # This says why its next launch starts a new conversation.
+    agent: int = 0
+    away: list[Away] = []
     sent_back: int = 0  # the latest ones, whose gates passed and did not prove the work
     lost_supervisors: int = 0  # since the last round ended
     shortfall: str | None = None  # why the last round did not finish the run
     gate_output: str | None = None
     ended: str | None = None
+    way_on: str | None = None  # These are the options with which a retry would change something.
+
+
+class Message(Record):
+    """These are words for the agent from a person, or from whoever sent a signal."""
+
+    seq: int
+    text: str
+    about: str | None = None  # This is the action that it came with.
+    by: Actor
+    at: datetime
+    delivered_at: datetime | None = None
 
 
 class Outage(Record):
@@ -386,6 +422,7 @@ class Outage(Record):
     at: datetime
     count: int = 1  # in a row
     retry_at: datetime | None = None  # None if only a person can mend it
+    keeps_trying: bool | None = None  # Its client would not have given up by itself.
     stands: bool = True  # until the agent is woken, or goes on
 
 
@@ -439,6 +476,8 @@ class Run(Record):
     automatic: bool = False  # a hook opened it for a sub-agent
     capabilities: list[str] = []
     forked_from: str | None = None
+    follows: str | None = None  # A person has sent that run back, and this one goes on with its work.
+    successor: str | None = None
     only_for_seal: bool = False
     created_at: datetime
     began_at: datetime | None = None  # for a run that nobody declared, when its agent started
@@ -457,6 +496,10 @@ class Run(Record):
     supervision: Supervision | None = None
     loop: Loop | None = None
     outage: Outage | None = None
+    bills: dict[str, Bill] = {}  # These are by conversation, and have its children's.
+    messages: list[Message] = []  # These are the latest, and all that its agent has yet to get.
+    last_words: str | None = None  # Its latest launch ended with these.
+    log: str | None = None  # That launch's output is in this file, on its host.
     interruption: str | None = None  # why nobody works on it
     question: str | None = None  # that its client has put to a person
     work: SavedWork | None = None  # the latest that was saved outside a park
@@ -585,6 +628,20 @@ class Run(Record):
         if self.loop and not self.loop.ended and self.is_supervised:
             return self.loop
         return None
+
+    @property
+    def spent(self) -> Spent:
+        return total_of(each.spent for each in self.bills.values())
+
+    @property
+    def unheard(self) -> list[Message]:
+        return [each for each in self.messages if each.delivered_at is None]
+
+    @property
+    def how_it_left(self) -> str:
+        """Say what its supervised agent said last, and where the rest is, as sentences to follow another."""
+        said = within(" Its last words, as reported: \u201c", self.last_words, "\u201d")
+        return said + within(" Its output is in ", self.log, ".") if self.is_supervised else ""
 
     @property
     def standing_outage(self) -> Outage | None:

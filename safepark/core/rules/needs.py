@@ -4,13 +4,16 @@ The most pressing need comes first, and each has the one action that would unblo
 """
 
 import shlex
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from safepark.canonical import derived_id
+from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import Park, Request, Run, Wake
 from safepark.core.rules.requests import waiters_for
+from safepark.core.rules.rounds import ANOTHER_AGENT, held_back_until
 from safepark.core.rules.routes import can_be_continued
 from safepark.text import clip, name_some, within
 
@@ -21,16 +24,21 @@ _NEWS = {
     "ambiguous": "What it waits for cannot be checked. The agent must hear that",
 }
 _ENDING = "ending"
+_OUTAGE = "outage"
+_LONG_OUTAGE = 8  # With the default backoff, that takes 20 minutes.
+_LONG_LIMIT = timedelta(hours=12)
 
 
 class Need(NamedTuple):
     action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check", "dismiss"]
     what: str
     command: str
-    target: str = ""  # the request or signal
+    target: str = ""  # the request or signal, or a retry's options
 
 
 def needs_of(run: Run) -> list[Need]:
+    if run.successor:
+        return []
     if run.state == "finished":
         unproven = run.requests_with("pending") if run.can_still_be_proven else []
         return [_of_request(each) for each in unproven if each.kind == "change"] + _of_failure(run)
@@ -39,7 +47,7 @@ def needs_of(run: Run) -> list[Need]:
         needs.append(Need("check", run.question, ""))
     if run.live_park:
         needs += _of_park(run, run.live_park)
-    needs += _to_go_on(run)
+    needs += _to_go_on(run) + _of_a_long_outage(run)
     if run.unsaved and not any(run.unsaved in need.what for need in needs):
         needs.append(Need("check", f"Its work is not saved: {run.unsaved}.", ""))
     is_asking = run.loop and any(each.kind == "change" for each in run.requests_with("pending"))  # That restarts it.
@@ -57,7 +65,7 @@ def _of_failure(run: Run) -> list[Need]:
     if not run.has_failed or run.dismissed_by or run.automatic:
         return []
     ending = "It failed" if run.outcome == "failed" else "It ran out of time"
-    return [Need("dismiss", f"{ending}: {clip(run.summary or '', 300)}", f"safepark dismiss {run.id}")]
+    return [Need("dismiss", f"{ending}: {clip(run.summary or '', 300)}{run.how_it_left}", f"safepark dismiss {run.id}")]
 
 
 def _of_request(request: Request) -> Need:
@@ -104,7 +112,24 @@ def _news_of(run: Run, wake: Wake) -> str:
 
 
 def _retry(run: Run, what: str) -> Need:
-    return Need("retry", what, f"safepark retry {run.id}")
+    """Its `target` has the options that would change something."""
+    way_on = run.loop.way_on if run.loop and run.loop.ended else None
+    is_its_own = run.live_park and run.live_park.by.kind in ("agent", "person")
+    left = "" if is_its_own else run.how_it_left
+    return Need("retry", what + left, f"safepark retry {run.id}{within(' ', way_on)}", way_on or "")
+
+
+def _of_a_long_outage(run: Run) -> list[Need]:
+    """Its loop goes on trying, but a person could do better."""
+    outage, command = run.outage, f"safepark retry {run.id} {ANOTHER_AGENT}"
+    if not (run.running_loop and outage and outage.retry_at and outage.count):
+        return []
+    if held_back_until(run, run.updated_at) and outage.retry_at - outage.at > _LONG_LIMIT:
+        what = f"{outage.evidence} It goes on at {stamp(outage.retry_at)}, unless you hand it to another agent."
+        return [Need("retry", what, command, ANOTHER_AGENT)]
+    if outage.kind == "outage" and (outage.keeps_trying or outage.count >= _LONG_OUTAGE):
+        return [Need("check", f"{outage.evidence} It keeps trying.", "", _OUTAGE)]
+    return []
 
 
 def _of_park(run: Run, park: Park) -> list[Need]:
@@ -176,6 +201,8 @@ def _of_need(run: Run, need: Need) -> Announcement:
         return Announcement(need.target, "request", need.what, need.command)
     if need.action == "dismiss":
         return Announcement(_ENDING, "failure", need.what, f"safepark report {run.id}")
+    if need.target == _OUTAGE and need.action == "check":  # It lasts through many attempts.
+        return Announcement(_OUTAGE, "stuck", need.what)
     # The wording of a need changes with its details, such as what is left running.
     about = need.what if need.action == "check" else (need.target, *_cause_of_standstill(run))
     return Announcement(derived_id("need", run.attempt, need.action, about), "stuck", need.what, need.command)

@@ -4,23 +4,36 @@
 adds what it has found to the exit, and asks again. `record_step` turns each of the others into events.
 """
 
+import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from safepark.canonical import fingerprint
 from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Loop, Owner, Run, Seal
 from safepark.core.rules.acceptance import Changes, Unaccepted, ask_for_acceptance
-from safepark.core.rules.stops import park_for, record_outage, stop_without_recovery
+from safepark.core.rules.rounds import (
+    A_NOTE,
+    ANOTHER_AGENT,
+    MOST_IDLE_ROUNDS,
+    TOLD_TO_STOP,
+    Ending,
+    end_loop,
+    free_agents,
+    overspent,
+)
+from safepark.core.rules.stops import park_for, record_failure, stop_without_recovery, will_last
 from safepark.core.rules.verdict import unknown_start, verdict_of
 from safepark.settings import Settings
-from safepark.text import as_a_sentence, clip, counted, name_some, within
+from safepark.text import as_a_sentence, clip, name_some, within
 
-TOLD_TO_STOP = "Its supervisor was told to stop."
-_MOST_IDLE_ROUNDS = 3
+TIMED_OUT = 124  # `timeout` exits with it.
+_AT_ONCE_SECONDS = 30
+_CANNOT_START = (126, 127)
 _MOST_SENT_BACK = 2
 # Progress resets the count of crashes, and outside a loop nothing else would limit an agent that always reports some.
 _MOST_LAUNCHES = 20
@@ -36,7 +49,11 @@ Action = Literal[
     "end_round",
     "next_round",
     "send_back",
+    "replan",
+    "back_off",
+    "reroute",
     "ask_to_accept",
+    "ask_to_allow",
     "relaunch",
     "park",
     "park_for_outage",
@@ -103,21 +120,30 @@ class Exit(NamedTuple):
     code: int | None
     crash: str | None = None
     failure: ApiFailure | None = None
+    refusal: str | None = None  # Its conversation is full, or the model API will not have it.
+    hang: str | None = None
     denial: str | None = None  # The client refused the agent a tool, with nobody to ask.
+    grant: str | None = None  # This is its command line with what would allow that.
     was_told_to_stop: bool = False
     is_past_deadline: bool = False
+    was_cut_off: bool = False  # It has reached its cap.
+    is_uncounted: bool = False  # Its client's records show nothing of it.
     left_an_agent: bool = False  # The run's conversation is in a process that lives on.
     has_progressed: bool = False  # Since the last crash.
     launches: int = 1  # By this supervisor.
     changed: bool | None = None  # Whether the work has changed, once that has been compared.
+    state: str | None = None  # This tells that state of the work from others, notes apart.
     gate: GateOutcome | None = None
-    last_words: str | None = None  # This is the end of its output.
+    last_words: str | None = None
+    at: float = 0
+    seconds: float = _AT_ONCE_SECONDS
 
 
 class Step(NamedTuple):
     action: Action
     why: str = ""
     stops_jobs: bool = False  # The run's processes are stopped first.
+    way_on: str | None = None  # For a loop's park, these options of `safepark retry` would change something.
 
 
 def is_supervised_by(run: Run, process: str | None) -> bool:
@@ -127,7 +153,8 @@ def is_supervised_by(run: Run, process: str | None) -> bool:
 def after_exit(run: Run, exit: Exit, policy: Policy) -> Step:
     if not is_supervised_by(run, exit.supervisor):
         return _after_unanswered_wake(run, exit, policy)
-    if run.state == "finished" or (policy.stays and (exit.was_told_to_stop or exit.is_past_deadline)):
+    is_over = exit.was_told_to_stop or exit.is_past_deadline or exit.was_cut_off
+    if run.state == "finished" or (policy.stays and is_over):
         return Step("leave")  # For a loop, `reason_to_end` takes it from here.
     if policy.duty == "wake_command" and exit.left_an_agent and not exit.crash:
         return Step("hand_over" if run.state in WORKING else "leave")
@@ -136,14 +163,22 @@ def after_exit(run: Run, exit: Exit, policy: Policy) -> Step:
     if exit.was_told_to_stop:
         return Step("park", TOLD_TO_STOP)
     if exit.failure:
-        return Step("park_for_outage")
+        return _after_failure(run, exit.failure, "park_for_outage")
     if exit.crash:
         return _after_crash(run, exit, policy)
+    if policy.stays and run.loop:
+        return _after_round(run, exit, run.loop)
+    return _after_its_only_turn(run, exit, policy)
+
+
+def _after_its_only_turn(run: Run, exit: Exit, policy: Policy) -> Step:
+    if exit.hang:
+        return Step("park", exit.hang)
     if policy.is_woken:
         why = f"The woken agent exited with {exit.code}, and left the run active.{within(' ', exit.denial)}"
         return Step("interrupt", why, stops_jobs=not run.waiters)  # With waiters, its jobs are what it waits for.
-    if policy.stays and run.loop:
-        return _after_round(run, exit, run.loop)
+    if exit.refusal and exit.code == 0:
+        return Step("park", exit.refusal)
     if run.workspace_problem:
         return Step("park", as_a_sentence(run.workspace_problem))
     return Step("finish", f"The command exited with {exit.code}.")
@@ -188,6 +223,12 @@ def _crashes_in_a_row(run: Run, exit: Exit) -> int:
     return 1 if exit.has_progressed or exit.changed else run.forced_restarts + 1
 
 
+def _after_failure(run: Run, failure: ApiFailure, waiting: Action) -> Step:
+    loop = run.running_loop
+    others = set(free_agents(loop, datetime.fromtimestamp(failure.at, UTC))) - {loop.agent} if loop else ()
+    return Step("reroute", stops_jobs=True) if others and will_last(run, failure) else Step(waiting)
+
+
 def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
     if run.waiters:
         return Step("end_round", "It waits.")
@@ -195,28 +236,75 @@ def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
         return Step("compare_work", stops_jobs=True)  # The gate must pass without them.
     if why := cannot_go_on(run):
         return Step("park", why)
+    if exit.refusal:
+        return Step("replan", exit.refusal)
+    step, has_moved = _after_its_work(run, exit, loop), _has_moved(run, exit, loop)
+    is_uncounted = loop.has_a_cap and exit.is_uncounted and (exit.changed or exit.code == 0)
+    if is_uncounted and step.action in ("next_round", "send_back"):
+        return Step("park", "Its client's records cannot be found or read, so its cap cannot be held.")
+    if has_moved or step.action in ("run_gate", "park", "ask_to_accept") or (step.action == "finish" and loop.gate):
+        return step
+    if exit.denial:
+        return Step("ask_to_allow", exit.denial, way_on=f"-- {exit.grant}" if exit.grant else ANOTHER_AGENT)
+    if step.action == "next_round" and run.conversation and loop.idle_rounds + 2 == MOST_IDLE_ROUNDS:
+        return Step("replan", step.why)
+    return step
+
+
+def _after_its_work(run: Run, exit: Exit, loop: Loop) -> Step:
+    if exit.hang:
+        way_on = ANOTHER_AGENT if exit.code == TIMED_OUT else "--timeout SPAN"
+        return Step("next_round", exit.hang) if exit.changed else Step("park", exit.hang, way_on=way_on)
     if exit.code != 0:
-        return Step("next_round", f"The command exited with {exit.code}.")
-    if loop.gate is None:
-        return Step("finish", "The command exited with 0.")
-    if exit.gate is None:
+        return _after_an_error(run, exit, loop)
+    if loop.gate and exit.gate is None:
         return Step("run_gate")
-    return _after_gates(exit, exit.gate, loop)
+    if exit.gate and exit.gate.kind != "passed":
+        return _after_gates(exit, exit.gate, loop)
+    if run.unheard:
+        return Step("next_round", "A message has come since its last tool call.")
+    passed = within(", and gate ", name_some([each.name for each in loop.all_gates]), " passed")
+    return Step("finish", f"The command exited with 0{passed}.")
+
+
+def _after_an_error(run: Run, exit: Exit, loop: Loop) -> Step:
+    why = f"The command exited with {exit.code}."
+    if exit.changed or exit.seconds >= _AT_ONCE_SECONDS:
+        return Step("next_round", why)
+    if exit.code in _CANNOT_START:
+        return Step("park", f"The command cannot be started: it exited with {exit.code}.", way_on=ANOTHER_AGENT)
+    if overspent(loop, run.spent) or loop.rounds + 1 >= loop.max_attempts:
+        return Step("next_round", why)
+    return _after_failure(run, _failure_at_once(exit), "back_off")
+
+
+def _failure_at_once(exit: Exit) -> ApiFailure:
+    return ApiFailure("at_once", str(exit.code), "Its exit code", exit.at)
 
 
 def _after_gates(exit: Exit, gate: GateOutcome, loop: Loop) -> Step:
-    if gate.kind == "passed":
-        return Step(
-            "finish", f"The command exited with 0, and gate {name_some([each.name for each in loop.all_gates])} passed."
-        )
     if gate.kind in ("failed", "fault"):
         return Step("next_round" if gate.kind == "failed" else "park", gate.problem)
     # An agent that was sent back and has changed nothing stands by its work.
     patience = _MOST_SENT_BACK if gate.kind == "short" and exit.changed else 1
     if loop.sent_back < patience and loop.rounds + 1 < loop.max_attempts:
         return Step("send_back", gate.problem)
-    why = gate.problem + within(" Its last words, as reported: ", exit.last_words)
-    return Step("ask_to_accept" if gate.kind == "short" else "park", why)
+    return Step("ask_to_accept", gate.problem) if gate.kind == "short" else Step("park", gate.problem, way_on=A_NOTE)
+
+
+def _has_moved(run: Run, exit: Exit, loop: Loop) -> bool:
+    """It has not if an earlier state has come back, or if only notes have changed beside the same failures."""
+    if not exit.changed or exit.state not in loop.states:
+        return bool(exit.changed)
+    return exit.state == loop.states[-1] and _failures_of(run, exit) != loop.failures
+
+
+def _failures_of(run: Run, exit: Exit) -> str:
+    """Times, counts and temporary paths differ from one run of a gate to the next."""
+    if exit.gate is None:
+        return fingerprint(exit.code, exit.hang)[:16]
+    names = [name for proof in run.proofs.values() for name in proof.blamed]
+    return fingerprint(names or re.sub(r"\d+|/tmp\S+", "", exit.gate.output or ""))[:16]
 
 
 def cannot_go_on(run: Run) -> str | None:
@@ -231,17 +319,15 @@ def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: 
     match step.action:
         case "end_round" | "put_off_wake":
             if exit.failure:
-                record_outage(draft, exit.failure, settings)
+                record_failure(draft, exit.failure, settings)
             if policy.stays:
                 draft.emit(events.RoundEnded(how=step.why))
-        case "next_round" | "send_back":
-            output, sent_back = exit.gate.output if exit.gate else None, step.action == "send_back" or None
-            draft.emit(events.RoundEnded(how=step.why, changed=exit.changed, gate_output=output, sent_back=sent_back))
-        case "relaunch" | "park" | "ask_to_accept":
+        case "next_round" | "send_back" | "replan":
+            _record_round(draft, step, exit)
+        case "relaunch" | "park" | "ask_to_accept" | "ask_to_allow":
             _record_stop(draft, step, exit, policy, command)
-        case "park_for_outage":  # A loop's round does not count.
-            assert exit.failure is not None
-            park_for(draft, record_outage(draft, exit.failure, settings), command)
+        case "park_for_outage" | "back_off" | "reroute":
+            _record_outage(draft, step, exit, settings, command)
         case "hand_over":  # The wake command has started its agent in the background.
             conversation = draft.run.conversation
             assert conversation is not None
@@ -253,6 +339,34 @@ def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: 
             draft.observe(events.WakeAbandoned(why=step.why))
 
 
+def _record_round(draft: Draft, step: Step, exit: Exit) -> None:
+    run, loop = draft.run, draft.run.loop
+    assert loop is not None
+    replan = exit.refusal or f"{loop.idle_rounds + 1} rounds in a row have made no progress."
+    ended = events.RoundEnded(
+        how=step.why,
+        changed=exit.changed,
+        no_progress=(exit.changed and not _has_moved(run, exit, loop)) or None,
+        state=exit.state,
+        failures=_failures_of(run, exit),
+        gate_output=exit.gate.output if exit.gate else None,
+        sent_back=step.action == "send_back" or None,
+        refused=bool(exit.refusal) or None,
+        replan=replan if step.action == "replan" else None,
+        last_words=exit.last_words,
+    )
+    draft.emit(ended)
+
+
+def _record_outage(draft: Draft, step: Step, exit: Exit, settings: Settings, command: str | None) -> None:
+    """A round that the model API has ended does not count."""
+    if exit.failure is None:
+        draft.emit(events.RoundEnded(how=f"The command exited with {exit.code}."))
+    outage = record_failure(draft, exit.failure or _failure_at_once(exit), settings)
+    if step.action != "reroute":
+        park_for(draft, outage, command)
+
+
 def _record_stop(draft: Draft, step: Step, exit: Exit, policy: Policy, command: str | None) -> None:
     has_crashed = exit.crash and not exit.was_told_to_stop
     if has_crashed:
@@ -261,29 +375,10 @@ def _record_stop(draft: Draft, step: Step, exit: Exit, policy: Policy, command: 
         draft.emit(events.Crashed(how=exit.crash or "", forced_restarts=_crashes_in_a_row(draft.run, exit)))
     if step.action == "ask_to_accept":
         ask_for_acceptance(draft, exit.gate.changes if exit.gate else None, exit.last_words)
+    if step.action == "ask_to_allow":
+        draft.emit(events.RecoveryTaken(path="reauthorize", why=step.why))
     if step.action != "relaunch":
-        stop_without_recovery(draft, step.why, "failed" if has_crashed else "blocked", failing_command=command)
-
-
-def reason_to_end(run: Run, loop: Loop, now: datetime, was_told_to_stop: bool) -> str | None:
-    """Say why a loop launches its agent no more."""
-    park = run.live_park
-    if park and not park.contract.when and not run.ready:
-        return park.recovery.blocker.summary
-    if was_told_to_stop:
-        return TOLD_TO_STOP
-    if loop.deadline and now >= loop.deadline:
-        return "Its deadline has passed."
-    if loop.idle_rounds >= _MOST_IDLE_ROUNDS:
-        return f"{loop.idle_rounds} rounds in a row changed nothing. {loop.shortfall}"
-    if loop.rounds >= loop.max_attempts:
-        return f"It has had its {counted(loop.max_attempts, 'attempt')}. {loop.shortfall or ''}".strip()
-    return None
-
-
-def end_loop(draft: Draft, why: str) -> None:
-    """From here on, only a person starts the agent."""
-    if draft.run.running_loop and draft.run.state != "finished":
-        if draft.run.state in WORKING:
-            stop_without_recovery(draft, why)
-        draft.emit(events.LoopEnded(why=why))
+        outcome = "failed" if has_crashed else "timed_out" if exit.hang else "blocked"
+        stop_without_recovery(draft, step.why, outcome, failing_command=command)
+    if step.way_on:
+        end_loop(draft, Ending(step.why, step.way_on))

@@ -1,4 +1,4 @@
-"""These effects join an agent to a run, record its work, carry its loop on, and end it."""
+"""These effects join an agent to a run, record its work, and end it."""
 
 from collections.abc import Mapping
 from functools import singledispatch
@@ -8,12 +8,13 @@ from safepark.canonical import fingerprint
 from safepark.core.log import events
 from safepark.core.log.events import Event
 from safepark.core.log.logged import LoggedEvent
-from safepark.core.model.run import DoneStep, Loop, Progress, Recovery, RefusedRecovery, Run, Wake
+from safepark.core.model.run import DoneStep, Message, Progress, Recovery, RefusedRecovery, Run, Wake
 from safepark.text import clip
 
 KEPT_STEPS = 100
 _WIDTH = 500
 KEPT_CONVERSATIONS = 8
+_KEPT_MESSAGES = 20
 
 
 @singledispatch
@@ -174,6 +175,39 @@ def _finish(event: events.Finished, run: Run, logged: LoggedEvent) -> None:
 
 
 @take_effect.register
+def _keep_message(event: events.MessageSent, run: Run, logged: LoggedEvent) -> None:
+    delivered = [each for each in run.messages if each.delivered_at][-_KEPT_MESSAGES:]
+    message = Message(seq=logged.seq, text=event.text, about=event.about, by=logged.actor, at=logged.at)
+    run.messages = [*delivered, *run.unheard, message]
+
+
+@take_effect.register
+def _deliver(event: events.MessagesDelivered, run: Run, logged: LoggedEvent) -> None:
+    for message in run.unheard:
+        if message.seq <= event.up_to:
+            message.delivered_at = logged.at
+
+
+@take_effect.register
+def _send_back(event: events.SentBack, run: Run, logged: LoggedEvent) -> None:
+    run.successor = event.successor
+
+
+@take_effect.register
+def _note_spending(event: events.SpendingSeen, run: Run, logged: LoggedEvent) -> None:
+    earlier = run.spent.tokens
+    run.bills = run.bills | event.bills
+    outage = run.outage
+    if outage and not outage.stands and outage.kind != "at_once" and run.spent.tokens > earlier:
+        outage.count = 0  # Its model has answered since.
+
+
+@take_effect.register
+def _end_launch(event: events.LaunchEnded, run: Run, logged: LoggedEvent) -> None:
+    run.last_words, run.log = event.last_words, event.log
+
+
+@take_effect.register
 def _note_outage(event: events.ApiFailed, run: Run, logged: LoggedEvent) -> None:
     run.outage = event.outage.model_copy()
     wake = run.wake
@@ -197,44 +231,3 @@ def _drop_question(event: events.QuestionGone, run: Run, logged: LoggedEvent) ->
     run.question = None
     if run.state == "active":
         at_work_again(run)
-
-
-def _loop(run: Run) -> Loop:
-    assert run.loop is not None, "a loop's events follow loop_started"
-    return run.loop
-
-
-@take_effect.register
-def _start_loop(event: events.LoopStarted, run: Run, logged: LoggedEvent) -> None:
-    run.loop = Loop(**event.terms.model_dump())
-    run.wake = None  # it is recorded anew, for the supervisor
-    join(event, run, logged)
-
-
-@take_effect.register
-def _replace_supervisor(event: events.SupervisorReplaced, run: Run, logged: LoggedEvent) -> None:
-    if not event.after_reboot:
-        _loop(run).lost_supervisors += 1
-    join(event, run, logged)
-
-
-@take_effect.register
-def _end_round(event: events.RoundEnded, run: Run, logged: LoggedEvent) -> None:
-    loop = _loop(run)
-    loop.rounds += 1
-    loop.lost_supervisors = 0
-    loop.shortfall, loop.gate_output = None, event.gate_output
-    if event.changed is None:
-        return
-    loop.shortfall = event.how
-    loop.sent_back = loop.sent_back + 1 if event.sent_back else 0
-    loop.idle_rounds += 1
-    if event.changed:
-        loop.idle_rounds = 0
-
-
-@take_effect.register
-def _end_loop(event: events.LoopEnded, run: Run, logged: LoggedEvent) -> None:
-    _loop(run).ended = event.why
-    if run.wake:
-        run.wake.route = None
