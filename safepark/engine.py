@@ -17,8 +17,8 @@ from safepark.core.rules.reactions import react
 from safepark.core.rules.schedule import may_fall_due, watches_of
 from safepark.errors import Refusal
 from safepark.home import DATABASE_FILE, SETTINGS_FILE, home_folder
-from safepark.home.commands import origin_file
-from safepark.home.notes import Hold, Lifted, drop_note, hint, write_note
+from safepark.home.commands import drop_secrets_of_origin
+from safepark.home.notes import Hold, Lifted, Unheard, drop_note, hint, write_note
 from safepark.host.keys import Keys
 from safepark.host.watcher_launch import Launcher
 from safepark.host.workspace import AbsentWorkspace, Workspace
@@ -105,14 +105,21 @@ class Engine:
     def _keep_files_current(self, draft: Draft) -> None:
         """Files follow the commit, so that none tells of a change that has failed."""
         run, happened = draft.run, {each.type for each in draft.events}
-        if run.state == "finished":
-            origin_file(self.home, run.id).unlink(missing_ok=True)
+        if any(isinstance(each.event, events.Ending) for each in draft.events):
+            drop_secrets_of_origin(self.home, run.id)
+        self.flag_messages(run)
         if events.StopDecided.type in happened and run.live_park and self.is_host_of(run):
             self.hold_conversation(run)
         elif run.conversation and (events.Resumed.type in happened or run.state == "finished"):
             hold = hint(self.home, Hold, run.conversation.id)
             if hold is None or hold.run_id == run.id:
                 drop_note(self.home, Hold, run.conversation.id)
+
+    def flag_messages(self, run: Run) -> None:
+        """The hook after each tool looks for this note, so that it need not open the store."""
+        is_awaited = run.unheard and run.state != "finished" and self.is_host_of(run)
+        if is_awaited and run.conversation and hint(self.home, Unheard, run.conversation.id) is None:
+            write_note(self.home, run.conversation.id, Unheard(run.id))
 
     def hold_conversation(self, run: Run) -> None:
         """Tell the hooks of its park, unless a person's prompt has lifted that hold already."""

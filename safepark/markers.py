@@ -12,6 +12,7 @@ RUN = "SAFEPARK_RUN"
 ATTEMPT = "SAFEPARK_ATTEMPT"
 WOKEN_RUN = "SAFEPARK_WAKE_RUN"
 BRIEF = "SAFEPARK_BRIEF"
+TASK = "SAFEPARK_TASK"
 BORROWED = "SAFEPARK_BORROWED_ENVIRONMENT"  # a watcher's, from whichever process happened to start it
 
 CONVERSATION = tuple(each.conversation_variable for each in CLIENTS.values() if each.conversation_variable)
@@ -20,7 +21,13 @@ IN_SHELL = tuple(each.shell_variable for each in CLIENTS.values() if each.shell_
 ONLY_IN_JOBS = (*CLIENT_PID, *(each.conversation_variable for each in CLIENTS.values() if each.marks_only_its_jobs))
 _OTHERS = tuple(name for each in CLIENTS.values() for name in each.agent_variables)
 AGENT = (RUN, WOKEN_RUN, *CONVERSATION, *IN_SHELL, *_OTHERS, *CLIENT_PID)
-_SESSION_STATE = (ATTEMPT, BRIEF, BORROWED, *(name for each in CLIENTS.values() for name in each.session_variables))
+_SESSION_STATE = (
+    ATTEMPT,
+    BRIEF,
+    TASK,
+    BORROWED,
+    *(name for each in CLIENTS.values() for name in each.session_variables),
+)
 
 # Linux ignores RLIMIT_LOCKS but passes it on through fork and exec, so its value is a tag that `env -i` cannot shed.
 RLIMIT_LOCKS = 10

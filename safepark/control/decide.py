@@ -16,11 +16,12 @@ from safepark.core.model.conditions import Condition, Pinned, observation
 from safepark.core.model.run import Actor, Request, Run, Waiter
 from safepark.core.rules import requests
 from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.core.rules.messages import leave_message
 from safepark.engine import Engine
 from safepark.entry.locate import Target
 from safepark.errors import Refusal, invalid
 from safepark.home.notes import stall_of
-from safepark.loop.launch import next_attempt
+from safepark.loop.handover import next_attempt
 from safepark.operations.finish import prepare_finish
 from safepark.proof.verdict import judge_again, renew_verdict
 from safepark.remedies import Remedy
@@ -68,8 +69,16 @@ async def answer_question(engine: Engine, request_id: str, text: str, person: Ac
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.answer(draft, request_id, text, note)
+        _tell_its_loop(draft, request_id)
         _pass_on(engine, draft, request_id)
     return draft.run
+
+
+def _tell_its_loop(draft: Draft, request_id: str) -> None:
+    """A loop's agent need not call resume_run, which tells any other."""
+    request = draft.run.requests[request_id]
+    if draft.run.loop and draft.run.state != "finished" and request.kind != "change":
+        leave_message(draft, request.their_words, f"{request.id}, which is {request.status}")
 
 
 async def pass_on_answer(engine: Engine, run: Run, request_id: str) -> None:
@@ -121,6 +130,7 @@ async def decide_request(
     run = await engine.log.run_holding("request", request_id)
     async with engine.change(run.id, person) as draft:
         requests.decide(draft, request_id, decision, note)
+        _tell_its_loop(draft, request_id)
         bears_on_the_verdict = draft.run.can_still_be_proven and draft.run.requests[request_id].kind == "change"
         if bears_on_the_verdict and draft.run.judged:
             renew_verdict(draft, draft.run.judged)

@@ -1,15 +1,16 @@
-"""These operations park, release, abort, dismiss or signal a run. Each is recorded in the name of whoever asked."""
+"""These operations park, release, abort, dismiss, signal or tell a run, each in the name of whoever asked."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
-from safepark.core.log.states import refuse_if_made_final, require
+from safepark.core.log.states import refuse_if_made_final, require, wrong_state
 from safepark.core.model.conditions import Condition, Pinned
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.run import Actor, Contract, Run
 from safepark.core.rules.host_tasks import leave_to_its_host
+from safepark.core.rules.messages import leave_message
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.engine import Engine
 from safepark.entry.checkpoints import save_work
@@ -62,6 +63,8 @@ async def park_as_operator(
         elif run.state == "stopping" and keep_running:
             jobs = [*run.live_park.keep_running, *keep_running]
             draft.emit(events.ExceptionsNamed(keep_running=jobs, quiet_seconds=run.live_park.quiet_seconds))
+        if not final:
+            leave_message(draft, reason, "a park")
         if accept_unclean and run.awaits_clean_check and run.park and not run.park.accepted_by:
             draft.emit(events.SceneAccepted(note=outside_text(reason)))
     return await complete_park(engine, run_id, report)
@@ -94,6 +97,7 @@ async def release_run(
             raise Refusal("wrong_state", f"Run {run_id} has parked again since.", Remedy("read_the_new_park_record"))
         if run.park and not run.park.released_by:
             draft.emit(events.Released(note=outside_text(note)))
+        leave_message(draft, note, "its release")
     return draft.run
 
 
@@ -183,6 +187,15 @@ async def send_signal(engine: Engine, run_id: str, name: str, actor: Actor, note
         require(draft.run, events.Signalled)
         if name not in draft.run.signals:
             draft.emit(events.Signalled(name=name, note=outside_text(note)))
+        leave_message(draft, note, f"the signal {name}")
+    return draft.run
+
+
+async def tell_run(engine: Engine, run_id: str, person: Actor, text: str) -> Run:
+    async with engine.change(run_id, person) as draft:
+        if draft.run.state == "finished":
+            raise wrong_state(draft.run, Remedy("give_it_a_note", run_id=run_id))
+        leave_message(draft, text)
     return draft.run
 
 

@@ -1,66 +1,142 @@
 """`safepark retry` is a person's one action on a run that has stopped: it starts the agent again, detached."""
 
+import os
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
+from safepark import markers
 from safepark.canonical import derived_id
 from safepark.clients.command import AgentCommand
+from safepark.control.fork import CHANGES, open_successor
 from safepark.control.operate import release_run, require_as_shown
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import refuse_if_made_final, wrong_state
 from safepark.core.model.run import Actor, LoopTerms, Run
 from safepark.core.model.scene import Drift
+from safepark.core.model.spending import Spent
 from safepark.core.rules.host_tasks import leave_to_its_host
-from safepark.core.rules.next_step import Policy
+from safepark.core.rules.messages import MESSAGE_CHARACTERS, leave_message
+from safepark.core.rules.next_step import Duty, Policy
+from safepark.core.rules.rounds import overspent, started_again
 from safepark.core.rules.routes import can_be_continued
 from safepark.engine import Engine
 from safepark.entry.checkpoints import catch_up
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken, scene_lock, stop_processes_of
-from safepark.errors import Refusal
+from safepark.errors import Refusal, invalid
 from safepark.home.commands import load_origin, save_origin
 from safepark.home.files import DamagedFile
-from safepark.loop.launch import (
+from safepark.home.locks import locked
+from safepark.host.processes.identity import ticks_now
+from safepark.host.workspace import Elsewhere
+from safepark.loop.evening import check_agents, take_own_cap
+from safepark.loop.handover import (
     DetachedSupervisor,
     load_launch,
     next_attempt,
     record_launch,
     run_log,
+    save_launch,
     supervisor_of,
     wake_policy,
 )
 from safepark.loop.start import refuse_a_second_loop
 from safepark.records.prompts import wake_text
 from safepark.remedies import Remedy
-from safepark.text import outside_text
+from safepark.text import clip, command_line, outside_text
+
+
+class Changes(NamedTuple):
+    """A retry may bring another agent, and new limits. A cap is for the whole run."""
+
+    command: Sequence[str] = ()
+    timeout: float | None = None
+    limits: Mapping[str, Any] = {}  # These are fields of its loop's terms.
 
 
 async def retry_run(
-    engine: Engine, run_id: str, person: Actor, note: str | None = None, attempt: int | None = None
+    engine: Engine,
+    run_id: str,
+    person: Actor,
+    note: str | None = None,
+    attempt: int | None = None,
+    changes: Changes = Changes(),  # noqa: B008
 ) -> Run:
     """It follows a park, an interruption, or a wait that is over. A run whose agent is still there is only released."""
     run = await engine.log.load(run_id)
     require_as_shown(run, attempt)
-    if not (run.live_park or _is_left_to_nobody(engine, run)):
+    _require_usable(engine, run, note, changes)
+    if run.state == "finished":
+        run = await _send_back(engine, run, person, outside_text(note), changes)
+    is_handed_over = changes.command and run.running_loop and run.state == "waiting"
+    if not (run.live_park or is_handed_over or _is_left_to_nobody(engine, run)):
         raise wrong_state(run)
     refuse_if_made_final(run)
     if not (engine.is_host_of(run) or run.running_loop):
         return await _retry_on_its_host(engine, run, person, outside_text(note))
     run, drift = await _caught_up(engine, run)
-    if run.live_park and (run.running_loop or (run.supervision is None and _is_open(engine, run))):
-        return await release_run(engine, run_id, person, note or "retry")
-    command, policy = _plan(engine, run, drift)
+    if run.live_park and not any(changes) and (run.running_loop or (not _has_a_launch(run) and _is_open(engine, run))):
+        return await release_run(engine, run.id, person, note)
+    command, policy = _plan(engine, run, drift, changes)
+    terms = _terms_for(engine, run, command, changes, run.spent) if policy.stays else None
     if run.live_park or (run.state == "active" and run.is_supervised):
         await stop_processes_of(engine, run)  # its agent may still be there; a wait's jobs are meant to be
-    with DetachedSupervisor(run_id, command, policy, run_log(engine.home, run_id)) as supervisor:
-        async with scene_lock(engine, run_id), engine.change(run_id, person) as draft:
+    with DetachedSupervisor(run.id, command, policy, run_log(engine.home, run.id)) as supervisor:
+        async with scene_lock(engine, run.id), engine.change(run.id, person) as draft:
             if _position(draft.run) != _position(run):
                 raise _restarted_meanwhile(run)
             refuse_if_made_final(draft.run)
-            _hand_over(draft, command, policy, supervisor.process, outside_text(note))
+            _hand_over(draft, command, policy, terms, supervisor.process, outside_text(note))
+            _keep_changes(engine, draft, command, policy, changes)
         supervisor.begin()
     return draft.run
+
+
+def _keep_changes(engine: Engine, draft: Draft, command: AgentCommand, policy: Policy, changes: Changes) -> None:
+    if changes.command:
+        why = f"A person has handed it to `{clip(command_line(command.argv), 200)}`."
+        draft.emit(events.RecoveryTaken(path="reroute", why=why, agent=0, ticks=ticks_now()))
+    if any(changes):
+        save_launch(engine, draft.run_id, command, policy)
+    if policy.stays:
+        save_origin(engine.home, draft.run_id, command)
+
+
+def _require_usable(engine: Engine, run: Run, note: str | None, changes: Changes) -> None:
+    if note and len(note.strip()) > MESSAGE_CHARACTERS:
+        raise invalid("note", f"it has more than {MESSAGE_CHARACTERS} characters; put it in a file, and name that")
+    if changes.limits and not run.loop:
+        raise invalid("limits", f"run {run.id} has no loop, so only --timeout applies")
+    if (any(changes) or run.state == "finished") and not engine.is_host_of(run):
+        raise Elsewhere(run.host)
+    if changes.command and not shutil.which(changes.command[0]):
+        raise invalid("COMMAND", f"there is no program {changes.command[0]}")
+
+
+async def _send_back(engine: Engine, run: Run, person: Actor, note: str | None, changes: Changes) -> Run:
+    """Return its successor. That has what is left of the run's cap, unless it gets one of its own."""
+    async with locked(engine.home, f"start-{run.id}"):
+        run = await engine.log.load(run.id)
+        if run.successor:
+            message = f"Run {run.id} has been sent back already, as {run.successor}."
+            raise Refusal("already_resumed", message, Remedy("go_on_with_its_successor", run_id=run.successor))
+        if not note:
+            raise wrong_state(run, Remedy("give_it_a_note", run_id=run.id))
+        if not (_has_a_launch(run) or can_be_continued(run) or changes.command):
+            raise invalid("COMMAND", f"run {run.id} has no command or conversation to go on in; name one after `--`")
+        if run.loop is None:
+            return await open_successor(engine, run, person, None, note)
+        await refuse_a_second_loop(engine, run.id, run.top)
+        has_its_own = {"max_cost", "max_tokens"} & changes.limits.keys()
+        spent = Spent(unpriced=run.spent.unpriced) if has_its_own else run.spent
+        terms = _terms_for(engine, run, _plan(engine, run, None, changes)[0], changes, spent)
+        terms.max_cost = terms.max_cost and terms.max_cost - spent.priced_usd
+        terms.max_tokens = terms.max_tokens and terms.max_tokens - spent.tokens
+        return await open_successor(engine, run, person, terms, note)
 
 
 async def _caught_up(engine: Engine, run: Run) -> tuple[Run, Drift | None]:
@@ -106,14 +182,31 @@ def _is_open(engine: Engine, run: Run) -> bool:
     return can_be_continued(run) and Agent(engine, run).is_open
 
 
-def _plan(engine: Engine, run: Run, drift: Drift | None) -> tuple[AgentCommand, Policy]:
+def _has_a_launch(run: Run) -> bool:
+    return bool(run.supervision or run.loop)
+
+
+def _plan(engine: Engine, run: Run, drift: Drift | None, changes: Changes) -> tuple[AgentCommand, Policy]:
+    duty: Duty = "loop" if run.loop else "command"
     try:
-        launch = load_launch(engine, run.id, "loop" if run.loop else "command") if run.supervision or run.loop else None
+        launch = load_launch(engine, run.id, duty) if _has_a_launch(run) or run.follows else None
     except DamagedFile as damage:
         raise _cannot_be_retried(run, str(damage)) from None
+    if changes.command and launch is None:
+        command = AgentCommand([], run.workspace or os.getcwd(), markers.unmarked())
+        launch = command, Policy(duty, engine.settings.restart_limit)
     if launch:
         command, policy = launch
-        return replace(command, environment=_environment(engine, run, command)), policy
+        command = replace(command, environment=_environment(engine, run, command, changes))
+        if changes.command:
+            folder = (command.worktree and run.workspace) or command.folder
+            command = replace(command, argv=changes.command, folder=folder, task=command.task or run.objective)
+        if "max_cost" in changes.limits or _drops_its_cost_cap(run, changes):
+            first, *others = (
+                each.without(each.client.budget_option) if each.client else each for each in command.agents
+            )
+            command = replace(first, fallbacks=[each.argv for each in others])
+        return command, policy._replace(timeout=changes.timeout or policy.timeout)
     if _is_open(engine, run):
         raise Refusal("wrong_state", f"Run {run.id} is in a conversation that is open.", Remedy("go_on_in_the_client"))
     if not can_be_continued(run):
@@ -125,16 +218,14 @@ def _plan(engine: Engine, run: Run, drift: Drift | None) -> tuple[AgentCommand, 
     return command, wake_policy(engine, run, "conversation")
 
 
-def _environment(engine: Engine, run: Run, command: AgentCommand) -> dict[str, str]:
+def _environment(engine: Engine, run: Run, command: AgentCommand, changes: Changes) -> dict[str, str]:
     """A loop has its own. Any other command, and a loop whose own is lost, gets that of the person's shell."""
-    if not run.loop:
-        return {**command.environment, "SAFEPARK_HOME": str(engine.home)}
-    origin = None
+    environment, origin = dict(command.environment), None
     with suppress(DamagedFile):
-        origin = load_origin(engine.home, run.id)
-    if origin is None:
-        save_origin(engine.home, run.id, command)
-    return Agent(engine, run, started=origin or command).environment(by_person=True)
+        origin = load_origin(engine.home, run.id) if run.loop and not changes.command else None
+    if origin:
+        environment = Agent(engine, run, started=origin).environment(by_person=True)
+    return environment | {"SAFEPARK_HOME": str(engine.home)}
 
 
 def _cannot_be_retried(run: Run, why: str) -> Refusal:
@@ -142,28 +233,44 @@ def _cannot_be_retried(run: Run, why: str) -> Refusal:
     return Refusal("wrong_state", message, Remedy("release_it_instead", run_id=run.id))
 
 
-def _hand_over(draft: Draft, command: AgentCommand, policy: Policy, process: str, note: str | None) -> None:
+def _hand_over(
+    draft: Draft, command: AgentCommand, policy: Policy, terms: LoopTerms | None, process: str, note: str | None
+) -> None:
     run = draft.run
     if run.live_park:
         draft.emit(events.Released(note=note or "retry"))
-    elif note:
-        draft.emit(events.Noted(note=note))
+    leave_message(draft, note, CHANGES if run.follows and run.attempt == 1 else "a retry")
     if run.state != "waiting":  # that is left for resume_run to end, since only it tells the agent what fired
-        next_attempt(draft, "retry", process, same_conversation=policy.duty != "command")
+        is_same = policy.duty != "command" or bool(run.follows and run.attempt == 1)
+        next_attempt(draft, "retry", process, same_conversation=is_same)
     if policy.duty == "command":
         record_launch(draft, command, policy, process)
-    elif policy.duty == "loop":
-        draft.emit(events.LoopStarted(terms=_renewed_terms(draft), owner=supervisor_of(run.id, process)))
+    elif run.loop and terms:
+        draft.emit(started_again(run.loop, terms, supervisor_of(run.id, process)))
     elif run.state == "waiting":
         draft.emit(events.WakeRecorded(id=derived_id("wake", run.id, run.seq), reason="retry", route="conversation"))
         draft.emit(events.WakeSent(route="conversation", process=process, due_at=draft.now))
 
 
-def _renewed_terms(draft: Draft) -> LoopTerms:
-    assert draft.run.loop is not None
-    terms = LoopTerms(**draft.run.loop.model_dump(include=set(LoopTerms.model_fields)))
-    if terms.deadline and terms.deadline <= draft.now:
+def _drops_its_cost_cap(run: Run, changes: Changes) -> bool:
+    """Where a price is missing, a cap on tokens takes its place."""
+    return bool(run.spent.unpriced) and "max_tokens" in changes.limits and "max_cost" not in changes.limits
+
+
+def _terms_for(engine: Engine, run: Run, command: AgentCommand, changes: Changes, spent: Spent) -> LoopTerms:
+    assert run.loop is not None
+    terms = LoopTerms(**run.loop.model_dump(include=set(LoopTerms.model_fields)) | dict(changes.limits))
+    if terms.deadline and terms.deadline <= engine.clock.now():
         terms.deadline = None
+    if _drops_its_cost_cap(run, changes):
+        terms.max_cost = None
+    if changes.command:
+        take_own_cap([command], terms)
+    if any(changes):
+        check_agents(command, terms, is_handed_over=bool(changes.command))
+    if ending := overspent(terms, spent):
+        remedy = Remedy("give_it_new_limits", run_id=run.id, options=ending.way_on)
+        raise Refusal("wrong_state", f"Run {run.id} was not retried. {ending.why}", remedy)
     return terms
 
 

@@ -12,6 +12,7 @@ from safepark.core.log.states import IN_PARK
 from safepark.core.model.run import Run
 from safepark.core.model.scene import Checkpoint, Drift, Occasion, SavedWork
 from safepark.engine import Engine
+from safepark.entry.spending import count_spending
 from safepark.home.locks import locked
 from safepark.host.snapshots.checkout import has_checked_out_since, identity_of
 from safepark.host.snapshots.compare import Snapshot, drift_between
@@ -55,6 +56,7 @@ async def save_work(engine: Engine, run: Run, occasion: Occasion) -> Run:
     """Save it as it is, unless a park does that, or the workspace is no longer the one that its agent left."""
     if run.state in IN_PARK or run.outcome == "safe_stop" or run.workspace_problem:
         return run
+    run = await count_spending(engine, run)
     saving = await take_checkpoint(engine, run, occasion)
     if not any(saving):
         return run

@@ -61,7 +61,7 @@ def _is_a_wake_of(engine: Engine, run_id: str) -> bool:
 class Agent:
     """This is a run's agent as this host last saw it. Its origin and its conversation's note are read once.
 
-    A supervisor knows how it `started` the agent, and needs no origin.
+    A supervisor knows how it `started` the agent, and needs no origin. A person has given it that command's grants.
     """
 
     def __init__(self, engine: Engine, run: Run, started: AgentCommand | None = None) -> None:
@@ -69,7 +69,7 @@ class Agent:
         self._conversation = run.conversation
         self.client = client_named(run.conversation.client if run.conversation else "")
         self.damage: str | None = None  # With it, nothing shows that a woken agent would be the same one.
-        self._origin = started
+        self._origin, self._is_started = started, started is not None
         self.session: Session | None = None
         try:
             self.session = read_note(engine.home, Session, run.conversation.id) if run.conversation else None
@@ -131,7 +131,7 @@ class Agent:
     def continued(self, text: str, by_person: bool = False) -> AgentCommand:
         """Build the command that goes on with its conversation once that is closed."""
         started = replace(self.command, environment=self.environment(by_person))
-        with_grants = self._engine.settings.wake.permissions == "same" or self._run.running_loop is not None
+        with_grants = self._engine.settings.wake.permissions == "same" or self._is_started
         command = started.continued(self.client, text, with_grants)
         lost = [name for name in started.unkept if name not in started.environment and self._is_of_account(name)]
         obstacle = self.obstacle or command.obstacle

@@ -40,6 +40,7 @@ class Session(NamedTuple):
     worktree: str = ""
     run: str = ""
     said: str = ""
+    grant: str = ""  # The options that would allow what was `denied`.
 
     @property
     def is_unattended(self) -> bool:
@@ -63,6 +64,7 @@ class Stall(NamedTuple):
     asking: bool = False
     shown: bool = False
     idle: bool = False
+    retrying: str = ""  # Its client goes on trying after a failure of this kind.
 
 
 class Hold(NamedTuple):
@@ -93,6 +95,12 @@ class Told(NamedTuple):
     about: list[str] = []
 
 
+class Unheard(NamedTuple):
+    """A run of the conversation has a message for it."""
+
+    run_id: str
+
+
 class Unread(NamedTuple):
     """A client's records had a shape that this release cannot read. It is kept under the client's name."""
 
@@ -108,6 +116,7 @@ SUFFIXES: dict[type[Any], str] = {
     Lifted: "lifted",
     Starting: "starting",
     Told: "told",
+    Unheard: "unheard",
     Unread: "unread",
 }
 

@@ -16,8 +16,8 @@ _GRAIN = 0.001  # The log keeps its times to this many seconds.
 _FLUSH_SECONDS = 2
 
 
-def last_failure(engine: Engine, run: Run, since: float = 0) -> ApiFailure | None:
-    """Return the one in which the latest turn of the run's conversation has ended."""
+def last_failure(engine: Engine, run: Run, since: float = 0, with_refusals: bool = False) -> ApiFailure | None:
+    """Return the one in which the latest turn of the run's conversation has ended. Waiting cannot mend a refusal."""
     if run.conversation is None:
         return None
     agent = Agent(engine, run)
@@ -25,7 +25,7 @@ def last_failure(engine: Engine, run: Run, since: float = 0) -> ApiFailure | Non
     with reading_records(engine.home, run.conversation.client):
         failure = agent.client.api_failure(agent.command, since)
         if failure:
-            return failure
+            return failure if with_refusals or failure.kind != "refused" else None
     stall = stall_of(engine.home, run.conversation.id)
     if stall is None or not stall.failure or stall.at < since:
         return None

@@ -11,8 +11,8 @@ from safepark.clients import client_named
 from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Conversation, Run
-from safepark.core.rules.next_step import end_loop
+from safepark.core.model.run import SUPERVISOR, Conversation, Run
+from safepark.core.rules.rounds import Ending, end_loop
 from safepark.core.rules.stops import park_for, record_outage, wait_for
 from safepark.engine import Engine
 from safepark.entry.checkpoints import save_work
@@ -23,7 +23,7 @@ from safepark.home.commands import launch_file, load_origin, origin_file
 from safepark.home.notes import stall_of
 from safepark.host.processes.identity import boot_id, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
-from safepark.loop.launch import SUPERVISOR, DetachedSupervisor, load_launch, run_log, supervisor_of
+from safepark.loop.handover import DetachedSupervisor, load_launch, run_log, supervisor_of
 from safepark.operations.children import after_its_sub_agent
 from safepark.operations.finish import interrupt
 from safepark.operations.park import complete_park
@@ -38,6 +38,7 @@ _JOB_SECONDS = 3  # longer than a hook or a status line takes
 async def monitor(engine: Engine, run_id: str) -> None:
     run = await engine.log.load(run_id)
     is_present = engine.workspace_of(run).owner_is_present()
+    engine.flag_messages(run)  # One may have been sent from another host.
     if run.running_loop and run.state != "finished":
         if not is_present:
             await _replace_supervisor(engine, run)
@@ -74,7 +75,7 @@ async def _replace_supervisor(engine: Engine, run: Run) -> None:
     if isinstance(supervisor, str):
         async with engine.change(run.id, SUPERVISOR) as draft:
             if draft.run.owner == run.owner:
-                end_loop(draft, supervisor)
+                end_loop(draft, Ending(supervisor))
         return
     last_seen = await _last_seen(engine, run)
     with supervisor:

@@ -1,8 +1,8 @@
 """`safepark run` opens a run, or takes up one whose supervisor has died, and then supervises it."""
 
 import os
-import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 from safepark import markers
 from safepark.checks.caller import Caller
@@ -10,7 +10,7 @@ from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE
-from safepark.core.model.run import LoopTerms, Run
+from safepark.core.model.run import SUPERVISOR, LoopTerms, Run
 from safepark.core.rules.next_step import Exit, Policy, after_exit, record_step
 from safepark.core.rules.terms import PersonsTerms, set_terms
 from safepark.engine import Engine
@@ -25,7 +25,8 @@ from safepark.host.paths import is_inside
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import own_outputs
 from safepark.host.snapshots.checkout import checkout_of
-from safepark.loop.launch import SUPERVISOR, next_attempt, record_launch, save_launch, supervisor_of, this_process
+from safepark.loop.evening import check_agents, take_own_cap, terms_in_words
+from safepark.loop.handover import next_attempt, record_launch, save_launch, supervisor_of, this_process
 from safepark.loop.supervisor import Supervisor, exit_status
 from safepark.proof.prove import try_gates, with_gates
 from safepark.remedies import Remedy
@@ -44,6 +45,7 @@ async def supervise(
     warn: Callable[[str], None] = print,
 ) -> tuple[Run, int]:
     """Return the run as it was left, and the status to exit with."""
+    command = replace(command, task=command.prompt)
     starter = Caller(SUPERVISOR, run_id=os.environ.get(markers.RUN))
     workspace = starter.choose_workspace(command.folder)
     outputs = own_outputs(process_table(engine.settings)) if workspace else []
@@ -59,11 +61,15 @@ async def supervise(
             await refuse_a_second_loop(engine, run_id, top)
         placement = await find_placement(engine, starter, workspace, declared=earlier is None, outputs=outputs)
         placement.terms += filter(None, [terms])
+        if placement.ancestors and placement.ancestors[0].state != "finished":  # What it spends is that run's too.
+            placement.parent = placement.ancestors[0].id
         objective = outside_text(objective) or f"Run {command_line(command.argv)}"
         if is_free and loop and loop.gate:
             rehearsal = Draft(run_id, earlier and earlier.model_copy(deep=True), SUPERVISOR, engine.clock.now())
             _open(engine, rehearsal, placement, objective, workspace)
             await try_gates(engine, await with_gates(engine, rehearsal.run, loop), warn)
+        for line in terms_in_words(engine, command, policy, loop) if is_free and loop else ():
+            warn(line)
         if is_free:
             await _prepare(engine, run_id, earlier, command, policy)
         async with engine.change(run_id, SUPERVISOR) as draft:
@@ -90,10 +96,9 @@ def _check_loop(engine: Engine, command: AgentCommand, loop: LoopTerms, workspac
         raise invalid("--gate", f"{command.folder} is no project folder, so there is nothing to seal")
     if loop.gate:
         engine.keys.require_private()
-    if loop.deadline and loop.deadline <= engine.clock.now():
-        raise invalid("--deadline", "it has already passed")
-    if command.client and sys.stdin and sys.stdin.isatty() and not command.client.is_headless(command.argv):
-        raise invalid("CMD", f"{command.client.program} would stay open after its turn; give its headless form")
+    loop.fallbacks = [command_line(each) for each in command.fallbacks] or None
+    take_own_cap(command.agents, loop)
+    check_agents(command, loop)
 
 
 def _is_free(engine: Engine, run: Run, policy: Policy) -> bool:

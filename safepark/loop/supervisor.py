@@ -5,21 +5,19 @@ What a loop needs to go on is in the log, so another supervisor can take its pla
 """
 
 import asyncio
-import os
+import re
 import signal
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from safepark import markers
 from safepark.checks.caller import Caller
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import SUPERVISORS_CLAIM, Loop, Run
+from safepark.core.model.run import SUPERVISOR, SUPERVISORS_CLAIM, Loop, Run
 from safepark.core.model.scene import Drift
+from safepark.core.rules.messages import deliver
 from safepark.core.rules.next_step import (
     Exit,
     GateOutcome,
@@ -27,39 +25,42 @@ from safepark.core.rules.next_step import (
     Step,
     after_exit,
     cannot_go_on,
-    end_loop,
-    reason_to_end,
     record_step,
+)
+from safepark.core.rules.rounds import (
+    Ending,
+    end_loop,
+    held_back_until,
+    overspent,
+    reason_to_end,
+    recovery_before_a_launch,
 )
 from safepark.engine import Engine
 from safepark.entry.checkpoints import catch_up, save_work
-from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken, stop_processes_of
 from safepark.errors import Refusal, as_refusal
-from safepark.home import write_whole
 from safepark.host.processes.commands import is_shutting_down
+from safepark.host.processes.identity import ticks_now
 from safepark.host.processes.job import hearing_signals, is_stop, shell_status
-from safepark.loop.launch import (
-    SUPERVISOR,
-    is_mine,
-    is_my_wake,
-    launch_once,
-    next_attempt,
-    record_launch,
-    this_process,
-    where_it_works,
-)
+from safepark.host.snapshots.compare import is_work
+from safepark.loop.awake import Awake
+from safepark.loop.display import Display
+from safepark.loop.handover import is_mine, is_my_wake, next_attempt, record_launch, this_process
+from safepark.loop.launch import Launcher
+from safepark.loop.next_command import Commands
 from safepark.operations.finish import interrupt, prepare_finish, seal_with_its_gates
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
-from safepark.records.brief import brief_now
-from safepark.records.prompts import gate_terms, round_text, wake_text, wake_with_brief
-from safepark.records.words import status_line
+from safepark.records.words import recovery_in_words
 from safepark.text import as_a_sentence, printable
 
 STOPPED_FOR_NOW = 75  # This is EX_TEMPFAIL: the run is parked or waiting, or another agent has it.
 _PASSING = ("store_unavailable", "bad_settings")  # A loop waits for these to be mended.
 _RETRY_SECONDS = 5
+_NOTES = re.compile(
+    r"(?i)\.log$|(?:^|[/._-])(?:notes?|logs?|worklog|progress|attempts?|journal|scratch(?:pad)?|status|todo|plan|tried)"
+    r"(?:[_-][\w-]*)?(?:\.(?:md|txt|jsonl))?$"
+)
 _Result = TypeVar("_Result")
 
 
@@ -76,7 +77,11 @@ class Supervisor:
     """Whoever starts one has recorded it as the run's owner, or as the bearer of its wake."""
 
     def __init__(self, engine: Engine, run: Run, command: AgentCommand, policy: Policy) -> None:
-        self._engine, self._run, self._command, self._policy = engine, run, command, policy
+        self._engine, self._run, self._policy = engine, run, policy
+        self._commands, self._closing = Commands(engine, command, policy), ExitStack()
+        self._display = Display(engine, policy.stays, self._closing)
+        self._awake = Awake(self._display.say, self._closing)
+        self._launcher = Launcher(engine, policy, self._display, self._tell)
         self._exit: Exit | None = None  # Of its latest launch.
         self._step = Step("leave")  # What has followed from that.
         self._at_launch = run
@@ -84,11 +89,10 @@ class Supervisor:
         self._has_caught_up = False
         self._stop_signal: int | None = None
         self._told_to_stop = asyncio.Event()
-        self._last_line = ""
 
     async def see_through(self) -> tuple[Run, int]:
         """Return the run as it was left, and the status to exit with."""
-        with hearing_signals(self._hear):
+        with self._closing, hearing_signals(self._hear):
             while await self._patiently(self._launch_when_due):
                 await self._patiently(self._follow_exit)
             run = await self._wind_up()
@@ -115,13 +119,13 @@ class Supervisor:
                 return self._step.action == "relaunch" and run.state == "active" and is_mine(run)
             return self._policy.is_woken or (run.state in WORKING and is_mine(run))  # A retried wait is still one.
         while run.state != "finished" and run.running_loop and is_mine(run) and not await self._is_left_to_watcher():
-            why = reason_to_end(run, run.running_loop, self._engine.clock.now(), self._told_to_stop.is_set())
+            ending = reason_to_end(run, run.running_loop, self._engine.clock.now(), self._told_to_stop.is_set())
             is_due = run.state == "active" and not await self._is_waiting(run, run.running_loop)
-            if why is None and (is_due or self._may_resume(run)):
-                why = await self._catch_up(run)
-            if why:
+            if ending is None and (is_due or self._may_resume(run)) and not self._has_caught_up:
+                ending = await self._catch_up(run)
+            if ending:
                 async with self._engine.change(run.id, SUPERVISOR) as draft:
-                    end_loop(draft, why)
+                    end_loop(draft, ending)
             elif is_due:
                 return True
             elif not (self._may_resume(run) and await self._resume(run)):
@@ -144,23 +148,22 @@ class Supervisor:
         turns = [events.Launched.type, events.RoundEnded.type, events.Crashed.type]
         return await self._engine.log.latest_of(run.id, turns) == events.RoundEnded.type
 
-    async def _catch_up(self, run: Run) -> str | None:
-        """Say why the agent cannot go on in its workspace."""
-        if self._has_caught_up:
-            return None
+    async def _catch_up(self, run: Run) -> Ending | None:
+        """Say why the agent cannot go on in its workspace, or has spent all while it had no supervisor."""
+        run = await self._launcher.meter.record(run)
         self._run, self._drift, obstacle = await catch_up(self._engine, run)
         self._has_caught_up = True
-        return as_a_sentence(obstacle) if obstacle else cannot_go_on(self._run)
+        if why := as_a_sentence(obstacle) if obstacle else cannot_go_on(self._run):
+            return Ending(why)
+        return overspent(run.loop, run.spent) if run.loop else None
 
     def _may_resume(self, run: Run) -> bool:
-        outage = run.standing_outage
-        is_held_back = outage and outage.retry_at and outage.retry_at > self._engine.clock.now()
-        return run.ready and not (is_held_back and not (run.live_park and run.live_park.released_by))
+        return run.ready and not held_back_until(run, self._engine.clock.now())
 
     async def _resume(self, run: Run) -> bool:
         """Do it on the agent's behalf, so that no model is asked unless the news still holds."""
         caller = _as_supervisor(run)
-        if run.conversation and self._continued(run):
+        if run.conversation and self._commands.continued(run):
             caller.conversation = run.conversation.model_copy(update={"process": None})
         try:
             await resume_run(self._engine, caller, lambda found: {"attempt": found.run.attempt, **found.news()}, run.id)
@@ -172,6 +175,8 @@ class Supervisor:
 
     async def _await_change(self, run: Run) -> None:
         await self._engine.revive_watcher()
+        if run.loop and run.loop.has_a_cap and run.state != "parked":  # Its jobs go on, and one may be a client.
+            await self._launcher.meter.record(run)
         with self._engine.log.feed.listen(run.id, poll_seconds=0.25) as listener:
             await listener.changes(1)
 
@@ -184,18 +189,22 @@ class Supervisor:
         needs_attempt = not loop.launch_due if loop else earlier is not None
         if needs_attempt and not await self._open_attempt(run, loop):
             return False
-        command, variables = await self._next_command(self._run)
-        if loop:
+        await self._take_recovery()
+        next = await self._commands.next(self._run, self._drift, is_first=earlier is None)
+        heard = self._run.unheard if next.has_messages else []
+        if loop or heard:
             async with self._engine.change(run.id, SUPERVISOR) as draft:
-                if draft.run.state != "active" or not is_mine(draft.run) or self._told_to_stop.is_set():
+                if loop and (draft.run.state != "active" or not is_mine(draft.run) or self._told_to_stop.is_set()):
                     return False
-                record_launch(draft, self._command, policy, this_process())
+                if loop:
+                    record_launch(draft, self._commands.of_its_agent(draft.run), policy, this_process())
+                deliver(draft, heard)
             self._run = draft.run
         self._tell(self._run)
         before, exit = self._run, Exit(this_process(), None)
         self._at_launch, self._has_caught_up = before, False
         if not self._told_to_stop.is_set():
-            self._run, exit = await launch_once(self._engine, before, command, policy, variables, self._tell)
+            self._run, exit = await self._launcher.launch(before, next.command, next.variables)
         moved_earlier = earlier is not None and not earlier.crash and (earlier.has_progressed or bool(earlier.changed))
         self._exit = exit._replace(
             has_progressed=moved_earlier or _steps_of(self._run) != _steps_of(before),
@@ -205,50 +214,26 @@ class Supervisor:
 
     async def _open_attempt(self, run: Run, loop: Loop | None) -> bool:
         await stop_processes_of(self._engine, run)
-        is_same = self._continued(run) is not None if loop else self._policy.duty == "conversation"
+        is_same = self._commands.continued(run) is not None if loop else self._policy.duty == "conversation"
         async with self._engine.change(run.id, SUPERVISOR) as draft:
             if draft.run.state != "active" or not is_mine(draft.run):
                 return False
             next_attempt(draft, "next_round" if loop and loop.shortfall else "relaunch", this_process(), is_same)
             if self._policy.duty == "command":
-                record_launch(draft, self._command, self._policy, this_process())
+                record_launch(draft, self._commands.of_its_agent(run), self._policy, this_process())
         self._run = draft.run
         return True
 
-    async def _next_command(self, run: Run) -> tuple[AgentCommand, dict[str, str]]:
-        """Return it with the variables that it gets."""
-        command = where_it_works(self._command, run)
-        if self._policy.is_woken:
-            if self._exit and self._policy.duty == "wake_command":
-                command = replace(command, stdin=await wake_with_brief(self._engine, run))
-            return command, {markers.WOKEN_RUN: run.id}
-        variables = {markers.ATTEMPT: str(run.attempt)}
-        if not self._policy.stays:
-            drift = await self._engine.checkpoints_of(run).drift_of_last_pause()
-            news = wake_text(run, drift) if drift else None
-        elif run.supervision and (continued := self._continued(run)):
-            return continued, variables
-        else:
-            news = round_text(run, self._drift) if run.supervision else None
-        parts = [news, gate_terms(self._engine, run)]
-        if news:
-            parts.append((run.resume and run.resume.result.get("brief")) or await brief_now(self._engine, run))
-        if not any(parts):
-            return command, variables
-        text, file = "\n\n".join(filter(None, parts)), self._engine.home / "launches" / f"{run.id}.brief.md"
-        write_whole(file, os.fsencode(text))
-        if news or command.stdin is not None:  # Otherwise its first launch reads the supervisor's own input.
-            command = command.fresh(text)
-        return command, variables | {markers.BRIEF: str(file)}
-
-    def _continued(self, run: Run) -> AgentCommand | None:
-        """A loop goes on in the same conversation if its command is the client itself, and that can be done."""
-        client, conversation = self._command.client, run.conversation
-        if client is None or conversation is None or conversation.client != client.name:
-            return None
-        command = Agent(self._engine, run, started=self._command).continued(round_text(run, self._drift))
-        has_history = os.path.exists(conversation.transcript or os.curdir)
-        return command if has_history and command.obstacle is None else None
+    async def _take_recovery(self) -> None:
+        """Leave the conversation for a new one, or for another agent, where that is due."""
+        loop = self._run.running_loop if self._policy.stays else None
+        recovery = loop and recovery_before_a_launch(loop, self._engine.clock.now())
+        if recovery:
+            async with self._engine.change(self._run.id, SUPERVISOR) as draft:
+                if draft.run.state == "active" and is_mine(draft.run):
+                    draft.emit(recovery.model_copy(update={"ticks": ticks_now()}))
+            self._run = draft.run
+            self._display.say(recovery_in_words(recovery, self._commands.of_its_agent(self._run).argv[0]))
 
     # After a launch
 
@@ -265,8 +250,9 @@ class Supervisor:
             if step.stops_jobs and (is_my_wake(run) or not is_being_woken(run)):
                 await stop_processes_of(engine, run)
             if step.action == "compare_work":
-                self._exit = exit._replace(changed=await self._save_round(run))
+                self._exit = await self._save_round(run, exit)
             elif step.action == "run_gate":
+                self._display.show(run, "its gate runs")
                 self._exit = exit._replace(gate=await self._unless_stopped(self._run_gate(run), seconds_left))
             elif await self._conclude(run, step, exit):
                 break
@@ -283,7 +269,7 @@ class Supervisor:
         if step.action == "finish":
             cited = [run.seals[each] for each in exit.gate.seals] if exit.gate else run.latest_seals()
             finish = await prepare_finish(engine, run, "succeeded" if exit.code == 0 else "failed", step.why, cited)
-        reproduction = None if self._policy.is_woken else self._command.reproduction
+        reproduction = None if self._policy.is_woken else self._commands.of_its_agent(run).reproduction
         async with engine.change(run.id, SUPERVISOR) as draft:
             if after_exit(draft.run, exit, self._policy) != step:
                 return False
@@ -294,13 +280,18 @@ class Supervisor:
         self._run = draft.run
         return True
 
-    async def _save_round(self, run: Run) -> bool:
-        """Say whether the work has changed in it. With no workspace, the agent's reports are all there is."""
+    async def _save_round(self, run: Run, exit: Exit) -> Exit:
+        """Add whether the work has changed in it. With no workspace, the agent's reports are all there is."""
+        self._tell(run)
         if self._engine.workspace_of(run).folder is None:
-            return run.progress.call != self._at_launch.progress.call
+            return exit._replace(changed=run.progress.call != self._at_launch.progress.call)
         saved = await save_work(self._engine, run, "round")
         is_same = saved.work is not None and saved.work.differs == 0 and saved.seq != run.seq
-        return not is_same or run.checkpoint != self._at_launch.checkpoint
+        state = await self._engine.checkpoints_of(saved).if_kept(saved.checkpoint)
+        return exit._replace(
+            changed=not is_same or run.checkpoint != self._at_launch.checkpoint,
+            state=(await asyncio.to_thread(state.identity, _is_no_note))[:16] if state else None,
+        )
 
     async def _run_gate(self, run: Run) -> GateOutcome:
         try:
@@ -347,7 +338,7 @@ class Supervisor:
             except Refusal as refusal:
                 if not self._policy.stays or refusal.code not in _PASSING or self._told_to_stop.is_set():
                     raise
-                self._say(f"{self._run.id} cannot go on for now: {refusal.message}")
+                self._display.say(f"{self._run.id} cannot go on for now: {refusal.message}")
                 await self._unless_stopped(asyncio.sleep(_RETRY_SECONDS))
 
     def _seconds_left(self) -> float | None:
@@ -371,15 +362,13 @@ class Supervisor:
             self._told_to_stop.set()
 
     def _tell(self, run: Run) -> None:
+        self._display.show(run)
         if self._policy.stays:
-            self._say(status_line(run))
+            self._awake.follow(run)
 
-    def _say(self, line: str) -> None:
-        if line != self._last_line:
-            self._last_line = line
-            with suppress(OSError):  # Its terminal may have gone.
-                now = self._engine.clock.now().astimezone()
-                print(f"safepark: {now:%H:%M:%S} {printable(line)}", file=sys.stderr, flush=True)
+
+def _is_no_note(path: str) -> bool:
+    return is_work(path) and not _NOTES.search(path)
 
 
 def _as_supervisor(run: Run) -> Caller:

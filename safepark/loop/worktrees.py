@@ -66,3 +66,10 @@ class WorktreeSearch:
     async def _of_nobody_else(self, run: Run, folders: list[str]) -> list[str]:
         others = (await self._engine.log.listing(repository=run.repository, limit=200)).runs
         return [each for each in folders if all(other.top != each for other in others)]
+
+
+def where_it_works(command: AgentCommand, run: Run) -> AgentCommand:
+    """Once the run has followed its client into a worktree, every launch is in that one."""
+    if command.worktree and run.workspace not in (None, os.path.realpath(command.folder)):
+        return command.in_its_worktree(run.workspace or "")
+    return command

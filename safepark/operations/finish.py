@@ -13,11 +13,13 @@ from safepark.checks.witness import last_test_seen
 from safepark.core.log import events
 from safepark.core.log.states import header_of, require
 from safepark.core.model.run import Run, Seal
+from safepark.core.rules.messages import as_told, deliver
 from safepark.core.rules.next_step import GateOutcome, outcome_of_gates
 from safepark.core.rules.verdict import Finish, joined_proof
 from safepark.engine import Engine
 from safepark.entry.checkpoints import save_work, take_checkpoint
 from safepark.entry.locate import Target, named
+from safepark.entry.spending import count_spending
 from safepark.errors import Refusal, not_found
 from safepark.proof.bind import bind_to_head
 from safepark.proof.seal import SealCall, seal_artifact
@@ -34,6 +36,7 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
         return run
     target.caller.refuse_to_end_a_relative(run)
     require(run, events.Finished)
+    await _hear_first(target, run)
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
         run, passed = await _pass_gates(target)
         seals = sorted({*(seals or []), *passed})
@@ -44,8 +47,17 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     return draft.run
 
 
+async def _hear_first(target: Target, run: Run) -> None:
+    """With no hooks, this is the last chance for a person's message."""
+    if run.unheard:
+        async with target.change() as draft:
+            deliver(draft, run.unheard)
+        raise Refusal("wrong_state", as_told(run.unheard), Remedy("heed_it_and_finish"), **header_of(run))
+
+
 async def prepare_finish(engine: Engine, run: Run, outcome: Outcome, summary: str, cited: Sequence[Seal]) -> Finish:
     """Do the slow part of a finish, for the agent, its supervisor and a sub-agent's hook alike."""
+    await count_spending(engine, run)
     saving = await take_checkpoint(engine, run, "end")
     evidence = await weigh_evidence(engine, run, outcome, cited, saving)
     await bind_to_head(engine, run, cited, saving.state)

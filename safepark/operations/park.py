@@ -32,6 +32,7 @@ from safepark.core.rules.settle import contract_status
 from safepark.engine import Engine
 from safepark.entry.checkpoints import Saving, why_not_saved
 from safepark.entry.locate import Target
+from safepark.entry.spending import count_spending
 from safepark.entry.stopping import is_being_woken, note_stopped, scene_lock
 from safepark.errors import Refusal, invalid
 from safepark.host.processes.identity import lineage
@@ -246,6 +247,7 @@ async def complete_park(engine: Engine, run_id: str, report: ReportProgress = si
         if workspace.is_here and run.park and not run.park.scene:
             engine.hold_conversation(run)  # Whoever decided the park may have died since, or be on another host.
         engine.ensure_watcher()  # from here on, it finishes the job if this process dies
+        await count_spending(engine, run)
         await report("Stopping the run's processes")
         await note_stopped(engine, run, await workspace.stop(spare_agent=True))
         try:

@@ -14,6 +14,7 @@ from safepark.core.log.draft import Draft
 from safepark.core.log.states import header_of, refuse_if_made_final, wrong_state
 from safepark.core.model.conditions import Observation
 from safepark.core.model.run import SUPERVISORS_CLAIM, Owner, Park, ResumeWay, Run, supervisor_id
+from safepark.core.rules.messages import deliver
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.settle import contract_status, recheck_waiter
 from safepark.core.rules.stops import stop_without_recovery
@@ -318,6 +319,8 @@ class _Resumer:
         brief = "" if findings.is_warm else render_brief(run, findings, draft.now)
         result = self.reply(Resumption(run, run.resume.how, brief, findings, new_terms=new_terms))
         draft.observe(events.Briefed(result=dict(result)))
+        if self.claim != SUPERVISORS_CLAIM:
+            deliver(draft, run.unheard)
         return result
 
     async def _brief_again(self, run: Run, first_reply: Mapping[str, Any] | None = None) -> Mapping[str, Any]:

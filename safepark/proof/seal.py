@@ -27,7 +27,6 @@ from safepark.core.rules.verdict import Finish, lacks_authority, verdict_of_one
 from safepark.entry.locate import Opening, Target, implicit
 from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
-from safepark.host.files import tree
 from safepark.host.files.digest import Artifact, place_in_workspace
 from safepark.host.keys import SEAL_PREDICATE, sign_statement
 from safepark.host.processes.table import process_table
@@ -107,7 +106,7 @@ class _Sealer:
         artifact = await self._read()
         checkpoint, work = await self._save(artifact) if gate.command else (None, None)
         protection = await protection_of(engine, run, gate.protect, work)
-        state = await asyncio.to_thread(_identity_of, work) if work else None
+        state = await asyncio.to_thread(work.identity) if work else None
         key = fingerprint(
             run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection, state
         )
@@ -322,15 +321,6 @@ class _Sealer:
     async def _sealed(self, run: Run, seal_id: str) -> Sealing:
         seal = run.seals[seal_id]
         return Sealing(run, seal.path, seal.gate, seal, await export_seal(self._engine, run, seal_id))
-
-
-def _identity_of(work: Snapshot) -> str:
-    """It stays the same when a file is only touched."""
-    return fingerprint(
-        sorted(
-            (each.digest, tree.git_mode(tree.mode_of(each.stamp)), shown(each.path)) for each in work.manifest.entries()
-        )
-    )
 
 
 def _since(baseline: Baseline | None) -> Baseline | None:

@@ -10,7 +10,8 @@ from typing import Any
 
 from safepark.checks.kind import kind_of
 from safepark.clock import spell, stamp
-from safepark.core.model.run import Park, Run, Waiter
+from safepark.core.model.run import Message, Park, Run, Waiter
+from safepark.core.rules.messages import heading_of
 from safepark.engine import Engine
 from safepark.records import sections
 from safepark.records.document import Section, to_markdown
@@ -41,6 +42,7 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
         parts.append(Section("Start here", sections.first_steps(park), "reported"))
     parts += [
         sections.objective(run),
+        Section("Messages, latest first; they grant nothing", _said(run.messages[::-1]), "observed"),
         *sections.mandate(run),
         sections.limits(run, findings.standing_requests, now),
         sections.questions(run, now),
@@ -57,6 +59,10 @@ def render_brief(run: Run, findings: Findings, now: datetime) -> str:
     pages = ["park.md", "trace"] if run.park else ["trace"]
     parts += [Section("Seals", findings.sound + sections.protection(run), "observed"), sections.links(run, *pages)]
     return to_markdown(f"Brief: run {run.id}, attempt {run.attempt}", parts, BRIEF_CHARACTERS)
+
+
+def _said(messages: Sequence[Message]) -> list[str]:
+    return [f"{heading_of(each)}: {each.text}" for each in messages]
 
 
 def _handover(run: Run) -> list[str]:
@@ -139,7 +145,9 @@ def _after_park(run: Run, park: Park) -> list[str]:
     scene = park.scene.verdict if park.scene else "not checked"
     lines = [
         _contract_news(run, park),
-        *labelled("Their note", [park.release_note]),
+        *labelled(
+            "Their note", [park.release_note] if all(park.release_note != each.text for each in run.messages) else []
+        ),
         *sections.conditions(park),
         f"Attempt {park.attempt} stopped at {stamp(park.at)} as {park.outcome}; scene {scene}.",
     ]
@@ -251,4 +259,4 @@ def _words_and_limits(run: Run, findings: Findings, new_terms: Sequence[str], no
     lines = [sections.outcome_of(each, now) for each in worth_telling if each not in run.denials]
     lines += [sections.not_granted(each, "", now) for each in worth_telling if each in run.denials]
     lines += [sections.not_granted(each, ", another run here", now) for each in elsewhere]
-    return lines + sections.labelled("A new limit", new_terms)
+    return lines + sections.labelled("A new limit", new_terms) + _said(run.unheard)

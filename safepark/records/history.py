@@ -10,6 +10,7 @@ from safepark.core.model.record import Record
 from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.host.keys import statement_of
+from safepark.records.words import recovery_in_words
 from safepark.text import clip, plain_text, within
 
 Phase = Literal["working", "waiting", "parked", "stalled"]
@@ -26,7 +27,7 @@ _MOVES = [event.type for event, rule in TRANSITIONS.items() if rule.leads_to or 
 _OF_ATTEMPTS = [
     *(events.BlockerDiagnosed.type, events.StopDecided.type, events.Crashed.type, events.RoundEnded.type),
     *(events.Interrupted.type, events.ApiFailed.type, events.Resumed.type, events.TakenOver.type),
-    *(events.Finished.type, events.Aborted.type, events.SafeStopped.type),
+    *(events.Finished.type, events.Aborted.type, events.SafeStopped.type, events.RecoveryTaken.type),
 ]
 
 
@@ -131,6 +132,8 @@ def _ending_in(logged: LoggedEvent, blocker: str) -> str | None:
             return event.how if event.changed is not None else None
         case events.Interrupted():
             return event.why
+        case events.RecoveryTaken():
+            return recovery_in_words(event)
         case events.ApiFailed():
             return f"The model API failed: {clip(event.outage.evidence, 200)}"
         case events.Ending():

@@ -2,6 +2,7 @@
 
 from safepark.core.model.run import Run
 from safepark.core.model.scene import Drift
+from safepark.core.rules.messages import as_told
 from safepark.engine import Engine
 from safepark.home.notes import WAKE_PREFIX
 from safepark.records.brief import brief_now
@@ -56,10 +57,18 @@ def gate_terms(engine: Engine, run: Run) -> str | None:
     )
 
 
-def round_text(run: Run, drift: Drift | None = None) -> str:
+def sent_back_text(run: Run, drift: Drift | None) -> str:
+    lead = f"{_NOT_THE_USER} A person asks for changes. Your run is now {run.id}, and is judged from the same start."
+    return "\n".join([lead, as_told(run.unheard), *_told_of(drift)])
+
+
+def round_text(run: Run, drift: Drift | None = None, is_cold: bool = False) -> str:
     """For a loop's next round. The agent may have no safepark tools, so this must do without the brief."""
     assert run.loop is not None
-    lines = [f"{_NOT_THE_USER} Run {run.id} is not finished: go on with the task from where you stopped."]
+    if run.follows and not run.supervision:
+        return sent_back_text(run, drift)
+    where = "the last attempt stopped, as told below" if is_cold else "you stopped"
+    lines = [f"{_NOT_THE_USER} Run {run.id} is not finished: go on with the task from where {where}."]
     if run.resume and run.resume.how == "next_round":
         lines.append(run.loop.shortfall or "")
         if run.loop.gate_output:
@@ -71,6 +80,6 @@ def round_text(run: Run, drift: Drift | None = None) -> str:
         lines += [
             f"A person was asked: {each.question} They said no, so put that back.{each.their_words}" for each in refused
         ]
-    lines += _told_of(drift)
+    lines += [*_told_of(drift), *filter(None, [as_told(run.unheard)])]
     lines.append(f"If you have the safepark tool resume_run, call it with run_id {run.id} first, for the news.")
     return "\n".join(lines)

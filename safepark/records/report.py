@@ -9,8 +9,9 @@ from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import LIVE
 from safepark.core.model.conditions import Pinned
 from safepark.core.model.record import Record
-from safepark.core.model.run import Request, Run
+from safepark.core.model.run import Message, Request, Run
 from safepark.core.model.scene import ChangeSummary
+from safepark.core.model.spending import Spent
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import FINISHED, Standing
@@ -74,6 +75,9 @@ class Line(Record):
     changes: ChangeSummary | None
     moved_on: str | None = None  # This says how the workspace differs from the state that was judged.
     unsaved: str | None  # This says why its work is not saved.
+    spent: Spent
+    follows: str | None
+    successor: str | None
     began: datetime
     updated_at: datetime
     seconds: dict[Phase, float]
@@ -93,6 +97,9 @@ class Report(Line):
     attempts: list[Attempt]
     checkpoints: list[ListedCheckpoint]
     handovers: list[str]
+    messages: list[Message]
+    last_words: str | None
+    log: str | None
     still_running: list[str]
     children: list[Line]
 
@@ -148,6 +155,9 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         contradictions=contradictions(run, evidence) if summary_by in (None, "agent") else [],
         changes=evidence.changes,
         unsaved=run.unsaved,
+        spent=run.spent,
+        follows=run.follows,
+        successor=run.successor,
         began=run.created_at,
         updated_at=run.updated_at,
         seconds=seconds_spent(spans),
@@ -223,6 +233,9 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
         attempts=await attempts_of(engine, run),
         checkpoints=[each.listed(run) for each in await list_checkpoints(engine, run)],
         handovers=run.handovers,
+        messages=run.messages,
+        last_words=run.last_words,
+        log=run.log,
         still_running=await _still_running(engine, run),
         children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],
     )

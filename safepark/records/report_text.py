@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 
 from safepark.canonical import canonical
 from safepark.clock import spell
-from safepark.core.model.run import Request
+from safepark.core.model.run import Message, Request
 from safepark.core.model.scene import ChangeSummary, FileChange, Occasion
+from safepark.core.model.spending import LIST_PRICE
 from safepark.records.checkpoints import ListedCheckpoint
 from safepark.records.document import Quoting, Section
 from safepark.records.history import GateResult, last_lines
@@ -152,7 +153,16 @@ def headline(report: Report) -> list[str]:
         f"began {local(report.began)} {report.began.astimezone():%Z}",
     ]
     lines = [verdict_of(report), moved_on_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
-    return list(filter(None, lines))
+    lines += [spending_of(report), within("It goes on with the work of run ", report.follows, ".")]
+    return list(filter(None, [*lines, within("It was sent back, and goes on as run ", report.successor, ".")]))
+
+
+def spending_of(line: Line) -> str:
+    return within("Spent: ", line.spent.describe(), f". {LIST_PRICE * bool(line.spent.priced_usd)}").strip()
+
+
+def delivery_of(message: Message) -> str:
+    return f"delivered {local(message.delivered_at)}" if message.delivered_at else "not delivered"
 
 
 def sections_of(report: Report) -> list[Section]:
@@ -168,10 +178,15 @@ def sections_of(report: Report) -> list[Section]:
         Section("Pending", report.pending),
         Section("Now", waits if report.state != "finished" else []),
         Section(AUTHORS.get(report.summary_by or "", "How it ended"), [report.summary]),
+        Section(
+            "Its last words, as reported",
+            [report.last_words, within("Its output is in ", report.last_words and report.log, ".")],
+        ),
         Section("What the evidence contradicts", report.contradictions),
         *_changes(report),
         Section("Gates", list(_gates(report))),
         Section("Decisions and answers", [_decision(each) for each in report.decisions]),
+        Section("Messages", [f"{each.by.describe()} ({delivery_of(each)}): {each.text}" for each in report.messages]),
         Section("Attempts", [*_attempts(report), *report.handovers]),
         Section("Checkpoints", _checkpoints(report)),
         Section("Children", [one_line(each) for each in report.children]),
@@ -295,6 +310,8 @@ def one_line(line: Line) -> str:
         line.moved_on and MOVED_ON,
         where(line.repository, line.branch),
         size_of_the_work(line.changes),
+        line.spent.describe(),
+        within("sent back as ", line.successor),
     ]
     told = f"{line.run_id} ({'; '.join(filter(None, facts))}): {clip(line.objective, 80).rstrip('.')}. {outlook(line)}"
     if line.needs:
@@ -308,6 +325,7 @@ def night_headline(night: Night) -> list[str]:
     counts += [f"{number} {words}" for words, number in others.most_common()]
     lines = [
         f"{counted(night.total, 'run')}: {'; '.join(counts)}." if night.total else "No runs.",
+        LIST_PRICE.replace("that is", "a cost is") * any(each.spent.priced_usd for each in night.runs),
         within(
             "Not listed here: ", night.total - len(night.runs) - len(night.needs_upgrade), "; `safepark list` has all."
         ),

@@ -26,7 +26,7 @@ def needs(run: Run) -> list[str]:
 def objective(run: Run) -> Section:
     declared = [each for each in run.done_when if each not in run.set_done_when]
     lines = [run.objective, *labelled("Done when", declared), *labelled("Workspace", [run.workspace])]
-    lines += labelled("Part of run", [run.parent])
+    lines += labelled("Part of run", [run.parent]) + labelled("Sent back from run", [run.follows])
     return Section("Objective", lines + labelled("Forked from", [run.forked_from]), "reported")
 
 

@@ -2,15 +2,20 @@
 
 import asyncio
 import os
+from datetime import datetime, timedelta
 from typing import Any
 
+from safepark.core.log import events
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import WORKING
+from safepark.core.model.conditions import Pinned
 from safepark.core.model.run import Owner, Run
 from safepark.core.model.scene import ChangeSummary
+from safepark.core.model.spending import dollars
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
+from safepark.home.notes import session_of
 from safepark.host.files.git import Git, top_of
 from safepark.records.evidence import in_a_few_words
 from safepark.text import clip, counted, shown, within
@@ -43,7 +48,21 @@ _TELLING = (
         "observed.status",
     ),
     *("observed.detail", "scene.verdict", "seal.path", "seal.gate", "gate", "exit_code", "commit", "how", "reason"),
-    *("kind", "problem", "route", "to", "why", "outage.evidence", "note", "failing_command", "supervision.command"),
+    *(
+        "text",
+        "last_words",
+        "successor",
+        "away.why",
+        "kind",
+        "problem",
+        "route",
+        "to",
+        "why",
+        "outage.evidence",
+        "note",
+        "failing_command",
+        "supervision.command",
+    ),
     *("work.occasion", "conversation.client", "conversation.transcript"),
 )
 _LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
@@ -137,3 +156,53 @@ def _find(data: Any, path: str) -> Any:
             return None
         data = data.get(key)
     return data
+
+
+def recovery_in_words(recovery: events.RecoveryTaken, program: str | None = None) -> str:
+    done = {
+        "replan": "A new conversation takes it up (replan).",
+        "reauthorize": "A person is asked (reauthorize).",
+        "reroute": f"It is handed to {os.path.basename(program or 'another agent')} (reroute).",
+    }
+    return f"{done[recovery.path]} {clip(recovery.why, 200)}"
+
+
+def live_status(run: Run, now: datetime, doing: str | None) -> str:
+    """Say in one line how a loop stands."""
+    loop, counts = run.loop, [each.counts for each in run.proofs.values()]
+    failing, tests = (sum(each.get(name, 0) for each in counts) for name in ("blamed", "tests"))
+    awaited: list[tuple[Pinned, datetime | None]] = [
+        (each.condition, each.deadline) for each in run.waiters.values() if not each.fired
+    ]
+    if run.live_park:
+        awaited = [(each, run.live_park.contract.deadline) for each in run.live_park.contract.when]
+    if awaited and run.state != "active":
+        condition, deadline = awaited[0]
+        what = "its model API" if run.standing_outage else clip(condition.describe(), 60)
+        until = condition.at or deadline
+        doing = f"waits for {what}" + (f" until {_clock_time(until, now)}" if until else "")
+    facts = [
+        run.id,
+        f"round {min(loop.rounds + 1, loop.max_attempts)} of {loop.max_attempts}" if loop else "",
+        within("", tests and f"{failing} of {tests}", " tests fail"),
+        (run.spent.describe() or "nothing spent yet")
+        + within(", cap ", loop and loop.max_cost and dollars(loop.max_cost)),
+        doing or ("works" if run.state == "active" else run.state),
+    ]
+    return " \u00b7 ".join(filter(None, facts))
+
+
+def _clock_time(moment: datetime, now: datetime) -> str:
+    return (
+        f"{moment.astimezone():%H:%M}" if moment - now < timedelta(hours=20) else f"{moment.astimezone():%b %d %H:%M}"
+    )
+
+
+def when_it_is_told(engine: Engine, run: Run) -> str:
+    if run.state != "active" or run.interruption:
+        return "Its agent gets that when it goes on."
+    has_hooks = run.conversation and (session_of(engine.home, run.conversation.id).client or not engine.is_host_of(run))
+    if has_hooks:
+        return "Its agent gets that with its next tool result."
+    when = "with its next round" if run.loop else "only if it calls resume_run or finish_run"
+    return f"No hook of its agent's is known, so it gets that {when}."

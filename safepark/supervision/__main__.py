@@ -8,7 +8,7 @@ from safepark.core.rules.next_step import Duty
 from safepark.engine import open_engine
 from safepark.home.commands import LaunchFile
 from safepark.home.files import parse
-from safepark.loop.launch import from_file
+from safepark.loop.handover import from_file
 from safepark.loop.supervisor import Supervisor
 
 

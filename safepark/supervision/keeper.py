@@ -1,9 +1,9 @@
 """The keeper: a child subreaper, so that nothing its job starts can leave its subtree, however it forks.
 
 Run as `keeper.py REPORT_FD TAG COMMAND...`, with the standard library alone. It writes the job's pid and later its
-exit status to REPORT_FD, then lives until its last descendant is gone. With SAFEPARK_KEEP_OUTPUT set, the job's
-output passes through it, and the end of that follows the status. With SAFEPARK_ENDING set, the status and the end of
-the output are also written to that file.
+exit status to REPORT_FD, then lives until its last descendant is gone. With SAFEPARK_LOG set, the job's
+output passes through it into that file as well, and the end of that follows the status. With SAFEPARK_ENDING
+set, the status and the end of the output are also written to that file.
 """
 
 import ctypes
@@ -22,14 +22,31 @@ assert sys.platform != "win32"
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
 _TAIL_BYTES = 4000
+_LOG_BYTES = 1 << 20
+_CUT = b"[safepark: the MiB before this is in the .1 file, and anything older is dropped]\n"
 _MOST_READS = 256  # enough to empty a pipe, and a bound on what a stray that never stops writing can delay
+
+
+class _Log:
+    """At its limit it becomes `NAME.1`, so the two files hold the end of the output."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._turn = path, threading.Lock()
+
+    def write(self, chunk: bytes) -> None:
+        with self._turn, suppress(OSError):  # A full disk must not stop the job's output.
+            if os.path.exists(self._path) and os.path.getsize(self._path) + len(chunk) > _LOG_BYTES:
+                os.replace(self._path, f"{self._path}.1")
+                chunk = _CUT + chunk
+            with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+                file.write(chunk)
 
 
 class _Relay:
     """Passes on what is written to some of the job's streams, also after the supervisor has gone."""
 
-    def __init__(self, streams: list[int]) -> None:
-        self.streams = streams
+    def __init__(self, streams: list[int], log: _Log | None) -> None:
+        self.streams, self._log = streams, log
         self.tail = b""
         self._turn = threading.Lock()
         self.reading, self.writing = _open_like(streams[0])
@@ -55,6 +72,8 @@ class _Relay:
                     if not chunk:
                         return False
                     self.tail = (self.tail + chunk)[-_TAIL_BYTES:]
+                    if self._log:
+                        self._log.write(chunk)
                     _write_all(self.streams[0], chunk)
             except OSError as error:
                 return isinstance(error, BlockingIOError)
@@ -78,10 +97,6 @@ def _write_all(stream: int, chunk: bytes) -> None:
         select.select([], [stream], [])
         with suppress(BlockingIOError):
             chunk = chunk[os.write(stream, chunk) :]
-
-
-def _relays(streams: list[int]) -> list[_Relay]:
-    return [_Relay(alike) for alike in _grouped(streams)]
 
 
 def _grouped(streams: list[int]) -> list[list[int]]:
@@ -140,9 +155,10 @@ def keep(report: int, tag: int, argv: list[str]) -> None:
             resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
     ending = _Ending(os.environ.pop("SAFEPARK_ENDING")) if "SAFEPARK_ENDING" in os.environ else None
     relayed = ending.to_relay if ending else []
-    if os.environ.pop("SAFEPARK_KEEP_OUTPUT", None):
-        relayed = [1, 2]
-    relays = _relays(relayed)
+    log = _Log(os.environ.pop("SAFEPARK_LOG")) if "SAFEPARK_LOG" in os.environ else None
+    if log:
+        relayed = [stream for stream in (1, 2) if _is_open(stream)]
+    relays = [_Relay(alike, log) for alike in _grouped(relayed)]
     job = os.fork()
     if job == 0:
         _become(argv, relays)

@@ -66,7 +66,7 @@ def _write(target: Path, database: Path, home: Path, compressed: bool) -> int:
 
 
 def _add(archive: tarfile.TarFile, path: Path, home: Path) -> None:
-    """A file may go while this runs, as an origin does when its run finishes."""
+    """A file may go while this runs, as a note does."""
     if path.name.endswith(".partial") or (path.name.startswith("staging-") and path.parent.parent == home):
         return
     # An instrument's copy may hold links, and they are part of it. The settings may be a link to the real file.

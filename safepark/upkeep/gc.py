@@ -28,7 +28,7 @@ from safepark.store.layers import LayerReader
 LOCK = "gc"
 _YOUNGEST_FILE = timedelta(hours=1)  # one that is being set up names no run or process yet
 _OF_A_RUN = {
-    "logs": re.compile(r"(?:run|wake)-(.+)\.log(?:\.1)?"),
+    "logs": re.compile(r"(?:run|wake|attempt-\d+)-(.+)\.log(?:\.1)?"),
     "launches": re.compile(r"(.+?)\.(?:json|brief\.md)"),
     "origins": re.compile(r"(.+)\.json"),
 }

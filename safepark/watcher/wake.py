@@ -22,7 +22,7 @@ from safepark.errors import Refusal
 from safepark.host.processes.commands import PausedLaunch, cap_log, kill_group, run_bounded
 from safepark.host.processes.identity import is_alive, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, new_failure
-from safepark.loop.launch import DetachedSupervisor, wake_log, wake_policy
+from safepark.loop.handover import DetachedSupervisor, wake_log, wake_policy
 from safepark.operations.park import complete_park
 from safepark.records.prompts import wake_text, wake_with_brief
 from safepark.store.watches import LeasedWatch

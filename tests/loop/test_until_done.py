@@ -30,7 +30,7 @@ def rounds(world):
 
 def need(world):
     (only,) = world.show()["needs"]
-    assert only["command"] == "safepark retry r"
+    assert only["command"].startswith("safepark retry r")
     return only["what"]
 
 
@@ -53,7 +53,7 @@ def test_an_unknown_command_gets_the_gates_failure_and_its_prompt_again_until_it
     with open(world.folder / "prompt") as prompt:
         command = [SAFEPARK, *line(script + "setsid sleep 305 >/dev/null 2>&1 &", "--gate", "tests")]
         supervisor = world.spawn(command, stdin=prompt, stderr=subprocess.PIPE)
-    said = [each.split(" ", 2)[2] for each in supervisor.communicate()[1].splitlines()[2:4]]
+    said = [each.split(" ", 2)[2] for each in supervisor.communicate()[1].splitlines() if "is active" in each]
     assert (supervisor.returncode, rounds(world), world.run().verdict) == (0, 2, "proven")
     assert said[0] == "r is active, in attempt 1." and said[1].startswith("r is active, in attempt 2. Before it: Gate")
     brief = (world.folder / "brief").read_text()
@@ -106,10 +106,10 @@ def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
 
 
 @pytest.mark.slow
-def test_its_last_line_names_the_deadline_that_passed_during_a_limit(world):
+def test_its_last_line_names_the_deadline_that_a_limit_will_outlast(world):
     world.configure(limits=[{"pattern": "quota", "wait": "1h"}])
-    last = world.cli(*line("echo quota; exit 1", "--deadline", "6s"), status=75).stderr.splitlines()[-1]
-    assert "Its deadline has passed" in last and "awaits" not in last
+    last = world.cli(*line("echo quota; exit 1", "--deadline", "30m"), status=75).stderr.splitlines()[-1]
+    assert "after its deadline" in last and "awaits" not in last
 
 
 def test_a_piped_task_is_given_to_every_launch(world):

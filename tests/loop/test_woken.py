@@ -43,7 +43,7 @@ def test_it_has_its_own_environment_and_restrictions_and_grants_only_if_asked(wo
     assert ("comes back without --allowedTools Bash" in str(agent.replies[-1])) == (permissions == "none")
     assert (world.home / "origins/r.json").stat().st_mode & 0o077 == 0
     world.cli("signal", "r", "go")
-    until(lambda: world.run().state == "finished" and not (world.home / "origins/r.json").exists())
+    until(lambda: world.run().state == "finished" and "key-of" not in (world.home / "origins/r.json").read_text())
     _, first, second = agent.launches
     kept = OPTIONS if permissions == "same" else [*OPTIONS[:2], *OPTIONS[4:]]
     assert (second["arguments"][:-1], second["cwd"]) == ([*kept, "-p", "--resume", first["id"]], first["cwd"])

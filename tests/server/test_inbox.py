@@ -7,6 +7,7 @@ from browser import press
 from harness import ASKING, DECISION, PERSON, SIGNAL, ok, parking, until
 from safepark.control.decide import decide_request
 from safepark.control.operate import release_run
+from stand_in import StandIn
 
 pytestmark = pytest.mark.no_watcher
 HOSTILE = '<img src=x onerror="document.title=1">' + "W" * 200
@@ -207,3 +208,20 @@ def test_typing_goes_on_while_the_run_does_and_a_slow_action_holds_up_no_other(w
     page.keyboard.type("ze"), press(page, "Park it"), press(page, "Approve")
     until(lambda: world.run().requests_with("approved") and world.run().park)
     assert world.run().park.recovery.blocker.summary == "a freeze"
+
+
+@pytest.mark.slow
+def test_a_message_a_higher_cap_and_a_request_for_changes(world, page):
+    agent = StandIn(world, [("say", HOSTILE, 100_000), ("hang",)], [], [])
+    world.cli("run", "--id", "r", "--until-done", "--max-cost", "1", "--", "claude", "-p", "go", status=75)
+    expect(page.locator("#run-r .facts")).to_contain_text("$1.50 for 100,000 tokens, at list price")
+    page.goto(f"{page.base}/runs/r")
+    expect(page.locator("#last-words")).to_have_text(HOSTILE)
+    page.get_by_label("A message for the agent").fill(HOSTILE), press(page, "Send")
+    expect(page.locator("#messages .badge")).to_have_text("not delivered")
+    page.get_by_label("The new cap for the whole run").fill("4"), press(page, "Go on, up to")
+    expect(page.locator("#messages .badge")).to_have_text("delivered")
+    page.get_by_label("What should change?").fill("Shorter."), press(page, "Ask for changes")
+    expect(page.get_by_role("link", name="r.2")).to_be_visible()
+    assert "Shorter." in " ".join(until(lambda: agent.launches[2:])[0]["arguments"])
+    assert (world.run().loop.max_cost, world.run("r.2").loop.max_cost) == (4, 2.5)

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -12,7 +13,7 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from harness import ASKING, DECISION, alive, ok, parking, until
+from harness import ASKING, DECISION, SAFEPARK, alive, ok, parking, until
 from nursery import Nursery
 from open_conversation import OpenConversation
 from safepark import markers
@@ -147,6 +148,26 @@ class Storm:
         self.finish(child, 2, ("request_raised", "stop_decided", "parked", "wake_recorded", "resumed"))
         self.finish(parent, attempt, ("waiter_fired", "wake_recorded"))
 
+    def carry_a_loop(self, run_id):
+        """Its first agent meets a limit, and the next needs a message. Its supervisors die at random moments."""
+        world, folder = self.world, self.world.folder / run_id
+        world.write({"a": "1"}, folder), self.begin(run_id)
+        fallback = """sh -c 'grep -q "Use v2" "$SAFEPARK_BRIEF"'"""
+        first = "until test -e told; do sleep 0.1; done; echo >> launches; echo quota; exit 1"
+        line = ["run", "--id", run_id, "--until-done", "--restart-limit", "99", "--fallback", fallback]
+        world.spawn([SAFEPARK, *line, "--", "sh", "-c", first], cwd=folder)
+        until(lambda: (run := world.do(lambda engine: engine.log.find(run_id))) and run.supervision)
+        world.cli("tell", run_id, "Use v2."), (folder / "told").touch()
+        for tries in itertools.count():
+            time.sleep(self.random.uniform(0, 0.1 * 2**tries))
+            if (run := world.run(run_id)).state == "finished":
+                break
+            signal_process(run.owner.process, signal.SIGKILL), self.has_killed("supervisor")
+            self.watch_until(lambda: (now := world.run(run_id)).owner != run.owner or now.state == "finished")
+        events = Counter(world.events(run_id))
+        once = ("agent_away", "recovery_taken", "message_sent", "messages_delivered", "finished")
+        assert ([events[name] for name in once], run.outcome) == ([1] * len(once), "succeeded")
+
     def end_woken_agents(self):
         for woken in self.world.processes("sleep 301"):
             with suppress(psutil.NoSuchProcess):
@@ -194,11 +215,12 @@ def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
         notify={"command": ["sh", "-c", 'cat >> "$0"', str(either.folder / "notices")]},
         gates={"tests": {"command": ["sh", "-c", COUNTING_GATE], "sandbox": False}},
         stop_grace_seconds=0.05,
+        limits=[{"pattern": "quota", "wait": "1h"}],
     )
     bystander = either.python("for n in (signal.SIGTERM, signal.SIGCONT): signal.signal(n, lambda *_: os._exit(1))")
     storm, numbers = Storm(either), itertools.count()
     while storm.kills.total() <= KILLS:
-        for night in (storm.live_through, storm.meet_an_outage, storm.raise_a_child):
+        for night in (storm.live_through, storm.meet_an_outage, storm.raise_a_child, storm.carry_a_loop):
             night(f"r{next(numbers)}")
             storm.end_woken_agents()
     print(f"{storm.kills.total()} kills over {next(numbers)} nights: {dict(storm.kills)}")

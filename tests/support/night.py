@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from harness import ROOT, SAFEPARK, until
-from real_clients import CLIENTS
+from real_clients import LOOPING
 from scripted_model import Model
 from terminal import Terminal
 
@@ -27,18 +27,19 @@ def the_rest(run_id="r"):
 
 
 class Night:
-    def __init__(self, world, client, wake=True):
+    def __init__(self, world, client, wake=True, installed=True):
         self.world, self.client = world, client
         self.model = Model(world.cleanup, client)
         self.model.resets_at = int(time.time()) + 7200
-        self.command = CLIENTS[client](world, self.model)
-        (world.folder / "tmp").mkdir()
+        self.command = LOOPING[client](world, self.model)
+        (world.folder / "tmp").mkdir(exist_ok=True)
         world.env["TMPDIR"] = str(world.folder / "tmp")
         world.last_words.append(lambda: [world.events(run.id) for run in world.do(lambda engine: engine.log.runs())])
         self._switch_retries_off()
         world.commit({"a": "1"})
         world.configure(notify={"command": ["sh", "-c", "cat >> ../notices"]}, wake={"retry_seconds": 1})
-        world.cli("install", client, *(["--wake"] if wake else []))
+        if installed:
+            world.cli("install", client, *(["--wake"] if wake else []))
 
     def _switch_retries_off(self):
         world = self.world
@@ -48,7 +49,7 @@ class Night:
             self.command[self.command.index("danger-full-access")] = "workspace-write"
             with open(world.user_home / ".codex/config.toml", "a") as config:
                 config.write("request_max_retries = 0\nstream_max_retries = 0\n")
-        else:
+        elif self.client == "gemini":
             file = world.user_home / ".gemini/settings.json"
             settings = json.loads(file.read_text())
             settings["general"]["maxAttempts"] = 1

@@ -29,3 +29,22 @@ def gemini(world, model):
 
 
 CLIENTS = {"claude-code": claude_code, "codex": codex, "gemini": gemini}
+
+
+def copilot(world, model):
+    world.env |= {"COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1", "COPILOT_MODEL": "scripted"}
+    world.env |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
+    return ["copilot", "-p", "migrate", "--allow-all-tools"]
+
+
+def opencode(world, model):
+    world.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
+    world.env |= {"npm_config_offline": "true"}  # before it loads a plugin, it tries to fetch its own package for them
+    options = {"baseURL": f"{model.url}/v1", "apiKey": "dummy"}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+    settings = {"model": "scripted/m", "provider": {"scripted": provider}}
+    world.write({".config/opencode/opencode.json": json.dumps(settings)}, world.user_home)
+    return ["opencode", "run", "migrate"]
+
+
+LOOPING = CLIENTS | {"copilot": copilot, "opencode": opencode}

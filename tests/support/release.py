@@ -12,6 +12,8 @@ from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
 from safepark.control.operate import abort_run
 from safepark.core.log import events
+from safepark.core.model.run import Away, LoopTerms, Owner
+from safepark.core.model.spending import Bill, Spent
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema
 from surface import describe
@@ -23,6 +25,20 @@ async def record_mishaps(engine, run_id):
         draft.observe(events.WorkNotSaved(why="No space left on device"))
         draft.observe(events.WorkspaceChanged(why="its workspace has been replaced by another folder"))
         draft.emit(events.Undone(to=0))
+        draft.emit(events.MessageSent(text="Use v2.", about="a retry"))
+        draft.observe(events.MessagesDelivered(up_to=draft.run.seq))
+        draft.observe(events.SpendingSeen(bills={"talk": Bill(client="codex", spent=Spent(output_tokens=5))}))
+        draft.observe(events.LaunchEnded(last_words="The spec is unclear.", log="logs/attempt-1.log"))
+
+
+async def record_a_handover(engine, run_id):
+    terms = LoopTerms(max_attempts=5, max_cost=1.5, fallbacks=["codex exec"])
+    async with engine.change(run_id, PERSON) as draft:
+        draft.emit(events.LoopStarted(terms=terms, owner=Owner(kind="supervisor", id=f"supervisor:{run_id}")))
+        draft.observe(events.AgentAway(away=Away(agent=0, why="The agent has met a usage limit.")))
+        draft.observe(events.RecoveryTaken(path="reroute", why="The agent has met a usage limit.", agent=1))
+        draft.emit(events.Aborted(outcome="aborted"))
+        draft.emit(events.SentBack(successor="active"))
 
 
 def fill(world):
@@ -30,7 +46,7 @@ def fill(world):
     world.write({"migration.sql": "ALTER TABLE invoices;\n"})
     agents = {
         name: world.started(name)
-        for name in ("active", "waiting", "stopping", "parked", "succeeded", "safe-stop", "aborted")
+        for name in ("active", "waiting", "stopping", "parked", "succeeded", "safe-stop", "aborted", "sent-back")
     }
 
     def call(name, tool, /, **arguments):
@@ -52,6 +68,7 @@ def fill(world):
     ok(call("succeeded", "finish_run", outcome="succeeded", summary="done"))
     ok(call("safe-stop", "park_run", **parking(restart={"final": True, "reason": "unsafe"})))
     world.do(record_mishaps, "aborted"), world.do(abort_run, "aborted", PERSON)
+    world.do(record_a_handover, "sent-back")
     world.spawn("exec 3>>data; echo; exec sleep 60").stdout.readline()
     assert call("stopping", "park_run", **parking())["state"] == "stopping"
     return {

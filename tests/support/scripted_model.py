@@ -10,8 +10,31 @@ def events(*messages, named=True):
     return 200, body.encode(), {"Content-Type": "text/event-stream"}
 
 
+_REFUSALS = {
+    "full": (400, "context_length_exceeded", "prompt is too long: 2000001 tokens > 200000 maximum"),
+    "refused": (400, "invalid_value", "messages.3: the history is not valid"),
+    "slow": (408, "timeout", "The request has timed out"),
+    "spend_limit": (400, "usage_limit", "You have reached your specified API usage limits."),
+    "no_credit": (429, "insufficient_quota", "You exceeded your current quota."),
+}
+
+
 def failure(client, kind, resets_at):
-    """What each provider answers at a `limit`, in an `outage`, and to a `sign_in` that it does not accept."""
+    """What each provider answers at a `limit`, in an `outage`, to a `sign_in` that it does not accept, and so on."""
+    if kind in _REFUSALS:
+        status, code, message = _REFUSALS[kind]
+        error = {"type": code if status == 429 else "invalid_request_error", "code": code, "message": message}
+        if client == "gemini":
+            too_long = "The input token count (2000001) exceeds the maximum number of tokens allowed (1048576)."
+            error = {"code": status, "status": "INVALID_ARGUMENT", "message": too_long if kind == "full" else message}
+        if (client, kind) == ("codex", "full"):
+            return events({"type": "response.failed", "response": {"id": "failed", "error": error}})
+        return status, {"type": "error", "error": error}, {"Content-Type": "application/json"}
+    if kind == "cut":
+        return events(*[{"type": "response.created", "response": {"id": "cut"}}] * (client == "codex"))
+    if kind == "server_error":
+        error = {"code": "server_error", "message": "An error occurred while processing your request."}
+        return events({"type": "response.failed", "response": {"id": "failed", "error": error}})
     status = {"limit": 429, "outage": 529 if client == "claude-code" else 503, "sign_in": 401}[kind]
     if client == "claude-code":
         name = {"limit": "rate_limit_error", "outage": "overloaded_error", "sign_in": "authentication_error"}[kind]
@@ -79,6 +102,9 @@ class Model:
         self.url, self.script, self.turns = self.service.url, [], []
         self.client, self.failure, self.resets_at = client, None, 0
         self.prefix = "mcp__safepark__"
+        self.name, self.reads, self.cached, self.writes = "scripted", 1, 0, 1  # `reads` has the cached tokens too.
+        self.answers = 0
+        self.recovers = lambda _: False  # at a request with that body
         self.marker = b"safepark"
         self.scripts_of_sub_agents = {}  # by a word of their task
         dialects = {"claude-code": self._anthropic, "codex": self._openai, "gemini": self._google}
@@ -89,20 +115,23 @@ class Model:
             return 200, {"input_tokens": 1, "totalTokens": 1}
         if not request.body:
             return 404, {}
+        if self.failure and self.recovers(request.body):
+            self.failure = None
         for task, script in self.scripts_of_sub_agents.items():
             if task in json.dumps(json.loads(request.body)["messages"][0]):
+                self.answers += 1
                 return self._dialect(script.pop(0) if script else None, f"call_{task}_{len(self.service.requests)}")
         step, self._is_streamed = None, json.loads(request.body).get("stream")
         has_tools = b'"tools"' in request.body or b'"additional_tools"' in request.body
-        if b"resume_run" in request.body or (
-            self.marker in request.body and has_tools
-        ):  # no side errand, as for a title
+        is_its_turn = b"resume_run" in request.body or (self.marker in request.body and has_tools)
+        if is_its_turn and b"title generator" not in request.body:  # no side errand, as for a title
             self.turns.append(request.body.decode())
             step = self.script.pop(0) if self.script and not self.failure else None
             if step and step[0] == "fail":
                 self.failure = step[1]
         if self.failure:
             return failure(self.client, self.failure, self.resets_at)
+        self.answers += 1
         return self._dialect(step, f"call_{len(self.service.requests)}")
 
     def _anthropic(self, step, call_id):
@@ -111,12 +140,13 @@ class Model:
             name, arguments = _tool_call(step, "Bash", self.prefix)
             block = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
-        usage = {"input_tokens": 1, "output_tokens": 1}
+        usage = {"input_tokens": self.reads - self.cached, "output_tokens": self.writes}
+        usage["cache_read_input_tokens"] = self.cached
         message = {
             "id": f"msg_{call_id}",
             "type": "message",
             "role": "assistant",
-            "model": "scripted",
+            "model": self.name,
             "content": [],
             "usage": usage,
         }
@@ -135,10 +165,12 @@ class Model:
             name, arguments = _codex_call(*step)
             code = f"text(JSON.stringify(await tools.{name}({json.dumps(arguments)})))"
             item = {"type": "custom_tool_call", "call_id": call_id, "name": "exec", "input": code}
+        usage = {"input_tokens": self.reads, "output_tokens": self.writes, "total_tokens": self.reads + self.writes}
+        usage["input_tokens_details"] = {"cached_tokens": self.cached}
         return events(
             {"type": "response.created", "response": {"id": call_id}},
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": {"id": call_id}},
+            {"type": "response.completed", "response": {"id": call_id, "usage": usage}},
         )
 
     def _google(self, step, _):
@@ -146,9 +178,10 @@ class Model:
         if step:
             name, arguments = _tool_call(step, "run_shell_command", "mcp_safepark_")
             part = {"functionCall": {"name": name, "args": arguments}}
-        return events(
-            {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}, named=False
-        )
+        usage = {"promptTokenCount": self.reads, "candidatesTokenCount": self.writes}
+        usage |= {"cachedContentTokenCount": self.cached, "totalTokenCount": self.reads + self.writes}
+        candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+        return events({"candidates": [candidate], "usageMetadata": usage}, named=False)
 
     def _chat(self, step, call_id):
         """OpenAI's chat completions, which the further clients and the frameworks speak."""
@@ -158,8 +191,9 @@ class Model:
             function = {"name": name, "arguments": json.dumps(arguments)}
             call = {"index": 0, "id": call_id, "type": "function", "function": function}
             message = {"role": "assistant", "content": None, "tool_calls": [call]}
-        usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-        head = {"id": call_id, "created": 1, "model": "scripted", "usage": usage}
+        usage = {"prompt_tokens": self.reads, "completion_tokens": self.writes}
+        usage |= {"total_tokens": self.reads + self.writes, "prompt_tokens_details": {"cached_tokens": self.cached}}
+        head = {"id": call_id, "created": 1, "model": self.name, "usage": usage}
         ending = {"index": 0, "finish_reason": "tool_calls" if step else "stop"}
         if not self._is_streamed:
             whole = head | {"object": "chat.completion", "choices": [ending | {"message": message}]}

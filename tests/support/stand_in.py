@@ -1,13 +1,14 @@
 """A stand-in for Claude Code, which plays one scripted turn at each launch. tests/clients has the real one.
 
 A step is `("shell", command)`, `("fail", error, reset)`, `("hook", event, fields)`, `("exit", code)`, `("crash",)`,
-`("hang",)` or `(tool, arguments)`.
+`("hang",)`, `("say", text, tokens)`, `("total", tokens, cost)` or `(tool, arguments)`.
 """
 
 import datetime
 import json
 import os
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -36,6 +37,11 @@ class StandIn:
     @property
     def replies(self):
         return read_lines(self._folder / "replies")
+
+    @property
+    def context(self):
+        """Return what the hooks after its tools have added."""
+        return read_lines(self._folder / "context")
 
 
 def read_lines(file):
@@ -66,6 +72,7 @@ class Turn:
             subprocess.run(["git", "worktree", "add", "--quiet", f".claude/worktrees/{name}"], check=True)
             os.chdir(f".claude/worktrees/{name}")
         launch = {"id": self._id, "arguments": sys.argv[1:], "env": dict(os.environ), "cwd": os.getcwd()}
+        launch["input"] = sys.stdin.read() if stat.S_ISREG(os.fstat(0).st_mode) else ""
         append(self._folder / "launches", launch)
         self.hook("SessionStart")
         self.hook("UserPromptSubmit", {"prompt": sys.argv[-1]})
@@ -82,12 +89,28 @@ class Turn:
             return
         event = {"hook_event_name": name, "session_id": self._id, "transcript_path": str(self._transcript)}
         command = [SAFEPARK, "hook", "--client", "claude-code"]
-        subprocess.run(command, input=json.dumps(event | (fields or {})), env=self._env, text=True, stdout=-3)
+        done = subprocess.run(command, input=json.dumps(event | (fields or {})), env=self._env, text=True, stdout=-1)
+        if name == "PostToolUse" and done.stdout:
+            append(self._folder / "context", json.loads(done.stdout)["hookSpecificOutput"]["additionalContext"])
 
     def shell(self, command):
         self.hook("PreToolUse", {"tool_name": "Bash"})
         subprocess.run(command, shell=True, env=self._env, stdin=-3, stdout=-3, stderr=-3)
         self._record(type="user")
+
+    def say(self, text, tokens=0, sub_agent=None, model="claude-sonnet-4-5"):
+        """As in Claude Code, it is written once for each of its blocks. Each million tokens costs $15."""
+        usage = {"input_tokens": 0, "output_tokens": tokens}
+        message = {"id": os.urandom(4).hex(), "model": model, "usage": usage, "content": [{"text": text}]}
+        file = self._folder / self._id / f"subagents/agent-{sub_agent}.jsonl" if sub_agent else self._transcript
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for _ in range(2):
+            self._record(file, type="assistant", message=message)
+
+    def total(self, tokens, cost):
+        usage = {"inputTokens": 0, "outputTokens": tokens, "cacheReadInputTokens": 0, "cacheCreationInputTokens": 0}
+        totals = {"totalCostUSD": cost, "modelUsage": {"m": usage}, "startTime": time.time() * 1000, "totalDuration": 0}
+        append(self._transcript, {"type": "cost-state", **totals})
 
     def fail(self, error, reset_in=None):
         limit = {"resetsAt": reset_in and time.time() + reset_in}
@@ -106,8 +129,8 @@ class Turn:
     def hang(self):
         time.sleep(3600)
 
-    def _record(self, **entry):
-        append(self._transcript, entry | {"timestamp": datetime.datetime.now(datetime.UTC).isoformat()})
+    def _record(self, file=None, **entry):
+        append(file or self._transcript, entry | {"timestamp": datetime.datetime.now(datetime.UTC).isoformat()})
 
     @cached_property
     def _server(self):
@@ -120,6 +143,7 @@ def main():
     folder = Path(sys.argv[0]).resolve().parent.parent
     if sys.argv[1] in ("agents", "auth", "--version"):
         return
+    sys.argv = [each for each in sys.argv if "/kits/" not in each and each != "--allowedTools=mcp__safepark"]
     with ExitStack() as cleanup:
         turn = Turn(folder, cleanup)
         turn.begin()

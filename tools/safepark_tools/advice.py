@@ -20,6 +20,9 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "correct_the_settings": "A person must correct that file; then try again.",
     "force_the_abort": "To abort it all the same, use --force.",
     "go_on_in_the_client": "Tell the agent there to go on, or close it and try again.",
+    "give_it_a_note": "To send it back to work, say what should change: `safepark retry {run_id} --note TEXT`.",
+    "give_it_new_limits": "To go on, raise it: `safepark retry {run_id} {options}`.",
+    "go_on_with_its_successor": "`safepark show {run_id}` tells how that goes.",
     "install_a_sandbox": (
         "A person must install bubblewrap. Or they let the gate run unconfined, with `sandbox = false` under its table "
         "in config.toml, such as [gates.tests]."
@@ -106,6 +109,7 @@ FOR_AGENTS: dict[RemedyName, str] = {
         "The same question gets this answer until you have recorded progress."
     ),
     "go_on_without_an_answer": "There will be no answer. Do without it, or call park_run.",
+    "heed_it_and_finish": "The run is not finished. Take that message into account, then call finish_run again.",
     "mend_it_and_finish": "Mend what it reports, then call finish_run again. Do not weaken the gate.",
     "follow_up_later": (
         "Use a condition that the server can probe, or 60m or more. Set user_requested only if the user asked."

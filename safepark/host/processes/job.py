@@ -20,7 +20,7 @@ _STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _HEARD = (*_STOPS, "SIGUSR1", "SIGUSR2")
 _listeners: list[Callable[[int], None]] = []
 _KEEPER = str(Path(__file__).parents[2] / "supervision" / "keeper.py")
-KEEP_OUTPUT = "SAFEPARK_KEEP_OUTPUT"  # among a job's variables, this has the keeper fill `output`
+LOG = "SAFEPARK_LOG"  # among a job's variables, this has the keeper fill `output` and that file
 ENDING = "SAFEPARK_ENDING"  # and this has it write how the job ended to that file
 
 
@@ -60,7 +60,9 @@ class Job:
         extra: Mapping[str, str] | None = None,
         stdin: IO[bytes] | None = None,
         folder: str | None = None,
+        is_quiet: bool = False,
     ) -> None:
+        self._shown = subprocess.DEVNULL if is_quiet else None
         self._folder = folder
         self._stdin = stdin
         self._argv = argv
@@ -86,7 +88,13 @@ class Job:
             try:
                 command = [sys.executable, "-I", "-S", _KEEPER, str(writing), str(self._tag), *self._argv]
                 keeper = subprocess.Popen(
-                    command, cwd=self._folder, env=self._environment, stdin=self._stdin, pass_fds=[writing]
+                    command,
+                    cwd=self._folder,
+                    env=self._environment,
+                    stdin=self._stdin,
+                    stdout=self._shown,
+                    stderr=self._shown,
+                    pass_fds=[writing],
                 )
             finally:
                 os.close(writing)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from safepark.canonical import fingerprint
 from safepark.core.model.scene import Drift, Moved
 from safepark.errors import Refusal
 from safepark.host.files import tree
@@ -124,6 +125,13 @@ class Snapshot:
     def _git_folders(self) -> list[str]:
         """The last is for a baseline of format 2, whose entries name no repository."""
         return [*map(self.git_folder, self.manifest.header.repositories), self.root]
+
+    def identity(self, among: Callable[[str], bool] = bool) -> str:
+        """It stays the same when a file is only touched."""
+        entries = (each for each in self.manifest.entries() if among(each.path))
+        return fingerprint(
+            sorted((each.digest, tree.git_mode(tree.mode_of(each.stamp)), shown(each.path)) for each in entries)
+        )
 
     def version(self, entry: Entry) -> Version:
         repository = self._git_folders[entry.repository] if entry.place == "git" else None

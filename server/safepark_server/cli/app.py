@@ -14,7 +14,7 @@ GROUPS = (
     ("reporting", "Look", ("report",)),
     ("looking", "Look", ("list", "show", "trace", "wait")),
     ("deciding", "Decide", ("approve", "deny", "answer", "release", "approvals")),
-    ("operating", "Operate", ("signal", "park", "abort", "dismiss", "fork")),
+    ("operating", "Operate", ("tell", "signal", "park", "abort", "dismiss", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("proving", "Seals", ("prove",)),
     ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),

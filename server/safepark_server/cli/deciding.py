@@ -11,6 +11,7 @@ from safepark.control.operate import park_as_operator, release_run
 from safepark.core.log import events
 from safepark.core.log.states import require
 from safepark.core.model.run import Actor, Run
+from safepark.core.rules.needs import needs_of
 from safepark.core.rules.requests import checked_answer, require_decidable
 from safepark.engine import Engine
 from safepark.records.confirmations import describe_release, describe_request
@@ -54,7 +55,7 @@ async def answer_command(
     words = checked_answer(run.requests[request_id], text, engine.clock.now())
     confirm(describe_request(run, run.requests[request_id]), printable(f"Answer: {words}?"))
     await answer_question(engine, request_id, text, person, note)
-    say(f"{request_id} is answered.")
+    say(f"{request_id} is answered.", *_standstill(await engine.log.load(run.id)))
 
 
 async def _decide(
@@ -68,8 +69,18 @@ async def _decide(
         f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?",
     )
     run = await decide_request(engine, request_id, decision, person, note)
-    say(f"{request_id} is {decision}.")
+    say(f"{request_id} is {decision}.", *_standstill(run))
     return run
+
+
+def _standstill(run: Run) -> list[str]:
+    """A decision starts no loop that has ended, as at its deadline."""
+    if not (run.loop and run.loop.ended and run.state != "finished"):
+        return []
+    retries = [each.command for each in needs_of(run) if each.action == "retry"]
+    is_late = run.loop.deadline and run.loop.deadline <= run.updated_at
+    why = "Its deadline has passed." if is_late else run.loop.ended
+    return [f"Nothing runs yet. {why} To go on: {each}" for each in retries]
 
 
 @with_engine

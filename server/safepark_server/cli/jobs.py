@@ -2,9 +2,10 @@
 
 import os
 import select
+import shlex
 import stat
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,14 +14,15 @@ from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
 from safepark.core.model.run import Run
+from safepark.core.model.spending import LIST_PRICE
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid
 from safepark.operations.work import check_run_id, new_run_id
 from safepark.records.words import status_line
-from safepark.text import shown, within
-from safepark_server.cli.common import AsJson, RunId, complete_run, with_engine
+from safepark.text import counted, shown, within
+from safepark_server.cli.common import AsJson, Note, RunId, complete_run, with_engine
 from safepark_server.cli.output import print_json, say, warn
 from safepark_server.cli.proving import Gates, Network, terms_with_gates
 
@@ -29,6 +31,19 @@ _PIPE_SECONDS = 5
 _TERM_CHARACTERS = 2000
 _TASK_BYTES = 16 << 20
 
+Timeout = Annotated[str | None, typer.Option(help="End a launch that takes longer: seconds, or such as 8h.")]
+MaxAttempts = Annotated[
+    int | None, typer.Option(min=1, help=f"For a loop: park after this many rounds. Default: {_MAX_ATTEMPTS}.")
+]
+Deadline = Annotated[
+    str | None, typer.Option(metavar="T", help="For a loop: park then. Such as 8h, 07:00, or an instant.")
+]
+MaxCost = Annotated[
+    float | None, typer.Option(metavar="USD", help="For a loop: park once the whole run has cost this.")
+]
+MaxTokens = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="For a loop: park once the whole run has used this many.")
+]
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
 
@@ -58,9 +73,7 @@ async def run_command(
     restart_limit: Annotated[
         int | None, typer.Option(min=1, help="Park at this many crashes in a row. Default: the setting.")
     ] = None,
-    timeout: Annotated[
-        str | None, typer.Option(help="Park a launch that takes longer: seconds, or such as 8h.")
-    ] = None,
+    timeout: Timeout = None,
     objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
     mandate: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="What the agent may and may not do. It can be repeated.")
@@ -73,11 +86,15 @@ async def run_command(
     ] = False,
     gate: Gates = None,
     network: Network = False,
-    max_attempts: Annotated[
-        int | None, typer.Option(min=1, help=f"With --until-done: park after this many. Default: {_MAX_ATTEMPTS}.")
-    ] = None,
-    deadline: Annotated[
-        str | None, typer.Option(metavar="T", help="With --until-done: park then. Such as 8h, 07:00, or an instant.")
+    max_attempts: MaxAttempts = None,
+    deadline: Deadline = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    fallback: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COMMAND", help="For a loop: the agent to hand over to at a usage limit. It can be repeated."
+        ),
     ] = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
@@ -89,15 +106,14 @@ async def run_command(
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     policy = Policy("loop" if until_done else "command", restart_limit or engine.settings.restart_limit, seconds)
     before, terms = await engine.log.find(run_id), await _persons_terms(engine, mandate or [], done_when or [])
-    loop = None
+    loop, limits = None, _limits(engine, max_attempts, deadline, max_cost, max_tokens)
     if until_done:
-        ends_at = parse_deadline(deadline, engine.clock.now(), "--deadline") if deadline else None
         loop = await terms_with_gates(engine, gate or [], network)
-        loop.max_attempts, loop.deadline = max_attempts or _MAX_ATTEMPTS, ends_at
-    elif gate or network or max_attempts or deadline:
-        raise invalid("--until-done", "--gate, --network, --max-attempts and --deadline need it")
-    task = _task_on_stdin() if loop else None
-    agent = AgentCommand(command, os.getcwd(), markers.unmarked(), task if gate else task or None)
+        loop = loop.model_copy(update={"max_attempts": _MAX_ATTEMPTS, **limits})
+    elif gate or network or limits or fallback:
+        raise invalid("--until-done", "--gate, --network, --fallback and a loop's limits need it")
+    fallbacks, task = [_words_of(each) for each in fallback or ()], _task_on_stdin() if loop else None
+    agent = AgentCommand(command, os.getcwd(), markers.unmarked(), task if gate else task or None, fallbacks)
     run, status = await supervise(
         engine,
         run_id,
@@ -110,8 +126,33 @@ async def run_command(
     )
     if before and (before.supervision, before.owner, before.state) == (run.supervision, run.owner, run.state):
         warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
-    warn(f"safepark: {_how_it_ended(run)}")
+    spent = within("Spent: ", run.spent.describe(), f". {LIST_PRICE * bool(run.spent.priced_usd)}")
+    unheard = within("Its agent has not had ", run.unheard and counted(len(run.unheard), "message"), " of yours.")
+    lines = [spent, unheard, run.how_it_left if status and run.loop else "", _how_it_ended(run)]
+    warn(*(f"safepark: {each.strip()}" for each in lines if each))
     return status
+
+
+def _limits(
+    engine: Engine, max_attempts: int | None, deadline: str | None, max_cost: float | None, max_tokens: int | None
+) -> dict[str, Any]:
+    if max_cost is not None and not 0 < max_cost < float("inf"):
+        raise invalid("--max-cost", "a cap must be more than 0")
+    ends_at = parse_deadline(deadline, engine.clock.now(), "--deadline") if deadline else None
+    if ends_at and ends_at <= engine.clock.now():
+        raise invalid("--deadline", "it has already passed")
+    given = {"max_attempts": max_attempts, "deadline": ends_at, "max_cost": max_cost, "max_tokens": max_tokens}
+    return {name: value for name, value in given.items() if value}
+
+
+def _words_of(line: str) -> list[str]:
+    try:
+        words = shlex.split(line, posix=os.name == "posix")
+    except ValueError as error:
+        raise invalid("--fallback", f"it is no command line: {str(error).lower()}") from None
+    if not words:
+        raise invalid("--fallback", "it is empty")
+    return [os.path.expanduser(words[0]), *words[1:]]
 
 
 async def _persons_terms(engine: Engine, mandate: list[str], done_when: list[str]) -> PersonsTerms | None:
@@ -153,14 +194,29 @@ def _how_it_ended(run: Run) -> str:
 
 
 @with_engine
-async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) -> None:
-    """Start a run's command or conversation again, detached: after a park, an interruption, or a wait that is over."""
-    from safepark.control.retry import retry_run
+async def retry_command(
+    engine: Engine,
+    run_id: RunId,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[COMMAND]", help="Another agent to hand it to, after `--`.")
+    ] = None,
+    note: Note = None,
+    timeout: Timeout = None,
+    max_attempts: MaxAttempts = None,
+    deadline: Deadline = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a stopped run's agent again, detached. With --note, a finished run is sent back to work as a successor."""
+    from safepark.control.retry import Changes, retry_run
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")
     before = await engine.log.load(await engine.log.expand("run", run_id))
-    run = await retry_run(engine, before.id, person)
+    seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
+    changes = Changes(command or (), seconds, _limits(engine, max_attempts, deadline, max_cost, max_tokens))
+    run = await retry_run(engine, before.id, person, note, changes=changes)
     line = f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log."
     if run.live_park and run.running_loop:
         line = f"{run.id} is released, and its supervisor goes on with it."
@@ -170,6 +226,8 @@ async def retry_command(engine: Engine, run_id: RunId, as_json: AsJson = False) 
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
     if any(task.kind == "retry" for task in run.errands):
         line = " ".join(pending_on_its_host(run, is_here=False))
+    if run.id != before.id:
+        line = f"{before.id} goes on as {run.id}, which is judged from the same start. {line}"
     if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
         line += " Its deadline had passed, so it now has none."
     report(engine, run, line, as_json)

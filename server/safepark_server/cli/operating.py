@@ -8,12 +8,13 @@ import typer
 
 from safepark.checks.guard import refuse_own_signal, require_person
 from safepark.control.fork import fork_run
-from safepark.control.operate import abort_run, dismiss_run, park_as_operator, send_signal
+from safepark.control.operate import abort_run, dismiss_run, park_as_operator, send_signal, tell_run
 from safepark.core.model.reports import KeptJob
 from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.records.views import summary
+from safepark.records.words import when_it_is_told
 from safepark.text import within
 from safepark_server.cli.common import AsJson, Note, RunId, RunIds, print_refusal, with_engine
 from safepark_server.cli.output import print_json, progress, say, warn
@@ -24,6 +25,19 @@ def report(engine: Engine, run: Run, line: str, as_json: bool) -> None:
         print_json(summary(engine, run))
     else:
         say(line, *(each for each in summary(engine, run)["pending"] if each not in line))
+
+
+@with_engine
+async def tell_command(
+    engine: Engine,
+    run_id: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Your message.")],
+    as_json: AsJson = False,
+) -> None:
+    """Send a live run's agent a message. It grants nothing, and wakes nobody."""
+    person = await require_person(engine, "tell")
+    run = await tell_run(engine, await engine.log.expand("run", run_id), person, text)
+    report(engine, run, f"{run.id} has your message. {when_it_is_told(engine, run)}", as_json)
 
 
 @with_engine

@@ -12,6 +12,7 @@ from typing import Any
 from safepark.clients import CLIENTS
 from safepark.clients.config import NAME, ConfigFile
 from safepark.engine import Engine, open_engine
+from safepark.entry.program import this_program
 from safepark.errors import Refusal
 from safepark.home import home_folder
 from safepark.host.processes.commands import run_bounded
@@ -27,7 +28,7 @@ from safepark_server.clients.doctor_checks import (
     try_waking,
 )
 from safepark_server.clients.editing import line_of, our_hooks, read_document
-from safepark_server.clients.install import Scope, path_of, program_for, read_text, this_program
+from safepark_server.clients.install import Scope, path_of, program_for, read_text
 from safepark_server.clients.waking import is_waking_on
 from safepark_server.wire import StdioClient, WireError
 from safepark_tools.advice import advised

@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shutil
-import sys
 from contextlib import ExitStack
 from enum import StrEnum
 from functools import partial
@@ -12,9 +10,9 @@ from typing import NamedTuple
 
 from safepark.clients import CLIENTS
 from safepark.clients.config import NAME, ConfigFile, Program
+from safepark.entry.program import this_program
 from safepark.errors import Refusal, invalid
-from safepark.home import SETTINGS_FILE, home_folder, write_whole
-from safepark.settings import SettingsFile
+from safepark.home import write_whole
 from safepark_server.clients.editing import edit
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -30,17 +28,6 @@ class Change(NamedTuple):
     before: str
     after: str
     removes_file: bool = False
-
-
-def this_program() -> Program:
-    """By absolute path, because clients start with another PATH than the user's shell."""
-    script = shutil.which("safepark", path=os.path.dirname(sys.executable))
-    if script is None and os.path.basename(sys.argv[0]) == "safepark":
-        script = os.path.abspath(sys.argv[0])
-    argv = [script] if script else [sys.executable, "-P", "-m", "safepark_server"]
-    settings = SettingsFile(Path(home_folder(), SETTINGS_FILE)).current()
-    variables = [*settings.wake.pass_env, *settings.credentials]
-    return Program(argv, home_folder() if os.environ.get("SAFEPARK_HOME") else None, variables)
 
 
 def program_for(scope: Scope) -> Program:

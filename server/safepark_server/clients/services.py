@@ -6,8 +6,8 @@ import plistlib
 import subprocess
 from xml.sax.saxutils import escape
 
+from safepark.entry.program import this_program
 from safepark.home import home_folder
-from safepark_server.clients.install import this_program
 
 
 def _quoted(word: str) -> str:

@@ -1,4 +1,4 @@
-"""These hooks run before and after every shell and edit call, so they import next to nothing.
+"""These hooks run before every shell and edit call, and after every call, so they import next to nothing.
 
 The one before a tool keeps the hold: once its run is stopping or parked, a conversation is denied those tools.
 """
@@ -11,7 +11,18 @@ from typing import Any
 from safepark.clients import CLIENTS
 from safepark.clients.adapter import Client
 from safepark.home.activity import note_begun, note_call, note_ended, note_shell
-from safepark.home.notes import Hold, Session, Stall, Starting, drop_note, hint, read_note, session_of, write_note
+from safepark.home.notes import (
+    Hold,
+    Session,
+    Stall,
+    Starting,
+    Unheard,
+    drop_note,
+    hint,
+    read_note,
+    session_of,
+    write_note,
+)
 from safepark.host.processes.identity import ticks_now
 from safepark_server.hooks.watching import is_switched_on, watch
 
@@ -55,8 +66,15 @@ def before_tool(home: str, client: Client, event: dict[str, Any], agent: str) ->
 
 
 def after_tool(home: str, client: Client, event: dict[str, Any], agent: str) -> dict[str, Any] | None:
-    note_idle(home, client, event, agent)
-    return watch(home, client, "after_tool", event, agent)
+    texts = []
+    if event.get("tool_name") in client.shell_tools:
+        note_idle(home, client, event, agent)
+        texts.append(watch(home, client, "after_tool", event, agent))
+    if hint(home, Unheard, agent) and not event.get("agent_id") and client.add_context(event, "?"):
+        from safepark_server.hooks.runs import messages_for
+
+        texts.append(messages_for(home, agent))
+    return client.add_context(event, "\n\n".join(filter(None, texts))) if any(texts) else None
 
 
 def note_idle(home: str, client: Client, event: dict[str, Any], agent: str) -> None:

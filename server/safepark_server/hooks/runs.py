@@ -11,12 +11,14 @@ from safepark.clients import client_named
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
 from safepark.core.model.run import Run
+from safepark.core.model.spending import Bill
+from safepark.core.rules.messages import as_told, deliver
 from safepark.engine import Engine, open_engine
 from safepark.entry.baseline import conversation_baseline
 from safepark.entry.checkpoints import save_work
 from safepark.entry.follow import follow_if_untouched, follow_into
 from safepark.entry.resume_command import keep_origin
-from safepark.home.notes import Session, is_first_time
+from safepark.home.notes import Session, Unheard, drop_note, is_first_time
 from safepark.host.processes.commands import observed_command
 from safepark.host.processes.identity import is_alive
 from safepark.host.snapshots.checkout import checkout_of
@@ -58,6 +60,21 @@ def save_if_waiting(home: str, conversation_id: str) -> None:
                 await save_work(engine, run, "wait")
 
     ask_store(home, save, None)
+
+
+def messages_for(home: str, conversation_id: str) -> str:
+    """Of two hooks at once, one gets them."""
+
+    async def take(engine: Engine) -> str:
+        drop_note(home, Unheard, conversation_id)
+        taken = []
+        for run in await engine.log.runs(states=WORKING, conversation=conversation_id):
+            async with engine.change(run.id) as draft:
+                taken += draft.run.unheard
+                deliver(draft, draft.run.unheard)
+        return as_told(taken)
+
+    return ask_store(home, take, None)
 
 
 def follow_conversation(home: str, conversation_id: str, folder: str) -> None:
@@ -158,7 +175,10 @@ def bind_to_supervisor(home: str, run_id: str, session: Session) -> None:
         if is_its_agent(run) and is_new:
             await follow_into(engine, run, session.cwd, has_begun=False)
         async with engine.change(run_id) as draft:
-            if not is_its_agent(draft.run):
+            if not is_its_agent(draft.run):  # The agent has started a client of its own, and that counts too.
+                bill = Bill(client=session.client, transcript=shown(session.transcript) or None)
+                if session.id not in draft.run.bills:
+                    draft.observe(events.SpendingSeen(bills={session.id: bill}))
                 return
             draft.observe(events.ConversationBound(**caller.joining() | {"owner": None}))
         keep_origin(engine, caller, run_id, draft.run)

@@ -57,6 +57,8 @@ def answer_event(home: str, client: Client, moment: str | None, event: dict[str,
         stalls.on_end(home, client, session)
     elif moment == "failure":
         stalls.on_failure(home, client, session, event)
+    elif moment == "retrying":
+        stalls.on_retry(home, client, session, event)
     elif moment in ("asking", "notice"):
         stalls.on_question(home, client, session, event, is_shown=moment == "notice")
     return None

@@ -5,6 +5,7 @@ They leave a note for the watcher. The conversation's next prompt or tool call r
 
 import json
 import os
+import shlex
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -26,6 +27,10 @@ def on_failure(home: str, client: Client, session: Session, event: dict[str, Any
     _open_run(home, client, session)
 
 
+def on_retry(home: str, client: Client, session: Session, event: dict[str, Any]) -> None:
+    write_note(home, session.id, _stall(event["error"])._replace(retrying=client.failure_in(event) or ""))
+
+
 def on_end(home: str, client: Client, session: Session) -> None:
     """Most clients have no hook for a failure, and one that exits after it may end that hook early."""
     if not session.headless:
@@ -33,8 +38,11 @@ def on_end(home: str, client: Client, session: Session) -> None:
     stall = hint(home, Stall, session.id)
     has_failed = bool(stall and stall.failure)
     with reading_records(home, client.name):
-        command = AgentCommand([], session.cwd, os.environ, transcript=session.transcript or None)
-        has_failed = has_failed or bool(client.api_failure(command, session.started))
+        command = AgentCommand(
+            [], session.cwd, os.environ, conversation=session.id, transcript=session.transcript or None
+        )
+        failure = client.api_failure(command, session.started)
+        has_failed = has_failed or (failure is not None and failure.kind != "refused")
     if has_failed:
         _open_run(home, client, session)
 
@@ -44,7 +52,8 @@ def on_question(home: str, client: Client, session: Session, event: dict[str, An
     if question is None:
         return
     if session.headless:
-        write_note(home, session.id, session._replace(denied=question[:2000]))
+        grant = client.grant_for(event.get("tool_name") or "", (event.get("tool_input") or {}).get("command") or "")
+        write_note(home, session.id, session._replace(denied=question[:2000], grant=shlex.join(grant)[:2000]))
     elif is_shown:
         earlier = hint(home, Stall, session.id)
         if earlier and earlier.asking:  # That says more of what is asked.

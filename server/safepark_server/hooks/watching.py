@@ -31,7 +31,8 @@ def is_switched_on(home: str, name: str) -> bool:
     return True
 
 
-def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], agent: str) -> dict[str, Any] | None:
+def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], agent: str) -> str | None:
+    """Return any advice for the agent."""
     if not is_switched_on(home, "journal"):
         return None
     tool, command = event.get("tool_name"), (event.get("tool_input") or {}).get("command")
@@ -48,8 +49,7 @@ def watch(home: str, client: Client, moment: str | None, event: dict[str, Any], 
         return None
     code, output = client.ending_in(event)
     journal.note_ending(home, agent, command, event.get("tool_use_id") or "", code, output)
-    advice = _advice(home, client, event, agent) if code != 0 or "sleep" in command else None
-    return client.add_context(event, advice) if advice else None
+    return _advice(home, client, event, agent) if code != 0 or "sleep" in command else None
 
 
 def _advice(home: str, client: Client, event: dict[str, Any], agent: str) -> str | None:

@@ -1,6 +1,8 @@
 """An operator's actions over HTTP, shared by the plain routes and the inbox's forms."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
 
 from safepark.control.decide import answer_question, decide_request
 from safepark.control.operate import (
@@ -10,8 +12,9 @@ from safepark.control.operate import (
     release_run,
     require_as_shown,
     send_signal,
+    tell_run,
 )
-from safepark.control.retry import retry_run
+from safepark.control.retry import Changes, retry_run
 from safepark.core.model.run import Actor, Run
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
@@ -31,6 +34,8 @@ class Order(Input):
     final: bool = False
     accept_unclean: bool = False
     force: bool = False
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    max_tokens: PositiveInt | None = None
 
 
 async def decide(engine: Engine, person: Actor, request_id: str, given: Decision) -> Run:
@@ -64,7 +69,10 @@ async def operate(engine: Engine, person: Actor, run_id: str, action: str, order
         case "release":
             return await release_run(engine, run_id, person, order.note, order.attempt)
         case "retry":
-            return await retry_run(engine, run_id, person, order.note, order.attempt)
+            changes = Changes(limits=order.model_dump(include={"max_cost", "max_tokens"}, exclude_none=True))
+            return await retry_run(engine, run_id, person, order.note, order.attempt, changes)
+        case "tell":
+            return await tell_run(engine, run_id, person, order.note or "")
         case "abort":
             return await abort_run(engine, run_id, person, order.note, order.force, order.attempt)
         case "dismiss":

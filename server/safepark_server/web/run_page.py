@@ -10,6 +10,7 @@ from starlette.requests import Request
 from safepark.checks.seals import SealCheck
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import Run
+from safepark.core.rules.routes import can_be_continued
 from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views
@@ -17,7 +18,7 @@ from safepark.records.checkpoints import choose_checkpoint, diff_at, list_checkp
 from safepark.records.confirmations import exact_subject
 from safepark.records.park_record import overview, park_sections
 from safepark.records.report import changes_of, report_of
-from safepark.records.words import event_line
+from safepark.records.words import event_line, when_it_is_told
 from safepark_server.web.asks import asks_of
 from safepark_server.web.diff_view import (
     FILES_A_PAGE,
@@ -51,6 +52,8 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
     return {
         "run": run,
         "report": report,
+        "when_told": when_it_is_told(engine, run),
+        "can_be_sent_back": not run.successor and bool(run.supervision or can_be_continued(run)),
         "asks": asks_of(run, engine.clock.now()),
         "axis": Axis.around(report.spans),
         "exact_subject": exact_subject,
