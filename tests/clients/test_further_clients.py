@@ -1,33 +1,16 @@
 """Copilot CLI, opencode and Cline: a park that stops the agent's server, the hold, and the way back."""
 
-import json
 import subprocess
 
 import pytest
 
 from harness import parking, until
 from night import START, the_rest
-from real_clients import STRAY
+from real_clients import STRAY, copilot, opencode
 from scripted_model import Model
 from terminal import Terminal
 
 pytestmark = pytest.mark.clients
-
-
-def copilot(world, model):
-    world.env |= {"COPILOT_PROVIDER_BASE_URL": f"{model.url}/v1", "COPILOT_MODEL": "scripted"}
-    world.env |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
-    return ["copilot", "-p", "migrate", "--allow-all-tools"]
-
-
-def opencode(world, model):
-    world.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
-    world.env |= {"npm_config_offline": "true"}  # before it loads a plugin, it tries to fetch its own package for them
-    options = {"baseURL": f"{model.url}/v1", "apiKey": "dummy"}
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
-    settings = {"model": "scripted/m", "provider": {"scripted": provider}}
-    world.write({".config/opencode/opencode.json": json.dumps(settings)}, world.user_home)
-    return ["opencode", "run", "migrate"]
 
 
 def cline(world, model):

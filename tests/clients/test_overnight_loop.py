@@ -45,7 +45,7 @@ def test_one_conversation_goes_through_a_failed_gate_a_limit_a_park_and_a_restar
 
 
 @each_client
-def test_without_hooks_or_tools_it_continues_the_conversation_and_parks_for_lack_of_progress(world, client):
+def test_with_nothing_installed_it_continues_the_conversation_starts_anew_and_parks_for_lack_of_progress(world, client):
     night = Night(world, client, wake=False)
     world.cli("uninstall", client)
     world.configure(gates=GATES)
@@ -53,7 +53,9 @@ def test_without_hooks_or_tools_it_continues_the_conversation_and_parks_for_lack
     assert night.ended(night.supervise(*HALF_THE_WORK, options=GATED)) == 75
     night.is_told("3 rounds in a row changed nothing")
     assert world.run().loop.rounds == 4 and not world.processes(STRAY)
-    assert "echo half" in night.model.turns[-1] and night.model.turns[-1].count("| the file is not whole") == 3
+    continued, anew = night.model.turns[-2:]
+    assert "echo half" in continued and continued.count("| the file is not whole") == 2
+    assert "echo half" not in anew and "| +half" in anew
 
 
 @each_client

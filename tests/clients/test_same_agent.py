@@ -31,7 +31,8 @@ def test_it_works_as_before_with_its_own_model(world, client):
     night.is_done()
     request = night.model.service.requests[-1]
     assert model in request.path or json.loads(request.body)["model"] == model
-    assert not list(world.home.glob("origins/*")) and b"dummy" not in world.stored_bytes()
+    assert not [each for each in world.home.glob("origins/*") if "dummy" in each.read_text()]
+    assert b"dummy" not in world.stored_bytes()
 
 
 @each_client
