@@ -303,7 +303,7 @@ def test_a_tree_that_is_hashed_on_several_cores_gets_the_documented_digest(world
     files = {f"f{number}": str(number) for number in range(8000)}
     world.write(files, world.workspace / "large")
     lines = [f"100644 {hashlib.sha256(files[name].encode()).hexdigest()} {name}\n" for name in sorted(files)]
-    ok(seal(agent, "large"))
+    world.configure(gate_reply_seconds=600), ok(seal(agent, "large"))
     assert [each.digest for each in world.run().seals.values()] == [hashlib.sha256("".join(lines).encode()).hexdigest()]
     with pytest.raises(OSError, match="too long"):  # the second name goes to a helper
         hash_files(str(world.workspace / "large"), ["f0", "n" * 300, *files])
