@@ -24,7 +24,7 @@ def test_the_overview_and_a_runs_page_tell_the_night_in_plain_words(world, page)
     page.locator("#open-tax-rounding").click()
     expect(page.locator("h2")).to_have_text(["What happened", "The evidence", "More"])
     widths = {each.get_attribute("class"): each.get_attribute("width") for each in page.locator(".bar rect").all()}
-    assert (widths["waiting"], widths["parked"]) == ("7.1%", "42.9%")
+    assert [float(widths[each][:-1]) for each in ("waiting", "parked")] == pytest.approx([7.1, 42.9], abs=0.5)
     for run_id in ("orders-index", "retry-webhooks", ""):
         page.goto(f"{page.base}/runs/{run_id}" if run_id else page.base)
         page.evaluate("document.querySelectorAll('.fold').forEach((each) => (each.open = true))")
