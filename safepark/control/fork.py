@@ -31,6 +31,7 @@ _INHERITED |= {
     "own_beginning",
     "root",
     "outputs",
+    "came_from",
 }
 
 
@@ -83,7 +84,7 @@ async def open_successor(engine: Engine, source: Run, person: Actor, terms: Loop
         if file_of(engine.home, source.id).exists():
             write_whole(file_of(engine.home, run_id), file_of(engine.home, source.id).read_bytes())
     progress = source.progress.model_copy(update={"attempt": 0, "call": ""})
-    inherited = source.model_dump(include=_INHERITED | {"came_from"})
+    inherited = source.model_dump(include=_INHERITED)
     async with engine.change(run_id, person) as draft:
         draft.emit(events.RunStarted(**inherited, follows=source.id, progress=progress))
         inherit(draft, [source])

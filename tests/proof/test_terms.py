@@ -8,6 +8,7 @@ import pytest
 from harness import PERSON, SAFEPARK, TALK, ok, parking, refused, until
 from hook_events import Talk
 from safepark.control.decide import decide_request
+from safepark.control.fork import fork_run
 from safepark.control.operate import abort_run
 from safepark.upkeep.audit import verify_log
 
@@ -293,3 +294,12 @@ def test_a_pattern_that_protects_nothing_is_said_at_the_start(world):
     said = "Gate tests protects test/**, which matches no file here."
     assert ok(world.agent().call("start_run", objective="x"))["next"].endswith(f"Tell the user: {said}")
     assert world.cli("run", "--", "true").stderr.startswith(f"safepark: {said}\n")
+
+
+def test_a_run_outside_its_agents_project_keeps_that_projects_terms_and_so_does_its_fork(world):
+    own = {"mandate": ["leave production alone"], "gates": {"unit": {"command": ["false"]}}}
+    world.configure(projects={str(world.workspace): own})
+    world.write({"a": "1"}, elsewhere := world.folder / "elsewhere")
+    ok(world.agent().call("start_run", run_id="r", objective="x", workspace=str(elsewhere)))
+    for run in (world.run(), world.do(fork_run, "r", PERSON)):
+        assert (run.mandate, list(world.engine.settings_for(run).gates)) == (own["mandate"], ["unit"])
