@@ -26,7 +26,7 @@ from safepark.loop.display import Display
 from safepark.loop.handover import attempt_log, this_process
 from safepark.loop.overseer import Overseer, bind_conversation
 from safepark.loop.worktrees import WorktreeSearch
-from safepark.text import clip, outside_text, plain_text, shown, within
+from safepark.text import clip, mask, outside_text, plain_text, shown, within
 
 _FATAL_SIGNALS = {getattr(signal, name, None) for name in ("SIGKILL", "SIGSEGV", "SIGABRT", "SIGBUS")}
 _WINDOWS_FAULTS = 0xC0000000
@@ -91,7 +91,7 @@ class Launcher:
         failure = last_failure(self._engine, run, job.created_at, with_refusals=True)
         if failure and failure.kind == "refused":
             return exit._replace(
-                refusal=f"The model API has refused its conversation: {outside_text(clip(failure.said, 300))}"
+                refusal=f"The model API has refused its conversation: {clip(outside_text(failure.said) or '', 300)}"
             )
         by_pattern = failure_in_output(self._engine.settings, job.output) if code and not failure else None
         if code == TIMED_OUT and not failure and (by_pattern or self._policy.stays):
@@ -112,7 +112,7 @@ class Launcher:
                 said = agent.client.last_words(agent.command, job.created_at)
         has_died = (exit.code or 0) > 0 and not (exit.failure or exit.refusal or exit.was_cut_off)
         said = said or (job.output if has_died or not run.conversation else "")
-        words = " ".join((outside_text(plain_text(said)[-1500:]) or "").split())
+        words = " ".join(mask(shown(plain_text(said))).split())
         return (words if len(words) <= _LAST_WORDS else f"\u2026{words[-_LAST_WORDS:]}") or None
 
     def _with_its_denial(self, run: Run, exit: Exit, since: float) -> Exit:
