@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from safepark.clients.command import AgentCommand
     from safepark.clients.config import ConfigFile, Kit, Program
-    from safepark.clients.failures import ApiFailure, FailureKind
+    from safepark.clients.failures import ApiFailure, Denial, FailureKind
     from safepark.clients.options import Option, OptionTable
     from safepark.clients.usage import Records, Usage
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         "before_compaction",
         "failure",
         "retrying",
+        "answered",
         "agent_start",
         "agent_stop",
         "stop",
@@ -201,6 +202,10 @@ class Client:
         return False
 
     def last_words(self, command: AgentCommand, since: float) -> str | None:
+        return None
+
+    def last_denial(self, command: AgentCommand, since: float) -> Denial | None:
+        """By its records, for a client that does not tell its hooks."""
         return None
 
     def grant_for(self, tool: str, command: str) -> list[str]:

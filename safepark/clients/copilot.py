@@ -8,7 +8,15 @@ import sys
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, SERVER_START_SECONDS, ConfigFile, Kit, Program, matcher_for, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
+from safepark.clients.failures import (
+    ApiFailure,
+    Denial,
+    changed_since,
+    entries_since,
+    first_entry,
+    kind_of_status,
+    time_of,
+)
 from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
@@ -145,6 +153,15 @@ class Copilot(Client):
             filter(None, (each["data"]["content"] for each in _events(command, since, "assistant.message"))), None
         )
 
+    def last_denial(self, command: AgentCommand, since: float) -> Denial | None:
+        denied = set()
+        for event in (each["data"] for each in _events(command, since, "permission.requested", "permission.completed")):
+            if event.get("result", {}).get("kind", "").startswith("denied-no-approval-rule"):
+                denied.add(event["requestId"])
+            elif event["requestId"] in denied:
+                return _as_denial(event["permissionRequest"])
+        return None
+
     def usage(self, command: AgentCommand, records: Records, since: float) -> Iterable[Usage]:
         return records.usage_in(_events_file(command), b'"session.usage_record"', _usage_in)
 
@@ -180,6 +197,14 @@ def _events_file(command: AgentCommand) -> str:
 
 def _events(command: AgentCommand, since: float, *types: str) -> Iterator[dict[str, Any]]:
     return (each for each in entries_since(since, _events_file(command)) if each["type"] in types)
+
+
+def _as_denial(request: dict[str, Any]) -> Denial:
+    """Its rules name a program, or a program's subcommand, and no arguments."""
+    names = [each["identifier"] for each in request.get("commands", ()) if not each["readOnly"]]
+    rules = [f"shell({name})" for name in names] + ["write"] * (request["kind"] == "write")
+    grant = [] if re.search(r"[(),*\n]", "".join(names)) else [f"--allow-tool={rule}" for rule in rules]
+    return Denial(request["kind"], request.get("fullCommandText", ""), grant)
 
 
 def _usage_in(entry: dict[str, Any]) -> Usage | None:

@@ -8,7 +8,7 @@ import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import Any, Literal
 
     # The API has `refused` the conversation, as when it is full. `at_once` is a command's failure, of no known cause.
@@ -28,6 +28,14 @@ class ApiFailure:
         self.at = at
         self.resets_at = resets_at
         self.keeps_trying = False  # Its client would not have given up by itself.
+
+
+class Denial:
+    """A client has refused a tool, with nobody to ask. `grant` has the options that would allow it."""
+
+    def __init__(self, tool: str, command: str, grant: Sequence[str] = ()) -> None:
+        self.question = f"May it use {tool}? {command}".strip()
+        self.grant = grant
 
 
 def kind_of_status(status: int | None, said: str = "") -> FailureKind:

@@ -8,7 +8,15 @@ import re
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import ConfigFile, Program, user_folder
-from safepark.clients.failures import ApiFailure, changed_since, entries_since, first_entry, kind_of_status, time_of
+from safepark.clients.failures import (
+    ApiFailure,
+    Denial,
+    changed_since,
+    entries_since,
+    first_entry,
+    kind_of_status,
+    time_of,
+)
 from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
@@ -151,6 +159,16 @@ class Gemini(Client):
     def last_words(self, command: AgentCommand, since: float) -> str | None:
         said = (each for each in entries_since(since, command.transcript or "") if each.get("type") == "gemini")
         return next((each["content"] for each in said if each["content"] and isinstance(each["content"], str)), None)
+
+    def last_denial(self, command: AgentCommand, since: float) -> Denial | None:
+        """Without a grant, a headless one does not even have its shell and edit tools."""
+        for entry in entries_since(since, command.transcript or ""):
+            for call in reversed(entry.get("toolCalls") or []):
+                is_refused = re.search(f"{_REFUSED}|not found. Did you mean", json.dumps(call.get("result")))
+                if is_refused and call["status"] != "success" and call["name"] in self.held_tools:
+                    tool, line = call["name"], call["args"].get("command", "")
+                    return Denial(tool, line, self.grant_for(tool, line))
+        return None
 
     def grant_for(self, tool: str, command: str) -> list[str]:
         return [] if re.search(r"[(),\n]", command) else ["--allowed-tools", f"{tool}({command})" if command else tool]

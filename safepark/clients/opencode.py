@@ -9,7 +9,7 @@ from contextlib import closing
 
 from safepark.clients.adapter import Client
 from safepark.clients.config import NAME, SCRIPT_MARK, SERVER_START_SECONDS, ConfigFile, Kit, Program, user_folder
-from safepark.clients.failures import ApiFailure, kind_of_status
+from safepark.clients.failures import ApiFailure, Denial, kind_of_status
 from safepark.clients.usage import Records, Usage
 
 TYPE_CHECKING = False
@@ -42,6 +42,7 @@ SELECT id, data FROM message WHERE session_id IN family AND time_updated >= ?
 """
 _LATEST = "SELECT id, data FROM {} WHERE session_id = ? AND time_updated >= ? {} ORDER BY time_created DESC LIMIT 1"
 _SAID = """AND json_extract(data, '$.type') = 'text' AND json_extract(data, '$.time') IS NOT NULL"""
+_REJECTED = "AND json_extract(data, '$.state.error') LIKE 'The user rejected permission%'"
 
 
 class Opencode(Client):
@@ -60,6 +61,7 @@ class Opencode(Client):
         "PostToolUse": "after_tool",
         "PreCompact": "before_compaction",
         "Retrying": "retrying",
+        "Answered": "answered",
     }
     held_tools = ("bash", "edit", "write", "apply_patch")
     shell_tools = ("bash",)
@@ -111,6 +113,10 @@ class Opencode(Client):
                 at = message["time"].get("completed", message["time"]["created"]) / 1000
                 return ApiFailure(kind, details["message"], _database(command), at)
         return None
+
+    def last_denial(self, command: AgentCommand, since: float) -> Denial | None:
+        parts = (part for _, part in _ask(command, since, _LATEST.format("part", _REJECTED)))
+        return next((Denial(part["tool"], part["state"]["input"].get("command", "")) for part in parts), None)
 
     def last_words(self, command: AgentCommand, since: float) -> str | None:
         return next((part["text"] for _, part in _ask(command, since, _LATEST.format("part", _SAID))), None)

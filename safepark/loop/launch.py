@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import tempfile
 import time
@@ -67,7 +68,7 @@ class Launcher:
         exit = exit._replace(
             left_an_agent=run.conversation is not None and is_alive(run.conversation.process),
             last_words=self._last_words(run, job, exit),
-            is_uncounted=bool(self.meter.unread) or run.spent == spent,
+            is_uncounted=bool(run.loop and run.loop.has_a_cap and (self.meter.unread or run.spent == spent)),
             at=time.time(),
             seconds=time.time() - job.created_at,
         )
@@ -115,14 +116,27 @@ class Launcher:
         words = " ".join(mask(shown(plain_text(said))).split())
         return (words if len(words) <= _LAST_WORDS else f"\u2026{words[-_LAST_WORDS:]}") or None
 
+    def _denial_since(self, run: Run, since: float) -> tuple[str, str]:
+        """Return what its client has refused, and the options that would allow that."""
+        if run.conversation is None or self._policy.duty == "command":
+            return "", ""
+        session = session_of(self._engine.home, run.conversation.id)
+        if session.denied and session.started >= since:
+            return session.denied, session.grant
+        with reading_records(self._engine.home, run.conversation.client):
+            agent = Agent(self._engine, run)
+            if denial := agent.client.last_denial(agent.command, since):
+                return denial.question, shlex.join(denial.grant)
+        return "", ""
+
     def _with_its_denial(self, run: Run, exit: Exit, since: float) -> Exit:
-        session = session_of(self._engine.home, run.conversation.id if run.conversation else "")
-        if not session.denied or session.started < since or self._policy.duty == "command":
+        denied, options = self._denial_since(run, since)
+        if not denied:
             return exit
-        asked = clip(outside_text(session.denied) or "", 200)
+        asked = clip(outside_text(denied) or "", 200)
         if self._policy.stays and run.supervision:
             line = "COMMAND" if "***" in run.supervision.command else run.supervision.command  # It has a secret.
-            grant = within(f"{line} ", outside_text(session.grant))
+            grant = within(f"{line} ", outside_text(options))
             return exit._replace(denial=f"Its client refused it a tool, with nobody to ask: {asked}", grant=grant)
         text = f"The woken agent's client refused it a tool, with nobody to ask: {asked}."
         if self._engine.settings.wake.permissions != "same":

@@ -151,3 +151,30 @@ def test_claude_codes_sub_agents_count_and_a_refused_command_goes_to_a_person(wo
     assert night.ended(night.supervise(helper, ("shell", "npm ci"), options=GATED)) == 75
     assert world.run().spent.output_tokens == model.answers > len(model.turns)
     assert world.show()["needs"][0]["command"].endswith("-- claude -p migrate --allowedTools 'Bash(npm ci)'")
+
+
+@pytest.mark.parametrize(
+    ("client", "command"),
+    [("codex", None), ("gemini", "gemini -p migrate"), ("copilot", "copilot -p migrate"), ("opencode", None)],
+)
+def test_a_refused_command_goes_to_a_person_and_the_option_that_is_offered_allows_it(world, client, command):
+    night = bare(world, client)
+    night.command = command.split() if command else night.command
+    if client == "opencode":
+        world.env["OPENCODE_CONFIG_CONTENT"] = json.dumps({"permission": {"bash": "ask"}})
+    world.commit({"whole": "whole\n"})
+    assert night.ended(night.supervise(("risky", "cp whole a"), options=GATED)) == 75
+    (need,) = world.show()["needs"]
+    assert "refused it a tool" in need["what"] and "cp whole a" in need["what"]
+    assert (world.run().supervision.launches, need["command"].endswith("-- COMMAND")) == (1, not command)
+    if command:
+        night.model.script = [("shell", "cp whole a")]
+        world.cli(*shlex.split(need["command"])[1:]), night.is_done()
+
+
+def test_opencode_is_not_ended_for_a_failure_that_has_passed(world):
+    night = bare(world, "opencode")
+    night.model.recovers = lambda _: True
+    script = [("fail", "outage"), ("Read", {"filePath": "a"}), ("think", 10), WHOLE]
+    assert night.ended(night.supervise(*script, options=GATED)) == 0
+    assert (night.is_done().supervision.launches, "api_failed" in world.events()) == (1, False)

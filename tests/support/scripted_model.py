@@ -1,6 +1,7 @@
 """A model API on loopback that plays a script, in the dialect of each client."""
 
 import json
+import time
 
 from web_service import Service
 
@@ -94,6 +95,7 @@ class Model:
 
     `("job", command)` leaves a command running, and `("risky", command)` needs a person's leave.
     `("fail", kind)` makes the API fail in that way from then on, until `failure` is cleared.
+    `("think", seconds)` delays the next step.
     """
 
     def __init__(self, cleanup, client):
@@ -127,6 +129,9 @@ class Model:
         if is_its_turn and b"title generator" not in request.body:  # no side errand, as for a title
             self.turns.append(request.body.decode())
             step = self.script.pop(0) if self.script and not self.failure else None
+            if step and step[0] == "think":
+                time.sleep(step[1])
+                step = self.script.pop(0)
             if step and step[0] == "fail":
                 self.failure = step[1]
         if self.failure:

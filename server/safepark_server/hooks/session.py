@@ -33,7 +33,7 @@ _OUR_OWN_PROMPTS = (WAKE_PREFIX, "safepark: run ")
 
 def answer_event(home: str, client: Client, moment: str | None, event: dict[str, Any]) -> Answer:
     conversation_id = event["session_id"]
-    if moment in ("start", "prompt", "stop"):
+    if moment in ("start", "prompt", "answered", "stop"):
         drop_note(home, Stall, conversation_id)
     if moment == "start":
         session = _introduce(home, client, event)
