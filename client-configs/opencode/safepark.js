@@ -5,10 +5,12 @@ const SETUP = {"hook": ["safepark", "hook", "--client", "opencode"], "held": ["b
 import { execFile } from "node:child_process";
 
 const WAKES_THE_MODEL = 2;
+const ANSWERS = ["text", "reasoning", "tool"];
 
 export const Safepark = async ({ client, directory }) => {
   const conversations = new Map(); // by session; a sub-agent's session counts as part of the one that started it
   const started = new Set();
+  const retrying = new Map(); // by conversation, the hook that was told so
   const closing = new AbortController();
 
   async function conversationOf(id) {
@@ -83,10 +85,15 @@ export const Safepark = async ({ client, directory }) => {
     },
 
     event: async ({ event }) => {
-      const id = event.properties?.sessionID;
+      const { part, status, sessionID: id = part?.sessionID } = event.properties ?? {};
       if (!started.has(id)) return;
       if (event.type === "session.compacted") await ask("PreCompact", id);
-      if (event.properties.status?.type === "retry") await ask("Retrying", id, { error: event.properties.status.message });
+      if (status?.type === "retry") retrying.set(id, ask("Retrying", id, { error: status.message }));
+      if (retrying.has(id) && ANSWERS.includes(part?.type)) {
+        const told = retrying.get(id);
+        retrying.delete(id);
+        await told.then(() => ask("Answered", id));
+      }
       if (event.type === "session.idle") {
         await ask("Stop", id);
         awaitWake(id, voices.get(id)).catch(() => {});

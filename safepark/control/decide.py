@@ -147,14 +147,15 @@ async def _go_on_with_its_loop(engine: Engine, run: Run, is_accepted: bool, pers
     loop, park = run.loop, run.live_park
     if not (loop and loop.ended and run.is_supervised and park and not park.contract.when):
         return run
-    if not (is_accepted and park.by.kind == "supervisor"):
+    if run.unheard or not (is_accepted and park.by.kind == "supervisor"):
         is_late = loop.deadline and loop.deadline <= engine.clock.now()
         return run if is_late else await retry_run(engine, run.id, person)
     finish = await prepare_finish(
         engine, run, "succeeded", "Its gates passed, and a person accepted its changes.", run.latest_seals()
     )
     async with engine.change(run.id, person) as draft:
-        if finish.judged.flaw is None and draft.run.live_park and draft.run.attempt == run.attempt:
+        is_as_it_was = draft.run.live_park and draft.run.attempt == run.attempt and not draft.run.unheard
+        if finish.judged.flaw is None and is_as_it_was:
             draft.emit(events.Released(note="accepted"))
             next_attempt(draft, "released", None, same_conversation=False)
             finish.record(draft, by_server=True)

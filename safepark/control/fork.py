@@ -3,8 +3,9 @@
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.fold import apply
+from safepark.core.model.loop import LoopTerms
 from safepark.core.model.reports import Account, Blocker
-from safepark.core.model.run import Actor, Contract, LoopTerms, Run
+from safepark.core.model.run import Actor, Contract, Run
 from safepark.core.model.scene import SavedWork, Scene
 from safepark.core.rules.messages import leave_message
 from safepark.core.rules.rounds import started_again

@@ -15,7 +15,8 @@ from safepark.control.operate import release_run, require_as_shown
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import refuse_if_made_final, wrong_state
-from safepark.core.model.run import Actor, LoopTerms, Run
+from safepark.core.model.loop import LoopTerms
+from safepark.core.model.run import Actor, Run
 from safepark.core.model.scene import Drift
 from safepark.core.model.spending import Spent
 from safepark.core.rules.host_tasks import leave_to_its_host

@@ -5,7 +5,8 @@ import time
 from typing import cast
 
 from safepark.clients.failures import ApiFailure
-from safepark.core.model.run import FailureKind, Run
+from safepark.core.model.loop import FailureKind
+from safepark.core.model.run import Run
 from safepark.engine import Engine
 from safepark.entry.resume_command import Agent
 from safepark.home.client_records import reading_records

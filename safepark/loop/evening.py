@@ -8,7 +8,7 @@ from datetime import timedelta
 from safepark.clients import CLIENTS
 from safepark.clients.command import AgentCommand
 from safepark.clock import spell
-from safepark.core.model.run import LoopTerms
+from safepark.core.model.loop import LoopTerms
 from safepark.core.model.spending import LIST_PRICE, dollars
 from safepark.core.rules.next_step import Policy
 from safepark.engine import Engine

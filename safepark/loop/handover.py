@@ -11,14 +11,8 @@ from safepark import markers
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
-from safepark.core.model.run import (
-    SUPERVISORS_CLAIM,
-    Owner,
-    ResumeWay,
-    Run,
-    Supervision,
-    supervisor_id,
-)
+from safepark.core.model.loop import Supervision
+from safepark.core.model.run import SUPERVISORS_CLAIM, Owner, ResumeWay, Run, supervisor_id
 from safepark.core.rules.next_step import Duty, Policy, is_supervised_by
 from safepark.engine import Engine
 from safepark.home.commands import LaunchFile, launch_file

@@ -13,7 +13,8 @@ from safepark.clients.command import AgentCommand
 from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import SUPERVISOR, Conversation, FailureKind, Run
+from safepark.core.model.loop import FailureKind
+from safepark.core.model.run import SUPERVISOR, Conversation, Run
 from safepark.core.rules.next_step import Exit, Policy
 from safepark.core.rules.rounds import overspent
 from safepark.core.rules.stops import stop_without_recovery

@@ -10,7 +10,8 @@ from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import LIVE
-from safepark.core.model.run import SUPERVISOR, LoopTerms, Run
+from safepark.core.model.loop import LoopTerms
+from safepark.core.model.run import SUPERVISOR, Run
 from safepark.core.rules.next_step import Exit, Policy, after_exit, record_step
 from safepark.core.rules.terms import PersonsTerms, set_terms
 from safepark.engine import Engine

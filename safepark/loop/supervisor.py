@@ -15,7 +15,8 @@ from safepark.checks.caller import Caller
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import SUPERVISOR, SUPERVISORS_CLAIM, Loop, Run
+from safepark.core.model.loop import Loop
+from safepark.core.model.run import SUPERVISOR, SUPERVISORS_CLAIM, Run
 from safepark.core.model.scene import Drift
 from safepark.core.rules.messages import deliver
 from safepark.core.rules.next_step import (

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from safepark.canonical import canonical, fingerprint
 from safepark.checks.gates import changes_now, gate_named, loop_gate, site_of, start_of
+from safepark.core.model.loop import Loop, LoopTerms
 from safepark.core.model.proof import LISTS, Gate, Proof, Verdict
 from safepark.core.model.record import Record
-from safepark.core.model.run import Baseline, Loop, LoopTerms, Progress, Run
+from safepark.core.model.run import Baseline, Progress, Run
 from safepark.core.model.scene import Checkpoint
 from safepark.core.rules.acceptance import Unaccepted
 from safepark.core.rules.roll_call import with_status

@@ -153,12 +153,8 @@ def headline(report: Report) -> list[str]:
         f"began {local(report.began)} {report.began.astimezone():%Z}",
     ]
     lines = [verdict_of(report), moved_on_of(report), ", ".join(filter(None, facts)) + f". Time: {time_spent(report)}."]
-    lines += [spending_of(report), within("It goes on with the work of run ", report.follows, ".")]
+    lines += [report.spent.as_a_sentence(), within("It goes on with the work of run ", report.follows, ".")]
     return list(filter(None, [*lines, within("It was sent back, and goes on as run ", report.successor, ".")]))
-
-
-def spending_of(line: Line) -> str:
-    return within("Spent: ", line.spent.describe(), f". {LIST_PRICE * bool(line.spent.priced_usd)}").strip()
 
 
 def delivery_of(message: Message) -> str:

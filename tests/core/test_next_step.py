@@ -8,7 +8,8 @@ from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.conditions import Condition, Pinned, observation
-from safepark.core.model.run import Actor, Contract, Conversation, LoopTerms, Owner, Waiter
+from safepark.core.model.loop import LoopTerms
+from safepark.core.model.run import Actor, Contract, Conversation, Owner, Waiter
 from safepark.core.rules.next_step import Exit, GateOutcome, Policy, after_exit, record_step
 from safepark.core.rules.rounds import reason_to_end, recovery_before_a_launch
 from safepark.core.rules.stops import stop_without_recovery

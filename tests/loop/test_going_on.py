@@ -206,3 +206,11 @@ def test_it_keeps_the_machine_awake_or_says_that_it_cannot(world, program):
     assert "cannot be kept awake" not in supervisor.communicate()[1]
     power.terminate()
     assert power.stdout.read().split() == ["Inhibit", "Uninhibit"]
+
+
+def test_last_words_are_masked_before_they_are_cut(world):
+    secret = "".join(f"{number:x}" for number in range(100, 140))
+    world.cli(
+        *line(f"echo API_TOKEN=$SECRET {'and so on ' * 55}; exit 3", "--max-attempts", "1"), status=75, SECRET=secret
+    )
+    assert "and so on" in world.run().last_words and secret[-20:].encode() not in world.stored_bytes()

@@ -44,6 +44,11 @@ def test_a_person_sees_the_test_its_diff_and_the_reason_and_accepts_in_one_step(
     world.cli("verify", "--log")
 
 
+def test_accepted_work_is_not_finished_before_its_agent_has_had_a_message(world, request_id):
+    world.cli("tell", "r", "Add a changelog."), world.decide(request_id)
+    assert (reaches(world, "finished").unheard, rounds(world)) == ([], 3)
+
+
 def test_a_denial_sends_it_back_with_the_note(world, request_id):
     world.do(decide_request, request_id, "denied", PERSON, "Sums add.")
     assert (reaches(world, "finished").verdict, rounds(world)) == ("proven", 3)

@@ -12,6 +12,7 @@ from stand_in import StandIn
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gated")]
 GATED = ["--gate", "tests"]
 WORK = ("shell", "echo >> a")
+WAIT = ("register_waiter", {"operation": "help", "condition": SIGNAL, "on_wake": "go on"})
 
 
 def spent(world, run_id="r"):
@@ -70,10 +71,15 @@ def test_what_the_agent_starts_counts_too(world, child):
 
 
 def test_a_cap_holds_while_the_agent_waits_for_a_helper(world):
-    wait = ("register_waiter", {"operation": "help", "condition": SIGNAL, "on_wake": "go on"})
     helper = [("shell", "until test -e ../waits; do sleep 0.1; done"), ("say", "Helped.", 900), ("hang",)]
     StandIn(
-        world, [("shell", "setsid claude -p help & until ls ../talk-* | sed -n 2p | grep .; do :; done"), wait], helper
+        world,
+        [
+            ("shell", "setsid claude -p help & until ls ../talk-* | sed -n 2p | grep .; do :; done"),
+            ("say", "Wait.", 1),
+            WAIT,
+        ],
+        helper,
     )
     supervisor = world.spawn([SAFEPARK, *line(CLAUDE, "--max-tokens", "500")])
     until(lambda: reaches(world, "waiting").loop.rounds), (world.folder / "waits").touch()
@@ -105,6 +111,9 @@ def test_a_run_with_no_supervisor_is_counted_where_it_stops_and_a_price_is_never
     [
         ([WORK, ("say", "Hm.", 70, None, "homemade")], {}, "No price is known for homemade"),
         ([WORK], {}, "records cannot be found or read"),
+        ([WORK, ("crash",)], {}, "records cannot be found or read"),
+        ([("park_run", parking())], {}, "records cannot be found or read"),
+        ([WAIT], {}, "records cannot be found or read"),
         ([WORK, ("exit", 1)], {"NO_HOOKS": "1"}, "records cannot be found or read"),
     ],
 )

@@ -12,7 +12,8 @@ from harness import ASKING, DECISION, PERSON, ROOT, SIGNAL, World, ok, parking
 from safepark import __version__
 from safepark.control.operate import abort_run
 from safepark.core.log import events
-from safepark.core.model.run import Away, LoopTerms, Owner
+from safepark.core.model.loop import Away, LoopTerms
+from safepark.core.model.run import Owner
 from safepark.core.model.spending import Bill, Spent
 from safepark_tools import TOOLS
 from safepark_tools.schema import input_schema

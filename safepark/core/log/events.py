@@ -12,12 +12,12 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict
 
 from safepark.core.model.conditions import Observation, Status
+from safepark.core.model.loop import Away, LoopTerms, Outage, Supervision
 from safepark.core.model.proof import GateAuthority, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob
 from safepark.core.model.run import (
     Actor,
-    Away,
     Baseline,
     Contract,
     Conversation,
@@ -25,9 +25,7 @@ from safepark.core.model.run import (
     FollowUp,
     HostTaskKind,
     Judged,
-    LoopTerms,
     MandateBy,
-    Outage,
     Owner,
     Progress,
     Protection,
@@ -36,7 +34,6 @@ from safepark.core.model.run import (
     Request,
     RequestKind,
     ResumeWay,
-    Supervision,
     Waiter,
     Witness,
 )
@@ -516,6 +513,7 @@ class RoundEnded(Event, stored_as="round_ended"):
     state: str | None = None
     failures: str | None = None
     refused: bool | None = None
+    uncounted: bool | None = None  # Its agent has worked, and its client's records show nothing of that.
     replan: str | None = None
     last_words: str | None = None
 

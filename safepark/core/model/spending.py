@@ -22,6 +22,9 @@ class Spent(Record):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
 
+    def as_a_sentence(self) -> str:
+        return within("Spent: ", self.describe(), f". {LIST_PRICE * bool(self.priced_usd)}").strip()
+
     def describe(self) -> str:
         if not self.tokens:
             return ""

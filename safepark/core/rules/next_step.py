@@ -14,7 +14,8 @@ from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Loop, Owner, Run, Seal
+from safepark.core.model.loop import Loop
+from safepark.core.model.run import Owner, Run, Seal
 from safepark.core.rules.acceptance import Changes, Unaccepted, ask_for_acceptance
 from safepark.core.rules.rounds import (
     A_NOTE,
@@ -127,7 +128,7 @@ class Exit(NamedTuple):
     was_told_to_stop: bool = False
     is_past_deadline: bool = False
     was_cut_off: bool = False  # It has reached its cap.
-    is_uncounted: bool = False  # Its client's records show nothing of it.
+    is_uncounted: bool = False  # It has a cap, and its client's records show nothing of it.
     left_an_agent: bool = False  # The run's conversation is in a process that lives on.
     has_progressed: bool = False  # Since the last crash.
     launches: int = 1  # By this supervisor.
@@ -239,9 +240,6 @@ def _after_round(run: Run, exit: Exit, loop: Loop) -> Step:
     if exit.refusal:
         return Step("replan", exit.refusal)
     step, has_moved = _after_its_work(run, exit, loop), _has_moved(run, exit, loop)
-    is_uncounted = loop.has_a_cap and exit.is_uncounted and (exit.changed or exit.code == 0)
-    if is_uncounted and step.action in ("next_round", "send_back"):
-        return Step("park", "Its client's records cannot be found or read, so its cap cannot be held.")
     if has_moved or step.action in ("run_gate", "park", "ask_to_accept") or (step.action == "finish" and loop.gate):
         return step
     if exit.denial:
@@ -321,7 +319,7 @@ def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: 
             if exit.failure:
                 record_failure(draft, exit.failure, settings)
             if policy.stays:
-                draft.emit(events.RoundEnded(how=step.why))
+                draft.emit(events.RoundEnded(how=step.why, uncounted=_is_uncounted(exit, has_worked=True)))
         case "next_round" | "send_back" | "replan":
             _record_round(draft, step, exit)
         case "relaunch" | "park" | "ask_to_accept" | "ask_to_allow":
@@ -354,8 +352,13 @@ def _record_round(draft: Draft, step: Step, exit: Exit) -> None:
         refused=bool(exit.refusal) or None,
         replan=replan if step.action == "replan" else None,
         last_words=exit.last_words,
+        uncounted=_is_uncounted(exit, has_worked=bool(exit.changed) or exit.code == 0),
     )
     draft.emit(ended)
+
+
+def _is_uncounted(exit: Exit, has_worked: bool) -> bool | None:
+    return (exit.is_uncounted and has_worked and not (exit.failure or exit.refusal)) or None
 
 
 def _record_outage(draft: Draft, step: Step, exit: Exit, settings: Settings, command: str | None) -> None:
@@ -371,7 +374,11 @@ def _record_stop(draft: Draft, step: Step, exit: Exit, policy: Policy, command: 
     has_crashed = exit.crash and not exit.was_told_to_stop
     if has_crashed:
         if policy.stays:
-            draft.emit(events.RoundEnded(how=f"The command crashed: {exit.crash}."))
+            draft.emit(
+                events.RoundEnded(
+                    how=f"The command crashed: {exit.crash}.", uncounted=_is_uncounted(exit, bool(exit.changed))
+                )
+            )
         draft.emit(events.Crashed(how=exit.crash or "", forced_restarts=_crashes_in_a_row(draft.run, exit)))
     if step.action == "ask_to_accept":
         ask_for_acceptance(draft, exit.gate.changes if exit.gate else None, exit.last_words)

@@ -7,7 +7,8 @@ from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
-from safepark.core.model.run import Loop, LoopTerms, Owner, Run
+from safepark.core.model.loop import Loop, LoopTerms
+from safepark.core.model.run import Owner, Run
 from safepark.core.model.spending import Spent, dollars
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.text import counted, name_some
@@ -48,6 +49,8 @@ def reason_to_end(run: Run, loop: Loop, now: datetime, was_told_to_stop: bool) -
         return Ending(TOLD_TO_STOP)
     if ending := overspent(loop, run.spent):
         return ending
+    if loop.has_a_cap and loop.uncounted:
+        return Ending("Its client's records cannot be found or read, so its cap cannot be held.")
     if loop.deadline and now >= loop.deadline:
         return Ending("Its deadline has passed.")
     if (until := held_back_until(run, now)) and loop.deadline and until >= loop.deadline:

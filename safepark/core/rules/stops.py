@@ -12,8 +12,9 @@ from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.conditions import Condition, Pinned, observation
+from safepark.core.model.loop import Away, Outage
 from safepark.core.model.reports import Account, Blocker, KeptJob
-from safepark.core.model.run import OUTAGE_OPERATION, Away, Contract, Outage, Run, Waiter
+from safepark.core.model.run import OUTAGE_OPERATION, Contract, Run, Waiter
 from safepark.core.rules.settle import read_all_from_log
 from safepark.settings import Settings
 from safepark.text import clip, outside_text

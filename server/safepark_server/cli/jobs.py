@@ -14,7 +14,6 @@ from safepark.canonical import plain
 from safepark.checks.guard import require_person
 from safepark.clock import parse_deadline, parse_span
 from safepark.core.model.run import Run
-from safepark.core.model.spending import LIST_PRICE
 from safepark.core.rules.host_tasks import pending_on_its_host
 from safepark.core.rules.terms import PersonsTerms
 from safepark.engine import Engine
@@ -126,9 +125,8 @@ async def run_command(
     )
     if before and (before.supervision, before.owner, before.state) == (run.supervision, run.owner, run.state):
         warn(f"safepark: nothing was run, since the id {run.id} is in use. A new run needs a new --id.")
-    spent = within("Spent: ", run.spent.describe(), f". {LIST_PRICE * bool(run.spent.priced_usd)}")
     unheard = within("Its agent has not had ", run.unheard and counted(len(run.unheard), "message"), " of yours.")
-    lines = [spent, unheard, run.how_it_left if status and run.loop else "", _how_it_ended(run)]
+    lines = [run.spent.as_a_sentence(), unheard, run.how_it_left if status and run.loop else "", _how_it_ended(run)]
     warn(*(f"safepark: {each.strip()}" for each in lines if each))
     return status
 

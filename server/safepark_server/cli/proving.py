@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from safepark.checks.guard import require_person
+from safepark.core.model.loop import LoopTerms
 from safepark.core.model.proof import GateAuthority, LoopGate
-from safepark.core.model.run import LoopTerms
 from safepark.core.rules.verdict import joined_proof
 from safepark.engine import Engine
 from safepark.errors import Refusal, invalid

@@ -3,7 +3,8 @@
 from safepark.core.log import events
 from safepark.core.log.effects.work import join, take_effect
 from safepark.core.log.logged import LoggedEvent
-from safepark.core.model.run import Loop, Run
+from safepark.core.model.loop import Loop
+from safepark.core.model.run import Run
 
 _KEPT_STATES = 50
 
@@ -34,7 +35,7 @@ def _replace_supervisor(event: events.SupervisorReplaced, run: Run, logged: Logg
 def _end_round(event: events.RoundEnded, run: Run, logged: LoggedEvent) -> None:
     loop = _loop(run)
     loop.rounds += 1
-    loop.lost_supervisors = 0
+    loop.lost_supervisors, loop.uncounted = 0, bool(event.uncounted)
     loop.shortfall, loop.gate_output = None, event.gate_output
     if event.changed is None:
         return
