@@ -80,9 +80,10 @@ def test_a_round_that_hangs_goes_on_only_if_it_has_moved_the_work(world, limit, 
     assert not world.processes("sleep 332") and world.run().outage is None
 
 
-def test_a_command_that_fails_at_once_is_tried_again_after_ever_longer_pauses(world):
-    StandIn(world, *[[("say", "Hm.", 5), ("exit", 1)]] * 2, [WHOLE])
+def test_a_command_that_fails_at_once_is_tried_again_after_ever_longer_pauses_and_in_a_new_conversation(world):
+    agent = StandIn(world, *[[("say", "Hm.", 5), ("exit", 1)]] * 2, [WHOLE])
     world.cli(*line(CLAUDE, *GATED))
+    assert ["--resume" in each["arguments"] for each in agent.launches] == [False, True, False]
     failures = world.do(lambda engine: engine.log.events("r", of_type="api_failed"))
     assert [(each.event.outage.retry_at - each.event.outage.at).seconds for each in failures] == [1, 2]
 

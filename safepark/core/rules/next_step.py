@@ -364,7 +364,10 @@ def _is_uncounted(exit: Exit, has_worked: bool) -> bool | None:
 def _record_outage(draft: Draft, step: Step, exit: Exit, settings: Settings, command: str | None) -> None:
     """A round that the model API has ended does not count."""
     if exit.failure is None:
-        draft.emit(events.RoundEnded(how=f"The command exited with {exit.code}."))
+        # A client may be unable to resume, as Gemini CLI is if the first request of that conversation has failed.
+        has_failed_so = draft.run.conversation and draft.run.outage and draft.run.outage.kind == "at_once"
+        replan = "The command has failed at once twice in that conversation." if has_failed_so else None
+        draft.emit(events.RoundEnded(how=f"The command exited with {exit.code}.", replan=replan))
     outage = record_failure(draft, exit.failure or _failure_at_once(exit), settings)
     if step.action != "reroute":
         park_for(draft, outage, command)

@@ -38,8 +38,12 @@ def _end_round(event: events.RoundEnded, run: Run, logged: LoggedEvent) -> None:
     loop.lost_supervisors, loop.uncounted = 0, bool(event.uncounted)
     loop.shortfall, loop.gate_output = None, event.gate_output
     if event.changed is None:
+        loop.replan = event.replan or loop.replan
         return
     loop.shortfall, loop.failures, loop.replan = event.how, event.failures, event.replan
+    loop.launch_due = False  # A task may have had this round with no launch.
+    if run.task:
+        run.task.awaits_proof = False
     loop.sent_back = loop.sent_back + 1 if event.sent_back else 0
     if event.state:
         loop.states = [*loop.states, event.state][-_KEPT_STATES:]
