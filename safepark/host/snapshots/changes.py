@@ -33,7 +33,7 @@ def sum_up_changes(start: Start, end: Snapshot) -> tuple[ChangeSummary, Diff] | 
         return None
     basis = "files" if start.files else "commit" if start.baseline else "time"
     changes = ChangeSummary.model_validate({"since": start.at, "basis": basis})
-    net = compare(start.files, end) if start.files else {}
+    net = compare(start.files, end, among=is_work) if start.files else {}
     discarded, discarded_later = _discarded(start, end, net)
     changes.discarded_later = sorted(map(shown, discarded_later))[:LISTED] or None
     changes.discarded_later_count = len(discarded_later) or None
