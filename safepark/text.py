@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from safepark.masking import MASK as MASK
 from safepark.masking import mask as mask
 
+NOTE_CHARACTERS = 2000
 # Control characters, and the invisible ones that reorder or hide what a person reads. The joiners and the first
 # variation selectors stay, since emoji and several scripts are written with them.
 _UNPRINTABLE = re.compile(
@@ -32,7 +33,7 @@ def outside_text(text: str | None) -> str | None:
     """A note from a command line or form, fit for the log."""
     if not text:
         return None
-    return clip(mask(shown(text.strip())), 2000) or None
+    return clip(mask(shown(text.strip())), NOTE_CHARACTERS) or None
 
 
 def clip(text: str, width: int) -> str:

@@ -56,6 +56,11 @@ class Caller:
             remedy = Remedy("resume_it_by_name" if run.live_park or run.interruption else "leave_it_to_its_token")
             raise Refusal("forbidden", f"Run {run.id} belongs to {whose}.", remedy, **header_of(run))
 
+    def refuse_a_night(self, run: Run) -> None:
+        if run.night:
+            message = f"Run {run.id} is a night, which only safepark works on. Each of its tasks is a run of its own."
+            raise Refusal("forbidden", message, Remedy("look_the_id_up"), **header_of(run))
+
     def confine(self, path: str, argument: str) -> str:
         """The real path, if the caller may name it."""
         real = os.path.realpath(path)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from safepark import markers
 from safepark.canonical import fingerprint
 from safepark.checks.permits import Permit, Unpermitted, permit_command
+from safepark.core.model.night import relocated
 from safepark.core.model.proof import Gate, GateAuthority, LoopGate
 from safepark.core.model.run import Actor, Protection, Run
 from safepark.engine import Engine
@@ -25,7 +26,11 @@ _SHELL_SYNTAX = re.compile(r"[;&|<>$`*?(~\n]|^\s*\w+=")
 def site_of(engine: Engine, run: Run) -> Site:
     assert run.workspace is not None
     environment = engine.workspace_environment | {markers.RUN: run.id}
-    return Site(run.workspace, run.repository if run.project else None, engine.home, environment)
+    site = Site(run.workspace, run.repository if run.project else None, engine.home, environment)
+    if run.task is None:
+        return site
+    pythons = [each for pair in run.task.moved.items() if run.task.python in pair for each in pair]
+    return site._replace(environment=run.task.environment(environment), pythons=pythons)
 
 
 async def start_of(engine: Engine, run: Run) -> Snapshot | None:
@@ -47,6 +52,9 @@ def _as_gate(engine: Engine, run: Run, name: str, authority: GateAuthority, comm
         own.timeout_seconds or settings.gate_timeout_seconds,
     )
     gate.network |= bool(run.loop and run.loop.network and authority != "allowed_pattern")
+    if run.task and gate.command:
+        gate.command = [relocated(word, run.task.moved) for word in gate.command]
+        gate.excused, gate.must_fix_one = run.task.excused.get(name, []), run.task.must_fix_one
     return gate
 
 

@@ -17,6 +17,7 @@ from safepark.engine import Engine
 from safepark.errors import Refusal, not_found
 from safepark.home import write_whole
 from safepark.host.files.digest import Artifact, compare_manifests, read_place
+from safepark.host.files.git import Git
 from safepark.host.keys import Untrusted, signature_problem, statement_of
 from safepark.host.workspace import Elsewhere
 from safepark.remedies import Remedy
@@ -119,6 +120,10 @@ async def check_seal(
     seal = run.seals[seal_id]
     if statement["subject"] != [{"name": seal.path, "digest": {"sha256": seal.digest}}]:
         check.differences.append("the signed statement is about another artifact")
+    elif run.task and seal.commit and seal.commit == run.task.commit and not at and engine.is_host_of(run):
+        # Its worktree is cleared. The commit was made of the sealed files, and cannot change.
+        if not await asyncio.to_thread(Git(run.repository or "").resolve, f"{seal.commit}^{{commit}}"):
+            check.differences.append(f"its commit {seal.commit[:12]} is gone from {run.repository}")
     else:
         try:
             artifact = artifact or await _read(engine, run, seal.path, at, left_out_of(statement))

@@ -49,6 +49,7 @@ class Client:
     afterwards = "Restart the client, then check with `safepark doctor`."
     hooks_caveat = ""  # what `doctor` adds, since it cannot check it
     own_folders: Sequence[str] = ()  # that it writes in a workspace just by being open
+    own_files: Sequence[str] = ()  # that it reads in a project, beside those folders
     main_tool_meta: Mapping[str, object] = {}  # for the definitions of the four main tools
     dialog_lines: int | None = None  # of a server's question, where it shows only the first few
 
@@ -233,11 +234,20 @@ class Client:
     subcommands: Sequence[str] = ()
     prompt_option = ""  # With it, the client is headless.
     conversation_options: Sequence[str] = ()  # These choose an earlier conversation, or name a new one.
+    folder_option = ""  # With it, it works in another folder.
 
     def add_options(self, arguments: Sequence[str], options: Sequence[str]) -> list[str]:
         """Add them to any of its command lines. Each must have its value in the same word."""
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*arguments[:end], *options, *arguments[end:]]
+
+    def headless(self, command: AgentCommand) -> AgentCommand:
+        """The form of that command in which `told` gives it a prompt to work through."""
+        return command
+
+    def for_a_worktree(self, command: AgentCommand) -> dict[str, str]:
+        """The variables with which it trusts a linked worktree just as it does the command's folder."""
+        return {}
 
     def anew(self, command: AgentCommand) -> AgentCommand:
         return command.without(*self.conversation_options)

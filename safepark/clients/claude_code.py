@@ -66,6 +66,7 @@ _OPTIONS: OptionTable = {
 class ClaudeCode(Client):
     name = "claude-code"
     own_folders = (".claude",)
+    own_files = (".mcp.json", "CLAUDE.md", "CLAUDE.local.md")
     # It otherwise hides a tool until it is searched for, and a stuck agent does not know to search.
     main_tool_meta = {"anthropic/alwaysLoad": True}
     dialog_lines = 3
@@ -162,6 +163,9 @@ class ClaudeCode(Client):
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return bool({"-p", "--print"} & set(arguments))
+
+    def headless(self, command: AgentCommand) -> AgentCommand:
+        return command if self.is_headless(command.arguments) else command.with_arguments(["-p", *command.arguments])
 
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         entry_point = os.environ.get(_ENTRY_POINT)

@@ -38,6 +38,7 @@ class Codex(Client):
     afterwards = "Restart Codex and trust the new hooks with /hooks, or it skips them. Then run `safepark doctor`."
     hooks_caveat = "Codex runs them once trusted with /hooks"
     own_folders = (".codex",)
+    own_files = ("AGENTS.md", "AGENTS.override.md")
 
     conversation_variable = CONVERSATION_VARIABLE
     conversation_meta = "threadId"  # one of its processes holds many conversations
@@ -62,6 +63,7 @@ class Codex(Client):
     account_variables = ("OPENAI_", "CODEX_API_", "CODEX_ACCESS_")
     folder_variable = "CODEX_HOME"
     options = codex_options.OPTIONS
+    folder_option = "--cd"
     subcommands = ("exec", "e", "resume")
     retrying = "Reconnecting... waiting for network"
 
@@ -112,6 +114,13 @@ class Codex(Client):
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return bool({"exec", "e"} & set(arguments))
+
+    def headless(self, command: AgentCommand) -> AgentCommand:
+        if self.is_headless(command.arguments):
+            return command
+        search = ["--search"] if command.option("--search") else []  # `exec` takes it only before itself.
+        rest = command.without("--search", "--ask-for-approval", "--no-alt-screen").arguments
+        return command.with_arguments([*search, "exec", *rest])
 
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         return "app-server" in argv or super().is_attended(argv, on_terminal)

@@ -114,6 +114,11 @@ class AgentCommand:
         """Return it and its fallbacks."""
         return [self, *(replace(self, argv=argv) for argv in self.fallbacks)]
 
+    def headless(self) -> "AgentCommand":
+        """Return it and its fallbacks as they work through a task that they are `told`, in a new conversation."""
+        first, *others = (each.client.headless(each.client.anew(each)) if each.client else each for each in self.agents)
+        return replace(first, fallbacks=[each.argv for each in others])
+
     def user_folder(self, variable: str, default: str) -> str:
         home = self.environment.get("HOME") or os.path.expanduser("~")
         return self.environment.get(variable) or os.path.join(home, default)

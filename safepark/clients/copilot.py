@@ -65,6 +65,8 @@ class Copilot(Client):
     name = "copilot"
     afterwards = f"Restart it, then check with `safepark doctor`. With -p, allow the tools by `--allow-tool {NAME}`."
 
+    own_files = (".github/mcp.json", ".github/hooks", ".github/copilot", ".github/copilot-instructions.md")
+
     conversation_variable = "COPILOT_AGENT_SESSION_ID"
     agent_variables = ("COPILOT_CLI",)
     session_variables = (
@@ -91,6 +93,7 @@ class Copilot(Client):
     account_variables = ("COPILOT_GITHUB_TOKEN", "COPILOT_PROVIDER_")
     folder_variable = "COPILOT_HOME"
     options = _OPTIONS
+    folder_option = "-C"
     prompt_option = "--prompt"
     conversation_options = ("--resume", "--continue", "--session-id")
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from safepark.clients.options import Carried, Option, OptionTable
 
 SHELL_VARIABLE = "GEMINI_CLI_IN_SHELL"
+_TRUST = "GEMINI_CLI_TRUST_WORKSPACE"
 _REFUSED = "denied by policy|User denied execution"
 # fmt: off
 _OPTIONS: OptionTable = {
@@ -49,6 +50,7 @@ _OPTIONS: OptionTable = {
 class Gemini(Client):
     name = "gemini"
     own_folders = (".gemini",)
+    own_files = (".geminiignore", "GEMINI.md")
 
     shell_variable = SHELL_VARIABLE
     distrusts_advised_flags = True
@@ -152,6 +154,24 @@ class Gemini(Client):
     def told(self, command: AgentCommand, text: str) -> AgentCommand:
         told = command.with_input(text)
         return told if self.is_headless(command.arguments) or command.prompt else told.with_options("--prompt=Go on.")
+
+    def for_a_worktree(self, command: AgentCommand) -> dict[str, str]:
+        """It trusts by path, and the longest rule counts."""
+        from pathlib import Path
+
+        usual = os.path.join(command.user_folder(self.folder_variable, ""), ".gemini", "trustedFolders.json")
+        file = Path(command.environment.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or usual)
+        if _TRUST in command.environment or not file.exists():
+            return {}
+        rules = json.loads(re.sub(r"(?m)^\s*//.*", "", file.read_text("utf-8-sig")))
+        levels = [
+            level
+            for path, level in sorted(rules.items(), key=lambda rule: len(rule[0]))
+            if Path(command.folder).is_relative_to(
+                os.path.realpath(Path(path).parent if level == "TRUST_PARENT" else path)
+            )
+        ]
+        return {_TRUST: "false" if levels[-1] == "DO_NOT_TRUST" else "true"} if levels else {}
 
     def has_ended_unanswered(self, command: AgentCommand, since: float) -> bool:
         return not any(each.get("type") == "gemini" for each in entries_since(since, command.transcript or ""))

@@ -48,6 +48,7 @@ _REJECTED = "AND json_extract(data, '$.state.error') LIKE 'The user rejected per
 class Opencode(Client):
     name = "opencode"
     own_folders = (".opencode",)
+    own_files = ("opencode.json", "opencode.jsonc", "AGENTS.md")
 
     conversation_variable = "SAFEPARK_OPENCODE_SESSION"  # which the plugin gives to shell jobs
     marks_only_its_jobs = True
@@ -73,6 +74,7 @@ class Opencode(Client):
     account_variables = ("OPENCODE_API_KEY",)
     folder_variable = "XDG_DATA_HOME"
     options = _OPTIONS
+    folder_option = "--dir"
     subcommands = ("run",)
     conversation_options = ("--continue", "--session", "--fork")
 
@@ -131,6 +133,9 @@ class Opencode(Client):
 
     def is_headless(self, arguments: Sequence[str]) -> bool:
         return "run" in arguments and not {"-i", "--interactive"} & set(arguments)
+
+    def headless(self, command: AgentCommand) -> AgentCommand:
+        return command if "run" in command.arguments else command.with_arguments(["run", *command.arguments])
 
     def is_attended(self, argv: Sequence[str], on_terminal: bool) -> bool:
         """Its desktop program, and editors, talk to a server that has no terminal."""

@@ -9,6 +9,7 @@ from safepark.canonical import derived_id
 from safepark.checks.caller import Caller
 from safepark.clock import parse_moment
 from safepark.control.retry import retry_run
+from safepark.control.retry_night import go_on_after_a_decision
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING, require
@@ -147,6 +148,8 @@ async def _go_on_with_its_loop(engine: Engine, run: Run, is_accepted: bool, pers
     loop, park = run.loop, run.live_park
     if not (loop and loop.ended and run.is_supervised and park and not park.contract.when):
         return run
+    if run.task:
+        return await go_on_after_a_decision(engine, run, person)
     if run.unheard or not (is_accepted and park.by.kind == "supervisor"):
         is_late = loop.deadline and loop.deadline <= engine.clock.now()
         return run if is_late else await retry_run(engine, run.id, person)

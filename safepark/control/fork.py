@@ -1,8 +1,11 @@
 """A fork or a successor is a new run with another's goal, start, progress and work, but no approval or seal."""
 
+from collections.abc import Sequence
+
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.fold import apply
+from safepark.core.log.states import wrong_state
 from safepark.core.model.loop import LoopTerms
 from safepark.core.model.reports import Account, Blocker
 from safepark.core.model.run import Actor, Contract, Run
@@ -11,7 +14,7 @@ from safepark.core.rules.messages import leave_message
 from safepark.core.rules.rounds import started_again
 from safepark.core.rules.terms import inherit
 from safepark.engine import Engine
-from safepark.errors import invalid
+from safepark.errors import Refusal, invalid
 from safepark.home import write_whole
 from safepark.home.commands import launch_file, origin_file
 from safepark.host.processes.identity import ticks_now
@@ -19,6 +22,7 @@ from safepark.loop.handover import supervisor_of
 from safepark.operations.park import conclude
 from safepark.operations.work import check_run_id, new_run_id
 from safepark.records.checkpoints import list_checkpoints
+from safepark.remedies import Remedy
 
 CHANGES = "a request for changes"
 _INHERITED = {"objective", "workspace", "host", "done_when", "mandate", "mandate_by", "capabilities"}
@@ -39,6 +43,8 @@ _INHERITED |= {
 async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = None, new_id: str | None = None) -> Run:
     """The fork is born parked and released, so that one agent can pick it up with `resume_run`."""
     source = await engine.log.load(run_id)
+    if source.night:
+        raise invalid("RUN", f"{run_id} is a night, which no agent can take up; fork one of its tasks")
     if at is not None:
         if not 1 <= at <= source.seq:
             raise invalid("at", f"run {run_id} has events 1 to {source.seq}")
@@ -76,7 +82,24 @@ def _park_at_birth(draft: Draft, why: str, earlier: Contract, work: list[SavedWo
     conclude(draft, Scene(verdict="unverified", reason="it has run nothing, and leaves the workspace as it is"))
 
 
-async def open_successor(engine: Engine, source: Run, person: Actor, terms: LoopTerms | None, note: str) -> Run:
+def require_sendable(run: Run, note: str | None) -> str:
+    if run.successor:
+        message = f"Run {run.id} has been sent back already, as {run.successor}."
+        raise Refusal("already_resumed", message, Remedy("go_on_with_its_successor", run_id=run.successor))
+    if not note:
+        raise wrong_state(run, Remedy("give_it_a_note", run_id=run.id))
+    return note
+
+
+async def open_successor(
+    engine: Engine,
+    source: Run,
+    person: Actor,
+    terms: LoopTerms | None,
+    note: str | None,
+    parent: str | None = None,
+    first: Sequence[events.Event] = (),
+) -> Run:
     """It is born parked, in the same conversation and with the same command, for a retry to start."""
     stem, count = source.id.rpartition(".")[0] if source.follows else source.id, 2
     while await engine.log.find(run_id := f"{stem[:90]}.{count}"):
@@ -87,7 +110,9 @@ async def open_successor(engine: Engine, source: Run, person: Actor, terms: Loop
     progress = source.progress.model_copy(update={"attempt": 0, "call": ""})
     inherited = source.model_dump(include=_INHERITED)
     async with engine.change(run_id, person) as draft:
-        draft.emit(events.RunStarted(**inherited, follows=source.id, progress=progress))
+        draft.emit(events.RunStarted(**inherited, follows=source.id, parent=parent, progress=progress))
+        for event in first:
+            draft.emit(event)
         inherit(draft, [source])
         if source.conversation:
             conversation = source.conversation.model_copy(update={"since": ticks_now()})

@@ -48,6 +48,9 @@ async def park_as_operator(
     why = outside_text(reason) or f"Parked by {person.describe()}."
     if until_signal:
         until_signal = signal_name(until_signal, "until_signal")
+    if (final or until_signal) and (await engine.log.load(run_id)).night:
+        problem = f"run {run_id} is a night, which goes on by `safepark retry`, and ends by `safepark abort`"
+        raise invalid("final" if final else "until_signal", problem)
     if final and until_signal:
         raise invalid("until_signal", "a final stop has no condition for restart")
     async with engine.change(run_id, person) as draft:
@@ -129,6 +132,10 @@ async def abort_run(
             if draft.run.state != "finished":
                 _abort(engine, draft, f"Run {run_id}, of which it was part, was aborted.")
         await _stop_and_save(engine, draft.run, child_was_saved)
+    if run.night and engine.is_host_of(run):
+        from safepark.night.supervisor import NightSupervisor  # It is slow to load.
+
+        await NightSupervisor(engine, run).tidy()
     return await _stop_and_save(engine, run, was_saved)
 
 
@@ -164,7 +171,7 @@ async def dismiss_run(
             message = f"Run {run.id} has neither failed nor been interrupted, so there is nothing to dismiss."
             raise Refusal("wrong_state", message, Remedy("look_at_it_again"))
         if not run.dismissed_by:
-            draft.emit(events.Dismissed(note=outside_text(note)))
+            draft.emit(events.Dismissed(note=outside_text(note), keeps_date=True))
     return draft.run
 
 

@@ -15,7 +15,7 @@ from safepark.host.snapshots.checkout import checkout_of, first_commit_of
 
 async def follow_into(engine: Engine, run: Run, folder: str, has_begun: bool) -> Run:
     """`has_begun` says that the agent may have written there already."""
-    if run.workspace is None or run.state == "finished" or not engine.is_host_of(run):
+    if run.workspace is None or run.task or run.state == "finished" or not engine.is_host_of(run):
         return run
     there = await asyncio.to_thread(checkout_of, os.path.realpath(folder))
     here = await asyncio.to_thread(checkout_of, run.workspace)

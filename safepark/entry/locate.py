@@ -100,6 +100,7 @@ class Target:
                     since = start_of(caller.conversation.process)
                 draft.observe(events.ConversationBound(**caller.joining(since)))
         caller.require_its_own(draft.run)
+        caller.refuse_a_night(draft.run)
         workspace = self.engine.workspace_of(draft.run)
         caller.confine_to(workspace)
         caller.fence(draft.run, self.attempt)

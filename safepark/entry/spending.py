@@ -49,10 +49,10 @@ class Meter:
 
     async def read(self, run: Run) -> Run:
         """Return the run with its bills as they are now. Nothing is put on record."""
-        if not self._engine.is_host_of(run):
+        if run.night or not self._engine.is_host_of(run):  # A night adds up its tasks' bills itself.
             return run
         bills: dict[str, Bill] = {}
-        for member in (*await self._engine.log.descendants_of(run.id), run):
+        for member in (each for each in (*await self._engine.log.descendants_of(run.id), run) if not each.night):
             known = {each.id: Bill(client=each.client, transcript=each.transcript) for each in member.conversations}
             # A sub-agent's records are among those of its conversation.
             bills |= {name: bill for name, bill in (known | member.bills).items() if member is run or "~" not in name}

@@ -161,7 +161,10 @@ class Bench:
                 links |= self._links_into(path, source)
             else:
                 links[path] = link_to(source)
-        return links, rules
+        return links, rules + [Rule(each, "read") for each in self.site.pythons if self._is_hidden_place(each)]
+
+    def _is_hidden_place(self, path: str) -> bool:
+        return is_inside(path, [str(self.site.home), *self._temporary_folders])
 
     def _node_caches(self, node_modules: str) -> Iterator[Rule]:
         """Runners write their caches there. A mount needs a folder to stand on."""
@@ -302,7 +305,7 @@ class Bench:
         programs = filter(
             None, (shutil.which(name, path=search) for name in names if os.path.isabs(name) or "/" not in name)
         )
-        prefixes = {os.path.dirname(os.path.dirname(program)) for program in programs}
+        prefixes = {os.path.dirname(os.path.dirname(program)) for program in programs} | {*self.site.pythons}
         return sorted(each for each in prefixes if site_folders(each) and not is_inside(each, self._trees))
 
     def require_program(self, gate: Gate) -> None:

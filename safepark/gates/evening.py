@@ -44,7 +44,7 @@ class _Relaxation(NamedTuple):
     writes_its_home: bool = False
 
 
-async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> None:
+async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> Outcome:
     """Tell the person where the night starts from. The first line comes at once, since a gate may take long."""
     gate, command = prover.gate, command_line(prover.gate.command or ())
     how = "with no sandbox" if prover.bench.sandbox == "none" else f"in a {prover.bench.sandbox} sandbox"
@@ -59,6 +59,7 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> N
         await _blame_the_sandbox(prover, before, tell)
     if gate.hidden:
         tell(await _try_hidden_tests(prover, before))
+    return before
 
 
 def _require_started(gate: Gate, before: Outcome) -> None:

@@ -118,13 +118,14 @@ class Prover:
         before = await self.before() if proof.start else Outcome(code=0)
         after = await self.run("after", self.work.changes)
         for _ in range(_RETRIES):
-            failed = set(with_status(self.results_of(after), "failed"))
+            failed = set(with_status(self.results_of(after), "failed")) - set(self._already_red(before, after))
             if failed and failed <= self._flaky:
                 after = await self.run("after", self.work.changes)
+        proof.already_red = self._already_red(before, after)
         proof.by = "tests" if before.tests or after.tests else "exit_code"
         proof.has_changed = self.work.has_changed
         proof.counts["tests"] = len(after.tests) - len(with_status(after.tests, "skipped"))
-        if not after.has_passed:
+        if not (after.has_passed or _fails_only(proof.already_red, before, after)):
             self._note_failure(proof, before, after)
         elif proof.start:
             await self._weigh(proof, before, after)
@@ -135,8 +136,14 @@ class Prover:
         proof.counts["blamed"] = len(proof.blamed)
         return Proved(proof, after)
 
+    def _already_red(self, before: Outcome, after: Outcome) -> list[str]:
+        excused: Results = dict.fromkeys(self.gate.excused or (), "failed")
+        failed = with_status(after.tests, "failed")
+        return [name for name in failed if all(roll_call.has_failed(each, name) for each in (excused, before.tests))]
+
     def _note_failure(self, proof: Proof, before: Outcome, after: Outcome) -> None:
-        failed, results = with_status(after.tests, "failed"), self.results_of(before)
+        red, results = set(proof.already_red), self.results_of(before)
+        failed = [name for name in with_status(after.tests, "failed") if name not in red]
         for name in failed if proof.start else ():
             (proof.still_failing if roll_call.has_failed(results, name) else proof.broken).append(name)
         proof.failure = after.problem or f"exited with {after.code}"
@@ -165,12 +172,21 @@ class Prover:
         proof.fixed = await self._confirmed(proof, roll.fixed)
         if parts.tests:
             await self._control(proof, before, after, originals, parts)
+        proof.failure = self._unexcused(proof, before, originals)
         if REFERS_TO_THE_RUNNER.search(new_code) and await self._is_runner_disarmed(proof, after, parts):
             proof.failure = "exited with 0, but the new code keeps a test that must fail from being reported as failed"
         if self.gate.hidden and not proof.failure:
             await self._try_hidden_tests(proof, before, originals, parts)
         if (proof.blamed or proof.patched) and not proof.failure:
             await _aside(lambda: self._note_shortfall(proof, before, after, originals, parts))
+
+    def _unexcused(self, proof: Proof, before: Outcome, originals: Outcome) -> str | None:
+        """A file that could not be loaded excuses the tests that it had, and none that the work adds to it."""
+        if new := [name for name in proof.already_red if name not in before.tests and name not in originals.tests]:
+            return f"has new tests that fail: {name_some(new, 3)}"
+        if self.gate.must_fix_one and proof.already_red and not proof.fixed:
+            return f"shows no failing test to be fixed, as the task asks: {name_some(proof.already_red, 3)}"
+        return None
 
     async def _call_roll(
         self, before: Outcome, after: Outcome, originals: Outcome, parts: Parts, code_skips: bool
@@ -181,7 +197,8 @@ class Prover:
             for results, outcome in ((then, before), (now, after), (as_they_were, originals)):
                 if outcome.tests and (_fails_otherwise(before) or _fails_otherwise(originals)):
                     results[_THE_REST] = "failed" if _fails_otherwise(outcome) else "passed"
-        roll = roll_call.call_roll(then, now, as_they_were, code_skips)
+        red = set(self._already_red(before, after))
+        roll = roll_call.call_roll(then, now, as_they_were, code_skips, red)
         if roll.blamed - then.keys() or (parts.tests and (roll.broken or roll.still_failing)):
             again = self.results_of(await self.run("originals", parts.code))
             as_they_were = roll_call.steady_part(as_they_were, _with_the_rest(again, as_they_were))
@@ -190,7 +207,7 @@ class Prover:
             then = {
                 name: then[name] for name in roll_call.steady_part(then, _with_the_rest(again, then)) if name in then
             }
-        roll = roll_call.call_roll(then, now, as_they_were, code_skips)
+        roll = roll_call.call_roll(then, now, as_they_were, code_skips, red)
         for names in (roll.fixed, roll.broken, roll.still_failing, roll.missing):
             names[:] = ["" if name == _THE_REST else name for name in names if name or len(roll.blamed) < 2]
         return roll
@@ -199,7 +216,7 @@ class Prover:
         """Return those that the work has fixed, and not chance, time or an installed package."""
         if fixed and self.gate.network:
             again = await self.run("after", self.work.changes)
-            self._flaky |= {name for name in fixed if not again.has_passed}
+            self._flaky |= {name for name in fixed if self.results_of(again).get(name) != "passed"}
         elif fixed and "before" not in self._steps and self.work.changes:
             again = await self.run("before", {})
             fixed = [name for name in fixed if again.tests.get(name) != "passed" and not again.has_passed]
@@ -263,7 +280,7 @@ class Prover:
         if canary.is_a_script:
             return now.code == 0
         statuses = {status for name, status in now.tests.items() if canary.name in name}
-        if statuses or now.code != 0:
+        if statuses or now.code not in (0, after.code):
             return "passed" in statuses
         # The gate may run only some tests of that file.
         return any(canary.name in name for name in (await self.run("canary", with_it)).tests)
@@ -306,7 +323,9 @@ class Prover:
             return sum(name not in visible or outcome.files.get(name) in hidden for name in names)
 
         proof.counts |= {"hidden": own(now), "hidden_fixed": own(roll.fixed), "hidden_failing": own(roll.blamed)}
-        if failing := proof.counts["hidden_failing"]:
+        # Which task a red hidden test is for is not known. The one that mends the last visible test answers for all.
+        is_excused = self.gate.excused is not None and (proof.already_red or not proof.fixed)
+        if failing := own(roll.blamed - set(roll.still_failing if is_excused else ())):
             proof.failure = f"exited with 0, but {_failing(failing, 'hidden test')}. Solve the task in general"
 
 
@@ -315,6 +334,12 @@ _THE_REST = "\0"  # This name stands for whatever else a gate checks.
 
 def _with_the_rest(results: Results, like: Results) -> Results:
     return {**results, _THE_REST: like[_THE_REST]} if _THE_REST in like else results
+
+
+def _fails_only(red: list[str], before: Outcome, after: Outcome) -> bool:
+    """Some test must have run. Where no file can even be loaded, nothing is shown."""
+    has_run = "passed" in after.tests.values() or any("::" in name for name in red)
+    return bool(red) and red == with_status(after.tests, "failed") and after.code == before.code and has_run
 
 
 def _fails_otherwise(outcome: Outcome) -> bool:

@@ -13,6 +13,7 @@ class Site(NamedTuple):
     main_checkout: str | None  # It has one if it is a linked worktree.
     home: Path  # This is safepark's.
     environment: Mapping[str, str]
+    pythons: Sequence[str] = ()  # A night's task has a Python environment of its own, which rests on the person's.
 
 
 def is_inside(path: str, folders: Sequence[str]) -> bool:

@@ -45,13 +45,15 @@ class Display:
         if (line := status_line(run)) != self._last_status:
             self._last_status = line
             self.say(line + within(" Spent: ", run.spent.describe(), "."))
+        self.show_status(live_status(run, self._engine.clock.now(), doing))
+
+    def show_status(self, status: str) -> None:
         if self._live:
             from rich.text import Text
 
             with suppress(OSError):
                 self.pass_on_output()
-                status = printable(live_status(run, self._engine.clock.now(), doing))
-                self._live.update(Text(status, "reverse"), refresh=True)
+                self._live.update(Text(printable(status), "reverse"), refresh=True)
 
     def say(self, line: str) -> None:
         if line != self._last_line:

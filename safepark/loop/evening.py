@@ -16,7 +16,7 @@ from safepark.entry.program import this_program
 from safepark.entry.spending import list_price
 from safepark.errors import invalid
 from safepark.loop.next_command import kit_for
-from safepark.text import command_line, counted, name_some
+from safepark.text import command_line, counted, name_some, within
 
 
 def take_own_cap(agents: Sequence[AgentCommand], terms: LoopTerms) -> None:
@@ -67,9 +67,11 @@ def _check_cap(agent: AgentCommand, terms: LoopTerms) -> None:
         raise invalid(flag, f"no price is known for the model {model}; use --max-tokens")
 
 
-def terms_in_words(engine: Engine, command: AgentCommand, policy: Policy, terms: LoopTerms) -> Iterator[str]:
+def terms_in_words(
+    engine: Engine, command: AgentCommand, policy: Policy, terms: LoopTerms, rounds_of: str = ""
+) -> Iterator[str]:
     limits = [
-        counted(terms.max_attempts, "round"),
+        counted(terms.max_attempts, "round") + within(" for each ", rounds_of),
         terms.deadline and f"until {terms.deadline.astimezone():%b %d %H:%M}",
         policy.timeout and f"{spell(timedelta(seconds=policy.timeout))} for each launch",
         terms.max_tokens and f"{terms.max_tokens:,} tokens",

@@ -14,6 +14,7 @@ from safepark.clients.command import AgentCommand
 from safepark.core.log import events
 from safepark.core.model.run import SUPERVISOR, Run
 from safepark.core.rules.next_step import TIMED_OUT, Exit, Policy
+from safepark.core.rules.night import has_ended_its_turn, open_questions
 from safepark.engine import Engine
 from safepark.entry.resume_command import Agent
 from safepark.entry.spending import Meter
@@ -25,7 +26,7 @@ from safepark.host.processes.job import LOG, Job
 from safepark.loop.api_failure import failure_in_output, last_failure
 from safepark.loop.display import Display
 from safepark.loop.handover import attempt_log, this_process
-from safepark.loop.overseer import Overseer, bind_conversation
+from safepark.loop.overseer import Limit, Overseer, bind_conversation
 from safepark.loop.worktrees import WorktreeSearch
 from safepark.text import clip, mask, outside_text, plain_text, shown, within
 
@@ -35,9 +36,12 @@ _LAST_WORDS = 600
 
 
 class Launcher:
-    """`tell` is shown the run each second."""
+    """`tell` is shown the run each second, and `limit` is asked whether it may go on."""
 
-    def __init__(self, engine: Engine, policy: Policy, display: Display, tell: Callable[[Run], None]) -> None:
+    def __init__(
+        self, engine: Engine, policy: Policy, display: Display, tell: Callable[[Run], None], limit: Limit
+    ) -> None:
+        self._limit = limit
         self._engine, self._policy, self._display, self._tell = engine, policy, display, tell
         self.meter = Meter(engine)
 
@@ -56,7 +60,7 @@ class Launcher:
             folder, is_quiet = command.folder or None, self._display.shows_the_output
             job = Job(engine.home, run.id, command.argv, variables, stdin, folder, is_quiet)
             running = asyncio.ensure_future(job.run())
-            overseer = Overseer(engine, run, command, self._policy, self.meter, log)
+            overseer = Overseer(engine, run, command, self._policy, self.meter, self._limit, log)
             ended = await overseer.until_exit(job, running, search, self._tell)
             code = await running
         self._display.pass_on_output(has_ended=True)
@@ -145,10 +149,11 @@ class Launcher:
 
     async def _record(self, run: Run, exit: Exit, log: Path | None) -> Run:
         path = shown(str(log)) if log and log.exists() else None
-        if (exit.last_words, path) == (run.last_words, run.log):
+        awaits_proof = bool(run.task and has_ended_its_turn(run, exit) and not open_questions(run))
+        if (exit.last_words, path) == (run.last_words, run.log) and not awaits_proof:
             return run
         async with self._engine.change(run.id, SUPERVISOR) as draft:
-            draft.emit(events.LaunchEnded(last_words=exit.last_words, log=path))
+            draft.emit(events.LaunchEnded(last_words=exit.last_words, log=path, awaits_proof=awaits_proof or None))
         return draft.run
 
 

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 
 import psutil
@@ -10,8 +9,10 @@ import psutil
 from safepark.clients import client_named
 from safepark.clients.failures import ApiFailure
 from safepark.core.log import events
-from safepark.core.log.states import WORKING
+from safepark.core.log.effects.night import night_of
+from safepark.core.log.states import LIVE, WORKING
 from safepark.core.model.run import SUPERVISOR, Conversation, Run
+from safepark.core.rules.night import has_news, terms_of
 from safepark.core.rules.rounds import Ending, end_loop
 from safepark.core.rules.stops import park_for, record_outage, wait_for
 from safepark.engine import Engine
@@ -19,11 +20,11 @@ from safepark.entry.checkpoints import save_work
 from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken
 from safepark.home.client_records import reading_records
-from safepark.home.commands import launch_file, load_origin, origin_file
 from safepark.home.notes import stall_of
 from safepark.host.processes.identity import boot_id, pid_of
 from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
-from safepark.loop.handover import DetachedSupervisor, load_launch, run_log, supervisor_of
+from safepark.loop.handover import DetachedSupervisor, run_log, supervisor_of
+from safepark.loop.tasks import hold_task, launch_of, wake_night
 from safepark.operations.children import after_its_sub_agent
 from safepark.operations.finish import interrupt
 from safepark.operations.park import complete_park
@@ -39,9 +40,11 @@ async def monitor(engine: Engine, run_id: str) -> None:
     run = await engine.log.load(run_id)
     is_present = engine.workspace_of(run).owner_is_present()
     engine.flag_messages(run)  # One may have been sent from another host.
-    if run.running_loop and run.state != "finished":
+    if run.left_to == "tasks":
+        await wake_for_news(engine, run)
+    elif run.running_loop and run.state != "finished":
         if not is_present:
-            await _replace_supervisor(engine, run)
+            await (_leave_to_its_night(engine, run) if run.task else _replace_supervisor(engine, run))
     elif run.state not in WORKING or run.interruption:
         return
     elif run.is_a_sub_agents:
@@ -89,16 +92,39 @@ async def _replace_supervisor(engine: Engine, run: Run) -> None:
         supervisor.begin()
 
 
+async def _leave_to_its_night(engine: Engine, task: Run) -> None:
+    """With no night to go on with it, its agent must not either."""
+    night = await engine.log.load(task.parent or "")
+    if night.state == "finished" or not (night.running_loop or night.left_to):
+        await hold_task(engine, task, Ending(f"Its night, {night.id}, has stopped."))
+
+
+async def wake_for_news(engine: Engine, night: Run) -> None:
+    """A night that has stopped gets a supervisor again once one of its tasks has something for it to do."""
+    assert night.loop is not None
+    live = [each for each in await engine.log.runs(states=LIVE, parent=night.id) if each.task]
+    if not has_news(night_of(night), live, engine.clock.now()):
+        return
+    try:
+        supervisor = DetachedSupervisor(night.id, *launch_of(engine, night), run_log(engine.home, night.id))
+    except OSError as error:
+        async with engine.change(night.id, SUPERVISOR) as draft:
+            if draft.run.left_to:
+                draft.emit(events.LoopEnded(why=f"A task can go on, but no supervisor could be started: {error}."))
+        return
+    with supervisor:
+        async with engine.change(night.id) as draft:
+            if (draft.run.attempt, draft.run.state) != (night.attempt, "parked"):
+                return
+            wake_night(draft, "contract", terms_of(night.loop), supervisor.process)
+        supervisor.begin()
+
+
 def _next_supervisor(engine: Engine, run: Run, deaths: int) -> DetachedSupervisor | str:
     """Return one that waits to begin, or the reason why there is none."""
-    launch, origin = load_launch(engine, run.id, "loop"), load_origin(engine.home, run.id)
-    if launch is None or origin is None:  # Without its origin, it would get the watcher's account.
-        lost = origin_file if launch else launch_file
-        raise FileNotFoundError(f"{lost(engine.home, run.id)} is missing")
-    command, policy = launch
+    command, policy = launch_of(engine, run)
     if deaths >= policy.restart_limit:
         return f"Its supervisor died {counted(deaths, 'time')}."
-    command = replace(command, environment=Agent(engine, run, started=origin).environment())
     return DetachedSupervisor(run.id, command, policy, run_log(engine.home, run.id))
 
 

@@ -10,6 +10,7 @@ from safepark.clients.command import AgentCommand
 from safepark.clients.config import Kit
 from safepark.core.model.run import Run
 from safepark.core.model.scene import Drift
+from safepark.core.model.spending import Spent
 from safepark.core.rules.messages import as_told
 from safepark.core.rules.next_step import Policy
 from safepark.engine import Engine
@@ -18,6 +19,7 @@ from safepark.entry.resume_command import Agent
 from safepark.home import write_whole
 from safepark.home.client_records import reading_records
 from safepark.loop.worktrees import where_it_works
+from safepark.records.assignment import assignment
 from safepark.records.brief import brief_now
 from safepark.records.cold_start import cold_start
 from safepark.records.prompts import gate_terms, round_text, sent_back_text, wake_text, wake_with_brief
@@ -50,7 +52,7 @@ class Commands:
         has_history = os.path.exists(conversation.transcript or os.curdir)
         return command if has_history and command.obstacle is None else None
 
-    async def next(self, run: Run, drift: Drift | None, is_first: bool) -> Next:
+    async def next(self, run: Run, drift: Drift | None, spent: Spent, is_first: bool) -> Next:
         command = self.of_its_agent(run)
         if self._policy.is_woken:
             if not is_first and self._policy.duty == "wake_command":
@@ -59,37 +61,39 @@ class Commands:
         if not self._policy.stays:
             drift = await self._engine.checkpoints_of(run).drift_of_last_pause()
         variables = {
+            **(run.task.environment(command.environment) if run.task else {}),
             markers.ATTEMPT: str(run.attempt),
             markers.TASK: clip(command.task or run.objective, _TASK_CHARACTERS),
         }
         may_continue = has_worked(run) if self._policy.stays else is_first and run.follows
         if may_continue and (continued := self.continued(run, drift)):
-            return self._equipped(run, Next(continued, variables, has_messages=True))
-        return self._equipped(run, await self._in_a_new_conversation(run, command, variables, drift))
+            return self._equipped(run, Next(continued, variables, has_messages=True), spent)
+        return self._equipped(run, await self._in_a_new_conversation(run, command, variables, drift), spent)
 
     async def _in_a_new_conversation(
         self, run: Run, command: AgentCommand, variables: dict[str, str], drift: Drift | None
     ) -> Next:
         engine, is_cold = self._engine, has_worked(run)
-        is_handed_over = bool(command.task) and command.task != command.prompt
+        is_handed_over = bool(command.task) and command.task != command.prompt and not run.task
         if self._policy.stays and is_cold:
             news = round_text(run, drift, is_cold=True)
             command = command.client.anew(command) if command.client else command
         else:
             news = "\n".join(filter(None, [wake_text(run, drift) if drift else None, as_told(run.unheard)]))
-        parts = [news, gate_terms(engine, run)]
-        if news or is_handed_over or run.follows:
+        parts = [await assignment(engine, run) if run.task else None, news, gate_terms(engine, run)]
+        is_briefed = bool(is_cold if run.task else news or is_handed_over or run.follows)
+        if is_briefed:
             parts.append((run.resume and run.resume.result.get("brief")) or await brief_now(engine, run))
             parts.append(await cold_start(engine, run, command.task if is_handed_over else ""))
         if not any(parts):
             return Next(command, variables)
         text, file = "\n\n".join(filter(None, parts)), engine.home / "launches" / f"{run.id}.brief.md"
         write_whole(file, os.fsencode(text))
-        if len(parts) > 2 or command.stdin is not None:  # Otherwise its first launch reads the supervisor's own input.
+        if is_briefed or command.stdin is not None:  # Otherwise its first launch reads the supervisor's own input.
             command = command.told(text)
         return Next(command, variables | {markers.BRIEF: str(file)}, has_messages=True)
 
-    def _equipped(self, run: Run, next: Next) -> Next:
+    def _equipped(self, run: Run, next: Next, spent: Spent) -> Next:
         """A loop brings its server and hooks, and gives a client that can keep to a budget what is left of that."""
         command, loop = next.command, run.running_loop
         client = command.client
@@ -99,10 +103,10 @@ class Commands:
         for path, content in kit.files.items():
             write_whole(path, content.encode())
         if client.keeps_to_a_budget and loop.max_cost:
-            left = max(loop.max_cost - run.spent.priced_usd, 0.000001)
+            left = max(loop.max_cost - spent.priced_usd, 0.000001)
             command = command.without(client.budget_option)
             kit.options.append(f"{client.budget_option}={left:.6f}")
-        return next._replace(command=command.with_options(*kit.options), variables=kit.environment | next.variables)
+        return next._replace(command=command.with_options(*kit.options), variables=next.variables | kit.environment)
 
 
 def has_worked(run: Run) -> bool:

@@ -16,7 +16,7 @@ from safepark.core.log.states import WORKING
 from safepark.core.model.loop import FailureKind
 from safepark.core.model.run import SUPERVISOR, Conversation, Run
 from safepark.core.rules.next_step import Exit, Policy
-from safepark.core.rules.rounds import overspent
+from safepark.core.rules.rounds import Ending
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.engine import Engine
 from safepark.entry.resume_command import note_origin
@@ -35,14 +35,22 @@ _LOOK_SECONDS = 1
 _SEARCH_SECONDS = 0.1  # The agent must not reach its gate before the run has followed it.
 _RECORD_SECONDS = 30
 _PATIENCE = 6  # times `wake.retry_seconds`, with a client that keeps trying its model API
+Limit = Callable[[Run, bool], Ending | None]  # The flag says that its client keeps to a budget, priced or not.
 
 
 class Overseer:
     def __init__(
-        self, engine: Engine, run: Run, command: AgentCommand, policy: Policy, meter: Meter, log: Path | None
+        self,
+        engine: Engine,
+        run: Run,
+        command: AgentCommand,
+        policy: Policy,
+        meter: Meter,
+        limit: Limit,
+        log: Path | None,
     ) -> None:
         self._engine, self._run, self._command, self._policy = engine, run, command, policy
-        self._meter, self._log = meter, log
+        self._meter, self._limit, self._log = meter, limit, log
         self._hangs_at = time.monotonic() + (float("inf") if policy.timeout is None else policy.timeout)
         self._needed_at = self._recorded_at = self._answered_at = time.monotonic()
 
@@ -82,7 +90,7 @@ class Overseer:
     async def _reason_to_end(self, run: Run, since: float) -> Exit | None:
         ended, client = Exit(this_process(), None), self._command.client
         loop = run.running_loop if self._policy.stays and run.state != "finished" else None
-        if loop and overspent(loop, run.spent, may_lack_prices=bool(client and client.keeps_to_a_budget)):
+        if loop and self._limit(run, bool(client and client.keeps_to_a_budget)):
             return ended._replace(was_cut_off=True)
         if time.monotonic() >= self._hangs_at:
             hang = f"The command hung: it was still running after its {self._policy.timeout:g} s."

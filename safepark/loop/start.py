@@ -54,6 +54,8 @@ async def supervise(
     # Under these locks, a second start cannot replace the files of the first, or miss its loop.
     async with locked(engine.home, f"start-{run_id}"), work_lock(engine, top):
         earlier = await engine.log.find(run_id)
+        if earlier and (earlier.night or earlier.task):
+            raise invalid("--id", f"run {run_id} belongs to a night")
         if loop:
             _check_loop(engine, command, loop, workspace)
             loop.logs = [os.path.relpath(each, workspace) for each in outputs if is_inside(each, [workspace or ""])]

@@ -2,11 +2,11 @@
 
 It is the one loop behind `safepark run`, `safepark run --until-done` and a wake, which differ only in their policy.
 What a loop needs to go on is in the log, so another supervisor can take its place at any moment.
+A night's task has a subclass of it.
 """
 
 import asyncio
 import re
-import signal
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import TypeVar
@@ -14,10 +14,12 @@ from typing import TypeVar
 from safepark.checks.caller import Caller
 from safepark.clients.command import AgentCommand
 from safepark.core.log import events
+from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
 from safepark.core.model.loop import Loop
 from safepark.core.model.run import SUPERVISOR, SUPERVISORS_CLAIM, Run
 from safepark.core.model.scene import Drift
+from safepark.core.model.spending import Spent
 from safepark.core.rules.messages import deliver
 from safepark.core.rules.next_step import (
     Exit,
@@ -36,19 +38,20 @@ from safepark.core.rules.rounds import (
     reason_to_end,
     recovery_before_a_launch,
 )
+from safepark.core.rules.verdict import Finish
 from safepark.engine import Engine
 from safepark.entry.checkpoints import catch_up, save_work
 from safepark.entry.stopping import is_being_woken, stop_processes_of
 from safepark.errors import Refusal, as_refusal
-from safepark.host.processes.commands import is_shutting_down
 from safepark.host.processes.identity import ticks_now
-from safepark.host.processes.job import hearing_signals, is_stop, shell_status
+from safepark.host.processes.job import hearing_signals, shell_status
 from safepark.host.snapshots.compare import is_work
 from safepark.loop.awake import Awake
 from safepark.loop.display import Display
 from safepark.loop.handover import is_mine, is_my_wake, next_attempt, record_launch, this_process
 from safepark.loop.launch import Launcher
 from safepark.loop.next_command import Commands
+from safepark.loop.patience import PASSING, Patience
 from safepark.operations.finish import interrupt, prepare_finish, seal_with_its_gates
 from safepark.operations.park import complete_park
 from safepark.operations.resume import resume_run
@@ -56,8 +59,6 @@ from safepark.records.words import recovery_in_words
 from safepark.text import as_a_sentence, printable
 
 STOPPED_FOR_NOW = 75  # This is EX_TEMPFAIL: the run is parked or waiting, or another agent has it.
-_PASSING = ("store_unavailable", "bad_settings")  # A loop waits for these to be mended.
-_RETRY_SECONDS = 5
 _NOTES = re.compile(
     r"(?i)\.log$|(?:^|[/._-])(?:notes?|logs?|worklog|progress|attempts?|journal|scratch(?:pad)?|status|todo|plan|tried)"
     r"(?:[_-][\w-]*)?(?:\.(?:md|txt|jsonl))?$"
@@ -69,6 +70,8 @@ def exit_status(run: Run, code: int | None = None) -> int:
     """A run that its command's exit has failed passes that `code` on."""
     if run.state != "finished":
         return STOPPED_FOR_NOW
+    if run.night and run.outcome == "succeeded":
+        return 0 if run.night.landed == run.night.tasks else STOPPED_FOR_NOW
     if run.outcome == "succeeded":
         return int(bool(run.loop and run.loop.gate) and run.verdict == "not_proven")
     return shell_status(code) if run.outcome == "failed" and code else 1
@@ -77,23 +80,24 @@ def exit_status(run: Run, code: int | None = None) -> int:
 class Supervisor:
     """Whoever starts one has recorded it as the run's owner, or as the bearer of its wake."""
 
-    def __init__(self, engine: Engine, run: Run, command: AgentCommand, policy: Policy) -> None:
+    def __init__(
+        self, engine: Engine, run: Run, command: AgentCommand, policy: Policy, display: Display | None = None
+    ) -> None:
         self._engine, self._run, self._policy = engine, run, policy
         self._commands, self._closing = Commands(engine, command, policy), ExitStack()
-        self._display = Display(engine, policy.stays, self._closing)
+        self._display = display or Display(engine, policy.stays, self._closing)
         self._awake = Awake(self._display.say, self._closing)
-        self._launcher = Launcher(engine, policy, self._display, self._tell)
+        self._launcher = Launcher(engine, policy, self._display, self._tell, self._limit_reached)
         self._exit: Exit | None = None  # Of its latest launch.
         self._step = Step("leave")  # What has followed from that.
         self._at_launch = run
         self._drift: Drift | None = None  # This has changed since its agent stopped.
         self._has_caught_up = False
-        self._stop_signal: int | None = None
-        self._told_to_stop = asyncio.Event()
+        self._patience = Patience()
 
     async def see_through(self) -> tuple[Run, int]:
         """Return the run as it was left, and the status to exit with."""
-        with self._closing, hearing_signals(self._hear):
+        with self._closing, hearing_signals(self._patience.hear):
             while await self._patiently(self._launch_when_due):
                 await self._patiently(self._follow_exit)
             run = await self._wind_up()
@@ -119,8 +123,10 @@ class Supervisor:
             if self._exit:
                 return self._step.action == "relaunch" and run.state == "active" and is_mine(run)
             return self._policy.is_woken or (run.state in WORKING and is_mine(run))  # A retried wait is still one.
-        while run.state != "finished" and run.running_loop and is_mine(run) and not await self._is_left_to_watcher():
-            ending = reason_to_end(run, run.running_loop, self._engine.clock.now(), self._told_to_stop.is_set())
+        while run.state != "finished" and run.running_loop and is_mine(run):
+            if await self._patience.is_left_to_watcher():
+                break
+            ending = self._reason_to_end(run, run.running_loop)
             is_due = run.state == "active" and not await self._is_waiting(run, run.running_loop)
             if ending is None and (is_due or self._may_resume(run)) and not self._has_caught_up:
                 ending = await self._catch_up(run)
@@ -132,15 +138,21 @@ class Supervisor:
             elif not (self._may_resume(run) and await self._resume(run)):
                 self._has_caught_up = False
                 self._tell(run)
-                await self._unless_stopped(self._await_change(run))
+                if not await self._wait(run):
+                    break
             run = await self._load()
         return False
 
-    async def _is_left_to_watcher(self) -> bool:
-        """Neither a terminal that hangs up nor a machine that goes down is a person's wish to stop."""
-        if self._stop_signal == getattr(signal, "SIGHUP", 0):
-            return True
-        return self._stop_signal == signal.SIGTERM and await is_shutting_down()
+    def _reason_to_end(self, run: Run, loop: Loop) -> Ending | None:
+        return reason_to_end(run, loop, self._engine.clock.now(), self._patience.was_told_to_stop)
+
+    def _limit_reached(self, run: Run, may_lack_prices: bool = False) -> Ending | None:
+        """This is also asked each second of a launch, with what the run has spent by then."""
+        return overspent(run.loop, run.spent, may_lack_prices) if run.loop else None
+
+    def _spent(self, run: Run) -> Spent:
+        """Return what counts against its cap."""
+        return run.spent
 
     async def _is_waiting(self, run: Run, loop: Loop) -> bool:
         """Say whether the agent has ended its round to wait, on waiters that an earlier resume left pending."""
@@ -156,7 +168,7 @@ class Supervisor:
         self._has_caught_up = True
         if why := as_a_sentence(obstacle) if obstacle else cannot_go_on(self._run):
             return Ending(why)
-        return overspent(run.loop, run.spent) if run.loop else None
+        return self._limit_reached(run)
 
     def _may_resume(self, run: Run) -> bool:
         return run.ready and not held_back_until(run, self._engine.clock.now())
@@ -169,9 +181,14 @@ class Supervisor:
         try:
             await resume_run(self._engine, caller, lambda found: {"attempt": found.run.attempt, **found.news()}, run.id)
         except Refusal as refusal:
-            if refusal.code in _PASSING:
+            if refusal.code in PASSING:
                 raise
             return False
+        return True
+
+    async def _wait(self, run: Run) -> bool:
+        """Say whether to look at the run again."""
+        await self._patience.unless_stopped(self._await_change(run))
         return True
 
     async def _await_change(self, run: Run) -> None:
@@ -191,11 +208,11 @@ class Supervisor:
         if needs_attempt and not await self._open_attempt(run, loop):
             return False
         await self._take_recovery()
-        next = await self._commands.next(self._run, self._drift, is_first=earlier is None)
+        next = await self._commands.next(self._run, self._drift, self._spent(self._run), is_first=earlier is None)
         heard = self._run.unheard if next.has_messages else []
         if loop or heard:
             async with self._engine.change(run.id, SUPERVISOR) as draft:
-                if loop and (draft.run.state != "active" or not is_mine(draft.run) or self._told_to_stop.is_set()):
+                if loop and (draft.run.state != "active" or not is_mine(draft.run) or self._patience.was_told_to_stop):
                     return False
                 if loop:
                     record_launch(draft, self._commands.of_its_agent(draft.run), policy, this_process())
@@ -204,7 +221,7 @@ class Supervisor:
         self._tell(self._run)
         before, exit = self._run, Exit(this_process(), None)
         self._at_launch, self._has_caught_up = before, False
-        if not self._told_to_stop.is_set():
+        if not self._patience.was_told_to_stop:
             self._run, exit = await self._launcher.launch(before, next.command, next.variables)
         moved_earlier = earlier is not None and not earlier.crash and (earlier.has_progressed or bool(earlier.changed))
         self._exit = exit._replace(
@@ -245,7 +262,7 @@ class Supervisor:
             assert self._exit is not None
             run, seconds_left = await self._load(), self._seconds_left()
             self._exit = exit = self._exit._replace(
-                was_told_to_stop=self._told_to_stop.is_set(), is_past_deadline=seconds_left == 0
+                was_told_to_stop=self._patience.was_told_to_stop, is_past_deadline=seconds_left == 0
             )
             self._step = step = after_exit(run, exit, policy)
             if step.stops_jobs and (is_my_wake(run) or not is_being_woken(run)):
@@ -253,11 +270,10 @@ class Supervisor:
             if step.action == "compare_work":
                 self._exit = await self._save_round(run, exit)
             elif step.action == "run_gate":
-                self._display.show(run, "its gate runs")
-                self._exit = exit._replace(gate=await self._unless_stopped(self._run_gate(run), seconds_left))
+                self._exit = await self._prove(run, exit)
             elif await self._conclude(run, step, exit):
                 break
-        if (policy.stays or step.action == "relaunch") and not self._told_to_stop.is_set():
+        if (policy.stays or step.action == "relaunch") and not self._patience.was_told_to_stop:
             await self._put_work_away(self._run)
 
     async def _conclude(self, run: Run, step: Step, exit: Exit) -> bool:
@@ -275,11 +291,14 @@ class Supervisor:
             if after_exit(draft.run, exit, self._policy) != step:
                 return False
             if finish:
-                finish.record(draft)
+                self._record_finish(draft, finish)
             else:
                 record_step(draft, step, exit, self._policy, engine.settings, reproduction)
         self._run = draft.run
         return True
+
+    def _record_finish(self, draft: Draft, finish: Finish) -> None:
+        finish.record(draft)
 
     async def _save_round(self, run: Run, exit: Exit) -> Exit:
         """Add whether the work has changed in it. With no workspace, the agent's reports are all there is."""
@@ -294,6 +313,10 @@ class Supervisor:
             state=(await asyncio.to_thread(state.identity, _is_no_note))[:16] if state else None,
         )
 
+    async def _prove(self, run: Run, exit: Exit) -> Exit:
+        self._display.show(run, "its gate runs")
+        return exit._replace(gate=await self._patience.unless_stopped(self._run_gate(run), self._seconds_left()))
+
     async def _run_gate(self, run: Run) -> GateOutcome:
         try:
             while True:  # Each call waits a while for the one execution.
@@ -302,7 +325,7 @@ class Supervisor:
                     return outcome
         except (Refusal, OSError) as error:
             refusal = as_refusal(error)
-            if refusal.code in _PASSING:
+            if refusal.code in PASSING:
                 raise
             is_the_agents = refusal.code in ("gate_failed", "artifact_changed") or "reason" in refusal.details
             return GateOutcome(
@@ -333,34 +356,13 @@ class Supervisor:
     # Waiting, signals and the terminal
 
     async def _patiently(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
-        while True:
-            try:
-                return await work()
-            except Refusal as refusal:
-                if not self._policy.stays or refusal.code not in _PASSING or self._told_to_stop.is_set():
-                    raise
-                self._display.say(f"{self._run.id} cannot go on for now: {refusal.message}")
-                await self._unless_stopped(asyncio.sleep(_RETRY_SECONDS))
+        return await (self._patience.until_it_works(work, self._display.say) if self._policy.stays else work())
 
     def _seconds_left(self) -> float | None:
         loop = self._run.loop if self._policy.stays else None
         if loop is None or loop.deadline is None:
             return None
         return max(0, (loop.deadline - self._engine.clock.now()).total_seconds())
-
-    async def _unless_stopped(self, work: Awaitable[_Result], seconds: float | None = None) -> _Result | None:
-        task, told = asyncio.ensure_future(work), asyncio.ensure_future(self._told_to_stop.wait())
-        await asyncio.wait([task, told], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        task.cancel()
-        told.cancel()
-        with suppress(asyncio.CancelledError):
-            return await task
-        return None
-
-    def _hear(self, number: int) -> None:
-        if is_stop(number):
-            self._stop_signal = number
-            self._told_to_stop.set()
 
     def _tell(self, run: Run) -> None:
         self._display.show(run)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, TypedDict
 
+from safepark.canonical import fingerprint
 from safepark.checks.caller import Caller
 from safepark.checks.gates import changes_now
 from safepark.checks.witness import last_test_seen
@@ -37,6 +38,10 @@ async def finish_run(target: Target, outcome: Outcome, summary: str, seals: Sequ
     target.caller.refuse_to_end_a_relative(run)
     require(run, events.Finished)
     await _hear_first(target, run)
+    if outcome == "succeeded" and run.running_loop and run.task:  # Its night proves and lands it, after the turn.
+        async with target.change() as draft:
+            draft.emit(events.ProgressRecorded(call=fingerprint(summary), note=summary))
+        return draft.run
     if outcome == "succeeded" and run.running_loop and run.running_loop.gate:
         run, passed = await _pass_gates(target)
         seals = sorted({*(seals or []), *passed})
@@ -60,7 +65,7 @@ async def prepare_finish(engine: Engine, run: Run, outcome: Outcome, summary: st
     await count_spending(engine, run)
     saving = await take_checkpoint(engine, run, "end")
     evidence = await weigh_evidence(engine, run, outcome, cited, saving)
-    await bind_to_head(engine, run, cited, saving.state)
+    await bind_to_head(engine, run, [] if run.task else cited, saving.state)
     return Finish(
         outcome,
         summary,

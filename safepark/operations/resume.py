@@ -97,6 +97,7 @@ async def resume_run(
     else:
         run = await _choose(engine, caller, workspace)
     caller.confine_to(engine.workspace_of(run))
+    caller.refuse_a_night(run)
     resumer = _Resumer(engine, caller, reply, claim or caller.claim, attempt, workspace)
     while True:
         result = await resumer.try_once(run)

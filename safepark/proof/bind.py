@@ -38,11 +38,16 @@ async def bind_seal(engine: Engine, seal_id: str, revision: str) -> str:
     else:
         differences = [] if committed.endswith(f" {seal.digest} \n".encode()) else [f"modified: {seal.path}"]
     require_sound(SealCheck(differences), f"{seal_id} against commit {commit[:12]}")
-    predicate = {"seal_id": seal_id, "path": seal.path, "sha256": seal.digest}
-    envelope = sign_statement(engine.keys, seal.path, {"gitCommit": commit}, BINDING_PREDICATE, predicate)
+    binding = binding_of(engine, seal, commit)
     async with engine.change(run.id) as draft:
-        draft.observe(events.SealBound(seal_id=seal_id, commit=commit, envelope=envelope))
+        draft.observe(binding)
     return commit
+
+
+def binding_of(engine: Engine, seal: Seal, commit: str) -> events.SealBound:
+    predicate = {"seal_id": seal.id, "path": seal.path, "sha256": seal.digest}
+    envelope = sign_statement(engine.keys, seal.path, {"gitCommit": commit}, BINDING_PREDICATE, predicate)
+    return events.SealBound(seal_id=seal.id, commit=commit, envelope=envelope)
 
 
 async def bind_to_head(engine: Engine, run: Run, seals: Sequence[Seal], now: Snapshot | None) -> None:

@@ -67,6 +67,7 @@ async def _prover(
 
     def prepare() -> tuple[Work, Ignored]:
         ignored = sort_ignored(end, since, wanted, site.main_checkout)
+        ignored.lent |= run.task.lent if run.task else {}
         outputs = {os.path.relpath(each, end.root) for each in run.outputs}
         ignored.left_out = [path for path in ignored.left_out if path not in outputs]
         work = Work(start, end, site.workspace, ignored)
@@ -96,8 +97,9 @@ async def run_trial(engine: Engine, run: Run, gate: Gate, checkpoint: Checkpoint
             start=start.manifest.layers.digests[0] if start else None,
         )
         proof, after = await prover.prove(blank)
+    output = _told(after, set(proof.already_red))
     _cut_lists(engine, proof)
-    return Trial(proof=proof, exit_code=after.code, problem=after.problem, seconds=after.seconds, output=_told(after))
+    return Trial(proof=proof, exit_code=after.code, problem=after.problem, seconds=after.seconds, output=output)
 
 
 def _cut_lists(engine: Engine, proof: Proof) -> None:
@@ -111,9 +113,9 @@ def _cut_lists(engine: Engine, proof: Proof) -> None:
     proof.remarks = {name: proof.remarks[name] for name in proof.blamed if name in proof.remarks}
 
 
-def _told(outcome: Outcome) -> str:
+def _told(outcome: Outcome, excused: set[str]) -> str:
     """The failing tests and their messages come first, since the end of the output may be a table of coverage."""
-    failed, text = with_status(outcome.tests, "failed"), ""
+    failed, text = [name for name in with_status(outcome.tests, "failed") if name not in excused], ""
     for index, name in enumerate(failed):
         message = outcome.messages.get(name, "") if len(text) < OUTPUT_TAIL / 2 else ""
         entry = "".join(f"{line}\n" for line in (f"FAILED {name}", *(f"    {each}" for each in message.splitlines())))
@@ -134,14 +136,15 @@ async def with_gates(engine: Engine, run: Run, terms: LoopTerms) -> Run:
     return run.model_copy(update={"loop": Loop(**terms.model_dump())})
 
 
-async def try_gates(engine: Engine, run: Run, tell: Callable[[str], object]) -> None:
+async def try_gates(engine: Engine, run: Run, tell: Callable[[str], object]) -> dict[str, Outcome]:
     """Run its loop's gates on its start, and tell the person how that goes. Raises if one could never pass."""
-    start = await start_of(engine, run)
+    start, outcomes = await start_of(engine, run), {}
     if start is None:
         raise Refusal("gate_unusable", f"What run {run.id} began with is not known.", Remedy("use_a_new_id"))
     for gate in run.loop.all_gates if run.loop else ():
         async with _prover(engine, run, await gate_named(engine, run, gate.name), start, start) as prover:
-            await try_in_the_evening(prover, tell)
+            outcomes[gate.name] = await try_in_the_evening(prover, tell)
+    return outcomes
 
 
 class Judgement(NamedTuple):

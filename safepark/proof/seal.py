@@ -29,6 +29,7 @@ from safepark.errors import RecordedRefusal, Refusal
 from safepark.home.locks import locked
 from safepark.host.files.digest import Artifact, place_in_workspace
 from safepark.host.keys import SEAL_PREDICATE, sign_statement
+from safepark.host.paths import is_inside, path_within
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import users_of
 from safepark.host.snapshots.compare import Snapshot
@@ -107,8 +108,9 @@ class _Sealer:
         checkpoint, work = await self._save(artifact) if gate.command else (None, None)
         protection = await protection_of(engine, run, gate.protect, work)
         state = await asyncio.to_thread(work.identity) if work else None
+        base = [run.task.base] if run.task else []  # On another commit, the same bytes may prove nothing.
         key = fingerprint(
-            run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection, state
+            run.id, run.attempt, self._path, gate, instruments, cited, demand_marks(run), protection, state, *base
         )
         seal_id = derived_id("seal", key, artifact.digest)
         if await self._is_sealed_already(seal_id, artifact):
@@ -183,9 +185,12 @@ class _Sealer:
 
     async def _read(self) -> Artifact:
         await self._target.caller.report(f"Digesting {self._path}")
-        without = []
-        if self._run.loop and self._path == ".":
-            without = self._run.loop.logs
+        run, without = self._run, []
+        if run.loop and self._path == ".":
+            outputs = [
+                path_within(run.workspace or "", each) for each in run.outputs if is_inside(each, [run.workspace or ""])
+            ]
+            without = sorted({*run.loop.logs, *filter(None, outputs)})
         artifact = await self._workspace.digest(self._path, without)
         if artifact is None:
             raise Refusal(
@@ -228,7 +233,7 @@ class _Sealer:
         if trial.proof.failure:
             await self._record_failure(artifact, trial)
         await self._require_unchanged(artifact)
-        return {"command": trial.proof.command, "exit_code": 0, "seconds": trial.seconds}
+        return {"command": trial.proof.command, "exit_code": trial.exit_code, "seconds": trial.seconds}
 
     def _reviewer(self, gate: Gate, artifact: Artifact) -> Actor:
         if self._call.reviewed is None:

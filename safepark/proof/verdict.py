@@ -29,7 +29,7 @@ async def weigh_evidence(
     if judged.flaw is None:
         judged.flaw = await _find_standing_seals(engine, run, cited, saving.state, judged)
         judged.changes = await changes_now(engine, run, saving.state)
-    if saving.state and outcome == "succeeded":
+    if saving.state and outcome == "succeeded" and not run.task:
         judged.open_boxes = await asyncio.to_thread(_open_boxes, run, saving.state)
     return judged
 

@@ -19,7 +19,7 @@ from safepark.remedies import Remedy
 _TELLING = [
     each.type
     for each in (
-        *(events.RunStarted, events.WorkSaved, events.WorkMoved, events.StopDecided),
+        *(events.RunStarted, events.WorkSaved, events.WorkMoved, events.WorkRebased, events.StopDecided),
         *(events.Resumed, events.TakenOver, events.WaitEnded, events.Finished, events.Aborted),
     )
 ]

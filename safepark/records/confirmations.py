@@ -1,6 +1,7 @@
 """What a person is shown before they decide: exact, and with every control character spelled out."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,10 +25,25 @@ def exact_subject(request: Request) -> list[str]:
     if request.subject is None:
         return []
     if request.kind == "question":
-        return [f"{number}. {choice}" for number, choice in enumerate(request.choices, 1)]
+        return [line for number, choice in enumerate(request.choices, 1) for line in _led_by(f"{number}. ", choice)]
     if request.kind == "change":
         return list(_changes_in(request.subject))
-    return json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
+    lines = json.dumps(request.subject, indent=2, ensure_ascii=False).split("\n")
+    return [each for line in lines for each in _as_written(line)]
+
+
+def _as_written(line: str) -> list[str]:
+    """A text of several lines, such as a script, stands below its name. A bar shows which lines are its."""
+    found = re.fullmatch(r'( *)((?:"(?:[^"\\]|\\.)*": )?)("(?:[^"\\]|\\.)*"),?', line)
+    if not found or "\n" not in (text := json.loads(found[3])):
+        return [line]
+    indent, name = found[1], found[2] or "-"
+    return [indent + name.rstrip(), *(f"{indent}  | {each}" for each in text.split("\n"))]
+
+
+def _led_by(lead: str, text: str) -> list[str]:
+    first, *rest = text.split("\n")
+    return [lead + first, *(f"    | {each}" for each in rest)]
 
 
 def _changes_in(subject: dict[str, Any]) -> Iterator[str]:
@@ -55,7 +71,7 @@ def _indented(text: str) -> list[str]:
 
 def describe_request(run: Run, request: Request) -> list[str]:
     lines = [f"Run {run.id}: {clip(run.objective, 300)}", f"Workspace: {run.workspace or 'none'}"]
-    lines += [f"Request {request.id} ({request.kind}): {request.question}"]
+    lines += _led_by(f"Request {request.id} ({request.kind}): ", request.question)
     lines += exact_subject(request)
     if request.expires_at:
         lines += [f"It expires at {stamp(request.expires_at)}."]

@@ -111,8 +111,13 @@ def for_chat(text: str) -> str:
 
 
 def for_pull_request(text: str) -> str:
-    """Return one line of Markdown that cannot mention, link, close an issue or format."""
-    pieces = _LIVE_WORD.split(printable(" ".join(text.split())))
+    """Return one line of Markdown that cannot mention, link, close an issue or format anything but code."""
+    parts = re.split(r"(?<![^\s(])`([^`]+)`(?![^\s).,:;])", printable(" ".join(text.split())))
+    return "".join(code_span(part) if number % 2 else _defused(part) for number, part in enumerate(parts))
+
+
+def _defused(text: str) -> str:
+    pieces = _LIVE_WORD.split(text)
     return "".join(
         code_span(piece) if number % 2 else _MARKUP.sub(r"\\\g<0>", piece) for number, piece in enumerate(pieces)
     )

@@ -10,6 +10,7 @@ _LABELS = {
     "added": "Added or changed, and failing on the old code",
     "broken": "Broken",
     "still_failing": "Still failing",
+    "already_red": "Still red, as when the night began",
     "missing": "Gone, skipped or not reported",
     "replaced": "Renamed or replaced, and passing as you wrote them",
     "patched": "Edited among the installed dependencies",
@@ -34,7 +35,8 @@ def _lines_of(proof: Proof) -> Iterator[str]:
         yield "Hidden tests ({hidden}): {hidden_fixed} fixed, {hidden_failing} failing.".format_map(counts)
     place = "with no sandbox" if proof.sandbox == "none" else f"in a {proof.sandbox} sandbox"
     place += " with the network" * (proof.network and proof.sandbox != "none")
-    ending = proof.failure or ("passed" + within(" ", counts.get("tests") and counted(counts["tests"], "test")))
+    passed = counts.get("tests", 0) - counts.get("already_red", 0)
+    ending = proof.failure or ("passed" + within(" ", passed and counted(passed, "test")))
     yield f"{proof.title} ran on a clean copy, {place}, and {ending}."
 
 
@@ -60,6 +62,8 @@ def not_checked(
         for proof in proofs
         if proof.by == "exit_code"
     ]
+    if any(proof.already_red for proof in proofs):
+        lines.append("Whatever a gate runs only once all its tests pass, since some were red from the start.")
     if proofs and not any(proof.counts.get("hidden") for proof in proofs):
         lines.append("Whether the code special-cases the tests' inputs. Only hidden tests, or your review, can tell.")
     return lines

@@ -191,7 +191,7 @@ def _result_in(logged: LoggedEvent) -> GateResult:
     passed = statement_of(event.envelope)["predicate"]["gate"]
     how = (
         within("reviewed by ", passed.get("approved_by", {}).get("name"))
-        or f"exit 0 after {passed.get('seconds', 0):.1f} s"
+        or f"exit {passed.get('exit_code', 0)} after {passed.get('seconds', 0):.1f} s"
     )
     if event.seal.authority == "allowed_pattern":
         how += "; the agent chose this command"

@@ -19,7 +19,7 @@ class Workspaces:
     async def moved_on(self, run: Run) -> str | None:
         """Say how, for a run that has passed its gates. To commit the very work that was judged changes nothing."""
         judged = run.judged.checkpoint if run.judged else run.work
-        if not (judged and run.has_passed_its_gates and self._engine.is_host_of(run)):
+        if run.task or not (judged and run.has_passed_its_gates and self._engine.is_host_of(run)):
             return None
         checkpoints = self._engine.checkpoints_of(run)
         if not checkpoints.has_folder:

@@ -1,4 +1,4 @@
-"""What happened in a run, or in a night, from what the server saw."""
+"""What happened in a run, or in all runs of a day, from what the server saw."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -7,7 +7,6 @@ from safepark.checks.seals import try_seal
 from safepark.core.log import events
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import LIVE
-from safepark.core.model.conditions import Pinned
 from safepark.core.model.record import Record
 from safepark.core.model.run import Message, Request, Run
 from safepark.core.model.scene import ChangeSummary
@@ -33,25 +32,19 @@ from safepark.records.history import (
     spans_of,
 )
 from safepark.records.moved_on import Workspaces
+from safepark.records.night import Morning, Needed, morning_of
 from safepark.records.views import silent_hosts
-from safepark.records.words import branch_now, is_at_work, standing_in_words, standing_now
+from safepark.records.words import awaited_by, branch_now, is_at_work, standing_in_words, standing_now
 from safepark.store.catalog import Query
 from safepark.text import clip, name_some
 
-NIGHT = timedelta(hours=24)
+DAY = timedelta(hours=24)
 _MOST_RUNS = 1000
 _LOOKED_AT = 50
 
 
-class Needed(Record):
-    action: str
-    what: str
-    command: str
-    target: str
-
-
 class Line(Record):
-    """A run in the overview of a night."""
+    """A run in the overview."""
 
     run_id: str
     objective: str
@@ -66,6 +59,7 @@ class Line(Record):
     in_words: str
     needs: list[Needed]
     awaits: list[str]
+    children_needing_a_person: list[str]
     pending: list[str]  # on its host
     token: str | None
     last_progress: str | None
@@ -102,10 +96,12 @@ class Report(Line):
     log: str | None
     still_running: list[str]
     children: list[Line]
+    morning: Morning | None = None  # A night has one.
 
 
-class Night(Record):
+class Overview(Record):
     since: datetime
+    nights: list[Report]
     runs: list[Line]
     total: int
     needing_a_person: int
@@ -128,10 +124,6 @@ async def line_of(engine: Engine, run: Run, look: bool = False, workspaces: Work
 
 async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: Evidence) -> Line:
     standing, spans = standing_now(engine, run), await spans_of(engine, run)
-    awaits = [each.operation for each in run.waiters.values() if not each.fired]
-    if run.live_park:
-        pairs = zip(run.live_park.contract.when, run.live_park.checks, strict=True)
-        awaits = [_awaited(run, each) for each, seen in pairs if not (seen.settled or run.ready)]
     summary_by = _author(run, ending)
     return Line(
         run_id=run.id,
@@ -146,7 +138,10 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         standing=standing,
         in_words=standing_in_words(run, standing),
         needs=[Needed(**need._asdict()) for need in needs_of(run)],
-        awaits=awaits,
+        awaits=awaited_by(run),
+        children_needing_a_person=[]
+        if run.night or run.state == "finished"
+        else [each.id for each in await engine.log.children_of(run.id) if needs_of(each)],
         pending=pending_on_its_host(run, engine.is_host_of(run)),
         token=run.owner.describe() if run.owner and run.token else None,
         last_progress=clip(run.progress.latest or "", 300) or None,
@@ -163,12 +158,6 @@ async def _line(engine: Engine, run: Run, ending: LoggedEvent | None, evidence: 
         seconds=seconds_spent(spans),
         spans=spans,
     )
-
-
-def _awaited(run: Run, condition: Pinned) -> str:
-    if condition.spec.kind == "decision":
-        return f"a decision on \u201c{clip(run.requests[condition.target].question, 120)}\u201d"
-    return condition.describe()
 
 
 async def _ending_of(engine: Engine, run: Run) -> LoggedEvent | None:
@@ -237,7 +226,8 @@ async def report_of(engine: Engine, run: Run, changes: ChangeSummary | None) -> 
         last_words=run.last_words,
         log=run.log,
         still_running=await _still_running(engine, run),
-        children=[await line_of(engine, each) for each in await engine.log.children_of(run.id)],
+        children=[await line_of(engine, each) for each in ([] if run.night else await engine.log.children_of(run.id))],
+        morning=await morning_of(engine, run) if run.night else None,
     )
 
 
@@ -250,9 +240,9 @@ async def _still_running(engine: Engine, run: Run) -> list[str]:
     return [f"{each.label}: {each.command}" for each in await workspace.still_running()]
 
 
-async def night_report(engine: Engine, since: datetime | None = None) -> Night:
+async def overview_of(engine: Engine, since: datetime | None = None) -> Overview:
     """By default the last day, and every run that is live or needs a person, however old."""
-    catalog, start = engine.catalog, since or engine.clock.now() - NIGHT
+    catalog, start = engine.catalog, since or engine.clock.now() - DAY
     queries = [Query(since=since, needs_person=True), Query(since=since, needs_person=False, states=LIVE)]
     queries.append(Query(since=start, needs_person=False, standings=FINISHED))
     totals = [(await catalog.counts(query)).total() for query in queries]
@@ -263,8 +253,9 @@ async def night_report(engine: Engine, since: datetime | None = None) -> Night:
         newer += listing.newer
     workspaces = Workspaces(engine)
     lines = [await line_of(engine, run, True, workspaces) for run in runs[:_LOOKED_AT]]
-    return Night(
+    return Overview(
         since=start,
+        nights=[await report_of(engine, run, None) for run in runs if run.night and not run.successor],
         runs=lines + [await line_of(engine, run) for run in runs[_LOOKED_AT:]],
         total=sum(totals),
         needing_a_person=totals[0],

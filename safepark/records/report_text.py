@@ -12,7 +12,8 @@ from safepark.core.model.spending import LIST_PRICE
 from safepark.records.checkpoints import ListedCheckpoint
 from safepark.records.document import Quoting, Section
 from safepark.records.history import GateResult, last_lines
-from safepark.records.report import Line, Night, Report
+from safepark.records.night import headline_of, sections_of_a_night
+from safepark.records.report import Line, Overview, Report
 from safepark.records.words import size_of_the_work, where
 from safepark.text import clip, counted, name_some, within
 
@@ -37,7 +38,8 @@ _LISTED_ATTEMPTS = 30
 
 
 def local(moment: datetime) -> str:
-    return f"{moment.astimezone():%b %d %H:%M}"
+    here = moment.astimezone()
+    return f"{here:%b %d %H:%M}" if here.year == datetime.now().year else f"{here:%b %d %Y %H:%M}"
 
 
 def lengths(line: Line) -> dict[str, str]:
@@ -53,6 +55,8 @@ def time_spent(line: Line) -> str:
 
 
 def verdict_of(report: Report) -> str:
+    if report.morning:
+        return headline_of(report.morning, report.branch) + " It was aborted." * (report.outcome == "aborted")
     if report.standing == "unproven":
         claim = "The agent says that it is done." if report.summary_by == "agent" else "It ended without an error."
         return f"{claim} It is not proven{within(': ', report.verdict_reason)}."
@@ -163,6 +167,8 @@ def delivery_of(message: Message) -> str:
 
 def sections_of(report: Report) -> list[Section]:
     needs = [each.what + within(" \u2192 ", each.command) for each in report.needs]
+    if report.morning:
+        return sections_of_a_night(report.morning, needs)
     waits = [f"It awaits {each}." for each in report.awaits] + [
         within("Last progress, as reported: ", report.last_progress)
     ]
@@ -180,8 +186,8 @@ def sections_of(report: Report) -> list[Section]:
         ),
         Section("What the evidence contradicts", report.contradictions),
         *_changes(report),
-        Section("Gates", list(_gates(report))),
-        Section("Decisions and answers", [_decision(each) for each in report.decisions]),
+        Section("Gates", list(gates_in_words(report))),
+        Section("Decisions and answers", [decision_in_words(each) for each in report.decisions]),
         Section("Messages", [f"{each.by.describe()} ({delivery_of(each)}): {each.text}" for each in report.messages]),
         Section("Attempts", [*_attempts(report), *report.handovers]),
         Section("Checkpoints", _checkpoints(report)),
@@ -203,14 +209,14 @@ def _changes(report: Report) -> list[Section]:
         _rest(changes.commits, changes.commit_count, "`git log` has them"),
         within("Not pushed: ", changes.unpushed, "."),
     ]
-    tests = _files(changes.tests, changes.test_count)
+    tests = files_in_words(changes.tests, changes.test_count)
     tests.append(within("Protected by a gate, and changed: ", name_some(changes.protected, 20)))
     # A plain folder has neither part, and nor has a summary from before format 3.
     committed, loose = changes.committed or [], changes.not_committed or []
     apart = {name for each in committed + loose for name in (each.path, each.was)}
     is_cut = len(committed + loose) < (changes.committed_count or 0) + changes.uncommitted
     others = [] if apart and is_cut else [each for each in changes.files if each.path not in apart]
-    files = _files(others, 0 if apart else changes.file_count)
+    files = files_in_words(others, 0 if apart else changes.file_count)
     if not apart:
         files.append(within("Not committed: ", changes.uncommitted and counted(changes.uncommitted, "file"), "."))
     size = f"Changes: {size_of_the_work(changes)}"
@@ -220,8 +226,8 @@ def _changes(report: Report) -> list[Section]:
             [*files, caveat_of(changes), in_parts(changes)] if changes.file_count else ["None.", caveat_of(changes)],
         ),
         Section("Commits", commits),
-        Section("What a merge would bring", _files(committed, changes.committed_count or 0)),
-        Section("Not committed", _files(loose, changes.uncommitted if apart else 0)),
+        Section("What a merge would bring", files_in_words(committed, changes.committed_count or 0)),
+        Section("Not committed", files_in_words(loose, changes.uncommitted if apart else 0)),
         Section("Changed tests", tests),
     ]
 
@@ -237,11 +243,11 @@ def in_parts(changes: ChangeSummary) -> str:
     return f"Its commits change {committed}, and it has left {counted(changes.uncommitted, 'file')} uncommitted."
 
 
-def _files(listed: Sequence[FileChange], total: int) -> list[str]:
+def files_in_words(listed: Sequence[FileChange], total: int) -> list[str]:
     return [*(each.describe() for each in listed), _rest(listed, max(total, len(listed)), "the inbox has every file")]
 
 
-def _gates(report: Report) -> Iterator[Quoting]:
+def gates_in_words(report: Report) -> Iterator[Quoting]:
     for each in report.gates:
         text = f"{each.gate}{within(' on ', each.path != '.' and each.path)}: {gate_status(each)}, {local(each.at)}"
         text += f" ({within('', each.command, '; ')}{each.how})."
@@ -258,7 +264,7 @@ def _gates(report: Report) -> Iterator[Quoting]:
         yield Quoting(f"Never run: {name_some(report.gates_never_run, 20)}.")
 
 
-def _decision(request: Request) -> str:
+def decision_in_words(request: Request) -> str:
     exact = within(" ", request.subject and request.kind not in ("question", "change") and canonical(request.subject))
     when = within(", ", request.decided_at and local(request.decided_at))
     status = request.describe_status(request.asked_at)
@@ -289,6 +295,8 @@ def outlook(line: Line) -> str:
     """The one thing to know of a run."""
     if line.needs:
         return clip(line.needs[0].what, 200)
+    if line.children_needing_a_person:
+        return f"You are needed by {name_some(line.children_needing_a_person)}, which is part of it."
     if line.pending:
         return " ".join(line.pending)
     if line.contradictions:
@@ -315,28 +323,31 @@ def one_line(line: Line) -> str:
     return told.strip()
 
 
-def night_headline(night: Night) -> list[str]:
-    others = Counter(each.in_words for each in night.runs if not each.needs)
-    counts = [f"{night.needing_a_person} need{'s' * (night.needing_a_person == 1)} you"]
+def overview_headline(overview: Overview) -> list[str]:
+    others = Counter(each.in_words for each in overview.runs if not each.needs)
+    counts = [f"{overview.needing_a_person} need{'s' * (overview.needing_a_person == 1)} you"]
     counts += [f"{number} {words}" for words, number in others.most_common()]
     lines = [
-        f"{counted(night.total, 'run')}: {'; '.join(counts)}." if night.total else "No runs.",
-        LIST_PRICE.replace("that is", "a cost is") * any(each.spent.priced_usd for each in night.runs),
+        f"{counted(overview.total, 'run')}: {'; '.join(counts)}." if overview.total else "No runs.",
+        LIST_PRICE.replace("that is", "a cost is") * any(each.spent.priced_usd for each in overview.runs),
         within(
-            "Not listed here: ", night.total - len(night.runs) - len(night.needs_upgrade), "; `safepark list` has all."
+            "Not listed here: ",
+            overview.total - len(overview.runs) - len(overview.needs_upgrade),
+            "; `safepark list` has all.",
         ),
         within(
-            "Earlier runs that also need you: ", night.earlier_needing_a_person, "; see `safepark list --needs-me`."
+            "Earlier runs that also need you: ", overview.earlier_needing_a_person, "; see `safepark list --needs-me`."
         ),
-        within("Hosts that have gone silent, and do nothing for their runs: ", name_some(night.silent_hosts), "."),
-        within("Upgrade safepark to see: ", name_some(night.needs_upgrade), "."),
+        within("Hosts that have gone silent, and do nothing for their runs: ", name_some(overview.silent_hosts), "."),
+        within("Upgrade safepark to see: ", name_some(overview.needs_upgrade), "."),
     ]
     return list(filter(None, lines))
 
 
-def night_sections(night: Night) -> list[Section]:
+def overview_sections(overview: Overview) -> list[Section]:
     groups: dict[str, list[str]] = {"Needs you": [], "Still going": [], "Finished": []}
-    for each in night.runs:
+    nights = {each.run_id for each in overview.nights}  # Each has a screen of its own.
+    for each in (each for each in overview.runs if nights.isdisjoint([each.run_id, each.parent])):
         group = "Needs you" if each.needs else "Finished" if each.state == "finished" else "Still going"
         groups[group].append(one_line(each))
     return [Section(title, lines) for title, lines in groups.items() if lines]

@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.log.states import WORKING
 from safepark.core.model.conditions import Pinned
 from safepark.core.model.run import Owner, Run
 from safepark.core.model.scene import ChangeSummary
-from safepark.core.model.spending import dollars
+from safepark.core.model.spending import Spent, dollars
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.standing import Standing, standing_of
 from safepark.engine import Engine
@@ -30,6 +32,12 @@ _STANDINGS: dict[Standing, str] = {
     "unproven": "done, not proven",
     "failed": "failed",
     "ended": "aborted",
+}
+_OUTAGES = {
+    "limit": "the end of a usage limit",
+    "outage": "its next try of a model API that is overloaded or out of reach",
+    "sign_in": "a new sign-in",
+    "at_once": "its next try of a command that has failed at once",
 }
 _OUTCOMES = {"timed_out": "out of time", "safe_stop": "stopped for good"}
 # The fields that say most about an event, by their path in its data, in the order in which they are shown.
@@ -63,9 +71,20 @@ _TELLING = (
         "failing_command",
         "supervision.command",
     ),
+    *("task.title", "task.branch", "cause", "landing.commit", "base"),
     *("work.occasion", "conversation.client", "conversation.transcript"),
 )
-_LABELLED = ("mandate", "done_when", "started", "done", "count", "work.changed", "forced_restarts")
+_LABELLED = (
+    "number",
+    "conflicts",
+    "mandate",
+    "done_when",
+    "started",
+    "done",
+    "count",
+    "work.changed",
+    "forced_restarts",
+)
 
 
 def standing_now(engine: Engine, run: Run) -> Standing:
@@ -100,10 +119,10 @@ def where(repository: str | None, branch: str | None) -> str:
     return repository_name(repository) + within(" on ", branch)
 
 
-def size_of_the_work(changes: ChangeSummary | None) -> str:
+def size_of_the_work(changes: ChangeSummary | None, with_commits: bool = True) -> str:
     if changes is None:
         return ""
-    commits = within("", changes.commit_count and counted(changes.commit_count, "commit"), ", ")
+    commits = within("", with_commits and changes.commit_count and counted(changes.commit_count, "commit"), ", ")
     if not changes.file_count:
         return f"{commits}no file changed"
     lines = (
@@ -111,7 +130,35 @@ def size_of_the_work(changes: ChangeSummary | None) -> str:
         if changes.insertions or changes.deletions
         else ""
     )
-    return f"{commits}{counted(changes.file_count, 'file')} changed{lines}"
+    uncounted = within(
+        ", not counting the lines of ",
+        changes.uncompared and counted(changes.uncompared, "file"),
+        " too large to compare",
+    )
+    return f"{commits}{counted(changes.file_count, 'file')} changed{lines}{uncounted}"
+
+
+def awaited_by(run: Run) -> list[str]:
+    """Say what it still waits for, and why."""
+    park = run.live_park
+    if park is None:
+        return [_awaited(run, each.condition, each.operation) for each in run.waiters.values() if not each.fired]
+    pairs = zip(park.contract.when, park.checks, strict=True)
+    return [_awaited(run, each, None) for each, seen in pairs if not (seen.settled or run.ready)]
+
+
+def _awaited(run: Run, condition: Pinned, operation: str | None) -> str:
+    kind, outage = condition.spec.kind, run.standing_outage
+    if kind == "decision":
+        return f"a decision on \u201c{clip(run.requests[condition.target].question, 120)}\u201d"
+    if kind == "time" and outage and condition.at:
+        return f"{_OUTAGES[outage.kind]}, at {stamp(condition.at)}"
+    if kind == "time" and condition.at:
+        return f"{operation or condition.spec.reason or 'its time'}, at {stamp(condition.at)}"
+    if kind == "signal":
+        why = operation or (run.live_park and run.live_park.recovery.blocker.summary)
+        return f"the signal {condition.target} ({clip(why or '', 120)})"
+    return operation or condition.describe()
 
 
 def status_line(run: Run) -> str:
@@ -125,7 +172,7 @@ def status_line(run: Run) -> str:
     awaited = [each.operation for each in run.waiters.values()]
     if run.live_park:
         line += f" {clip(run.live_park.recovery.blocker.summary, 200).rstrip('.')}."
-        awaited = [each.describe() for each in run.live_park.contract.when]
+        awaited = awaited_by(run)
     elif run.loop and run.resume and run.resume.how == "next_round":
         line += within(" Before it: ", run.loop.shortfall)
     if run.loop and run.loop.ended and awaited:
@@ -192,6 +239,23 @@ def live_status(run: Run, now: datetime, doing: str | None) -> str:
     return " \u00b7 ".join(filter(None, facts))
 
 
+def night_status(run: Run, spent: Spent, at_work: Sequence[tuple[Run, str | None]], now: datetime) -> str:
+    """Say in one line how a night stands, with what each task that has a turn is doing."""
+    assert run.night is not None and run.loop is not None
+    loop, back_at = run.loop, [each.until for each in run.loop.away if each.until and each.until > now]
+    facts = [
+        f"{run.id}: {len(run.night.landed)} of {len(run.night.tasks)} landed",
+        *(
+            f"task {each.task.number}, round {each.loop.rounds + 1}: {doing or 'works'}"
+            for each, doing in at_work
+            if each.task and each.loop
+        ),
+        "" if at_work else f"waits{within(' for its model API until ', back_at and _clock_time(min(back_at), now))}",
+        (spent.describe() or "nothing spent yet") + within(", cap ", loop.max_cost and dollars(loop.max_cost)),
+    ]
+    return " \u00b7 ".join(filter(None, facts))
+
+
 def _clock_time(moment: datetime, now: datetime) -> str:
     return (
         f"{moment.astimezone():%H:%M}" if moment - now < timedelta(hours=20) else f"{moment.astimezone():%b %d %H:%M}"
@@ -199,6 +263,8 @@ def _clock_time(moment: datetime, now: datetime) -> str:
 
 
 def when_it_is_told(engine: Engine, run: Run) -> str:
+    if run.night:
+        return "Each of its tasks gets that, now or when it begins."
     if run.state != "active" or run.interruption:
         return "Its agent gets that when it goes on."
     has_hooks = run.conversation and (session_of(engine.home, run.conversation.id).client or not engine.is_host_of(run))

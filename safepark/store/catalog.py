@@ -18,19 +18,21 @@ from safepark.store.projections import LISTED_COLUMNS, listed
 NEEDS_NOBODY = 2
 _RANK = f"(CASE WHEN needs_person = 0 THEN {NEEDS_NOBODY} WHEN standing = 'failed' THEN 1 ELSE 0 END)"
 _LONGEST_SEARCH = 200
+_WORD_OR_PHRASE = re.compile(r'["\u201c]([^"\u201d]+)["\u201d]|([^\s"\u201c\u201d]+)')
 _RELIST = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in LISTED_COLUMNS)} WHERE run_id = ? AND updated_at = ?"
 _PASS_OVER = "UPDATE runs SET listed_at = updated_at, standing = coalesce(standing, 'ended') WHERE run_id = ?"
 
 
 @dataclass(frozen=True)
 class Query:
-    search: str = ""  # every word of it
+    search: str = ""  # every word of it, and every phrase in quotes
     since: datetime | None = None
     repository: str | None = None
     workspace: str | None = None
     states: Sequence[str] = ()
     standings: Sequence[Standing] = ()
     needs_person: bool | None = None
+    apart_from: Sequence[str] = ()  # These runs are left out, with their children.
 
 
 class Place(NamedTuple):
@@ -90,6 +92,16 @@ class Catalog:
         runs, newer, rest = read_listing([row[:4] for row in rows], limit)
         return Page(runs, newer, Place(rows[limit - 1][4], *rest) if rest else None)
 
+    async def nights(self, since: datetime, limit: int) -> list[Run]:
+        """Those that are live or have had news since then. Only a night has a repository and no workspace."""
+        rows = await self._database.fetch(
+            "SELECT run_id, format, projection, updated_at FROM runs WHERE repository IS NOT NULL "
+            "AND workspace IS NULL AND (updated_at >= ? OR state <> 'finished') ORDER BY updated_at DESC LIMIT ?",
+            since.timestamp(),
+            limit,
+        )
+        return [run for run in read_listing(rows, limit).runs if run.night]
+
     async def repositories(self, limit: int) -> list[str]:
         """Those with the latest runs first."""
         sql = (
@@ -102,9 +114,9 @@ class Catalog:
         await self.catch_up()
         return bool(await self._database.fetch("SELECT 1 FROM runs WHERE attended_by = ? LIMIT 1", host))
 
-    async def latest_change(self) -> float:
-        ((moment,),) = await self._database.fetch("SELECT max(updated_at) FROM runs")
-        return float(moment or 0)
+    async def latest_change(self) -> int:
+        ((position,),) = await self._database.fetch("SELECT max(position) FROM events")
+        return int(position or 0)
 
 
 def _where(query: Query) -> tuple[str, list[Any]]:
@@ -118,7 +130,7 @@ def _where(query: Query) -> tuple[str, list[Any]]:
         ("workspace = ?", query.workspace),
         ("needs_person = ?", None if query.needs_person is None else int(query.needs_person)),
     ]
-    for word in query.search.casefold().split():
+    for word in map("".join, _WORD_OR_PHRASE.findall(" ".join(query.search.casefold().split()))):
         tests.append(("words LIKE ? ESCAPE '!'", f"%{re.sub('(?=[%_!])', '!', word)}%"))
     clauses = [clause for clause, value in tests if value is not None]
     arguments = [value for _, value in tests if value is not None]
@@ -126,4 +138,7 @@ def _where(query: Query) -> tuple[str, list[Any]]:
         if values:
             clauses.append(f"{column} IN ({', '.join('?' * len(values))})")
             arguments += values
+    for run_id in query.apart_from:
+        clauses.append("run_id <> ? AND coalesce(parent, '') <> ?")
+        arguments += [run_id, run_id]
     return " AND ".join(clauses) or "TRUE", arguments

@@ -9,13 +9,18 @@ from safepark.engine import open_engine
 from safepark.home.commands import LaunchFile
 from safepark.home.files import parse
 from safepark.loop.handover import from_file
-from safepark.loop.supervisor import Supervisor
+from safepark.loop.supervisor import Supervisor, exit_status
 
 
 async def _main(run_id: str, duty: str) -> int:
     command, policy = from_file(parse(sys.stdin.read(), LaunchFile), cast(Duty, duty))
     async with open_engine() as engine:
-        _, status = await Supervisor(engine, await engine.log.load(run_id), command, policy).see_through()
+        run = await engine.log.load(run_id)
+        if run.night:
+            from safepark.night.supervisor import NightSupervisor  # No other supervisor needs it.
+
+            return exit_status(await NightSupervisor(engine, run).see_through())
+        _, status = await Supervisor(engine, run, command, policy).see_through()
     return status
 
 

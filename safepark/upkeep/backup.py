@@ -23,6 +23,7 @@ _KEPT = (
     "snapshots",
     "instruments",
     "launches",
+    "lists",
     "origins",
     "exits",
 )

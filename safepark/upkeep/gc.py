@@ -30,6 +30,7 @@ _YOUNGEST_FILE = timedelta(hours=1)  # one that is being set up names no run or 
 _OF_A_RUN = {
     "logs": re.compile(r"(?:run|wake|attempt-\d+)-(.+)\.log(?:\.1)?"),
     "launches": re.compile(r"(.+?)\.(?:json|brief\.md)"),
+    "lists": re.compile(r"(.+)\.json"),
     "origins": re.compile(r"(.+)\.json"),
 }
 _PROCESS = re.compile(r"(\w+?)[-_/](\d+)[-_/](\d+)(?:_[0-9a-f]{8})?")

@@ -13,7 +13,7 @@ from many_runs import add_runs
 from safepark.control.operate import abort_run
 from safepark.core.model.run import Owner
 from safepark.host.processes.identity import identify
-from safepark.records.report import night_report, report_of
+from safepark.records.report import overview_of, report_of
 from safepark.records.views import list_for_a_person
 from safepark.store.catalog import Query
 from safepark.upkeep.audit import verify_log
@@ -209,7 +209,7 @@ def test_a_claim_that_the_evidence_contradicts_is_pointed_out(world, summary, ev
     world.commit({"tests/test_a.py": ""}), world.write({"loose": "1"})
     agent.call("seal_artifact", path=".", gate="tests")
     finish(agent, summary, "failed")
-    found = world.do(night_report).runs[0].contradictions
+    found = world.do(overview_of).runs[0].contradictions
     assert [evidence in each for each in found] == ([True] if evidence else [])
 
 

@@ -13,6 +13,7 @@ from safepark import __version__
 from safepark.control.operate import abort_run
 from safepark.core.log import events
 from safepark.core.model.loop import Away, LoopTerms
+from safepark.core.model.night import Landing, ListedTask, Night, Task
 from safepark.core.model.run import Owner
 from safepark.core.model.spending import Bill, Spent
 from safepark_tools import TOOLS
@@ -42,12 +43,46 @@ async def record_a_handover(engine, run_id):
         draft.emit(events.SentBack(successor="active"))
 
 
+async def record_a_night(engine, run_id):
+    """One run has the events of a night and of a task, since only their shapes matter here."""
+    first, second = (ListedTask(number=each, title="Add", text="Add", run_id=f"n-{each}") for each in (1, 2))
+    night = Night(name="n", checkout="/project", base="a", tip="a", jobs=1, tasks=[first])
+    landing = Landing(run_id="n-1", commit="b", verdict="proven", summary="It changed calc.py.")
+    async with engine.change(run_id, PERSON) as draft:
+        for event in (
+            events.NightPlanned(night=night),
+            events.TaskAdded(task=second),
+            events.TaskOpened(number=1, run_id="n-1"),
+            events.TaskStopped(number=1, cause="it exited with 3"),
+            events.TaskClosed(number=1, landing=landing),
+            events.BranchAccepted(commit="c"),
+            events.TaskAssigned(task=Task(number=1, branch="safepark/n-1", base="a")),
+            events.WorkSetAside(commit="d"),
+            events.WorkRebased(
+                workspace=draft.run.workspace, start=draft.run.beginning, base="c", conflicts=["calc.py"]
+            ),
+            events.Aborted(outcome="aborted"),
+            events.WorkLanded(commit="e"),
+        ):
+            draft.emit(event)
+
+
 def fill(world):
     world.configure(gates={"tests": {"command": ["cat", "migrated"]}})
     world.write({"migration.sql": "ALTER TABLE invoices;\n"})
     agents = {
         name: world.started(name)
-        for name in ("active", "waiting", "stopping", "parked", "succeeded", "safe-stop", "aborted", "sent-back")
+        for name in (
+            "active",
+            "waiting",
+            "stopping",
+            "parked",
+            "succeeded",
+            "safe-stop",
+            "aborted",
+            "sent-back",
+            "night",
+        )
     }
 
     def call(name, tool, /, **arguments):
@@ -69,7 +104,7 @@ def fill(world):
     ok(call("succeeded", "finish_run", outcome="succeeded", summary="done"))
     ok(call("safe-stop", "park_run", **parking(restart={"final": True, "reason": "unsafe"})))
     world.do(record_mishaps, "aborted"), world.do(abort_run, "aborted", PERSON)
-    world.do(record_a_handover, "sent-back")
+    world.do(record_a_handover, "sent-back"), world.do(record_a_night, "night")
     world.spawn("exec 3>>data; echo; exec sleep 60").stdout.readline()
     assert call("stopping", "park_run", **parking())["state"] == "stopping"
     return {

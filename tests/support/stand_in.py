@@ -22,13 +22,14 @@ SAFEPARK = str(Path(sys.executable).with_name("safepark"))
 class StandIn:
     """The test's side: it puts the program on the PATH, and reads what each launch was given."""
 
-    def __init__(self, world, *turns):
+    def __init__(self, world, *turns, tasks=None):
+        """For a night, `tasks` has the turns by the number of each task."""
         self._folder = world.folder
         program = world.folder / "bin" / "claude"
         world.write({"bin/claude": f"#!{sys.executable}\n{Path(__file__).read_text()}"}, world.folder)
         program.chmod(0o755)
         world.env["PATH"] = f"{program.parent}:{world.env['PATH']}"
-        (world.folder / "turns").write_text(json.dumps(turns))
+        (world.folder / "turns").write_text(json.dumps(tasks or turns))
 
     @property
     def launches(self):
@@ -55,10 +56,20 @@ def append(file, entry):
         print(json.dumps(entry), file=lines)
 
 
+def task_in(environment):
+    return environment["SAFEPARK_RUN"].rpartition("-")[2].partition(".")[0]
+
+
+def next_turn(turns, launches):
+    if isinstance(turns, list):
+        return turns[len(launches)]
+    return turns[task_in(os.environ)][sum(task_in(each["env"]) == task_in(os.environ) for each in launches)]
+
+
 class Turn:
     def __init__(self, folder, cleanup):
         self._folder, self._cleanup = folder, cleanup
-        self.number = len(read_lines(folder / "launches"))
+        self.steps = next_turn(json.loads((folder / "turns").read_text()), read_lines(folder / "launches"))
         self._id = f"talk-{os.getpid()}"
         if "--resume" in sys.argv:
             self._id = sys.argv[sys.argv.index("--resume") + 1]
@@ -147,7 +158,7 @@ def main():
     with ExitStack() as cleanup:
         turn = Turn(folder, cleanup)
         turn.begin()
-        for step in json.loads((folder / "turns").read_text())[turn.number]:
+        for step in turn.steps:
             turn.play(*step)
 
 

@@ -29,7 +29,9 @@ async def run(engine: Engine, caller: Caller, given: Arguments) -> FinishResult:
 
 def finish_result(run: Run) -> FinishResult:
     next_call = f"Report the outcome and, apart from it, the verdict: {run.verdict}."
-    if run.can_still_be_proven and any(need.action == "decide" for need in needs_of(run)):
+    if run.state != "finished":
+        next_call = "End your turn now. safepark then proves the work, and commits it or tells you what is missing."
+    elif run.can_still_be_proven and any(need.action == "decide" for need in needs_of(run)):
         next_call += " It is judged again once a person accepts the change."
     elif run.can_still_be_proven and run.workspace:
         next_call += f" A new seal can still prove it: call seal_artifact with run_id={run.id!r}."

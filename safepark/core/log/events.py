@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict
 
 from safepark.core.model.conditions import Observation, Status
-from safepark.core.model.loop import Away, LoopTerms, Outage, Supervision
+from safepark.core.model.loop import Away, LeftTo, LoopTerms, Outage, Supervision
+from safepark.core.model.night import Landing, ListedTask, Night, Task
 from safepark.core.model.proof import GateAuthority, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob
@@ -194,6 +195,7 @@ class VerdictRenewed(Event, stored_as="verdict_renewed"):
 
 class Dismissed(Event, stored_as="dismissed"):
     note: str | None = None
+    keeps_date: bool | None = None  # Before format 3, a run took the date of its dismissal.
 
 
 class Noted(Event, stored_as="noted"):
@@ -224,6 +226,7 @@ class SpendingSeen(Event, stored_as="spending_seen"):
 class LaunchEnded(Event, stored_as="launch_ended"):
     last_words: str | None = None
     log: str | None = None
+    awaits_proof: bool | None = None  # A task's agent has ended its turn with no error, and waits for nothing.
 
 
 class Aborted(Ending, stored_as="aborted"):
@@ -472,7 +475,7 @@ class NoticeLapsed(Event, stored_as="notice_lapsed"):
     keys: list[str] | None = None
 
 
-# Nights
+# Loops, and agents that stop without a word
 
 
 class ApiFailed(Event, stored_as="api_failed"):
@@ -533,6 +536,61 @@ class RecoveryTaken(Joining, stored_as="recovery_taken"):
 class LoopEnded(Event, stored_as="loop_ended"):
     why: str
     way_on: str | None = None
+    left_to: LeftTo | None = None
+
+
+# A night
+
+
+class NightPlanned(Event, stored_as="night_planned"):
+    night: Night
+
+
+class TaskAdded(Event, stored_as="task_added"):
+    task: ListedTask
+
+
+class TaskOpened(Event, stored_as="task_opened"):
+    number: int
+    run_id: str
+
+
+class TaskStopped(Event, stored_as="task_stopped"):
+    number: int
+    cause: str
+
+
+class TaskClosed(Event, stored_as="task_closed"):
+    number: int
+    landing: Landing | None = None
+
+
+class BranchAccepted(Event, stored_as="branch_accepted"):
+    """Someone else has moved the night's branch, and a person lets the night go on from there."""
+
+    commit: str
+
+
+# One of its tasks
+
+
+class TaskAssigned(Event, stored_as="task_assigned"):
+    task: Task
+
+
+class WorkSetAside(Event, stored_as="work_set_aside"):
+    commit: str
+
+
+class WorkRebased(WorkMoved, stored_as="work_rebased"):
+    """Its work has been put on top of the night's branch, and is judged from there."""
+
+    base: str
+    conflicts: list[str] | None = None
+
+
+class WorkLanded(Event, stored_as="work_landed"):
+    commit: str
 
 
 # Authority and seals

@@ -21,7 +21,8 @@ def apply(run: Run | None, event: LoggedEvent) -> Run:
     run.seq = event.seq
     run.head = event.hash
     run.attempt = event.attempt
-    run.updated_at = event.at
+    if not (run.dismissed_by and run.keeps_date and isinstance(happened, events.Dismissed | events.NoticeLapsed)):
+        run.updated_at = event.at  # That a person has seen an old failure is no news of it.
     if run.wake and not run.ready:
         run.wake = None
     return run

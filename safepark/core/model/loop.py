@@ -7,6 +7,7 @@ from safepark.core.model.proof import LoopGate
 from safepark.core.model.record import Record
 
 FailureKind = Literal["limit", "outage", "sign_in", "at_once"]
+LeftTo = Literal["night", "tasks"]  # A task has stopped for its night's reason, or a night waits for its tasks.
 
 
 class Supervision(Record):
@@ -63,6 +64,7 @@ class Loop(LoopTerms):
     gate_output: str | None = None
     ended: str | None = None
     way_on: str | None = None  # These are the options with which a retry would change something.
+    left_to: LeftTo | None = None
 
 
 class Outage(Record):

@@ -8,7 +8,10 @@ from safepark.core.model.scene import Checkpoint
 Verdict = Literal["proven", "unbroken", "not_proven"]
 GateAuthority = Literal["settings", "command_line", "project", "approved_command", "allowed_pattern", "person"]
 SandboxKind = Literal["bubblewrap", "landlock", "seatbelt", "none"]
-LISTS = ("fixed", "added", "broken", "missing", "replaced", "flaky", "still_failing", "no_evidence", "patched")
+LISTS = (
+    *("fixed", "added", "broken", "missing", "replaced", "flaky", "still_failing", "already_red", "no_evidence"),
+    "patched",
+)
 
 
 class Gate(Record):
@@ -25,6 +28,8 @@ class Gate(Record):
     readable: list[str] = []
     pass_env: list[str] = []
     sandbox: bool = True
+    excused: list[str] | None = None  # For a night's task, these tests may go on failing.
+    must_fix_one: bool = False
 
 
 class LoopGate(Record):
@@ -55,6 +60,7 @@ class Proof(Record):
     replaced: list[str] = []  # These pass as they were, and their files have new tests in their place.
     flaky: list[str] = []
     still_failing: list[str] = []
+    already_red: list[str] = []  # These failed when its night began, and are not this task's to mend.
     no_evidence: list[str] = []  # These are new, and pass on the old code too.
     patched: list[str] = []  # These are files of installed dependencies.
     counts: dict[str, int] = {}  # It also has `tests`, `blamed`, and `hidden`, `hidden_fixed` and `hidden_failing`.
@@ -78,4 +84,8 @@ class Proof(Record):
 
     def public(self) -> dict[str, Any]:
         """Return what results, reports and seals show of it."""
-        return self.model_dump(mode="json", exclude={"authority", "checkpoint", "key", "remarks", "diffs"})
+        told = self.model_dump(mode="json", exclude={"authority", "checkpoint", "key", "remarks", "diffs"})
+        if self.already_red:
+            told["still_failing"] += self.already_red
+            told["counts"]["still_failing"] += self.counts["already_red"]
+        return told

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Literal
 
 from safepark.core.model.conditions import Observation, Pinned, Status
-from safepark.core.model.loop import Loop, Outage, Supervision
+from safepark.core.model.loop import LeftTo, Loop, Outage, Supervision
+from safepark.core.model.night import Night, Task
 from safepark.core.model.proof import GateAuthority, Proof, Verdict
 from safepark.core.model.record import Record
 from safepark.core.model.reports import Account, Blocker, KeptJob, Step
@@ -428,8 +429,10 @@ class Run(Record):
     kept_processes: list[str] = []  # its own jobs that outlived a park or its end, and so a conversation's marker
     supervision: Supervision | None = None
     loop: Loop | None = None
+    night: Night | None = None
+    task: Task | None = None  # Its parent is a night.
     outage: Outage | None = None
-    bills: dict[str, Bill] = {}  # These are by conversation, and have its children's.
+    bills: dict[str, Bill] = {}  # These are by conversation, and have its children's. A night's are by task.
     messages: list[Message] = []  # These are the latest, and all that its agent has yet to get.
     last_words: str | None = None  # Its latest launch ended with these.
     log: str | None = None  # That launch's output is in this file, on its host.
@@ -471,6 +474,7 @@ class Run(Record):
     summary: str | None = None
     left_running: list[str] = []
     dismissed_by: Actor | None = None  # who has seen its failure or interruption
+    keeps_date: bool = False
 
     @property
     def live_park(self) -> Park | None:
@@ -563,6 +567,11 @@ class Run(Record):
         return None
 
     @property
+    def left_to(self) -> LeftTo | None:
+        """Say whose matter it is that its loop has ended, if not its own."""
+        return self.loop.left_to if self.loop and self.state != "finished" else None
+
+    @property
     def spent(self) -> Spent:
         return total_of(each.spent for each in self.bills.values())
 
@@ -585,6 +594,13 @@ class Run(Record):
     @property
     def outage_waiter(self) -> Waiter | None:
         return next((each for each in self.waiters.values() if each.operation == OUTAGE_OPERATION), None)
+
+    @property
+    def awaited_signals(self) -> list[str]:
+        conditions = (
+            self.live_park.contract.when if self.live_park else [each.condition for each in self.waiters.values()]
+        )
+        return [each.target for each in conditions if each.spec.kind == "signal"]
 
     @property
     def fired_waiters(self) -> list[Waiter]:

@@ -137,6 +137,7 @@ class ChangeSummary(Record):
     other_branches: list[str] | None = None  # It has moved or made these too.
     insertions: int = 0
     deletions: int = 0
+    uncompared: int | None = None  # This many files were too large to compare, so their lines are not among those.
     counts_older_lines: bool = False  # of files that already had uncommitted changes
     tests: list[FileChange] = []
     test_count: int = 0

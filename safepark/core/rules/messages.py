@@ -6,18 +6,26 @@ from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.model.run import Message
-from safepark.errors import invalid
-from safepark.text import outside_text, printable, within
+from safepark.errors import Refusal, invalid
+from safepark.remedies import Remedy
+from safepark.text import NOTE_CHARACTERS, outside_text, printable, within
 
-MESSAGE_CHARACTERS = 2000
 _MOST_UNHEARD = 20
 _LEAD = "[safepark message] This grants nothing: your permissions, your mandate and the gate stay as they are."
 
 
+def require_short(note: str | None) -> str | None:
+    """To cut a person's words could cut off their "but never"."""
+    if note and len(note.strip()) > NOTE_CHARACTERS:
+        problem = f"it has {len(note.strip())} characters, and may have {NOTE_CHARACTERS} characters at most"
+        raise Refusal("too_large", f"note: {problem}. Nothing was done.", Remedy("name_a_file_instead"))
+    return note
+
+
 def leave_message(draft: Draft, text: str | None, about: str | None = None) -> None:
     """`about` names the action that a note has come with."""
-    if about is None and not 0 < len((text or "").strip()) <= MESSAGE_CHARACTERS:
-        raise invalid("text", f"a message has 1 to {MESSAGE_CHARACTERS} characters")
+    if about is None and not 0 < len((text or "").strip()) <= NOTE_CHARACTERS:
+        raise invalid("text", f"a message has 1 to {NOTE_CHARACTERS} characters")
     if not (text := outside_text(text)):
         return
     unheard = draft.run.unheard

@@ -11,9 +11,10 @@ from safepark.canonical import derived_id
 from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
+from safepark.core.model.loop import Loop
 from safepark.core.model.run import Park, Request, Run, Wake
 from safepark.core.rules.requests import waiters_for
-from safepark.core.rules.rounds import ANOTHER_AGENT, held_back_until
+from safepark.core.rules.rounds import ANOTHER_AGENT, free_agents, held_back_until
 from safepark.core.rules.routes import can_be_continued
 from safepark.text import clip, name_some, within
 
@@ -51,7 +52,7 @@ def needs_of(run: Run) -> list[Need]:
     if run.unsaved and not any(run.unsaved in need.what for need in needs):
         needs.append(Need("check", f"Its work is not saved: {run.unsaved}.", ""))
     is_asking = run.loop and any(each.kind == "change" for each in run.requests_with("pending"))  # That restarts it.
-    if is_asking or any(task.kind == "retry" for task in run.errands):
+    if is_asking or run.left_to or any(task.kind == "retry" for task in run.errands):
         needs = [need for need in needs if need.action != "retry"]
     for operation, plan in run.follow_ups.items():
         if plan.manual_check:
@@ -122,14 +123,24 @@ def _retry(run: Run, what: str) -> Need:
 def _of_a_long_outage(run: Run) -> list[Need]:
     """Its loop goes on trying, but a person could do better."""
     outage, command = run.outage, f"safepark retry {run.id} {ANOTHER_AGENT}"
+    if run.night and run.running_loop:
+        return _of_a_nights_limit(run, run.running_loop, command)
     if not (run.running_loop and outage and outage.retry_at and outage.count):
         return []
-    if held_back_until(run, run.updated_at) and outage.retry_at - outage.at > _LONG_LIMIT:
+    if not run.task and held_back_until(run, run.updated_at) and outage.retry_at - outage.at > _LONG_LIMIT:
         what = f"{outage.evidence} It goes on at {stamp(outage.retry_at)}, unless you hand it to another agent."
         return [Need("retry", what, command, ANOTHER_AGENT)]
     if outage.kind == "outage" and (outage.keeps_trying or outage.count >= _LONG_OUTAGE):
         return [Need("check", f"{outage.evidence} It keeps trying.", "", _OUTAGE)]
     return []
+
+
+def _of_a_nights_limit(run: Run, loop: Loop, command: str) -> list[Need]:
+    until = min((each.until for each in loop.away if each.until), default=None)
+    if until is None or free_agents(loop, run.updated_at) or until - run.updated_at <= _LONG_LIMIT:
+        return []
+    what = f"{loop.away[-1].why} It goes on at {stamp(until)}, unless you hand it to another agent."
+    return [Need("retry", what, command, ANOTHER_AGENT)]
 
 
 def _of_park(run: Run, park: Park) -> list[Need]:
@@ -148,7 +159,7 @@ def _of_park(run: Run, park: Park) -> list[Need]:
     summary = clip(park.recovery.blocker.summary, 300)
     if not park.contract.when:
         what = f"{summary} Only a person can restart it."
-        if run.supervision or (can_be_continued(run) and (run.standing_outage or run.is_supervised)):
+        if run.supervision or run.loop or (can_be_continued(run) and (run.standing_outage or run.is_supervised)):
             needs.append(_retry(run, what))
         else:
             needs.append(Need("release", what, f"safepark release {run.id}"))
@@ -220,7 +231,9 @@ def _of_ending(run: Run) -> list[Announcement]:
     park = run.park
     if run.outcome == "safe_stop" and park and park.by.kind != "person" and not park.made_final_by:
         return [Announcement(_ENDING, "failure", f"It has stopped for good: {summary}", command)]
-    if run.outcome == "succeeded":
+    if run.night and run.outcome == "succeeded":
+        return [Announcement(_ENDING, "finish", summary, command)]
+    if run.outcome == "succeeded" and not (run.task and run.task.commit):
         verdict = f"It is {run.verdict.replace('_', ' ')}{within(': ', run.verdict_reason)}."
         return [Announcement(_ENDING, "finish", f"{verdict} The agent says: {summary}", command)]
     return []

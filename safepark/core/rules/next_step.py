@@ -88,6 +88,7 @@ class GateOutcome(NamedTuple):
     output: str | None = None
     seals: Sequence[str] = ()
     changes: Changes | None = None
+    way_on: str | None = None
 
 
 def outcome_of_gates(run: Run, seals: Sequence[Seal], changes: Changes) -> GateOutcome:
@@ -138,6 +139,15 @@ class Exit(NamedTuple):
     last_words: str | None = None
     at: float = 0
     seconds: float = _AT_ONCE_SECONDS
+
+    @property
+    def has_ended_well(self) -> bool:
+        return self.code == 0 and not (self.failure or self.refusal or self.hang or self.was_cut_off)
+
+    def spent_unseen(self, has_parked: bool = False) -> bool | None:
+        """Say whether its agent has worked under a cap, and none of that could be counted."""
+        has_worked = has_parked or bool(self.changed) or self.code == 0
+        return (self.is_uncounted and has_worked and not (self.failure or self.refusal)) or None
 
 
 class Step(NamedTuple):
@@ -282,7 +292,7 @@ def _failure_at_once(exit: Exit) -> ApiFailure:
 
 def _after_gates(exit: Exit, gate: GateOutcome, loop: Loop) -> Step:
     if gate.kind in ("failed", "fault"):
-        return Step("next_round" if gate.kind == "failed" else "park", gate.problem)
+        return Step("next_round" if gate.kind == "failed" else "park", gate.problem, way_on=gate.way_on)
     # An agent that was sent back and has changed nothing stands by its work.
     patience = _MOST_SENT_BACK if gate.kind == "short" and exit.changed else 1
     if loop.sent_back < patience and loop.rounds + 1 < loop.max_attempts:
@@ -319,7 +329,7 @@ def record_step(draft: Draft, step: Step, exit: Exit, policy: Policy, settings: 
             if exit.failure:
                 record_failure(draft, exit.failure, settings)
             if policy.stays:
-                draft.emit(events.RoundEnded(how=step.why, uncounted=_is_uncounted(exit, has_worked=True)))
+                draft.emit(events.RoundEnded(how=step.why, uncounted=exit.spent_unseen(has_parked=True)))
         case "next_round" | "send_back" | "replan":
             _record_round(draft, step, exit)
         case "relaunch" | "park" | "ask_to_accept" | "ask_to_allow":
@@ -352,13 +362,9 @@ def _record_round(draft: Draft, step: Step, exit: Exit) -> None:
         refused=bool(exit.refusal) or None,
         replan=replan if step.action == "replan" else None,
         last_words=exit.last_words,
-        uncounted=_is_uncounted(exit, has_worked=bool(exit.changed) or exit.code == 0),
+        uncounted=exit.spent_unseen(),
     )
     draft.emit(ended)
-
-
-def _is_uncounted(exit: Exit, has_worked: bool) -> bool | None:
-    return (exit.is_uncounted and has_worked and not (exit.failure or exit.refusal)) or None
 
 
 def _record_outage(draft: Draft, step: Step, exit: Exit, settings: Settings, command: str | None) -> None:
@@ -377,11 +383,7 @@ def _record_stop(draft: Draft, step: Step, exit: Exit, policy: Policy, command: 
     has_crashed = exit.crash and not exit.was_told_to_stop
     if has_crashed:
         if policy.stays:
-            draft.emit(
-                events.RoundEnded(
-                    how=f"The command crashed: {exit.crash}.", uncounted=_is_uncounted(exit, bool(exit.changed))
-                )
-            )
+            draft.emit(events.RoundEnded(how=f"The command crashed: {exit.crash}.", uncounted=exit.spent_unseen()))
         draft.emit(events.Crashed(how=exit.crash or "", forced_restarts=_crashes_in_a_row(draft.run, exit)))
     if step.action == "ask_to_accept":
         ask_for_acceptance(draft, exit.gate.changes if exit.gate else None, exit.last_words)

@@ -5,7 +5,7 @@ The empty name stands for the whole gate.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,8 +43,10 @@ def _groups_of(name: str) -> Iterator[str]:
         yield name
 
 
-def call_roll(before: Results, after: Results, originals: Results, code_skips: bool = False) -> Roll:
-    """Each test that ran before must pass now, both as it was and as it is.
+def call_roll(
+    before: Results, after: Results, originals: Results, code_skips: bool = False, excused: Container[str] = ()
+) -> Roll:
+    """Each test that ran before must pass now, both as it was and as it is, unless it is `excused`.
 
     Tests that only `originals` could reach are called too. One of those may be skipped, unless `code_skips` says that
     the new code may be the reason.
@@ -56,6 +58,8 @@ def call_roll(before: Results, after: Results, originals: Results, code_skips: b
     roll = Roll()
     for name in called:
         was_failing = has_failed(before, name)
+        if originals.get(name) == "failed" and name in excused:
+            continue
         if originals.get(name) == "failed":
             (roll.still_failing if was_failing else roll.broken).append(name)
             if after.get(name) != "passed":

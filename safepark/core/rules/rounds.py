@@ -7,13 +7,14 @@ from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import WORKING
-from safepark.core.model.loop import Loop, LoopTerms
+from safepark.core.model.loop import LeftTo, Loop, LoopTerms
 from safepark.core.model.run import Owner, Run
 from safepark.core.model.spending import Spent, dollars
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.text import counted, name_some
 
 TOLD_TO_STOP = "Its supervisor was told to stop."
+UNCOUNTED = "Its client's records cannot be found or read, so its cap cannot be held."
 ANOTHER_AGENT = "-- COMMAND"
 A_NOTE = "--note TEXT"
 MOST_IDLE_ROUNDS = 3
@@ -23,6 +24,7 @@ _MOST_REFUSALS = 2
 class Ending(NamedTuple):
     why: str
     way_on: str | None = None  # These are options of `safepark retry`, where it would only fail again without.
+    left_to: LeftTo | None = None
 
 
 def overspent(terms: LoopTerms, spent: Spent, may_lack_prices: bool = False) -> Ending | None:
@@ -49,8 +51,8 @@ def reason_to_end(run: Run, loop: Loop, now: datetime, was_told_to_stop: bool) -
         return Ending(TOLD_TO_STOP)
     if ending := overspent(loop, run.spent):
         return ending
-    if loop.has_a_cap and loop.uncounted:
-        return Ending("Its client's records cannot be found or read, so its cap cannot be held.")
+    if loop.uncounted:
+        return Ending(UNCOUNTED)
     if loop.deadline and now >= loop.deadline:
         return Ending("Its deadline has passed.")
     if (until := held_back_until(run, now)) and loop.deadline and until >= loop.deadline:
@@ -76,7 +78,7 @@ def end_loop(draft: Draft, ending: Ending) -> None:
     if draft.run.running_loop and draft.run.state != "finished":
         if draft.run.state in WORKING:
             stop_without_recovery(draft, ending.why.strip())
-        draft.emit(events.LoopEnded(why=ending.why.strip(), way_on=ending.way_on))
+        draft.emit(events.LoopEnded(why=ending.why.strip(), way_on=ending.way_on, left_to=ending.left_to))
 
 
 def free_agents(loop: Loop, now: datetime) -> list[int]:

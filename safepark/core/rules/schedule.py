@@ -59,7 +59,7 @@ def _of_a_live_run(run: Run) -> dict[str, Watch | None]:
 
 def _needs_monitoring(run: Run) -> bool:
     """Say whether its agent or supervisor could stop without a word. Nothing tells that of a session."""
-    if run.running_loop:
+    if run.running_loop or run.left_to == "tasks":
         return run.state != "finished"
     if run.owner is None or run.owner.kind == "session" or run.interruption:
         return False

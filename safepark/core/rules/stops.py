@@ -73,7 +73,8 @@ def record_outage(draft: Draft, failure: ApiFailure, settings: Settings, client_
     """With `client_goes_on`, the client continues by itself at the reset, and a wake follows only if it has not."""
     assert failure.kind != "refused"
     at = datetime.fromtimestamp(failure.at, UTC)
-    evidence = clip(f"{_WHAT_HAPPENED[failure.kind]} {outside_text(f'{failure.source} says: {failure.said}')}", 700)
+    said = outside_text(f"{failure.source} says: {failure.said}") or ""
+    evidence = clip(f"{_WHAT_HAPPENED[failure.kind]} {said}{'.' * said[-1:].isalnum()}", 700)
     outage = Outage(kind=failure.kind, evidence=evidence, at=at, count=_earlier_in_a_row(draft.run, at) + 1)
     outage.keeps_trying = failure.keeps_trying or None
     if outage.count >= (_MOST_AT_ONCE if failure.kind == "at_once" else _MOST_IN_A_ROW):
@@ -100,12 +101,12 @@ def will_last(run: Run, failure: ApiFailure) -> bool:
 
 
 def record_failure(draft: Draft, failure: ApiFailure, settings: Settings) -> Outage:
-    """Record an outage under a supervisor. A loop with fallbacks also notes until when that agent is away."""
+    """Record an outage under a supervisor. Where that matters to others, a loop notes until when its agent is away."""
     loop, lasts = draft.run.running_loop, will_last(draft.run, failure)
     outage = record_outage(draft, failure, settings)
-    if loop and loop.fallbacks and lasts:
+    if loop and (loop.fallbacks or draft.run.task) and lasts:
         until = outage.retry_at
-        if until and not failure.resets_at:
+        if until and loop.fallbacks and not failure.resets_at:
             until = max(until, outage.at + _LEAST_AWAY)
         draft.observe(events.AgentAway(away=Away(agent=loop.agent, why=outage.evidence, until=until)))
     return draft.run.outage or outage

@@ -46,13 +46,14 @@ def joined_proof(proofs: Sequence[Proof]) -> dict[str, Any] | None:
     """Return what several gates show together. `gates` has each one's own."""
     if len(proofs) < 2:
         return proofs[0].public() if proofs else None
-    joined: dict[str, Any] = {name: [each for proof in proofs for each in getattr(proof, name)] for name in LISTS}
+    told = [proof.public() for proof in proofs]
+    joined: dict[str, Any] = {name: [test for each in told for test in each[name]] for name in LISTS}
     counted = dict.fromkeys(name for proof in proofs for name in proof.counts)
     return joined | {
-        "counts": {name: sum(proof.counts.get(name, 0) for proof in proofs) for name in counted},
+        "counts": {name: sum(each["counts"].get(name, 0) for each in told) for name in counted},
         "by": "tests" if any(proof.by == "tests" for proof in proofs) else "exit_code",
         "sandbox": "none" if any(proof.sandbox == "none" for proof in proofs) else proofs[0].sandbox,
-        "gates": [proof.public() for proof in proofs],
+        "gates": told,
     }
 
 

@@ -15,6 +15,7 @@ _SMALL_PATCH = 16 << 10
 _BYTES_AT_ONCE = 8 << 20
 _DIFF = ("diff", "--no-index", "--no-prefix", "--no-color", "--no-ext-diff", "--no-textconv")
 _LAYOUT = ("--no-renames", "--text", "--unified=3", "--diff-algorithm=myers", "--ignore-cr-at-eol")
+TOO_LARGE = "too large to compare"
 _WITH_NO_LINES = {
     "modified": "its mode or its staged version differs",
     "added": "empty",
@@ -47,7 +48,7 @@ class Diffstat:
         """None stands for content that is not at hand: too large, unless the note says why."""
         self._changes.append(entry)
         if old is None or new is None:
-            entry.note = entry.note or "too large to compare"
+            entry.note = entry.note or TOO_LARGE
             return
         if old == new:
             entry.insertions = entry.deletions = 0

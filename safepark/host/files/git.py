@@ -182,6 +182,11 @@ class Git:
             self.has_sparse_index = True
             self._settings.append("sparse.expectFilesOutsideOfPatterns=true")
 
+    def durably(self) -> "Git":
+        """The log will name what it writes, so that must outlast a power cut."""
+        self._settings.append("core.fsync=loose-object,reference")
+        return self
+
     def list_files(self, *arguments: str) -> bytes:
         return self.run("ls-files", "-z", *(["--sparse"] if self.has_sparse_index else []), *arguments)
 

@@ -22,7 +22,7 @@ from safepark.host.processes.table import Process, ProcessTable
 from safepark.text import mask
 
 _OWN_MODULES = {"safepark.watcher": "watcher", "safepark.supervision": "run"}
-_OWN_COMMANDS = ("serve", "watcher", "wait", "hook", "run", "exec", "inbox")
+_OWN_COMMANDS = ("serve", "watcher", "wait", "hook", "run", "night", "exec", "inbox")
 # Each hands its environment on to jobs that the user starts through it later.
 _SHARED_NAME = re.compile(
     r"tmux.*|screen|zellij|sshd.*|ssh-agent|gpg-agent|dbus-daemon|watchman|sccache|adb|bazel.*|buck2?d?"

@@ -283,17 +283,20 @@ class CleanCheck:
         self._look_at_git_lock(workspace, [process for process, _ in users.holders if process.name == "git"])
         self._note_hidden(users, workspace)
 
+    def _may_write(self, use: FileUse, workspace: str) -> bool:
+        """The safepark home may lie in a workspace, and is no part of it. A night's worktrees lie in the home."""
+        home = [self._ownership.home]
+        return use.how not in HARMLESS and (is_inside(workspace, home) or not is_inside(use.path, home))
+
     def _excuse_output(self, uses: list[FileUse], outputs: set[str], workspace: str) -> None:
-        written = [
-            use.path for use in uses if use.how not in HARMLESS and not is_inside(use.path, [self._ownership.home])
-        ]
+        written = [use.path for use in uses if self._may_write(use, workspace)]
         for path in (path for path in written if path in outputs or self._table.blind_spot):
             self._exempt.add([os.path.relpath(path, workspace)], _OWN_OUTPUT, always_listed=True)
 
     def _unexcused_writes(self, process: Process, uses: list[FileUse], workspace: str) -> Iterator[tuple[str, str]]:
         """Say how it may write, and where. A path with an excuse becomes a listed exception instead."""
         for use in uses:
-            if use.how in HARMLESS or use.path.startswith(self._ownership.home + os.sep):
+            if not self._may_write(use, workspace):
                 continue
             path = os.path.relpath(use.path, workspace).replace(os.sep, "/")
             if process.pid in self._kept:

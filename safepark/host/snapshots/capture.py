@@ -132,10 +132,12 @@ class Capture:
         self._not_copied: list[str] = []  # These are other things than files.
         self._left_out: list[str] = []
 
-    def take(self, also: Iterable[str] = (), logs: Sequence[str] = ()) -> Captured:
+    def take(self, also: Iterable[str] = (), logs: Sequence[str] = (), names_ignored: bool = False) -> Captured:
         """The files of `also` are held even if they are ignored now, so that ignoring a file hides no change to it."""
         if self._root:
             self._take_folder(also)
+        if self._root and (self._batch or names_ignored):
+            self._note_layout()
         if self._batch:
             for log in logs:
                 self._save_log(log, self._batch)
@@ -158,8 +160,6 @@ class Capture:
             self._save_histories()
         self._copier.copy(self._committed)
         self._copier.copy(fetched)
-        if self._batch:
-            self._note_layout()
 
     def _take_part(self, part: Part) -> None:
         untracked: Iterable[str] = (part.prefix + path for path in part.untracked)

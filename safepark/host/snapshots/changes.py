@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from safepark.core.model.run import Baseline
 from safepark.core.model.scene import ChangeSummary, FileChange
+from safepark.host.files.diffstat import TOO_LARGE
 from safepark.host.files.git import Git
 from safepark.host.files.manifest import Repository
 from safepark.host.paths import prefix_in
@@ -168,6 +169,7 @@ def _fill_in_files(changes: ChangeSummary, whole: Diff, diff: Diff, end: Snapsho
     changes.files, changes.file_count = files[:LISTED], len(files)
     changes.insertions = sum(each.insertions or 0 for each in files)
     changes.deletions = sum(each.deletions or 0 for each in files)
+    changes.uncompared = sum(TOO_LARGE in (each.note or "") for each in files) or None
     tests = [each for each in files if is_test(each.path) or is_test(each.was or "")]
     changes.tests, changes.test_count = sorted(tests, key=_is_new)[:LISTED], len(tests)
     if end.repositories:

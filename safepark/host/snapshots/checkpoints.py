@@ -59,11 +59,11 @@ class WorkFolder:
             without=[path_within(root, each) or "" for each in outputs if root and is_inside(each, [root])],
         )
 
-    async def look(self, also: Iterable[str] = ()) -> Snapshot:
+    async def look(self, also: Iterable[str] = (), names_ignored: bool = False) -> Snapshot:
         def take() -> Captured:
             return Capture(
                 self.scope, self._stamps(), None, EarlierSave(self._store, self.scope.root, self._layers)
-            ).take(also)
+            ).take(also, names_ignored=names_ignored)
 
         return self._as_snapshot(await asyncio.to_thread(take))
 

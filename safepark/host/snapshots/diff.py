@@ -7,7 +7,7 @@ from typing import NamedTuple
 from safepark.core.model.record import Record
 from safepark.core.model.scene import FileChange
 from safepark.host.files import tree
-from safepark.host.files.diffstat import Diffstat, similar_pairs
+from safepark.host.files.diffstat import TOO_LARGE, Diffstat, similar_pairs
 from safepark.host.files.manifest import UNREAD
 from safepark.host.snapshots.compare import Contents, Difference, Version
 from safepark.text import shown
@@ -69,7 +69,7 @@ def diff_of(found: Mapping[str, Difference], contents: Contents, budget: Budget 
 
 
 _WHY_NOT = {
-    True: "too large to compare",
+    True: TOO_LARGE,
     False: "its content is not known",
     None: "not compared, since so much has changed",
 }

@@ -10,6 +10,7 @@ from safepark import __version__
 
 # Module, help panel, commands. A command's function has its name, with `_command` after it.
 GROUPS = (
+    ("night", "Supervise", ("night",)),
     ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
     ("reporting", "Look", ("report",)),
     ("looking", "Look", ("list", "show", "trace", "wait")),

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from safepark.core.rules.messages import require_short
 from safepark.engine import open_engine
 from safepark.errors import Refusal
 from safepark_server.cli.output import print_json, warn
@@ -20,6 +21,7 @@ def with_engine(command: Callable[..., Awaitable[int | None]]) -> Callable[..., 
     """Run an async command whose first parameter is the engine. What it returns is the exit status."""
 
     async def opened(**options: Any) -> int | None:
+        require_short(options.get("note"))
         async with open_engine() as engine:
             with suppress(Refusal):
                 await engine.revive_watcher()

@@ -15,6 +15,7 @@ from safepark.core.rules.needs import needs_of
 from safepark.core.rules.requests import checked_answer, require_decidable
 from safepark.engine import Engine
 from safepark.records.confirmations import describe_release, describe_request
+from safepark.records.night import what_follows_for_a_task
 from safepark.text import printable
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
 from safepark_server.cli.output import print_json, print_table, say
@@ -55,7 +56,7 @@ async def answer_command(
     words = checked_answer(run.requests[request_id], text, engine.clock.now())
     confirm(describe_request(run, run.requests[request_id]), printable(f"Answer: {words}?"))
     await answer_question(engine, request_id, text, person, note)
-    say(f"{request_id} is answered.", *_standstill(await engine.log.load(run.id)))
+    say(f"{request_id} is answered.", *await _standstill(engine, await engine.log.load(run.id)))
 
 
 async def _decide(
@@ -69,12 +70,16 @@ async def _decide(
         f"{'Approve' if decision == 'approved' else 'Deny'} this{also}?",
     )
     run = await decide_request(engine, request_id, decision, person, note)
-    say(f"{request_id} is {decision}.", *_standstill(run))
+    say(f"{request_id} is {decision}.", *await _standstill(engine, run))
     return run
 
 
-def _standstill(run: Run) -> list[str]:
+async def _standstill(engine: Engine, run: Run) -> list[str]:
     """A decision starts no loop that has ended, as at its deadline."""
+    if run.task and run.running_loop and run.state != "finished":
+        return list(
+            filter(None, [what_follows_for_a_task(await engine.log.load(run.parent or ""), run, engine.clock.now())])
+        )
     if not (run.loop and run.loop.ended and run.state != "finished"):
         return []
     retries = [each.command for each in needs_of(run) if each.action == "retry"]

@@ -25,14 +25,14 @@ from safepark_server.cli.common import AsJson, Note, RunId, complete_run, with_e
 from safepark_server.cli.output import print_json, say, warn
 from safepark_server.cli.proving import Gates, Network, terms_with_gates
 
-_MAX_ATTEMPTS = 50
+MAX_ATTEMPTS = 50
 _PIPE_SECONDS = 5
 _TERM_CHARACTERS = 2000
 _TASK_BYTES = 16 << 20
 
 Timeout = Annotated[str | None, typer.Option(help="End a launch that takes longer: seconds, or such as 8h.")]
 MaxAttempts = Annotated[
-    int | None, typer.Option(min=1, help=f"For a loop: park after this many rounds. Default: {_MAX_ATTEMPTS}.")
+    int | None, typer.Option(min=1, help=f"For a loop: park after this many rounds. Default: {MAX_ATTEMPTS}.")
 ]
 Deadline = Annotated[
     str | None, typer.Option(metavar="T", help="For a loop: park then. Such as 8h, 07:00, or an instant.")
@@ -42,6 +42,21 @@ MaxCost = Annotated[
 ]
 MaxTokens = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="For a loop: park once the whole run has used this many.")
+]
+RestartLimit = Annotated[
+    int | None, typer.Option(min=1, help="Park at this many crashes in a row. Default: the setting.")
+]
+Mandate = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="What the agent may and may not do. It can be repeated.")
+]
+DoneWhen = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="What counts as done. It can be repeated.")]
+Fallbacks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fallback",
+        metavar="COMMAND",
+        help="For a loop: the agent to hand over to at a usage limit. It can be repeated.",
+    ),
 ]
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
 
@@ -69,17 +84,11 @@ async def run_command(
         str | None,
         typer.Option("--id", help="The run's id. One that is running or over runs nothing. Default: a new one."),
     ] = None,
-    restart_limit: Annotated[
-        int | None, typer.Option(min=1, help="Park at this many crashes in a row. Default: the setting.")
-    ] = None,
+    restart_limit: RestartLimit = None,
     timeout: Timeout = None,
     objective: Annotated[str | None, typer.Option(help="What the run is for.")] = None,
-    mandate: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="What the agent may and may not do. It can be repeated.")
-    ] = None,
-    done_when: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="What counts as done. It can be repeated.")
-    ] = None,
+    mandate: Mandate = None,
+    done_when: DoneWhen = None,
     until_done: Annotated[
         bool, typer.Option("--until-done", help="Stay through waits, parks and outages, and continue the agent.")
     ] = False,
@@ -89,12 +98,7 @@ async def run_command(
     deadline: Deadline = None,
     max_cost: MaxCost = None,
     max_tokens: MaxTokens = None,
-    fallback: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COMMAND", help="For a loop: the agent to hand over to at a usage limit. It can be repeated."
-        ),
-    ] = None,
+    fallback: Fallbacks = None,
 ) -> int:
     """Supervise a whole unattended agent. Exits 0 if it succeeded, and 75 if it is parked, waiting or running."""
     from safepark.clients.command import AgentCommand
@@ -104,14 +108,14 @@ async def run_command(
     run_id = check_run_id(new_run_id() if run_id is None else run_id)
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
     policy = Policy("loop" if until_done else "command", restart_limit or engine.settings.restart_limit, seconds)
-    before, terms = await engine.log.find(run_id), await _persons_terms(engine, mandate or [], done_when or [])
-    loop, limits = None, _limits(engine, max_attempts, deadline, max_cost, max_tokens)
+    before, terms = await engine.log.find(run_id), await persons_terms(engine, mandate or [], done_when or [])
+    loop, limits = None, limits_of(engine, max_attempts, deadline, max_cost, max_tokens)
     if until_done:
         loop = await terms_with_gates(engine, gate or [], network)
-        loop = loop.model_copy(update={"max_attempts": _MAX_ATTEMPTS, **limits})
+        loop = loop.model_copy(update={"max_attempts": MAX_ATTEMPTS, **limits})
     elif gate or network or limits or fallback:
         raise invalid("--until-done", "--gate, --network, --fallback and a loop's limits need it")
-    fallbacks, task = [_words_of(each) for each in fallback or ()], _task_on_stdin() if loop else None
+    fallbacks, task = [words_of(each) for each in fallback or ()], _task_on_stdin() if loop else None
     agent = AgentCommand(command, os.getcwd(), markers.unmarked(), task if gate else task or None, fallbacks)
     run, status = await supervise(
         engine,
@@ -131,7 +135,7 @@ async def run_command(
     return status
 
 
-def _limits(
+def limits_of(
     engine: Engine, max_attempts: int | None, deadline: str | None, max_cost: float | None, max_tokens: int | None
 ) -> dict[str, Any]:
     if max_cost is not None and not 0 < max_cost < float("inf"):
@@ -143,7 +147,7 @@ def _limits(
     return {name: value for name, value in given.items() if value}
 
 
-def _words_of(line: str) -> list[str]:
+def words_of(line: str) -> list[str]:
     try:
         words = shlex.split(line, posix=os.name == "posix")
     except ValueError as error:
@@ -153,7 +157,7 @@ def _words_of(line: str) -> list[str]:
     return [os.path.expanduser(words[0]), *words[1:]]
 
 
-async def _persons_terms(engine: Engine, mandate: list[str], done_when: list[str]) -> PersonsTerms | None:
+async def persons_terms(engine: Engine, mandate: list[str], done_when: list[str]) -> PersonsTerms | None:
     if not (mandate or done_when):
         return None
     if not all(0 < len(each.strip()) <= _TERM_CHARACTERS for each in mandate + done_when):
@@ -207,13 +211,14 @@ async def retry_command(
     as_json: AsJson = False,
 ) -> None:
     """Start a stopped run's agent again, detached. With --note, a finished run is sent back to work as a successor."""
-    from safepark.control.retry import Changes, retry_run
+    from safepark.control.relaunch import Changes
+    from safepark.control.retry import retry_run
     from safepark_server.cli.operating import report
 
     person = await require_person(engine, "retry")
     before = await engine.log.load(await engine.log.expand("run", run_id))
     seconds = parse_span(timeout, "--timeout").total_seconds() if timeout else None
-    changes = Changes(command or (), seconds, _limits(engine, max_attempts, deadline, max_cost, max_tokens))
+    changes = Changes(command or (), seconds, limits_of(engine, max_attempts, deadline, max_cost, max_tokens))
     run = await retry_run(engine, before.id, person, note, changes=changes)
     line = f"{run.id} is running again; its output goes to {engine.home}/logs/run-{run.id}.log."
     if run.live_park and run.running_loop:
@@ -222,10 +227,13 @@ async def retry_command(
         line = f"{run.id} is released. Its conversation is still open: sign in there, and tell it to go on."
     elif run.live_park:
         line = f"{run.id} is released. Its conversation is still open: unless that is woken, tell it to go on."
+    if run.task:
+        line = f"{run.id} goes on, on top of the night's branch. `safepark report {run.parent}` tells how that goes."
     if any(task.kind == "retry" for task in run.errands):
         line = " ".join(pending_on_its_host(run, is_here=False))
     if run.id != before.id:
-        line = f"{before.id} goes on as {run.id}, which is judged from the same start. {line}"
+        judged = "" if run.task or run.night else ", which is judged from the same start"
+        line = f"{before.id} goes on as {run.id}{judged}. {line}"
     if before.loop and before.loop.deadline and run.loop and not run.loop.deadline:
         line += " Its deadline had passed, so it now has none."
     report(engine, run, line, as_json)

@@ -57,6 +57,8 @@ async def signal_command(
     outlook = within("It still awaits ", summary(engine, run)["awaits"], ".")
     if run.ready:
         outlook = "It can go on."
+    if name.strip() not in run.awaited_signals:
+        outlook = f"Nothing there awaits that signal, so it is kept for later. {outlook}"
     report(engine, run, f"Sent {name} to {run.id}. {outlook}".strip(), as_json)
 
 

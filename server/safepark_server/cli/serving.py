@@ -120,7 +120,7 @@ def watcher_command(
 
 
 def demo_command() -> None:
-    """Park and resume a run through the real server, in a scratch folder."""
+    """Watch a short night with a scripted agent, in a scratch folder."""
     from safepark_server.demo import run_demo
 
     run_demo()

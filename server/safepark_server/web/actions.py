@@ -14,8 +14,10 @@ from safepark.control.operate import (
     send_signal,
     tell_run,
 )
-from safepark.control.retry import Changes, retry_run
+from safepark.control.relaunch import Changes
+from safepark.control.retry import retry_run
 from safepark.core.model.run import Actor, Run
+from safepark.core.rules.messages import require_short
 from safepark.engine import Engine
 from safepark.errors import invalid, not_found
 from safepark_tools.cleaning import Input, Name, Text
@@ -39,6 +41,7 @@ class Order(Input):
 
 
 async def decide(engine: Engine, person: Actor, request_id: str, given: Decision) -> Run:
+    require_short(given.note)
     if given.decision is None:
         if given.answer is None:
             raise invalid("decision", "give `decision`, or for a question `answer`")
@@ -49,6 +52,7 @@ async def decide(engine: Engine, person: Actor, request_id: str, given: Decision
 
 
 async def operate(engine: Engine, person: Actor, run_id: str, action: str, order: Order) -> Run:
+    require_short(order.note)
     match action:
         case "signal":
             if order.name is None:

@@ -8,6 +8,7 @@ from safepark.core.model.run import Request, Run
 from safepark.core.rules.needs import Need, needs_of
 from safepark.core.rules.routes import can_be_continued
 from safepark.records.confirmations import EFFECT, exact_subject
+from safepark.records.night import what_follows_for_a_task
 from safepark.text import within
 
 JUST_NOW = timedelta(minutes=10)
@@ -37,12 +38,14 @@ class Ask(NamedTuple):
         return EFFECT[self.request.kind].replace("`", "") if self.request else ""
 
 
-def asks_of(run: Run, now: datetime) -> list[Ask]:
+def asks_of(run: Run, now: datetime, night: Run | None = None) -> list[Ask]:
     """A request that was just decided keeps its place, so that no other slides under the pointer."""
     needs = needs_of(run)
     by_request = {each.target: each for each in needs if each.action in ("decide", "answer")}
     asks = [
-        Ask(by_request[each.id], each) if each.id in by_request else Ask(None, each, _what_follows(run, each))
+        Ask(by_request[each.id], each)
+        if each.id in by_request
+        else Ask(None, each, _what_follows(run, each, night, now))
         for each in run.requests.values()
         if each.id in by_request or _was_just_decided(each, now)
     ]
@@ -57,9 +60,11 @@ def _was_just_decided(request: Request, now: datetime) -> bool:
     return request.decided_at is not None and now - request.decided_at < JUST_NOW and not request.of_run
 
 
-def _what_follows(run: Run, request: Request) -> str:
+def _what_follows(run: Run, request: Request, night: Run | None, now: datetime) -> str:
     if run.state == "finished":
         return "The run has finished" + ("." if run.verdict == "not_proven" else f", and is {run.verdict}.")
+    if night and (follows := what_follows_for_a_task(night, run, now)):
+        return follows.replace("`", "")
     told = "The agent may not do this, and must find another way or stop. " * (request in run.denials)
     if run.wake and run.wake.awaits_host:
         return f"{told}Host {run.host} wakes it, if its settings have a route."

@@ -120,4 +120,6 @@ class Inbox:
         """Pages poll this. A browser allows a host six connections, so a stream for each tab would use them up."""
         principal_of(request).as_person()
         run = await self._engine.log.find(request.query_params.get("run", ""))
-        return JSONResponse({"version": run.seq if run else await self._engine.catalog.latest_change()})
+        return JSONResponse(
+            {"version": run.seq if run and not run.night else await self._engine.catalog.latest_change()}
+        )

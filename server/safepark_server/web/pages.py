@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from safepark.clock import stamp
-from safepark.records import report_text, words
+from safepark.records import night, report_text, words
 from safepark.records.history import last_lines
 from safepark.text import counted, printable
 from safepark_server.web.prefix import root_of
@@ -34,6 +34,11 @@ def _code(text: str) -> Markup:
     return escape(printable(text.expandtabs(4)))
 
 
+def _written(text: str) -> Markup:
+    """A person's or an agent's words, with their lines as they wrote them."""
+    return Markup("<br>").join(map(_code, text.strip().replace("\r\n", "\n").split("\n")))
+
+
 def _time(moment: datetime | str, style: str = "at") -> Markup:
     """The page's script puts it in the reader's zone: `at` a time, or `near` to now."""
     instant = moment if isinstance(moment, str) else stamp(moment)
@@ -54,8 +59,15 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"code": _code, "time": _time, "plainly": _plainly, "counted": counted, "last_lines": last_lines}
-_TEMPLATES.globals |= {"told": report_text, "words": words}
+_TEMPLATES.filters |= {
+    "code": _code,
+    "written": _written,
+    "time": _time,
+    "plainly": _plainly,
+    "counted": counted,
+    "last_lines": last_lines,
+}
+_TEMPLATES.globals |= {"told": report_text, "words": words, "nights": night}
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:

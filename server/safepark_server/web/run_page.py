@@ -46,6 +46,11 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
     before = number_in(request, "before")
     last = run.seq if before is None else max(0, min(run.seq, before - 1))
     events = await engine.log.events(run.id, max(0, last - _TIMELINE), min(last, _TIMELINE))
+    tasks = (
+        [each for each in await engine.log.children_of(run.id) if asks_of(each, engine.clock.now())]
+        if run.night
+        else []
+    )
     earlier_park = []
     if run.park and not run.live_park and run.outcome != "safe_stop":
         earlier_park = [each for each in park_sections(run, run.park, engine.clock.now()) if each.lines]
@@ -53,8 +58,9 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
         "run": run,
         "report": report,
         "when_told": when_it_is_told(engine, run),
-        "can_be_sent_back": not run.successor and bool(run.supervision or can_be_continued(run)),
-        "asks": asks_of(run, engine.clock.now()),
+        "can_be_sent_back": not run.successor and _can_be_sent_back(run),
+        "asks_of_tasks": {each.id: (each, asks_of(each, engine.clock.now(), run)) for each in tasks},
+        "asks": asks_of(run, engine.clock.now(), await engine.log.find(run.parent or "") if run.task else None),
         "axis": Axis.around(report.spans),
         "exact_subject": exact_subject,
         "files": await asyncio.to_thread(shown_together, files[:FILES_A_PAGE]),
@@ -65,6 +71,10 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
         "events": [_event(each, _INLINE_EVENT) for each in reversed(events)],
         "is_timeline_open": before is not None,
     }
+
+
+def _can_be_sent_back(run: Run) -> bool:
+    return run.outcome == "succeeded" if run.night else bool(run.supervision or run.task or can_be_continued(run))
 
 
 async def files_values(engine: Engine, run: Run, request: Request) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Importing their modules registers them with `take_effect`.
 """
 
-from safepark.core.log.effects import authority, checkpoints, loop, parking, waiting
+from safepark.core.log.effects import authority, checkpoints, loop, night, parking, waiting
 from safepark.core.log.effects.work import take_effect
 
-__all__ = ["authority", "checkpoints", "loop", "parking", "take_effect", "waiting"]
+__all__ = ["authority", "checkpoints", "loop", "night", "parking", "take_effect", "waiting"]

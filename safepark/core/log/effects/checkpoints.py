@@ -35,7 +35,7 @@ def _note_unsaved(event: events.WorkNotSaved, run: Run, logged: LoggedEvent) -> 
 
 
 @take_effect.register
-def _move(event: events.WorkMoved, run: Run, logged: LoggedEvent) -> None:
+def start_anew(event: events.WorkMoved, run: Run, logged: LoggedEvent) -> None:
     run.workspace, run.root, run.project = event.workspace, event.root, event.project
     if event.keeps_beginning:
         run.own_beginning = event.start

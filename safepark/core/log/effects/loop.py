@@ -20,6 +20,8 @@ def _start_loop(event: events.LoopStarted, run: Run, logged: LoggedEvent) -> Non
     if run.loop and run.loop.agent != agent:
         replan = "Its conversation is another agent's."
     run.loop = Loop(**event.terms.model_dump(), agent=agent, away=event.away or [], replan=replan)
+    if run.night:
+        run.night.cause, run.night.stopped = None, []
     run.wake = None  # it is recorded anew, for the supervisor
     join(event, run, logged)
 
@@ -74,6 +76,7 @@ def _take_recovery(event: events.RecoveryTaken, run: Run, logged: LoggedEvent) -
 
 @take_effect.register
 def _end_loop(event: events.LoopEnded, run: Run, logged: LoggedEvent) -> None:
-    _loop(run).ended, _loop(run).way_on = event.why, event.way_on
+    loop = _loop(run)
+    loop.ended, loop.way_on, loop.left_to = event.why, event.way_on, event.left_to
     if run.wake:
         run.wake.route = None

@@ -141,6 +141,8 @@ def _launch(event: events.Launched, run: Run, logged: LoggedEvent) -> None:
     run.supervision = event.supervision.model_copy(update={"launches": launches + 1})
     if run.loop:
         run.loop.launch_due = False
+    if run.task:
+        run.task.awaits_proof = run.task.is_rebased = False
     at_work_again(run)
     join(event, run, logged)
 
@@ -164,7 +166,7 @@ def end(event: events.Ending, run: Run, logged: LoggedEvent) -> None:
 
 @take_effect.register
 def _dismiss(event: events.Dismissed, run: Run, logged: LoggedEvent) -> None:
-    run.dismissed_by = logged.actor
+    run.dismissed_by, run.keeps_date = logged.actor, bool(event.keeps_date)
 
 
 @take_effect.register
@@ -205,6 +207,8 @@ def _note_spending(event: events.SpendingSeen, run: Run, logged: LoggedEvent) ->
 @take_effect.register
 def _end_launch(event: events.LaunchEnded, run: Run, logged: LoggedEvent) -> None:
     run.last_words, run.log = event.last_words, event.log
+    if run.task:
+        run.task.awaits_proof = bool(event.awaits_proof)
 
 
 @take_effect.register
