@@ -18,14 +18,14 @@ def test_it_updates_live_and_decides_by_keyboard(world, page):
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     request_id = world.started().call("park_run", **parking(DECISION, **ASKING))["request_id"]
     page.get_by_label("Note for the agent").fill("after five")
-    page.keyboard.press("Enter")
+    page.keyboard.press("Enter"), page.keyboard.type("or six")
     ok(world.started("w").call("register_waiter", operation="ci", condition=SIGNAL, on_wake="merge"))
     expect(page.locator("h1, h2.group")).to_have_text(["Needs you 1", "Waiting 1"])
     assert world.run().requests[request_id].status == "pending"
     for key in ("Shift+Tab", "Shift+Tab", "Enter"):
         page.keyboard.press(key)
     request = until(lambda: world.run().requests_with("approved"))[0]
-    assert (request.note, request.decided_by.channel) == ("after five", "inbox")
+    assert (request.note, request.decided_by.channel) == ("after five\nor six", "inbox")
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_the_keyboard_alone_reaches_a_run_and_aborts_it_after_a_confirmation(wor
 def test_signal_retry_and_dismiss_are_recorded_with_their_notes(world, page):
     def act(run_id, button, note):
         card = page.locator(f"#run-{run_id}")
-        card.locator("input[name=note]").fill(note)
+        card.locator("[name=note]").fill(note)
         card.get_by_role("button", name=button).click()
         until(lambda: note in str(world.read("trace", run_id)))
 
@@ -73,7 +73,7 @@ def test_a_question_is_answered_in_words_or_by_a_choice(world, page):
     agent = world.started()
     ok(agent.call("ask_person", question="Which host?"))
     page.get_by_label("Your answer").fill("db2")
-    page.keyboard.press("Enter")
+    page.keyboard.press("Tab"), page.keyboard.press("Enter")
     until(lambda: world.run().requests_with("answered"))
     ok(agent.call("ask_person", question="Which slot?", choices=["blue", HOSTILE]))
     press(page, HOSTILE)
@@ -86,7 +86,7 @@ def test_a_request_shows_who_asks_and_when_it_lapses_in_the_readers_zone(world, 
     world.started()
     ok(world.server().call("request_approval", run_id="r", question="May I?", expires="2040-01-02T03:04:00Z"))
     expect(page.locator(".ask")).to_contain_text("via mcp")
-    expect(page.locator(".ask")).to_contain_text("2 Jan, 12:04")
+    expect(page.locator(".ask")).to_contain_text("2 Jan 2040, 12:04")
 
 
 @pytest.mark.slow
@@ -225,3 +225,35 @@ def test_a_message_a_higher_cap_and_a_request_for_changes(world, page):
     expect(page.get_by_role("link", name="r.2")).to_be_visible()
     assert "Shorter." in " ".join(until(lambda: agent.launches[2:])[0]["arguments"])
     assert (world.run().loop.max_cost, world.run("r.2").loop.max_cost) == (4, 2.5)
+
+
+@pytest.mark.slow
+def test_lines_are_shown_as_written_and_an_answer_that_is_too_long_is_refused_and_kept(world, page):
+    agent, script = world.started(), "set -e\nrm -r build"
+    ok(agent.call("request_approval", run_id="r", question="Run this?\n- as root", action={"script": script}))
+    ok(agent.call("ask_person", question="What may go?"))
+    assert page.locator(".what").first.inner_text() == "Run this?\n- as root"
+    assert "| set -e\n    | rm -r build" in page.locator(".ask pre").inner_text()
+    long = "All of it,\n" * 205 + "but never delete"
+    page.get_by_label("Your answer").fill(long), press(page, "Answer")
+    expect(page.locator("#problem")).to_contain_text("2000 characters at most")
+    expect(page.get_by_label("Your answer")).to_have_value(long)
+    page.get_by_label("Your answer").fill(long[-100:]), press(page, "Answer")
+    assert until(lambda: world.run().requests_with("answered"))[0].answer == long[-100:].strip()
+    press(page, "Close")
+    expect(page.locator("#problem")).to_be_empty()
+
+
+@pytest.mark.slow
+def test_each_wait_has_its_action_and_each_action_its_confirmation(world, page):
+    world.started("parent")
+    child = world.agent()
+    ok(child.call("start_run", run_id="r", objective="y", parent="parent")), ok(child.call("park_run", **parking()))
+    ok(world.started("w", False).call("register_waiter", operation="the deploy", condition=SIGNAL, on_wake="merge"))
+    expect(page.locator("#run-parent").get_by_role("link", name="r", exact=True)).to_be_visible()
+    expect(page.locator("#run-w")).to_contain_text("the deploy")
+    for run_id in ("w", "r"):
+        page.locator(f"#run-{run_id}").get_by_role("button", name="Send go").click()
+    expect(page.locator("#done p")).to_have_count(2)
+    expect(page.locator("#run-r .to-copy")).to_contain_text("resume_run with run_id r")
+    assert "Nothing" in world.cli("signal", "parent", "og").stdout

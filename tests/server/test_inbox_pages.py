@@ -1,11 +1,13 @@
 """Reading the inbox: the overview, a run's page and its diff."""
 
 import os
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
-from harness import ok, parking
+from browser import press
+from harness import ok, parking, until
 from many_runs import add_runs
 from sample_night import live_a_night
 
@@ -135,3 +137,17 @@ def test_what_was_approved_and_every_event_can_be_read_in_full(world, page):
     page.get_by_text("Timeline").click(), page.locator(".timeline summary").first.click()
     page.get_by_role("link", name="Read it in full").click()
     expect(page.locator("pre")).to_contain_text("long LAST")
+
+
+@pytest.mark.slow
+def test_a_failure_that_is_dismissed_keeps_its_date_and_a_phrase_is_found(world, page):
+    world.clock.shift = timedelta(days=-400)
+    ok(world.started().call("finish_run", run_id="r", outcome="failed", summary="the disk is full"))
+    page.reload(), press(page, "Dismiss")
+    until(lambda: world.run().dismissed_by)
+    page.goto(f"{page.base}/runs/r")
+    expect(page.locator("main")).to_contain_text(str(world.clock.now().year))
+    assert "migrate billing" not in world.cli("report").stdout
+    for phrase, count in (('"disk is full"', 1), ('"full is disk"', 0)):
+        page.goto(f"{page.base}/?q={phrase}")
+        expect(page.locator("article")).to_have_count(count)

@@ -1,4 +1,5 @@
 // Keeps the page current, sends its forms, and says so whenever it can do neither.
+import { notify } from "./notices.js";
 import { swapIn } from "./swap.js";
 import { showTimes } from "./times.js";
 
@@ -21,7 +22,7 @@ async function problemIn(response) {
   const text = await response.text();
   if (response.headers.get("content-type")?.includes("json")) return JSON.parse(text).message;
   const page = new DOMParser().parseFromString(text, "text/html");
-  return page.getElementById("problem")?.textContent || "The server cannot be reached.";
+  return page.querySelector("#problem span")?.textContent || "The server cannot be reached.";
 }
 
 async function get(url, type, patience) {
@@ -83,6 +84,24 @@ async function send(form, body) {
   return response.type === "opaqueredirect" ? "" : (await problemIn(response));
 }
 
+function confirmation(form, body) {
+  const { done, awaited } = form.dataset;
+  const isInVain = awaited && !JSON.parse(awaited).includes(body.get("name").trim());
+  return isInVain ? "Nothing there awaits that signal, so it is kept for later." : done;
+}
+
+async function copy(event) {
+  const button = event.target.closest("[data-copy]");
+  if (!button) return;
+  getSelection().selectAllChildren(button.previousElementSibling);
+  try {
+    await navigator.clipboard.writeText(button.dataset.copy);
+    notify("done", "It is copied.");
+  } catch {
+    notify("done", "It is selected, for you to copy.");
+  }
+}
+
 async function submit(event) {
   const form = event.target;
   if (!form.dataset.done) return;
@@ -90,14 +109,13 @@ async function submit(event) {
   if (form.ariaBusy) return;
   const body = new URLSearchParams(new FormData(form, event.submitter));
   body.set("csrf", localStorage.getItem(KEY) ?? "");
-  const typed = [...form.querySelectorAll("input[id]")].map((input) => [input, input.value]);
+  const typed = [...form.querySelectorAll("input[id], textarea")].map((input) => [input, input.value]);
   form.reset(); // or an update that comes first would take it for unsent
   form.ariaBusy = "true";
   const problem = await send(form, body);
   for (const [input, value] of problem ? typed : []) input.value = value;
-  say("problem", problem);
-  say("done", problem ? "" : form.dataset.done);
-  setTimeout(() => say("done", ""), 6000);
+  say("problem", "");
+  notify(problem ? "problem" : "done", problem || confirmation(form, body));
   await refresh().catch(() => {}); // `follow` says what is wrong
   if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
   form.ariaBusy = null;
@@ -114,9 +132,7 @@ if (noKey) {
   noKey.hidden = Boolean(localStorage.getItem(KEY));
 }
 document.addEventListener("submit", submit);
-document.querySelector(".notices").addEventListener("click", (event) => {
-  if (event.target.matches("#problem, #done")) event.target.textContent = "";
-});
+document.addEventListener("click", copy);
 showTimes(document);
 awaitTheReader();
 if (follows !== undefined || recovers !== undefined) follow();

@@ -1,5 +1,6 @@
 // Shows a newer state of the page, without moving a decision under the reader's hand or losing what they typed.
 import { morph } from "./morph.js";
+import { notify } from "./notices.js";
 import { showTimes } from "./times.js";
 
 const SETTLING_MS = 700;
@@ -42,16 +43,16 @@ function keepTyped(input, about) {
     twin.value = input.value;
     return;
   }
-  const notice = Object.assign(document.createElement("p"), { className: "problem" });
-  const typed = Object.assign(document.createElement("q"), { textContent: input.value });
-  notice.append(`${about ? `“${about}”` : "That"} is no longer open, so what you typed was not sent: `, typed);
-  document.getElementById("unsent").append(notice);
+  const typed = Object.assign(document.createElement("q"), { className: "written", textContent: input.value });
+  notify("unsent", `${about ? `“${about}”` : "That"} is no longer open, so what you typed was not sent: `, typed);
 }
 
 export function swapIn(page) {
   const places = new Map(actionButtons().map((each) => [each, placeOf(each)]));
   const heights = [...main.querySelectorAll(".ask")].map((each) => [each, each.offsetHeight]);
-  const typed = [...main.querySelectorAll("form[data-done] input[id]")].filter((each) => each.value);
+  const typed = [...main.querySelectorAll("form[data-done] :is(input[id], textarea)")].filter(
+    (each) => each.value !== each.defaultValue,
+  );
   const abouts = typed.map((each) => each.closest(".ask")?.dataset.about);
   const focused = document.activeElement.id;
 

@@ -11,7 +11,8 @@ function nearNow(moment) {
 
 function onTheClock(moment) {
   const isToday = moment.toDateString() === new Date().toDateString();
-  const day = isToday ? {} : { month: "short", day: "numeric" };
+  const year = moment.getFullYear() === new Date().getFullYear() ? {} : { year: "numeric" };
+  const day = isToday ? {} : { ...year, month: "short", day: "numeric" };
   return moment.toLocaleString(undefined, { ...day, hour: "2-digit", minute: "2-digit" });
 }
 
