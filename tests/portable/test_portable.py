@@ -95,9 +95,9 @@ def machine(tmp_path):
     machine.close()
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="a night needs git")
 def test_the_demo(machine):
-    said = machine.safepark("demo")
-    assert "is closed" in said and "already_resumed" in said
+    assert "2 of 3 tasks landed" in machine.safepark("demo")
 
 
 def test_a_park_stops_the_runs_job_and_no_other(machine):

@@ -80,12 +80,13 @@ def test_the_demo_runs_from_a_wheel_and_leaves_nothing_behind(world):
     assert (installed / "safepark_server/web/templates/inbox.html").exists()
     told = world.cli("demo", PYTHONPATH=str(installed), CLAUDE_CODE_SESSION_ID="outer").stdout
     for fact in (
-        "recovery_incomplete",
+        "2 of 3 tasks landed on safepark/demo; 1 needs you.",
+        "1. Add a discount to the total (proven",
+        "demo-2 is active, in attempt 2",
+        "(proven; 1 test fixed",
+        "Is shipping taxed at 19% or at 7%?",
         "exited on SIGTERM",
-        "is closed",
-        "condition_not_met",
-        "Modified (1): migration.sql",
-        "already_resumed",
+        "git merge safepark/demo",
     ):
         assert fact in told
     assert world.processes() == [] and [path.name for path in world.home.iterdir()] == ["config.toml"]
