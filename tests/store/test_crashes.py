@@ -168,6 +168,26 @@ class Storm:
         once = ("agent_away", "recovery_taken", "message_sent", "messages_delivered", "finished")
         assert ([events[name] for name in once], run.outcome) == ([1] * len(once), "succeeded")
 
+    def work_through_a_list(self, run_id):
+        """Two of its tasks are at work at once. Its supervisors die at random moments."""
+        world, folder, names = self.world, self.world.folder / run_id, ["one", "two", "three"]
+        world.commit({"TODO.md": "".join(f"- [ ] {name}\n" for name in names)}, folder)
+        self.begin(run_id, *(f"{run_id}-{number}" for number in (1, 2, 3)))
+        line = ["night", "TODO.md", "--id", run_id, "--jobs", "2", "--restart-limit", "99", "--gate", "true"]
+        world.spawn([SAFEPARK, *line, "--", "sh", "-c", 'echo done > "$SAFEPARK_TASK"'], cwd=folder)
+        until(lambda: world.do(lambda engine: engine.log.find(run_id)))
+        for tries in itertools.count():
+            time.sleep(self.random.uniform(0, 1.5**tries))
+            if (run := world.run(run_id)).state == "finished":
+                break
+            assert run.state == "active", world.cli("report", run_id).stdout
+            signal_process(run.owner.process, signal.SIGKILL), self.has_killed("night")
+            self.watch_until(lambda: (now := world.run(run_id)).owner != run.owner or now.state == "finished")
+        log = world.git("log", "--format=%s", "--name-only", f"main..safepark/{run_id}", cwd=folder)
+        assert Counter(log.split()) == {"TODO.md": 3, **dict.fromkeys(names, 2)}
+        assert "[ ]" not in world.git("show", f"safepark/{run_id}:TODO.md", cwd=folder)
+        assert [len(world.git(*each, cwd=folder).splitlines()) for each in (["branch"], ["worktree", "list"])] == [2, 1]
+
     def end_woken_agents(self):
         for woken in self.world.processes("sleep 301"):
             with suppress(psutil.NoSuchProcess):
@@ -219,8 +239,16 @@ def test_kills_lose_nothing_and_double_nothing(either, monkeypatch):
     )
     bystander = either.python("for n in (signal.SIGTERM, signal.SIGCONT): signal.signal(n, lambda *_: os._exit(1))")
     storm, numbers = Storm(either), itertools.count()
+    nights = (
+        storm.live_through,
+        storm.meet_an_outage,
+        storm.raise_a_child,
+        storm.carry_a_loop,
+        storm.work_through_a_list,
+    )
+    either.write({".gitconfig": "[user]\nname = Person\nemail = person@example.invalid\n"}, either.user_home)
     while storm.kills.total() <= KILLS:
-        for night in (storm.live_through, storm.meet_an_outage, storm.raise_a_child, storm.carry_a_loop):
+        for night in nights:
             night(f"r{next(numbers)}")
             storm.end_woken_agents()
     print(f"{storm.kills.total()} kills over {next(numbers)} nights: {dict(storm.kills)}")
