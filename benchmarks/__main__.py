@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 
-from benchmarks import calls, checkpoints, files, nights, probes, proofs, scale, waiting
+from benchmarks import calls, checkpoints, files, lists, nights, probes, proofs, scale, waiting
 from harness import World
 
 SUITES = {
@@ -33,6 +33,7 @@ SUITES = {
     "handshake": probes.handshake,
     "hanging": probes.hanging,
     "night": nights.night,
+    "tasks": lists.tasks,
 }
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
