@@ -352,3 +352,12 @@ def test_list_prints_its_cursor_and_takes_it(world):
     assert [run["run_id"] for run in json.loads(world.cli("list", "--json", "--cursor", cursor).stdout)["runs"]] == [
         "a"
     ]
+
+
+def test_a_run_as_a_pull_request_is_about_its_work_and_says_what_is_not_counted(world):
+    world.commit({"a": "1\n", "large.txt": "a\n"})
+    work = "echo 2 > a; git -c user.name=t -c user.email=t@example.invalid commit -qam 'Count to two'"
+    world.cli("run", "--id", "r", "--", "sh", "-c", f"{work}; yes | head -n 1100000 > large.txt")
+    markdown = world.cli("report", "r", "--markdown").stdout
+    assert markdown.startswith("## Count to two\n") and "1 file too large to compare" in markdown
+    assert [each for each in ("Never run", "Attempts", "Still running", "sh -c") if each in markdown] == []
