@@ -168,7 +168,10 @@ class TaskSupervisor(Supervisor):
         is_back = run.live_park or (run.loop and run.loop.launch_due and not (run.resume and run.resume.how == "wait"))
         if not is_back or run.waiters or not self._work.is_behind(run, self._list):
             return None
-        return None if (await self._work.changed(run)).obstacle else await self._rebase(run)  # It may undo that first.
+        with suppress(OSError):  # The rebase then says what is wrong.
+            if (await self._work.changed(run)).obstacle:  # Its agent may undo that first.
+                return None
+        return await self._rebase(run)
 
     async def _rebase(self, run: Run) -> Ending | None:
         await stop_processes_of(self._engine, run)
