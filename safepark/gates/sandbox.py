@@ -103,17 +103,28 @@ async def _probe(kind: SandboxKind, scratch: Path, private: Path) -> str | None:
 async def run_confined(kind: SandboxKind, command: Command) -> Ran:
     """All that the command has started is ended with it."""
     rules = sorted(command.rules, key=lambda rule: len(Path(rule.path).parts))
-    argv, environment, order = list(command.argv), command.environment, ""
+    argv = list(command.argv)
     if kind == "bubblewrap":
-        argv = [shutil.which("bwrap") or "bwrap", *_for_bubblewrap(command, rules), "--", *argv]
-    else:
-        if kind == "seatbelt":
-            argv = ["/usr/bin/sandbox-exec", "-p", seatbelt_profile(rules, command.network, listening_ports()), *argv]
-        landlock = {"rules": rules, "network": command.network} if kind == "landlock" else None
-        order = json.dumps([argv, command.folder, dict(environment), str(command.scratch), landlock])
-        argv = own_module("safepark.gates.warden")
-        environment = markers.unmarked() | {name: value for name, value in environment.items() if name == markers.RUN}
-    return await _run(argv, environment, order, command)
+        return await _run_in_bubblewrap(command, rules)
+    if kind == "seatbelt":
+        argv = ["/usr/bin/sandbox-exec", "-p", seatbelt_profile(rules, command.network, listening_ports()), *argv]
+    landlock = {"rules": rules, "network": command.network} if kind == "landlock" else None
+    order = json.dumps([argv, command.folder, dict(command.environment), str(command.scratch), landlock])
+    environment = markers.unmarked() | {name: each for name, each in command.environment.items() if name == markers.RUN}
+    return await _run(own_module("safepark.gates.warden"), environment, order, command)
+
+
+async def _run_in_bubblewrap(command: Command, rules: list[Rule]) -> Ran:
+    while True:
+        # A socket can be reached through a folder that is only readable.
+        sockets = [path for path in _socket_files() if access_at(path, rules) == "read"]
+        options = _for_bubblewrap(command, [*rules, *(Rule(path, "hidden") for path in sockets)])
+        argv = [shutil.which("bwrap") or "bwrap", *options, "--", *command.argv]
+        ran = await _run(argv, command.environment, "", command)
+        # bubblewrap starts nothing if another program has just removed one that it is to cover.
+        refusal = ran.output if ran.code == 1 and ran.output.startswith("bwrap: ") else ""
+        if not any(path in refusal and not os.path.exists(path) for path in sockets):
+            return ran
 
 
 async def _run(argv: list[str], environment: Mapping[str, str], stdin: str, command: Command) -> Ran:
@@ -163,10 +174,8 @@ def _for_bubblewrap(command: Command, rules: list[Rule]) -> Iterator[str]:
     yield from ["--share-net"] if command.network else []
     yield from ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
     (empty := command.scratch / "empty").touch()
-    # A socket can be reached through a folder that is only readable.
-    sockets = [Rule(path, "hidden") for path in _socket_files() if access_at(path, rules) == "read"]
     sealed = []
-    for index, (path, access, source) in enumerate([*rules, *sockets]):
+    for index, (path, access, source) in enumerate(rules):
         if access != "hidden":
             yield from ("--bind" if access == "write" else "--ro-bind", source or path, path)
         elif access_at(path, rules[:index]) == "hidden" or not os.path.exists(path):

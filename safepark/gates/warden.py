@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -43,7 +44,17 @@ def _readable(path: Path, hidden: set[Path]) -> Iterator[Path]:
 
 def _confine_files(rules: Rules) -> None:
     """It holds for the calling thread, and for what that starts."""
-    from py_landlock import AccessFs, Landlock
+    from py_landlock import (
+        AccessFs,
+        PathBeneathAttr,
+        RulesetAttr,
+        abi,
+        add_rule,
+        create_ruleset,
+        get_abi_version,
+        prctl,
+        restrict_self,
+    )
 
     reading = AccessFs.EXECUTE | AccessFs.READ_FILE | AccessFs.READ_DIR
     of_files = AccessFs.EXECUTE | AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
@@ -57,11 +68,19 @@ def _confine_files(rules: Rules) -> None:
     }
     allowed |= {Path(path): writing for path, access, _ in rules if access == "write"}
     allowed |= {Path("/dev", name): writing for name in _DEVICES}
-    landlock = Landlock(strict=False).allow_all_network()
+    version = get_abi_version()
+    known = abi.get_supported_fs(version)
+    ruleset = create_ruleset(RulesetAttr(handled_access_fs=known, scoped=abi.get_supported_scope(version)))
     for path, access in allowed.items():
-        if os.path.exists(path):
-            landlock.add_path_rule(path, access=access if path.is_dir() else access & of_files)
-    landlock.apply()
+        # The library's own builder fails as a whole if another program has just removed one of these.
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            opened = os.open(path, os.O_PATH)
+            fitting = access if stat.S_ISDIR(os.fstat(opened).st_mode) else access & of_files
+            add_rule(ruleset, PathBeneathAttr(allowed_access=fitting & known, parent_fd=opened))
+            os.close(opened)
+    prctl.set_no_new_privs()
+    restrict_self(ruleset, None)
+    os.close(ruleset)
 
 
 class _Connections:

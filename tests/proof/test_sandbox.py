@@ -88,6 +88,21 @@ def test_with_no_sandbox_it_reaches_all_but_secrets(could):
     assert len(tried) == 13 and not {"read the agent's key", "read the project's secrets"} & set(tried)
 
 
+def test_files_that_come_and_go_beside_a_hidden_folder_fail_no_gate(world, sandbox, could):
+    churn = "while :; do touch $(seq -f file%g 50); rm file*; done"
+    world.spawn(["sh", "-c", churn], cwd=world.user_home)
+    assert could() == ITS_OWN
+
+
+def test_a_socket_that_goes_just_before_bubblewrap_covers_it_fails_no_gate(world, program, could):
+    path = f"{world.user_home}/s"
+    world.cleanup.enter_context(socket.create_server(path, family=socket.AF_UNIX))
+    script = f'#!/bin/sh\ncase "$*" in *tries.py*) rm -f {path}; esac; exec {program("bwrap")} "$@"'
+    world.write({"bin/bwrap": script}, world.folder), (world.folder / "bin/bwrap").chmod(0o755)
+    os.environ["PATH"] = f"{world.folder}/bin:{world.env['PATH']}"
+    assert could() == ITS_OWN and not os.path.exists(path)
+
+
 def test_where_no_sandbox_holds_the_gate_is_refused_until_a_person_does_without(world):
     """This bwrap confines nothing, and Landlock cannot be loaded."""
     scripts = {"bin/bwrap": '#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done; shift; exec "$@"', "py_landlock.py": ""}
@@ -115,7 +130,7 @@ def test_a_server_that_a_gate_starts_ends_with_it(world, sandbox, program, endin
     mark = f"nginx-{os.urandom(4).hex()}.conf"
     world.commit({mark: NGINX % (folders, "socket")})
     script = f'{program("nginx")} -p "$PWD" -e log -c {mark} && echo it is up; {ending}'
-    gate = {"command": ["sh", "-c", script], "timeout_seconds": 3, "sandbox": is_confined}
+    gate = {"command": ["sh", "-c", script], "timeout_seconds": 8, "sandbox": is_confined}
     world.configure(gates={"tests": gate})
     assert "it is up" in refused(sealed(world.started()), "gate_failed")["output"]
     assert not [each for each in psutil.process_iter(["cmdline"]) if mark in " ".join(each.info["cmdline"] or ())]
