@@ -230,6 +230,16 @@ def test_a_process_that_is_exiting_is_never_seen_without_its_command_line(world)
     assert len(seen) == 1
 
 
+def test_a_process_whose_threads_are_ending_can_be_looked_at_at_any_moment(world, monkeypatch):
+    """Its last thread ends between two reads."""
+    process = world.python("import threading; threading.Thread(target=time.sleep, args=[300]).start()")
+    monkeypatch.setattr(os.path, "exists", lambda path: False)
+    monkeypatch.setattr(os, "listdir", lambda path: process.kill() or (process.wait() and []))
+    uses = list(Procfs().file_uses(process.pid, bool))
+    monkeypatch.undo()
+    assert uses == []
+
+
 def test_runs_with_one_id_in_two_homes_never_share_a_tag():
     homes = [f"/home/user{number}/.safepark" for number in range(20_000)]
     assert len({markers.limit_tag(home, "night") for home in homes}) == len(homes)

@@ -111,7 +111,8 @@ def _of_live_thread(pid: int, name: str) -> bytes:
 def _live_place(pid: int) -> str:
     """Once a main thread has exited, its process can be seen only through the other threads."""
     if os.stat(f"/proc/{pid}/task").st_nlink > 3 and not os.path.exists(f"/proc/{pid}/cwd"):
-        return f"{pid}/task/{os.listdir(f'/proc/{pid}/task')[-1]}"
+        threads = os.listdir(f"/proc/{pid}/task")  # The last may just have exited too.
+        return f"{pid}/task/{threads[-1] if threads else pid}"
     return str(pid)
 
 
