@@ -31,14 +31,17 @@ def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_whole(path: StrPath, content: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
+def write_whole(
+    path: StrPath, content: bytes, *, mode: int = 0o600, durable: bool = True, by_way_of: StrPath | None = None
+) -> None:
     """Replace a file so that a reader, or a crash, finds the old content or the new.
 
     One that is not `durable` may be empty after a power cut, which will do only for a copy of something.
+    A crash may leave a partial file beside it, or else in the folder `by_way_of`.
     """
     folder = os.path.dirname(os.path.abspath(path))
     private_folder(folder)
-    partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.partial"
+    partial = os.path.join(by_way_of or folder, f"{os.path.basename(path)}.{os.urandom(6).hex()}.partial")
     try:
         with open(partial, "xb", opener=private_opener) as file:
             file.write(content)

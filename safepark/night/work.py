@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from stat import S_IMODE
 from typing import NamedTuple
 
 from safepark.core.log import events
@@ -18,6 +19,7 @@ from safepark.entry.baseline import BaselineFinder
 from safepark.entry.begin import Placement
 from safepark.gates.ignored import sort_ignored
 from safepark.gates.work import Work
+from safepark.home import write_whole
 from safepark.host.paths import is_inside
 from safepark.host.snapshots.checkout import checkout_of
 from safepark.host.snapshots.checkpoints import WorkFolder
@@ -114,8 +116,8 @@ class TaskWork:
     def set_boxes(self, run: Run, listed: ListedTask, is_done: bool) -> None:
         """A ticked box says that a task is proven, so each is as the night's branch has it, whatever the agent did."""
         path, top = self._night.list_file, run.top or ""
-        file = Path(top, path or "")
-        if not (path and file.is_file() and is_inside(os.path.realpath(file), [top])):
+        file = Path(os.path.realpath(Path(top, path or "")))
+        if not (path and file.is_file() and is_inside(str(file), [top])):
             return
         with suppress(UnicodeDecodeError):  # It is then no list any more.
             now = TaskList(content := file.read_bytes())
@@ -123,7 +125,8 @@ class TaskWork:
             if is_done and listed.box is not None:
                 ticked |= dict.fromkeys(now.boxes(within=(listed.title, listed.box)), True)
             if (wanted := now.with_boxes(ticked)) != content:
-                file.write_bytes(wanted)
+                # Whatever a kill left in the worktree would pass for the agent's work.
+                write_whole(file, wanted, mode=S_IMODE(file.stat().st_mode), by_way_of=os.path.dirname(top))
 
     # Committing
 

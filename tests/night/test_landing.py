@@ -167,3 +167,9 @@ def test_the_pull_request_has_the_changes_and_nothing_of_how_the_night_went(todo
     body = "\n".join(body)
     assert title == "## Fix add" and "test_add" in body.replace("\\", "") and "Not in this branch" in body
     assert not any(word in body for word in ("safepark retry", "Attempts", str(world.folder), " <b>", " @everyone"))
+
+
+def test_the_list_is_replaced_whole_so_that_no_kill_leaves_it_empty(todo, world):
+    todo.scripted({"Fix add": f'ln TODO.md "$HOME/as-it-was"; chmod +x TODO.md; {FIX}'}).night()
+    assert ((world.user_home / "as-it-was").read_text(), todo.file("TODO.md")) == ("- [ ] Fix add\n", "- [x] Fix add\n")
+    assert todo.changed() == ["TODO.md", "calc.py"] and "100755" in world.git("ls-tree", BRANCH, "TODO.md")
