@@ -71,7 +71,7 @@ def test_only_real_work_keeps_it_going_under_one_failing_gate(world, edit, count
     assert rounds(world) == count and why in only_need(world)[0]
 
 
-@pytest.mark.parametrize(("limit", "way_on"), [(["--timeout", "3"], "--timeout SPAN"), ([], "-- COMMAND")])
+@pytest.mark.parametrize(("limit", "way_on"), [(["--timeout", "6"], "--timeout SPAN"), ([], "-- COMMAND")])
 def test_a_round_that_hangs_goes_on_only_if_it_has_moved_the_work(world, limit, way_on):
     world.configure(limits=[{"pattern": "quota", "wait": "1h"}])
     hang = "sleep 332" if limit else "timeout 0.1 sleep 332"

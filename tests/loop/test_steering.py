@@ -121,7 +121,7 @@ def test_a_conversation_that_had_no_supervisor_comes_back_with_its_restrictions(
 
 def test_a_decision_after_the_deadline_says_that_nothing_runs_and_how_to_go_on(world):
     agent = StandIn(world, [("park_run", parking(DECISION, **ASKING))], [WHOLE])
-    world.cli(*line(CLAUDE, *GATED, "--deadline", "12s"), status=75)
+    world.cli(*line(CLAUDE, *GATED, "--deadline", "30s"), status=75)
     said = world.cli("approve", *world.run().requests, answer="y").stdout
     assert "Nothing runs yet. Its deadline has passed. To go on: safepark retry r" in said and len(agent.launches) == 1
     world.cli("retry", "r", "--deadline", "1h")

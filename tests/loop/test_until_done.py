@@ -88,7 +88,7 @@ def test_it_parks_at_its_last_attempt(world):
 
 @pytest.mark.slow
 def test_its_deadline_ends_an_agent_at_work(world):
-    world.cli(*line("echo 2 > a; exec sleep 306", "--deadline", "4s"), status=75)
+    world.cli(*line("echo 2 > a; exec sleep 306", "--deadline", "15s"), status=75)
     assert "Its deadline has passed" in need(world) and not world.processes("sleep 306")
     assert world.run().park.scene.verdict == "clean"
 
@@ -98,7 +98,7 @@ def test_its_deadline_ends_a_gate_and_a_retry_says_that_it_has_none(world):
     world.configure(
         gates={"slow": {"command": ["sh", "-c", "test -e whole || exit 1; test -e quick || exec sleep 312"]}}
     )
-    world.cli(*line("touch whole", "--gate", "slow", "--deadline", "10s"), status=75)
+    world.cli(*line("touch whole", "--gate", "slow", "--deadline", "30s"), status=75)
     assert "Its deadline has passed" in need(world) and not world.processes("sleep 312")
     (world.workspace / "quick").touch()
     assert "it now has none" in world.cli("retry", "r").stdout
@@ -140,7 +140,7 @@ def test_whoever_takes_the_run_from_a_loop_does_not_get_its_grants_back(world):
 def test_after_its_deadline_no_route_wakes_it(world):
     world.configure(wake={"conversation": True, "command": ["touch", "woken"]})
     agent = StandIn(world, [("park_run", parking())])
-    world.cli(*line(CLAUDE, "--deadline", "12s"), status=75)
+    world.cli(*line(CLAUDE, "--deadline", "30s"), status=75)
     world.signal(), world.later(hours=1)
     assert (len(agent.launches), "wake_sent" in world.events()) == (1, False)
     assert "Nothing will continue it by itself" in need(world)

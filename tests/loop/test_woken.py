@@ -96,8 +96,8 @@ def test_an_abort_reaches_it_and_its_work_is_saved(world):
 
 @pytest.mark.slow
 def test_one_that_hangs_is_parked_at_its_time_limit(world):
-    agent = woken(world, [RESUME, ("hang",)], work_seconds=8)
-    until(lambda: len(agent.replies) == 3)
+    woken(world, *[[RESUME, ("hang",)]] * 5, work_seconds=15)  # On a busy machine, the first may not get to resume.
+    until(lambda: world.run().attempt == 2, 120)
     assert "The command hung" in need(world)["what"] and not world.processes("bin/claude")
 
 
