@@ -6,6 +6,7 @@ night's branch, where it then lands.
 
 import asyncio
 from contextlib import AsyncExitStack, ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -91,7 +92,7 @@ class TaskSupervisor(Supervisor):
     def _list(self) -> Night:
         return night_of(self._night.run)
 
-    @property
+    @cached_property
     def _listed(self) -> ListedTask:
         return self._work.as_written(self._list).task(task_of(self._run).number)
 

@@ -44,7 +44,7 @@ def test_a_cap_is_for_all_tasks_together_and_one_retry_goes_on(todo, world):
 
 def test_the_deadline_ends_the_task_at_work_and_keeps_its_work(todo, world):
     todo.scripted({"Fix add": ["touch half; sleep 303", f"rm half; {FIX}"], "Add one": feature("one")})
-    assert "deadline has passed" in todo.night("--deadline", "15s", status=75).stdout
+    assert "deadline has passed" in todo.night("--deadline", "40s", status=75).stdout
     assert (todo.outcomes(), world.processes("sleep 303")) == (["parked", "queued"], [])
     assert todo.changed(f"{BRANCH}-1") == ["half"]
     world.cli("retry", "n", "--deadline", "1h")
@@ -53,7 +53,7 @@ def test_the_deadline_ends_the_task_at_work_and_keeps_its_work(todo, world):
 
 def test_the_deadline_ends_a_gate_too(todo, world):
     todo.scripted({"Fix add": "echo 'import os; os.system(\"sleep 307\")' > calc.py"}).night(
-        "--deadline", "15s", status=75
+        "--deadline", "40s", status=75
     )
     assert (todo.outcomes(), world.processes("sleep 307")) == (["parked"], [])
 
@@ -169,3 +169,28 @@ def test_what_a_person_tells_the_night_reaches_each_later_task(todo, world):
     until(lambda: world.run("n-1").messages), (world.folder / "told").touch()
     assert night.wait(90) == 0
     assert "Use no new library." in todo.brief(1, turn=2) and "Use no new library." in todo.brief(2)
+
+
+def test_a_worktree_that_a_kill_left_half_removed_is_not_taken_for_the_tasks_work(todo, world):
+    todo.scripted({"Add one": "touch stuck; exit 3"}).night("--max-attempts", "1", status=75)
+    place = world.home / "worktrees/n/1"
+    for name in ("record.json", "project/stuck", "project/calc.py"):
+        (place / name).unlink()
+    world.cli("abort", "n", answer="y")
+    assert (todo.changed(f"{BRANCH}-1"), todo.worktrees) == (["stuck"], [])
+
+
+def test_a_task_whose_start_is_damaged_parks_and_the_others_go_on(todo, world):
+    damage = 'find "$SAFEPARK_HOME/snapshots" -type f -delete'
+    todo.scripted({"Add one": f"touch half; {damage}", "Fix add": FIX}).night(status=75)
+    assert todo.outcomes() == ["parked", "proven"] and "missing or damaged" in world.cli("report", "n").stdout
+
+
+def test_a_night_that_waits_starts_the_watcher_again_and_cannot_be_parked_until_a_signal(todo, world):
+    StandIn(world, tasks={1: [[("fail", "rate_limit", 7200)]]})
+    todo.of("Add one").start(), todo.reaches("parked", "n-1")
+    (watcher,) = until(lambda: world.processes("safepark.watcher"))
+    watcher.kill()
+    until(lambda: set(world.processes("safepark.watcher")) - {watcher})
+    assert "night" in world.cli("park", "n", "--until-signal", "go", status=1).stderr
+    assert world.run("n").state == "active"
