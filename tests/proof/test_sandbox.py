@@ -89,17 +89,17 @@ def test_with_no_sandbox_it_reaches_all_but_secrets(could):
 
 
 def test_files_that_come_and_go_beside_a_hidden_folder_fail_no_gate(world, sandbox, could):
-    churn = "while :; do touch $(seq -f file%g 50); rm file*; done"
-    world.spawn(["sh", "-c", churn], cwd=world.user_home)
+    churn = "for n in itertools.count(): os.mkdir(str(n)), n >= 500 and os.rmdir(str(n - 500)), time.sleep(0.0005)"
+    world.spawn([sys.executable, "-c", f"import itertools, os, time\n{churn}"], cwd=world.folder)
     assert could() == ITS_OWN
 
 
 def test_a_socket_that_goes_just_before_bubblewrap_covers_it_fails_no_gate(world, program, could):
     path = f"{world.user_home}/s"
     world.cleanup.enter_context(socket.create_server(path, family=socket.AF_UNIX))
-    script = f'#!/bin/sh\ncase "$*" in *tries.py*) rm -f {path}; esac; exec {program("bwrap")} "$@"'
-    world.write({"bin/bwrap": script}, world.folder), (world.folder / "bin/bwrap").chmod(0o755)
-    os.environ["PATH"] = f"{world.folder}/bin:{world.env['PATH']}"
+    script = f'#!/bin/sh\ncase "$*" in *{path}*) rm -f {path}; esac; exec {program("bwrap")} "$@"'
+    world.write({"bin/bwrap": script, "py_landlock.py": ""}, world.folder), (world.folder / "bin/bwrap").chmod(0o755)
+    os.environ.update(PATH=f"{world.folder}/bin:{world.env['PATH']}", PYTHONPATH=str(world.folder))
     assert could() == ITS_OWN and not os.path.exists(path)
 
 
