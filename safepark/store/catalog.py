@@ -18,7 +18,7 @@ from safepark.store.projections import LISTED_COLUMNS, listed
 NEEDS_NOBODY = 2
 _RANK = f"(CASE WHEN needs_person = 0 THEN {NEEDS_NOBODY} WHEN standing = 'failed' THEN 1 ELSE 0 END)"
 _LONGEST_SEARCH = 200
-_WORD_OR_PHRASE = re.compile(r'["\u201c]([^"\u201d]+)["\u201d]|([^\s"\u201c\u201d]+)')
+_WORD_OR_PHRASE = re.compile(r"""["\u201c]([^"\u201d]+)["\u201d]|['\u2018](.+?)['\u2019](?!\w)|([^\s"\u201c\u201d]+)""")
 _RELIST = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in LISTED_COLUMNS)} WHERE run_id = ? AND updated_at = ?"
 _PASS_OVER = "UPDATE runs SET listed_at = updated_at, standing = coalesce(standing, 'ended') WHERE run_id = ?"
 

@@ -283,6 +283,7 @@ def test_a_list_names_the_repository_and_searches(either):
     either.later(hours=-30), either.started("old")
     assert "[project] ÄNDERN" in either.cli("list").stdout
     assert found("--since", "12h") == found("--search", "ändern\u3000fix/tax") == found("--search", "%") == ["new"]
+    assert found("--search", "'migrate billing'") == found("--search", "\u2018grate bill\u2019") == ["old"]
     assert (found("--search", "_' OR 1=1 --"), found("--since", "2001-01-01")) == ([], ["new", "old"])
     assert "no duration" in either.cli("list", "--since", "soon", status=1).stderr
 
