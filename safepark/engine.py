@@ -1,6 +1,7 @@
 """Every operation works with an engine: the home folder, its settings, the store, the keys and the clock."""
 
 import asyncio
+import copy
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -27,9 +28,11 @@ from safepark.settings import Settings, SettingsFile
 from safepark.store.catalog import Catalog
 from safepark.store.content import ContentStore
 from safepark.store.database import Database
+from safepark.store.feed import Feed
 from safepark.store.hosts import report_alive
 from safepark.store.log import Log
 from safepark.store.sqlite import Sqlite
+from safepark.store.viewer import Viewer
 from safepark.store.watches import Watches
 
 if TYPE_CHECKING:
@@ -46,8 +49,8 @@ class Engine:
         self.keys = Keys(home)
         # A SQLite store has one host, whatever the machine calls itself on today's network.
         self.host = (settings.current().host or socket.gethostname()) if database.shared else "local"
-        self.log = Log(database, clock, lambda head: ":".join(self.keys.sign(head)))
-        self.catalog = Catalog(database)
+        self._feed, self._views = Feed(database), {Viewer(): self}
+        self._read_as(Viewer())
         self.watches = Watches(database, self.host)
         self.snapshots = ContentStore(database, home, "snapshots")
         self.manifests = ContentStore(database, home, "manifests")
@@ -56,6 +59,22 @@ class Engine:
         self._settings = settings
         self._launcher = Launcher(home, self.host) if watcher else None
         self._introduced = not database.shared
+
+    def seen_by(self, agent: str | None) -> "Engine":
+        """Return this engine as it is to a remote agent, with only that one's runs. With None, it has all."""
+        if (viewer := Viewer(agent)) not in self._views:
+            self._views[viewer] = copy.copy(self)
+            self._views[viewer]._read_as(viewer)
+        return self._views[viewer]
+
+    def _read_as(self, viewer: Viewer) -> None:
+        self.log = Log(self.database, self.clock, lambda head: ":".join(self.keys.sign(head)), self._feed, viewer)
+        self.catalog = Catalog(self.database, viewer)
+
+    @property
+    def whole(self) -> "Engine":
+        """This is for what the server must know in order to be right, and tells no caller."""
+        return self.seen_by(None)
 
     @property
     def settings(self) -> Settings:
@@ -78,7 +97,7 @@ class Engine:
             return AbsentWorkspace(run)
         from safepark.host.local_workspace import LocalWorkspace  # slow to load, and reading the log needs none of it
 
-        return LocalWorkspace(run, self.home, self._settings, self.log, self.checkpoints_of)
+        return LocalWorkspace(run, self.home, self._settings, self.whole.log, self.checkpoints_of)
 
     def checkpoints_of(self, run: Run) -> "Checkpoints":
         from safepark.host.snapshots.checkpoints import Checkpoints  # This is slow to load too.
@@ -145,7 +164,7 @@ class Engine:
         """For a watch, or because another host could make something due here at any moment."""
         if await self.watches.next_due() is not None:
             return True
-        return self.database.shared and await self.catalog.has_runs_attended_by(self.host)
+        return self.database.shared and await self.whole.catalog.has_runs_attended_by(self.host)
 
     async def revive_watcher(self) -> None:
         """Start the watcher if there are watches and nobody attends to them."""

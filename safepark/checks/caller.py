@@ -46,15 +46,19 @@ class Caller:
     def token(self) -> str | None:
         return self.owner.token if self.owner else None
 
+    @property
+    def agent(self) -> str | None:
+        return self.owner.agent if self.owner else None
+
     def may_change(self, run: Run) -> bool:
         """A caller with no token is a local process, which has the store itself."""
-        return self.token in (None, run.token) or self.is_operator
+        return self.agent in (None, run.agent) or self.is_operator
 
     def require_its_own(self, run: Run) -> None:
+        """An agent also sees those children of its runs that are another's."""
         if not self.may_change(run):
-            whose = run.owner.describe() if run.owner else "no token"
-            remedy = Remedy("resume_it_by_name" if run.live_park or run.interruption else "leave_it_to_its_token")
-            raise Refusal("forbidden", f"Run {run.id} belongs to {whose}.", remedy, **header_of(run))
+            message = f"Run {run.id} belongs to {run.owner.describe() if run.owner else 'no token'}."
+            raise Refusal("forbidden", message, Remedy("leave_it_to_its_token"), **header_of(run))
 
     def refuse_a_night(self, run: Run) -> None:
         if run.night:
@@ -67,7 +71,7 @@ class Caller:
         if self.roots is not None and not is_inside(real, self.roots):
             raise Refusal(
                 "forbidden",
-                f"{argument}: {path} is outside the folders that this server works in.",
+                f"{argument}: {path} is outside the folders that you may work in.",
                 Remedy("stay_within_the_roots"),
             )
         return real
@@ -95,10 +99,10 @@ class Caller:
         return fields
 
     def owns(self, run: Run) -> bool:
-        return self.is_its_owner(run) or bool(self.token and self.token == run.token)
+        return self.is_its_owner(run) or bool(self.agent and self.agent == run.agent)
 
     def is_its_owner(self, run: Run) -> bool:
-        """This very caller, and not only one with the same token."""
+        """Say whether it is this very caller, and not only one of the same agent."""
         return run.id == self.run_id or bool(self.owner and run.owner and self.owner.id == run.owner.id)
 
     def refuse_to_end_a_relative(self, run: Run) -> None:

@@ -98,6 +98,6 @@ async def _approved(engine: Engine, run: Run, key_in: Callable[[str | None], str
     for place in dict.fromkeys([run.project or run.workspace, run.workspace]):
         if any(request.key == key_in(place) for request in run.requests_with("approved")):
             return True
-        if place and await engine.log.approval_in(run.host, place, key_in(place)):
+        if place and await engine.log.is_approved_in(run.host, place, key_in(place)):
             return True
     return False

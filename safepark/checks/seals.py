@@ -193,9 +193,8 @@ async def check_cited(engine: Engine, statement: dict[str, Any], check: SealChec
         if seal_id not in known:
             known[seal_id] = SealCheck()
             try:
-                known[seal_id] = await check_seal(
-                    engine, await engine.log.run_holding("seal", seal_id), seal_id, known=known
-                )
+                holder = await engine.whole.log.run_holding("seal", seal_id)  # It may have been handed on since.
+                known[seal_id] = await check_seal(engine.whole, holder, seal_id, known=known)
             except Refusal as refusal:
                 if refusal.code != "not_found":
                     raise

@@ -14,6 +14,7 @@ from safepark.core.rules.messages import leave_message
 from safepark.core.rules.rounds import started_again
 from safepark.core.rules.terms import inherit
 from safepark.engine import Engine
+from safepark.entry.tokens import follow_tokens
 from safepark.errors import Refusal, invalid
 from safepark.home import write_whole
 from safepark.home.commands import launch_file, origin_file
@@ -45,6 +46,7 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
     source = await engine.log.load(run_id)
     if source.night:
         raise invalid("RUN", f"{run_id} is a night, which no agent can take up; fork one of its tasks")
+    owner = source.owner if source.token else None  # A fork is as private as its source is now.
     if at is not None:
         if not 1 <= at <= source.seq:
             raise invalid("at", f"run {run_id} has events 1 to {source.seq}")
@@ -60,11 +62,14 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
         if draft.exists:
             raise invalid("id", f"there is already a run {draft.run_id}")
         progress = source.progress.model_copy(update={"attempt": 0, "call": ""})
-        draft.emit(events.RunStarted(**source.model_dump(include=_INHERITED), forked_from=origin, progress=progress))
+        inherited = source.model_dump(include=_INHERITED) | {"owner": owner, "progress": progress}
+        draft.emit(events.RunStarted(**inherited, forked_from=origin))
         why = f"Forked from {origin}; no agent has taken it up yet."
         _park_at_birth(draft, why, source.live_park.contract if source.live_park else Contract(), saved)
         draft.emit(events.Released(note=why))
-    return draft.run
+    if owner:
+        await follow_tokens(engine)
+    return await engine.log.load(draft.run_id)
 
 
 def _park_at_birth(draft: Draft, why: str, earlier: Contract, work: list[SavedWork]) -> None:

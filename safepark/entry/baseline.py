@@ -67,12 +67,13 @@ class BaselineFinder:
         return await self._before_an_unaccepted_change(caller) or self._of_run(ancestor)
 
     async def has_had_runs_since(self, moment: datetime) -> bool:
-        latest = await self._engine.log.listing(repository=self.repository, limit=1)
+        latest = await self._engine.whole.log.listing(repository=self.repository, limit=1)
         return any(run.updated_at >= moment for run in latest.runs)
 
     async def _before_an_unaccepted_change(self, caller: Caller) -> Baseline | None:
         """Or else a second run would be proven on the very files that a person has not accepted."""
-        listing = await self._engine.log.listing(repository=self.repository, limit=_EARLIER_RUNS if self.protect else 1)
+        most = _EARLIER_RUNS if self.protect else 1
+        listing = await self._engine.whole.log.listing(repository=self.repository, limit=most)
         earlier = [
             run for run in listing.runs if self._engine.is_host_of(run) and run.beginning and run.beginning.manifest
         ]

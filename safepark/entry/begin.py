@@ -80,6 +80,7 @@ async def find_placement(
             own = await finder.begin_now(outputs)
         placement.baseline = inherited or noted or own
         placement.own_baseline = own if own is not placement.baseline else None
+        await require_free_folder(engine, caller, finder.root)
     settings, here = engine.settings, (workspace, placement.project)
     if settings.projects and caller.workspace and caller.workspace != workspace:
         origin = (await asyncio.to_thread(checkout_of, caller.workspace)).project
@@ -88,6 +89,13 @@ async def find_placement(
                 placement.came_from = folder
     placement.terms = [terms_in(settings.for_folders(*here, came_from=placement.came_from))]
     return placement
+
+
+async def require_free_folder(engine: Engine, caller: Caller, folder: str | None) -> None:
+    """A run's gates, checkpoints and diffs would show one agent what the other is doing there."""
+    agent = None if caller.is_operator else caller.agent
+    if agent and folder and await engine.log.is_in_use_by_another(engine.host, folder, agent):
+        raise Refusal("forbidden", f"workspace: another agent is at work in {folder}.", Remedy("use_another_folder"))
 
 
 async def said_at_the_start(engine: Engine, run: Run) -> list[str]:

@@ -19,7 +19,6 @@ from safepark.core.rules.terms import inherit
 from safepark.engine import Engine
 from safepark.entry.begin import Placement, find_placement
 from safepark.entry.resume_command import keep_origin
-from safepark.entry.tokens import interrupt_run_of, is_revoked
 from safepark.errors import Refusal
 from safepark.home.commands import origin_file
 from safepark.host.processes.identity import moment_of, start_of
@@ -50,8 +49,6 @@ class Target:
 
     @asynccontextmanager
     async def change(self, rehearsal: Draft | None = None) -> AsyncIterator[Draft]:
-        token = self.found.token if self.found else None
-        revoked = token if token and token != self.caller.token and await is_revoked(self.engine, token) else None
         # A wake can follow from the commit, so the agent that works on the run is noted first.
         is_noted = keep_origin(self.engine, self.caller, self.run_id, self.found)
         try:
@@ -60,8 +57,6 @@ class Target:
                     draft.adopt(rehearsal)
                 self._enter(draft)
                 yield draft
-                if revoked:  # The change may have ended its wait.
-                    interrupt_run_of(draft, revoked)
         except Refusal:
             if is_noted and self.found is None and await self.engine.log.find(self.run_id) is None:
                 origin_file(self.engine.home, self.run_id).unlink(missing_ok=True)
@@ -226,9 +221,9 @@ async def _own_runs(engine: Engine, caller: Caller) -> list[Run]:
     if caller.owner is None:
         return []
     own = await engine.log.runs(states=LIVE, owner=caller.owner.id)
-    if caller.token and not own:  # a token outlives its sessions and their server
-        of_its_token = await engine.log.live_of_token(caller.token)
-        return [run for run in of_its_token if not (run.state == "active" and _is_another_sessions(run, caller))]
+    if caller.agent and not own:  # An agent outlives its tokens, their sessions and their server.
+        of_its_agent = await engine.log.runs(states=LIVE, agent=caller.agent)
+        return [run for run in of_its_agent if not (run.state == "active" and _is_another_sessions(run, caller))]
     return [run for run in own if not run.is_placeholder] or own
 
 
@@ -268,12 +263,14 @@ def _is_free(engine: Engine, run: Run) -> bool:
 async def _implicit_id(engine: Engine, caller: Caller, folder: str | None, call: str) -> str:
     """A re-sent call finds the run that it opened, even a finished one and even through a new server."""
     window = int(engine.clock.now().timestamp() // _REPEAT_WINDOW_SECONDS)
-    conversation = caller.conversation.id if caller.conversation else caller.token
+    conversation = caller.conversation.id if caller.conversation else caller.agent
     for salt in (conversation, caller.owner.id if caller.owner else caller.claim):
         earlier, current = (derived_id("run", engine.host, folder, call, salt, each) for each in (window - 1, window))
         run = await engine.log.find(current) or await engine.log.find(earlier)
-        if run is None:
+        if run is None and await engine.whole.log.find(current) is None:
             return current
+        if run is None:  # It has been handed to another agent.
+            break
         if caller.owns(run) or not engine.workspace_of(run).owner_is_present():
             return run.id
     return derived_id("run", current, engine.clock.now())

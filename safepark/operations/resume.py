@@ -20,10 +20,10 @@ from safepark.core.rules.settle import contract_status, recheck_waiter
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.core.rules.terms import inherit, set_terms, terms_in
 from safepark.engine import Engine
+from safepark.entry.begin import require_free_folder
 from safepark.entry.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.entry.resume_command import keep_origin
 from safepark.entry.stopping import scene_lock
-from safepark.entry.tokens import is_revoked
 from safepark.errors import RecordedRefusal, Refusal, invalid
 from safepark.home.notes import session_of
 from safepark.host.processes.identity import lineage
@@ -135,8 +135,7 @@ class _Resumer:
 
     async def try_once(self, run: Run) -> Mapping[str, Any] | None:
         """Returns None if the run moved between the look and the commit."""
-        if not (run.live_park or self.engine.workspace_of(run).is_interrupted() or await self._is_ownerless(run)):
-            self.caller.require_its_own(run)
+        self.caller.require_its_own(run)
         if run.state == "finished":
             raise wrong_state(run)
         if run.live_park:
@@ -151,16 +150,11 @@ class _Resumer:
             return await self._already_active(run)
         return await self._from_wait_or_crash(run, seen, interrupted)
 
-    async def _is_ownerless(self, run: Run) -> bool:
-        if run.state != "waiting" or run.token is None or self.caller.may_change(run):
-            return False
-        return await is_revoked(self.engine, run.token)
-
     async def _from_park(self, run: Run) -> Mapping[str, Any] | None:
         engine = self.engine
         look = await look_at_contract(engine, run)
         self._fence(run)
-        move = self._move(run)
+        move = await self._move(run)
         async with AsyncExitStack() as locks:
             if run.state == "stopping":
                 await locks.enter_async_context(scene_lock(engine, run.id))
@@ -184,7 +178,7 @@ class _Resumer:
     ) -> Mapping[str, Any] | None:
         engine = self.engine
         self._fence(run)
-        move = self._move(run)
+        move = await self._move(run)
         if move and run.workspace and not interrupted:
             place = f"{run.workspace}{within(' on host ', engine.database.shared and run.host)}"
             raise invalid(
@@ -265,7 +259,7 @@ class _Resumer:
         if self.attempt is not None:
             self.caller.fence(run, self.attempt)
 
-    def _move(self, run: Run) -> "_Passage":
+    async def _move(self, run: Run) -> "_Passage":
         """Work may move to where it was restored. The same path on another host is no evidence of the same files."""
         is_here = self.engine.is_host_of(run)
         folder = self.caller.choose_workspace(self.folder) if self.folder else run.workspace
@@ -276,10 +270,11 @@ class _Resumer:
             message = f"workspace: run {run.id} works in {run.workspace} on another host, {run.host}."
             raise Refusal("invalid_input", message, Remedy("name_the_workspace_here", run_id=run.id), **header_of(run))
         root = checkout_of(folder).root_within(self.caller.roots) if folder else None
+        await require_free_folder(self.engine, self.caller, root or folder)
         return {"host": self.engine.host, "workspace": folder, "root": root if root != folder else None}
 
     def _passage(self, run: Run, move: "_Passage") -> "_Passage":
-        if run.owner and run.token != self.caller.token:
+        if run.owner and run.agent != self.caller.agent:
             return {**move, "handed_from": run.owner}
         return move
 
@@ -329,7 +324,7 @@ class _Resumer:
 
 
 class _Passage(TypedDict, total=False):
-    """This is what changes when a run goes on in another place, or with another token."""
+    """This is what changes when a run goes on in another place, or with another agent."""
 
     host: str
     workspace: str | None

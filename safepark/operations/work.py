@@ -67,6 +67,8 @@ async def start_run(
     taken = await engine.log.find(run_id or "")
     if taken:
         return Started(taken, "id_taken")
+    if await engine.whole.log.find(run_id or ""):
+        raise invalid("run_id", "that id cannot be used; choose another, or leave it out")
     placement = await find_placement(engine, caller, opening.workspace, declared=True, parent_id=parent)
     async with engine.change(run_id or new_run_id(), caller.actor) as draft:
         if draft.exists:

@@ -95,3 +95,12 @@ def describe_release(run: Run) -> list[str]:
         "Releasing lets it resume although its contract is unmet. It approves nothing, and is on record as yours."
     ]
     return [printable(line) for line in lines]
+
+
+def approvals_at_a_handover(run: Run) -> list[str]:
+    """Say which of a person's approvals the next agent gets, and which it does not."""
+    approved = run.requests_with("approved")
+    kept = [f"It gets this {each.kind}, as approved: {each.question}" for each in approved if each.kind != "action"]
+    actions = [each for each in approved if each.kind == "action" and not each.claimed_at]
+    lines = ["It can read all of the run, and of its children.", *(kept or ["No approval goes with it."])]
+    return [*lines, *(f"It must ask again for this action: {each.question}" for each in actions)]

@@ -14,6 +14,7 @@ from safepark.store.database import Database
 from safepark.store.format import read_run
 from safepark.store.log import read_listing
 from safepark.store.projections import LISTED_COLUMNS, listed
+from safepark.store.viewer import Viewer
 
 NEEDS_NOBODY = 2
 _RANK = f"(CASE WHEN needs_person = 0 THEN {NEEDS_NOBODY} WHEN standing = 'failed' THEN 1 ELSE 0 END)"
@@ -50,8 +51,8 @@ class Page(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, viewer: Viewer) -> None:
+        self._database, self._viewer = database, viewer
 
     async def catch_up(self) -> None:
         """With the runs that an older release wrote."""
@@ -68,7 +69,7 @@ class Catalog:
     async def counts(self, query: Query) -> Counter[tuple[bool, Standing]]:
         """By whether they need a person, and by their standing."""
         await self.catch_up()
-        where, arguments = _where(query)
+        where, arguments = _where(query, self._viewer)
         sql = f"SELECT needs_person, standing, count(*) FROM runs WHERE {where} GROUP BY needs_person, standing"
         return Counter(
             {(bool(needy), standing): n for needy, standing, n in await self._database.fetch(sql, *arguments)}
@@ -77,7 +78,7 @@ class Catalog:
     async def page(self, query: Query, limit: int, offset: int = 0, after: Place | None = None) -> Page:
         """Those that need a person come first, with failures last among them. Then the latest come first."""
         await self.catch_up()
-        where, arguments = _where(query)
+        where, arguments = _where(query, self._viewer)
         if after:
             where += f" AND ({_RANK} > ? OR ({_RANK} = ? AND (updated_at, run_id) < (?, ?)))"
             arguments += [after.rank, *after]
@@ -94,9 +95,11 @@ class Catalog:
 
     async def nights(self, since: datetime, limit: int) -> list[Run]:
         """Those that are live or have had news since then. Only a night has a repository and no workspace."""
+        seen, viewer = self._viewer.clause
         rows = await self._database.fetch(
-            "SELECT run_id, format, projection, updated_at FROM runs WHERE repository IS NOT NULL "
+            f"SELECT run_id, format, projection, updated_at FROM runs WHERE {seen} AND repository IS NOT NULL "
             "AND workspace IS NULL AND (updated_at >= ? OR state <> 'finished') ORDER BY updated_at DESC LIMIT ?",
+            *viewer,
             since.timestamp(),
             limit,
         )
@@ -104,22 +107,24 @@ class Catalog:
 
     async def repositories(self, limit: int) -> list[str]:
         """Those with the latest runs first."""
+        seen, viewer = self._viewer.clause
         sql = (
-            "SELECT repository FROM runs WHERE repository IS NOT NULL GROUP BY repository "
+            f"SELECT repository FROM runs WHERE {seen} AND repository IS NOT NULL GROUP BY repository "
             "ORDER BY max(updated_at) DESC LIMIT ?"
         )
-        return [repository for (repository,) in await self._database.fetch(sql, limit)]
+        return [repository for (repository,) in await self._database.fetch(sql, *viewer, limit)]
 
     async def has_runs_attended_by(self, host: str) -> bool:
         await self.catch_up()
         return bool(await self._database.fetch("SELECT 1 FROM runs WHERE attended_by = ? LIMIT 1", host))
 
     async def latest_change(self) -> int:
-        ((position,),) = await self._database.fetch("SELECT max(position) FROM events")
+        seen, viewer = self._viewer.clause
+        ((position,),) = await self._database.fetch(f"SELECT max(position) FROM events WHERE {seen}", *viewer)
         return int(position or 0)
 
 
-def _where(query: Query) -> tuple[str, list[Any]]:
+def _where(query: Query, viewer: Viewer) -> tuple[str, list[Any]]:
     if "\0" in (query.repository or ""):
         raise invalid("repository", "it must not contain a NUL character")
     if len(query.search) > _LONGEST_SEARCH or not "".join(query.search.split()).isprintable():
@@ -132,8 +137,9 @@ def _where(query: Query) -> tuple[str, list[Any]]:
     ]
     for word in map("".join, _WORD_OR_PHRASE.findall(" ".join(query.search.casefold().split()))):
         tests.append(("words LIKE ? ESCAPE '!'", f"%{re.sub('(?=[%_!])', '!', word)}%"))
-    clauses = [clause for clause, value in tests if value is not None]
-    arguments = [value for _, value in tests if value is not None]
+    seen, its_agent = viewer.clause
+    clauses = [seen, *(clause for clause, value in tests if value is not None)]
+    arguments: list[Any] = [*its_agent, *(value for _, value in tests if value is not None)]
     for column, values in (("state", query.states), ("standing", query.standings)):
         if values:
             clauses.append(f"{column} IN ({', '.join('?' * len(values))})")
@@ -141,4 +147,4 @@ def _where(query: Query) -> tuple[str, list[Any]]:
     for run_id in query.apart_from:
         clauses.append("run_id <> ? AND coalesce(parent, '') <> ?")
         arguments += [run_id, run_id]
-    return " AND ".join(clauses) or "TRUE", arguments
+    return " AND ".join(clauses), arguments

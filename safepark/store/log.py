@@ -1,8 +1,9 @@
-"""Appending to runs and reading them."""
+"""The log appends to runs and reads them, as far as its viewer may see them."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from safepark.clock import Clock
@@ -16,6 +17,7 @@ from safepark.store.database import Database, Row, Transaction
 from safepark.store.feed import Feed
 from safepark.store.format import FORMAT, NewerFormat, read_request, read_run
 from safepark.store.rows import stored_run
+from safepark.store.viewer import Viewer
 from safepark.text import name_some
 
 MAX_CHILDREN = 1000
@@ -49,11 +51,14 @@ def _whole(listing: Listing) -> list[Run]:
 
 
 class Log:
-    def __init__(self, database: Database, clock: Clock, sign: Callable[[bytes], str]) -> None:
+    def __init__(
+        self, database: Database, clock: Clock, sign: Callable[[bytes], str], feed: Feed, viewer: Viewer
+    ) -> None:
         self._database = database
         self._clock = clock
         self._sign = sign
-        self.feed = Feed(database)
+        self._viewer = viewer
+        self.feed = feed
 
     @asynccontextmanager
     async def change(self, run_id: str, actor: Actor, react: Callable[[Draft], None]) -> AsyncIterator[Draft]:
@@ -63,6 +68,8 @@ class Log:
         recorded = None
         async with self._database.transaction(run_id) as transaction:
             run = await stored_run(transaction, run_id)
+            if run and not await self._viewer.sees(transaction, run):
+                raise not_found("run", run_id)
             before = projections.derive(run)
             header = header_of(run) if run else None
             draft = Draft(run_id, run, actor, self._clock.now())
@@ -99,7 +106,13 @@ class Log:
     async def find(self, run_id: str) -> Run | None:
         if not _is_id(run_id):
             return None
-        return await stored_run(self._database, run_id)
+        try:
+            run = await stored_run(self._database, run_id)
+        except Refusal as refusal:
+            if refusal.code == "store_unusable" and run_id not in await self.ids_starting("run", run_id, 1):
+                return None  # That it cannot be read is no news for another agent either.
+            raise
+        return run if await self._viewer.sees(self._database, run) else None
 
     async def load(self, run_id: str) -> Run:
         run = await self.find(run_id)
@@ -111,15 +124,18 @@ class Log:
         """The run that a waiter, request or seal belongs to."""
         if _is_id(ref_id) and ref_id.startswith(what[:3]):
             for (run_id,) in await self._database.fetch("SELECT run_id FROM refs WHERE ref_id = ?", ref_id):
-                return await self.load(run_id)
+                if run := await self.find(run_id):
+                    return run
         raise not_found(what, ref_id)
 
     async def ids_starting(self, what: str, prefix: str, limit: int = 50) -> list[str]:
         if prefix and not _is_id(prefix):
             return []
         table, column = ("runs", "run_id") if what == "run" else ("refs", "ref_id")
+        seen, viewer = self._viewer.clause
         rows = await self._database.fetch(
-            f"SELECT {column} FROM {table} WHERE {column} >= ? AND {column} < ? ORDER BY {column} LIMIT ?",
+            f"SELECT {column} FROM {table} WHERE {seen} AND {column} >= ? AND {column} < ? ORDER BY {column} LIMIT ?",
+            *viewer,
             prefix,
             prefix + "~",
             limit,
@@ -158,8 +174,9 @@ class Log:
         """List runs, the latest change first. `equal` takes a column, such as `workspace`, `owner` or `parent`."""
         limit = _ALL if limit is None else limit
         wanted = {column: value for column, value in equal.items() if value is not None}
-        clauses = [f"{column} = ?" for column in wanted]
-        arguments: list[Any] = [*wanted.values(), *states]
+        seen, viewer = self._viewer.clause
+        clauses = [seen, *(f"{column} = ?" for column in wanted)]
+        arguments: list[Any] = [*viewer, *wanted.values(), *states]
         if states:
             clauses.append(f"state IN ({', '.join('?' * len(states))})")
         if needs_person:
@@ -168,7 +185,7 @@ class Log:
             clauses.append("(updated_at, run_id) < (?, ?)")
             arguments += before
         rows = await self._database.fetch(
-            f"SELECT run_id, format, projection, updated_at FROM runs WHERE {' AND '.join(clauses) or 'TRUE'} "
+            f"SELECT run_id, format, projection, updated_at FROM runs WHERE {' AND '.join(clauses)} "
             "ORDER BY updated_at DESC, run_id DESC LIMIT ?",
             *arguments,
             limit + 1,
@@ -178,13 +195,30 @@ class Log:
     async def live_in(self, workspace: str) -> list[Run]:
         return (await self.listing(states=LIVE, workspace=workspace)).runs
 
-    async def live_of_token(self, token_id: str) -> list[Run]:
+    async def live_of_tokens(self) -> list[Run]:
+        seen, viewer = self._viewer.clause
         rows = await self._database.fetch(
-            "SELECT run_id, format, projection FROM runs WHERE owner IS NOT NULL AND (owner = ? OR owner LIKE ?)",
-            token_id,
-            f"{token_id} %",
+            f"SELECT run_id, format, projection, updated_at FROM runs WHERE {seen} "
+            "AND owner IS NOT NULL AND owner LIKE 'tok-%'",
+            *viewer,
         )
-        return [read_run(*row) for row in rows]
+        return read_listing(rows, _ALL).runs
+
+    async def is_in_use_by_another(self, host: str, folder: str, agent: str) -> bool:
+        """Say whether a live run that this agent cannot see works there, or in a folder above or below."""
+        seen, viewer = Viewer(agent).clause
+        rows = await self._database.fetch(
+            f"SELECT run_id, workspace FROM runs WHERE state IN ({', '.join('?' * len(LIVE))}) "
+            f"AND workspace IS NOT NULL AND NOT {seen}",
+            *LIVE,
+            *viewer,
+        )
+        for run_id, theirs in rows:
+            if PurePath(folder).is_relative_to(theirs) or PurePath(theirs).is_relative_to(folder):
+                run = await stored_run(self._database, run_id)
+                if run and run.host == host:
+                    return True
+        return False
 
     async def children_of(self, run_id: str) -> list[Run]:
         """The eldest first."""
@@ -196,10 +230,12 @@ class Log:
         ]
 
     async def ancestors_of(self, run: Run) -> list[Run]:
-        """The nearest first."""
+        """Return the nearest first. Their terms bind the run, so these are all of them, whoever asks."""
         if run.parent is None:
             return []
-        parent = await self.load(run.parent)
+        parent = await stored_run(self._database, run.parent)
+        if parent is None:
+            raise not_found("run", run.parent)
         return [parent, *await self.ancestors_of(parent)]
 
     async def every_run(self, *states: str) -> AsyncIterator[Run]:
@@ -212,6 +248,7 @@ class Log:
     async def events(
         self, run_id: str, after: int = 0, limit: int = 1000, of_type: str | Sequence[str] | None = None
     ) -> list[LoggedEvent]:
+        await self._require_seen(run_id)
         types = [of_type] if isinstance(of_type, str) else of_type or []
         only = f"AND type IN ({', '.join('?' * len(types))})" if types else ""
         sql = f"SELECT body FROM events WHERE run_id = ? AND seq > ? {only} ORDER BY seq LIMIT ?"
@@ -219,10 +256,15 @@ class Log:
 
     async def latest_of(self, run_id: str, types: Sequence[str]) -> str | None:
         """Which of those types of event the run has had last."""
+        await self._require_seen(run_id)
         marks = ", ".join("?" * len(types))
         sql = f"SELECT type FROM events WHERE run_id = ? AND type IN ({marks}) ORDER BY seq DESC LIMIT 1"
         rows = await self._database.fetch(sql, run_id, *types)
         return rows[0][0] if rows else None
+
+    async def _require_seen(self, run_id: str) -> None:
+        if self._viewer.agent:
+            await self.load(run_id)
 
     async def every_event(
         self, run_id: str, after: int = 0, of_type: str | Sequence[str] | None = None
@@ -239,36 +281,33 @@ class Log:
                 yield event
 
     async def standing_requests(self, run: Run) -> list[Request]:
-        """What other runs in the workspace were denied, or still await leave to do: a "no" outlives its run."""
+        """Return what its agent's other runs in the workspace were denied, or still await: a "no" outlives its run."""
         if run.workspace is None:
             return []
         rows = await self._database.fetch(
             "SELECT run_id, projection FROM requests WHERE workspace IN (?, ?) AND status IN ('pending', 'denied') "
             "AND (status = 'denied' OR kind IN ('mandate', 'action')) AND kind <> 'question' "
             "AND host = ? AND run_id <> ? "
+            "AND (SELECT coalesce(agent, '') FROM runs WHERE runs.run_id = requests.run_id) = ? "
             "ORDER BY status = 'denied' DESC, asked_at DESC LIMIT 20",
             run.workspace,
             run.project or run.workspace,
             run.host,
             run.id,
+            run.agent or "",
         )
         return [request for row in rows if (request := read_request(*row)).id not in run.requests]
 
-    async def approval_in(self, host: str, workspace: str, key: str) -> Request | None:
-        rows = await self._database.fetch(
-            "SELECT run_id, projection FROM requests WHERE workspace = ? AND status = 'approved' "
-            "AND host = ? AND key = ?",
-            workspace,
-            host,
-            key,
-        )
-        if not rows:
-            return None
-        return read_request(*rows[0])
+    async def is_approved_in(self, host: str, workspace: str, key: str) -> bool:
+        """Such an approval is for the folder, whichever agent has asked for it."""
+        sql = "SELECT 1 FROM requests WHERE workspace = ? AND status = 'approved' AND host = ? AND key = ?"
+        return bool(await self._database.fetch(sql, workspace, host, key))
 
     async def remembered_approvals(self) -> list[tuple[str, Request]]:
+        seen, viewer = self._viewer.clause
         rows = await self._database.fetch(
-            "SELECT workspace, run_id, projection FROM requests "
-            "WHERE status = 'approved' AND kind IN ('command', 'host') ORDER BY workspace, asked_at"
+            f"SELECT workspace, run_id, projection FROM requests WHERE {seen} "
+            "AND status = 'approved' AND kind IN ('command', 'host') ORDER BY workspace, asked_at",
+            *viewer,
         )
         return [(workspace, read_request(*request)) for workspace, *request in rows]

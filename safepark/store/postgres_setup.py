@@ -37,7 +37,8 @@ _POOLERS_FINAL_WORDS = re.compile(
 OWN_SCHEMA = "safepark"
 _TABLE = re.compile(
     r"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) "
-    r"(?=(?:events|runs|refs|requests|watches|tokens|hosts|tasks|blobs|schema_version)\b)"
+    r"(?=(?:events|runs|refs|requests|watches|tokens|token_terms|clients|hosts|silences|tasks|blobs"
+    r"|schema_version)\b)"
 )
 _FORMAT_GUARD = f"""CREATE FUNCTION safepark_format_guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         IF NEW.format < (SELECT format FROM runs WHERE run_id = NEW.run_id) THEN

@@ -10,7 +10,7 @@ from safepark.core.rules.standing import searchable, standing_of
 from safepark.store.database import Transaction
 from safepark.store.format import FORMAT
 
-LISTED_COLUMNS = ("repository", "needs_person", "standing", "words", "attended_by", "listed_at")
+LISTED_COLUMNS = ("repository", "needs_person", "standing", "words", "attended_by", "agent", "listed_at")
 _RUN_COLUMNS = (
     "state",
     "attempt",
@@ -44,7 +44,8 @@ def derive(run: Run | None) -> Derived:
 
 def listed(run: Run) -> tuple[object, ...]:
     host = run.host if may_fall_due(run) else None
-    return run.place, int(bool(needs_of(run))), standing_of(run), searchable(run), host, run.updated_at.timestamp()
+    needs_person, listed_at = int(bool(needs_of(run))), run.updated_at.timestamp()
+    return run.place, needs_person, standing_of(run), searchable(run), host, run.agent, listed_at
 
 
 def save(transaction: Transaction, run: Run, before: Derived) -> Derived:

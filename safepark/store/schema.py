@@ -67,6 +67,17 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX runs_unlisted ON runs (run_id) WHERE listed_at <> updated_at",
         "CREATE INDEX runs_by_standing ON runs (needs_person, standing, updated_at, run_id{searched})",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN agent TEXT",
+        "CREATE INDEX runs_by_agent ON runs (agent) WHERE agent IS NOT NULL",
+        """UPDATE runs SET listed_at = 0 WHERE projection LIKE '%"id":"tok-%'""",
+        # These are no columns of `tokens` and `hosts`, which an older release may still be adding rows to.
+        "CREATE TABLE token_terms (token_id TEXT PRIMARY KEY, terms TEXT NOT NULL)",
+        "CREATE TABLE silences (host TEXT PRIMARY KEY, since DOUBLE PRECISION NOT NULL)",
+        """CREATE TABLE clients (
+            client_id TEXT PRIMARY KEY, registered_at DOUBLE PRECISION NOT NULL, is_admitted INTEGER NOT NULL,
+            metadata TEXT NOT NULL)""",
+    ],
 ]
 
 NEWER_RUN = "a newer safepark has taken over this run, so restart this client or server: "

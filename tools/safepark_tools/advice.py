@@ -29,7 +29,10 @@ FOR_ANYONE: dict[RemedyName, str] = {
     ),
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
-    "leave_it_to_its_token": "Only that token or an operator can change it. Start a run of your own.",
+    "leave_it_to_its_token": "Only that agent or an operator can change it. Start a run of your own.",
+    "look_the_token_up": "`safepark token --list` shows each with its id.",
+    "park_it_first": "Stop its agent with `safepark park {run_id}` first.",
+    "use_another_folder": "Work in another folder, such as a worktree of your own, or wait until that run has ended.",
     "look_at_it_again": "Look at it again.",
     "name_a_file_instead": "Put the rest in a file, and name that.",
     "name_a_path_in_the_workspace": "Name a path inside the workspace.",
@@ -54,7 +57,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "restore_the_store": "A person must restore it from a backup, or move it aside to start afresh.",
     "revoke_only_an_approval": "Only an approval in force can be revoked.",
     "set_up_git": "Mend that, as with `git config user.name` and `user.email`, so that `git commit` works here.",
-    "stay_within_the_roots": "Use a path inside them. An operator sets them with `roots` under [http] in config.toml.",
+    "stay_within_the_roots": "Use a path inside them. An operator sets them by --root, or `roots` under [http].",
     "try_again_once_mended": "Try again once that is mended.",
     "upgrade": "Upgrade safepark, and restart any of its servers that were running before.",
     "use_a_loop_instead": "Use `safepark run --until-done --gate tests -- COMMAND`, which works in any folder.",
@@ -181,7 +184,6 @@ FOR_AGENTS: dict[RemedyName, str] = {
     "reseal_the_cited_artifact": "Seal that artifact again, and cite the new seal.",
     "restore_or_rename_the_instrument": "Put it back from {copy}, or freeze the new version under another name.",
     "restore_the_instrument": "Put it back as it was (a copy is in {copy}), then call seal_artifact again.",
-    "resume_it_by_name": "To take it over, call resume_run with its run_id.",
     "resume_once_met": "Take no more work on it. Call resume_run once its restart condition is met.",
     "say_what_the_route_avoids": (
         "Call evaluate_recovery with path={path!r} again, with `avoids` saying how this route does without the "

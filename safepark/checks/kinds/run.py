@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from safepark.canonical import fingerprint
 from safepark.checks.kind import Context, Kind
 from safepark.core.log import events
@@ -6,6 +8,7 @@ from safepark.core.model.run import Run
 from safepark.core.rules.needs import needs_of
 from safepark.errors import Refusal, invalid
 from safepark.remedies import Remedy
+from safepark.store.tokens import token_with
 from safepark.text import clip, name_some, within
 
 _CHILDREN = "*"
@@ -34,7 +37,12 @@ class OtherRun(Kind):
         return Pinned(spec=spec.model_copy(update={"target": target}), baseline=" ".join(known))
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
-        runs = await _awaited(pinned.target, context)
+        try:
+            runs = await _awaited(pinned.target, await _as_its_agent(context))
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+            return context.saw("ambiguous", refusal.message)
         live = [run for run in runs if run.state != "finished"]
         for mark, told in filter(None, map(_need_of, await _with_descendants(live, context))):
             if mark not in pinned.baseline:
@@ -44,6 +52,13 @@ class OtherRun(Kind):
         runs.sort(key=lambda run: run.outcome == "succeeded")
         endings = name_some([f"{run.id} finished: {run.outcome}, {run.verdict}" for run in runs])
         return context.saw("met" if runs[0].outcome == "succeeded" else "failed", endings)
+
+
+async def _as_its_agent(context: Context) -> Context:
+    """Whoever probes, the run's agent is told. Either run may have been handed on since the condition was pinned."""
+    engine, run = context.engine, context.run
+    token = await token_with(engine.database, "token_id", run.token, context.now) if run.token else None
+    return replace(context, engine=engine.seen_by(None if token and token.role == "operator" else run.agent))
 
 
 async def _awaited(target: str, context: Context) -> list[Run]:

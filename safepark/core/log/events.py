@@ -123,6 +123,16 @@ class ConversationBound(Joining, stored_as="conversation_bound"):
     pass
 
 
+class HandedOver(Joining, stored_as="handed_over"):
+    """It passes to another agent or, with no `handed_from`, to another token of its own."""
+
+    handed_from: Owner | None = None
+
+
+class TokenRevoked(Event, stored_as="token_revoked"):
+    pass
+
+
 class ProgressRecorded(Event, stored_as="progress_recorded"):
     call: str  # a fingerprint, by which a re-sent call is known
     note: str | None = None
@@ -348,7 +358,7 @@ class GoingOn(Joining):
     host: str | None = None
     workspace: str | None = None
     root: str | None = None
-    handed_from: Owner | None = None  # where that was another token
+    handed_from: Owner | None = None  # This is given where that was another agent.
 
 
 class Resumed(GoingOn, stored_as="resumed"):

@@ -54,6 +54,8 @@ TRANSITIONS: dict[type[Event], Rule] = {
     events.TermsInherited:    Rule(LIVE,          None, "observed"),
     events.DenialInherited:   Rule(LIVE,          None, "observed"),
     events.ConversationBound: Rule(WORKING,       None, "observed"),
+    events.HandedOver:        Rule(LIVE,          None, "decided"),
+    events.TokenRevoked:      Rule(LIVE,          None, "observed"),
     events.ProgressRecorded:  Rule(WORKING,       None, "reported"),
     events.BlockerDiagnosed:  Rule(WORKING,       None, "reported"),
     events.BlockerDetailed:   Rule(WORKING,       None, "reported"),

@@ -16,6 +16,7 @@ from safepark.text import name_some, within
 
 RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 SUPERVISORS_CLAIM = "supervisor"
+UNNAMED = {"agent": "an agent", "operator": "an operator"}  # A token of that role that is given no name has this one.
 OUTAGE_OPERATION = "safepark: the model API"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
 RequestKind = Literal["mandate", "action", "command", "host", "review", "question", "change"]
@@ -58,8 +59,17 @@ class Owner(Record):
     def token(self) -> str | None:
         return self.id.split()[0] if self.kind == "session" and self.id.startswith("tok-") else None
 
+    @property
+    def agent(self) -> str | None:
+        return agent_behind(self.token, self.name) if self.token else None
+
     def describe(self) -> str:
         return f"{self.name or 'the token'} ({self.token})" if self.token else "a local agent"
+
+
+def agent_behind(token_id: str, name: str | None) -> str:
+    """Tokens with one name are one agent. Each token that was given none is an agent by itself."""
+    return name if name and name not in UNNAMED.values() else token_id
 
 
 def supervisor_id(run_id: str) -> str:
@@ -424,7 +434,8 @@ class Run(Record):
 
     owner: Owner | None = None
     displaced_owners: list[str] = []  # of this attempt
-    handovers: list[str] = []  # the latest ones, between tokens
+    handovers: list[str] = []  # These are the latest ones, between agents.
+    is_revoked: bool = False  # Its agent has no token in force.
     conversations: list[Conversation] = []
     kept_processes: list[str] = []  # its own jobs that outlived a park or its end, and so a conversation's marker
     supervision: Supervision | None = None
@@ -520,9 +531,14 @@ class Run(Record):
         return self.owner.token if self.owner else None
 
     @property
+    def agent(self) -> str | None:
+        """Return the remote agent to which it is private."""
+        return self.owner.agent if self.owner else None
+
+    @property
     def holder(self) -> str:
         """Local agents all count as one, since each of them can reach the store."""
-        return self.token or "local"
+        return f"agent {self.agent}" if self.agent else "local"
 
     @property
     def has_failed(self) -> bool:

@@ -31,7 +31,9 @@ _LONG_LIMIT = timedelta(hours=12)
 
 
 class Need(NamedTuple):
-    action: Literal["decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "check", "dismiss"]
+    action: Literal[
+        "decide", "answer", "signal", "seal", "accept", "retry", "release", "resume", "hand", "check", "dismiss"
+    ]
     what: str
     command: str
     target: str = ""  # the request or signal, or a retry's options
@@ -79,6 +81,10 @@ def _of_request(request: Request) -> Need:
 def _to_go_on(run: Run) -> list[Need]:
     """Return the needs of a run that nobody works on, and that nothing will wake."""
     wake, park = run.wake, run.live_park
+    if run.is_revoked and run.owner and not run.dismissed_by:
+        again = "Make a new one under that name, or hand" if run.agent == run.owner.name else "Hand"
+        what = f"The token of {run.owner.describe()} is revoked. {again} the run to another agent."
+        return [Need("hand", what, f"safepark hand {run.id} AGENT")]
     if run.loop and run.loop.ended and run.is_supervised and (run.ready or not park or park.contract.when):
         return [_retry(run, f"{run.loop.ended} Nothing will continue it by itself.")]
     if wake and (run.state != "active" or run.interruption):

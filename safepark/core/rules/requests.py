@@ -75,7 +75,8 @@ def _is_for_another_holder(run: Run, request: Request) -> bool:
     """A denial holds for everyone."""
     if request.kind != "action" or request.status == "denied" or request.claimed_at:
         return False
-    return request.holder != run.holder if request.holder else bool(run.handovers)
+    # Before format 3, a holder was a token's id.
+    return request.holder not in (run.holder, run.token) if request.holder else bool(run.handovers)
 
 
 def _is_fresh_answer(run: Run, request: Request) -> bool:

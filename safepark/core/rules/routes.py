@@ -15,7 +15,7 @@ def route_for(run: Run, settings: Settings) -> str | None:
     wake = settings.wake
     if run.running_loop:
         return "supervisor"
-    if run.loop and run.is_supervised:  # what ended the loop holds for every route
+    if run.is_revoked or (run.loop and run.is_supervised):  # What has ended a loop holds for every route.
         return None
     if wake.conversation and can_be_continued(run):
         return "conversation"

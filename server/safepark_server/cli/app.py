@@ -14,7 +14,7 @@ GROUPS = (
     ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
     ("reporting", "Look", ("report",)),
     ("looking", "Look", ("list", "show", "trace", "wait")),
-    ("deciding", "Decide", ("approve", "deny", "answer", "release", "approvals")),
+    ("deciding", "Decide", ("approve", "deny", "answer", "release", "hand", "approvals")),
     ("operating", "Operate", ("tell", "signal", "park", "abort", "dismiss", "fork")),
     ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
     ("proving", "Seals", ("prove",)),

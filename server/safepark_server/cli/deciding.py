@@ -7,6 +7,7 @@ import typer
 from safepark.canonical import canonical, plain
 from safepark.checks.guard import require_person
 from safepark.control.decide import answer_question, decide_request, revoke_approval
+from safepark.control.hand import hand_run, token_to_take
 from safepark.control.operate import park_as_operator, release_run
 from safepark.core.log import events
 from safepark.core.log.states import require
@@ -14,9 +15,9 @@ from safepark.core.model.run import Actor, Run
 from safepark.core.rules.needs import needs_of
 from safepark.core.rules.requests import checked_answer, require_decidable
 from safepark.engine import Engine
-from safepark.records.confirmations import describe_release, describe_request
+from safepark.records.confirmations import approvals_at_a_handover, describe_release, describe_request
 from safepark.records.night import what_follows_for_a_task
-from safepark.text import printable
+from safepark.text import clip, printable
 from safepark_server.cli.common import AsJson, Note, RequestId, RunId, confirm, with_engine
 from safepark_server.cli.output import print_json, print_table, say
 
@@ -97,6 +98,23 @@ async def release_command(engine: Engine, run_id: RunId, note: Note = None) -> N
     confirm(describe_release(run), "Release it?")
     await release_run(engine, run.id, person, note, run.attempt)
     say(f"{run.id} is released; an agent can now resume it.")
+
+
+@with_engine
+async def hand_command(
+    engine: Engine,
+    run_id: RunId,
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of its token, or that token's id.")],
+    note: Note = None,
+) -> None:
+    """Show which approvals go with a run, and hand it to another remote agent if you answer yes."""
+    person = await require_person(engine, "hand")
+    run = await engine.log.load(await engine.log.expand("run", run_id))
+    token = await token_to_take(engine, run, agent)
+    lines = [f"Run {run.id}: {clip(run.objective, 300)}", *approvals_at_a_handover(run)]
+    confirm(list(map(printable, lines)), printable(f"Hand it to {token.agent}?"))
+    await hand_run(engine, run.id, token.id, person, note, run.attempt)
+    say(f"{run.id} is now with {token.agent}, which can resume it.")
 
 
 @with_engine

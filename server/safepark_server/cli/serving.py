@@ -3,15 +3,18 @@
 import asyncio
 import os
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from safepark.checks.guard import require_person
 from safepark.clock import stamp
+from safepark.core.model.run import UNNAMED
 from safepark.engine import Engine
-from safepark.entry.tokens import issue_token, list_tokens, revoke_token
+from safepark.entry.tokens import checked_name, checked_roots, issue_token, list_tokens, revoke_token
 from safepark.errors import Refusal, invalid
+from safepark.store.tokens import Terms
+from safepark.text import within
 from safepark_server.cli.common import refuse, with_engine
 from safepark_server.cli.output import print_table, say
 
@@ -69,24 +72,39 @@ async def inbox_command(
 async def token_command(
     engine: Engine,
     role: Annotated[Role | None, typer.Option(case_sensitive=False, help="Print a new token with this role.")] = None,
-    name: Annotated[str | None, typer.Option(help="Whose it is; recorded with all that it does.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Whose it is. Agents' tokens with one name share their runs.")
+    ] = None,
+    root: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="A folder that an agent's token is confined to. Repeatable.")
+    ] = None,
     show_list: Annotated[bool, typer.Option("--list", help="List the tokens in force.")] = False,
-    revoke: Annotated[str | None, typer.Option(help="Revoke a token, by its id or its value.")] = None,
+    revoke: Annotated[str | None, typer.Option(help="Revoke a token, by its id, its value or its name.")] = None,
 ) -> None:
-    """Make, list or revoke bearer tokens for HTTP."""
+    """Make, list or revoke tokens for HTTP."""
     await require_person(engine, "token")
     if [role is not None, show_list, revoke is not None].count(True) != 1:
         raise invalid("--role", "give one of --role, --list and --revoke")
-    if role is Role.agent:
-        say(await issue_token(engine, "agent", name or "an agent"))
-    elif role:
-        say(await issue_token(engine, "operator", name or "an operator"))
-    elif revoke:
+    if root and role is not Role.agent:
+        raise invalid("--root", "it confines a new token with --role agent")
+    if role:
+        kind: Literal["agent", "operator"] = "agent" if role is Role.agent else "operator"
+        terms = Terms(roots=checked_roots(engine, root or ()))
+        say(await issue_token(engine, kind, checked_name(name) if name else UNNAMED[kind], terms=terms))
+    elif revoke is not None:
         await revoke_token(engine, revoke)
         say("The token is revoked.")
     else:
-        rows = [(each.id, each.role, stamp(each.created_at), each.name) for each in await list_tokens(engine)]
-        print_table(("TOKEN", "ROLE", "MADE", "NAME"), rows)
+        rows = [
+            (each.id, each.role, stamp(each.created_at), each.name, _terms_in_words(each.terms))
+            for each in await list_tokens(engine)
+        ]
+        print_table(("TOKEN", "ROLE", "MADE", "NAME", "TERMS"), rows)
+
+
+def _terms_in_words(terms: Terms) -> str:
+    consent = terms.consent and f"{terms.consent.client_name}, let in by {terms.consent.by}"
+    return "; ".join(filter(None, [consent, within("only in ", ", ".join(terms.roots))]))
 
 
 def watcher_command(

@@ -64,7 +64,7 @@ async def examine(send_a_test: bool = False) -> list[Check]:
 
 
 async def _own_parts(engine: Engine) -> AsyncIterator[Check]:
-    await drop_expired_tokens(engine.database, engine.clock.now())  # shows that it can be written
+    await drop_expired_tokens(engine.database, engine.clock.now())  # This shows that it can be written.
     damage = await damage_in(engine.database)
     if damage:
         yield Check("FAULT", "store", f"it is damaged: {damage}", "Restore it from a backup.")

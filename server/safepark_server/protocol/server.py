@@ -1,7 +1,8 @@
 """The MCP server. It uses the SDK's low-level class, as safepark writes its own schemas and refusals."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import mcp_types as types
@@ -16,7 +17,7 @@ from safepark.errors import Refusal
 from safepark_resources import resources
 from safepark_resources.prompts import INSTRUCTIONS, PROMPTS
 from safepark_server.protocol.asking import ANSWER_WITHIN_SECONDS
-from safepark_server.protocol.calls import Calls, Identify
+from safepark_server.protocol.calls import Calls, Context, Identify
 from safepark_server.protocol.results import tool_definition
 from safepark_server.protocol.tasks import EXTENSION, TaskParams, Tasks
 from safepark_server.protocol.updates import Updates
@@ -24,11 +25,24 @@ from safepark_tools import TOOLS
 from safepark_tools.advice import advised
 
 _COMPLETIONS = 50
+_Handler = Callable[[Context, Any], Awaitable[Any]]
 
 
-def build_server(engine: Engine, identify: Identify) -> Server[Any]:
+class _Handlers:
+    """These read the store through one engine, so each viewer has its own."""
+
+    def __init__(self, engine: Engine, identify: Identify) -> None:
+        self.reading, self.updates = _Reading(engine), Updates(engine)
+        self.tasks = Tasks(engine, lambda context: identify(context, ""))
+        self.calls, self.listen = Calls(engine, identify, self.tasks), ListenHandler(self.updates)
+
+
+def build_server(engine_of: Callable[[Context], Engine], identify: Identify) -> Server[Any]:
     definitions = {name: tool_definition(tool) for name, tool in TOOLS.items()}
-    updates, tasks, reading = Updates(engine), Tasks(engine, lambda context: identify(context, "")), _Reading(engine)
+    handlers_with = cache(lambda engine: _Handlers(engine, identify))
+
+    def its_own(choose: Callable[[_Handlers], _Handler]) -> _Handler:
+        return lambda context, params: choose(handlers_with(engine_of(context)))(context, params)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult.model_validate({"tools": list(definitions.values())})
@@ -39,22 +53,23 @@ def build_server(engine: Engine, identify: Identify) -> Server[Any]:
         instructions=INSTRUCTIONS,
         get_tool_input_schema=lambda name: definitions.get(name, {}).get("inputSchema"),
         on_list_tools=list_tools,
-        on_call_tool=Calls(engine, identify, tasks).handle,
-        on_list_resources=reading.list_resources,
+        on_call_tool=its_own(lambda own: own.calls.handle),
+        on_list_resources=its_own(lambda own: own.reading.list_resources),
         on_list_resource_templates=_list_templates,
-        on_read_resource=reading.read_resource,
-        on_subscribe_resource=updates.subscribe_session,
-        on_unsubscribe_resource=updates.unsubscribe_session,
-        on_subscriptions_listen=ListenHandler(updates),
+        on_read_resource=its_own(lambda own: own.reading.read_resource),
+        on_subscribe_resource=its_own(lambda own: own.updates.subscribe_session),
+        on_unsubscribe_resource=its_own(lambda own: own.updates.unsubscribe_session),
+        on_subscriptions_listen=its_own(lambda own: own.listen),
         on_list_prompts=_list_prompts,
         on_get_prompt=_get_prompt,
-        on_completion=reading.complete,
+        on_completion=its_own(lambda own: own.reading.complete),
     )
     security = RequestStateSecurity.ephemeral(ttl=ANSWER_WITHIN_SECONDS)
     server.middleware.append(RequestStateBoundary(security, default_audience="safepark"))
     server.extensions[EXTENSION] = {}
-    for method, handler in (("tasks/get", tasks.get), ("tasks/update", tasks.update), ("tasks/cancel", tasks.cancel)):
-        server.add_request_handler(method, TaskParams, handler)
+    server.add_request_handler("tasks/get", TaskParams, its_own(lambda own: own.tasks.get))
+    server.add_request_handler("tasks/update", TaskParams, its_own(lambda own: own.tasks.update))
+    server.add_request_handler("tasks/cancel", TaskParams, its_own(lambda own: own.tasks.cancel))
     return server
 
 

@@ -33,7 +33,7 @@ async def _serve() -> None:
         reviving = asyncio.create_task(engine.keep_watcher_alive())
         callers = LocalCallers(engine)
         server = build_server(
-            engine,
+            lambda _: engine,
             lambda context, name: callers.identify(context.meta or {}, name, (context.params or {}).get("arguments")),
         )
         gc.freeze()  # `main` has held the collector back until now

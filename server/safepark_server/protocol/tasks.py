@@ -79,7 +79,8 @@ class Tasks:
             message = f"Tasks are for a client that declares the extension {EXTENSION}."
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, needed)
         task = await find_task(self._engine.database, task_id)
-        if task is None or not self._identify(context).may_change(await self._engine.log.load(task.run_id)):
+        run = await self._engine.log.find(task.run_id) if task else None
+        if not (task and run and self._identify(context).may_change(run)):
             raise MCPError(types.INVALID_PARAMS, "There is no such task.")
         return task
 

@@ -67,12 +67,21 @@ class Updates(InMemorySubscriptionBus):
             first = True
             while True:
                 changed = await listener.changes(None)
-                run_ids = set(filter(None, changed))
+                run_ids = await self._seen(set(filter(None, changed)))
                 if None in changed and not first:
                     run_ids |= await self._latest()
                 first = False
                 if run_ids:
                     await self._announce({RUNS_URI, INBOX_URI, *(uri for each in run_ids for uri in uris_of(each))})
+
+    async def _seen(self, run_ids: set[str]) -> set[str]:
+        """The feed tells of every run."""
+        if self._engine is self._engine.whole:
+            return run_ids
+        try:
+            return {each for each in run_ids if await self._engine.log.find(each)}
+        except Refusal:
+            return set()
 
     async def _latest(self) -> set[str]:
         """After a lost connection, the runs that may have changed unheard."""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from safepark.control.decide import answer_question, decide_request
+from safepark.control.hand import hand_run
 from safepark.control.operate import (
     abort_run,
     dismiss_run,
@@ -32,6 +33,7 @@ class Decision(Input):
 class Order(Input):
     note: Text | None = None
     name: Name | None = None  # of the signal to send, or to park until
+    agent: Name | None = None  # The run is handed to this one.
     attempt: int | None = None
     final: bool = False
     accept_unclean: bool = False
@@ -75,6 +77,10 @@ async def operate(engine: Engine, person: Actor, run_id: str, action: str, order
         case "retry":
             changes = Changes(limits=order.model_dump(include={"max_cost", "max_tokens"}, exclude_none=True))
             return await retry_run(engine, run_id, person, order.note, order.attempt, changes)
+        case "hand":
+            if order.agent is None:
+                raise invalid("agent", "a handover needs the name of an agent's token")
+            return await hand_run(engine, run_id, order.agent, person, order.note, order.attempt)
         case "tell":
             return await tell_run(engine, run_id, person, order.note or "")
         case "abort":

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from safepark.engine import Engine
-from safepark.entry.tokens import recognise
+from safepark.entry.tokens import recognise, token_in_force
 from safepark.errors import Refusal
 from safepark_server.web.prefix import route_of, under_its_prefix
 from safepark_server.web.principals import Principal, cookie_name, is_known, let_in, principal_of
@@ -132,7 +132,7 @@ class Admission:
         if secret and not (by_cookie and for_programs):
             token = await promptly(recognise(self._engine, secret.strip()))
         if token and token.role in roles:
-            let_in(request, Principal(token, secret.strip(), by_cookie))
+            let_in(request, Principal(token, secret.strip(), by_cookie), self._engine)
             return None
         if wants_a_page(request):
             return sign_in_page(request)
@@ -147,7 +147,7 @@ class Admission:
         """A stream ends with its token."""
         while not (await asyncio.wait([serving], timeout=_LOOK_AGAIN_SECONDS))[0]:
             with suppress(Refusal):
-                if await promptly(recognise(self._engine, principal.secret)) is None:
+                if await promptly(token_in_force(self._engine, principal.token.id)) is None:
                     serving.cancel()
 
 

@@ -13,32 +13,25 @@ from safepark.engine import Engine
 from safepark.entry.tokens import recognise
 from safepark.errors import Refusal, invalid
 from safepark.records import views
+from safepark.records.confirmations import approvals_at_a_handover
 from safepark.records.park_record import details_with_park
 from safepark_server.web import actions
 from safepark_server.web.callers import RemoteCallers
-from safepark_server.web.principals import principal_of
+from safepark_server.web.principals import engine_of, principal_of
 from safepark_server.web.refusals import answer
 from safepark_server.web.timeouts import promptly
 from safepark_tools import TOOLS
 from safepark_tools.tool import read_arguments
 
 
-class Api:
-    def __init__(self, engine: Engine, callers: RemoteCallers) -> None:
+class OpenApi:
+    """These routes need no bearer token, and tell of no run."""
+
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._callers = callers
 
     def routes(self) -> list[Route]:
-        return [
-            Route("/health", self._health),
-            Route("/hooks/{token}", self._hook, methods=["POST"]),
-            Route("/api/runs", self._list),
-            Route("/api/runs", self._launch, methods=["POST"]),
-            Route("/api/runs/{run_id}", self._show),
-            Route("/api/runs/{run_id}/trace", self._trace),
-            Route("/api/runs/{run_id}/{action}", self._act, methods=["POST"]),
-            Route("/api/requests/{request_id}", self._decide, methods=["POST"]),
-        ]
+        return [Route("/health", self._health), Route("/hooks/{token}", self._hook, methods=["POST"])]
 
     async def _health(self, _: Request) -> Response:
         try:
@@ -55,6 +48,21 @@ class Api:
         await signal_waiter(self._engine, token.name)
         return answer({"ok": True})
 
+
+class Api:
+    def __init__(self, callers: RemoteCallers) -> None:
+        self._callers = callers
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/api/runs", self._list),
+            Route("/api/runs", self._launch, methods=["POST"]),
+            Route("/api/runs/{run_id}", self._show),
+            Route("/api/runs/{run_id}/trace", self._trace),
+            Route("/api/runs/{run_id}/{action}", self._act, methods=["POST"]),
+            Route("/api/requests/{request_id}", self._decide, methods=["POST"]),
+        ]
+
     async def _list(self, request: Request) -> Response:
         return await self._tool(request, "list_runs", dict(request.query_params))
 
@@ -62,15 +70,15 @@ class Api:
         return await self._tool(request, "start_run", await _body(request))
 
     async def _show(self, request: Request) -> Response:
-        run = await self._engine.log.load(request.path_params["run_id"])
-        return answer({"ok": True, **await details_with_park(self._engine, run)})
+        run = await engine_of(request).log.load(request.path_params["run_id"])
+        return answer({"ok": True, **await details_with_park(engine_of(request), run)})
 
     async def _trace(self, request: Request) -> Response:
-        run = await self._engine.log.load(request.path_params["run_id"])
+        run = await engine_of(request).log.load(request.path_params["run_id"])
         after = request.query_params.get("after", "0")[:10]
         if not after.isdecimal():
             raise invalid("after", "it must be an event's number")
-        return answer({"ok": True, **await views.trace_page(self._engine, run, int(after))})
+        return answer({"ok": True, **await views.trace_page(engine_of(request), run, int(after))})
 
     async def _act(self, request: Request) -> Response:
         run_id, action, body = request.path_params["run_id"], request.path_params["action"], await _body(request)
@@ -78,18 +86,19 @@ class Api:
         if action == "resume" or (action == "park" and (principal.token.role == "agent" or "account" in body)):
             return await self._tool(request, f"{action}_run", body | {"run_id": run_id})
         run = await actions.operate(
-            self._engine, principal.as_person(), run_id, action, read_arguments(actions.Order, body)
+            engine_of(request), principal.as_person(), run_id, action, read_arguments(actions.Order, body)
         )
-        return answer({"ok": True, **views.summary(self._engine, run)})
+        approvals = {"approvals": approvals_at_a_handover(run)} if action == "hand" else {}
+        return answer({"ok": True, **views.summary(engine_of(request), run), **approvals})
 
     async def _decide(self, request: Request) -> Response:
         person = principal_of(request).as_person()
         given = read_arguments(actions.Decision, await _body(request))
-        run = await actions.decide(self._engine, person, request.path_params["request_id"], given)
-        return answer({"ok": True, **views.summary(self._engine, run)})
+        run = await actions.decide(engine_of(request), person, request.path_params["request_id"], given)
+        return answer({"ok": True, **views.summary(engine_of(request), run)})
 
     async def _tool(self, request: Request, name: str, arguments: dict[str, Any]) -> Response:
-        return answer(await TOOLS[name].call(self._engine, self._callers.identify(request), arguments))
+        return answer(await TOOLS[name].call(engine_of(request), self._callers.identify(request), arguments))
 
 
 async def _body(request: Request) -> dict[str, Any]:

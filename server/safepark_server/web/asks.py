@@ -66,6 +66,8 @@ def _what_follows(run: Run, request: Request, night: Run | None, now: datetime) 
     if night and (follows := what_follows_for_a_task(night, run, now)):
         return follows.replace("`", "")
     told = "The agent may not do this, and must find another way or stop. " * (request in run.denials)
+    if run.is_revoked:
+        return f"{told}Its agent's token is revoked, so it still needs you."
     if run.wake and run.wake.awaits_host:
         return f"{told}Host {run.host} wakes it, if its settings have a route."
     if run.wake:

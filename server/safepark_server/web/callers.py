@@ -9,20 +9,19 @@ from starlette.requests import Request
 
 from safepark.checks.caller import Caller
 from safepark.core.model.run import Actor, Owner
-from safepark.engine import Engine
+from safepark.entry.tokens import roots_of
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import identify
 from safepark_server.protocol.callers import conversation_in
 from safepark_server.web.peers import is_direct_and_local, works_in
-from safepark_server.web.principals import principal_of
+from safepark_server.web.principals import engine_of, principal_of
 
 _REMEMBERED_CALLERS = 10_000
 _LOOK_HOLDS_SECONDS = 30
 
 
 class RemoteCallers:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self) -> None:
         self._folder = usable_workspace(os.getcwd())
         self._process = identify(os.getpid())
         self._looks: dict[tuple[str, int], tuple[float, bool]] = {}
@@ -36,7 +35,8 @@ class RemoteCallers:
         self._attempts[key] = self._attempts.pop(key, {})
         if len(self._attempts) > _REMEMBERED_CALLERS:
             del self._attempts[next(iter(self._attempts))]
-        roots = self._engine.settings.http.roots or ([self._folder] if self._folder else [])
+        given = roots_of(engine_of(request), token)
+        roots = list(filter(None, [self._folder])) if given is None else given
         folder = (
             self._folder if self._folder and is_inside(self._folder, roots) and is_direct_and_local(request) else None
         )
@@ -47,7 +47,7 @@ class RemoteCallers:
             base_folder=folder,
             is_operator=token.role == "operator",
             roots=roots,
-            roots_bind_runs=bool(self._engine.settings.http.roots),
+            roots_bind_runs=given is not None,
             attempts=self._attempts[key],
             base_url=str(request.base_url),
             person_may_answer=token.role == "operator",

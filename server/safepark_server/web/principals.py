@@ -1,4 +1,4 @@
-"""A principal is whoever has been let in."""
+"""A principal is whoever has been let in. Each reads the store through a view of its own."""
 
 import hashlib
 import hmac
@@ -7,11 +7,12 @@ from typing import NamedTuple
 from starlette.requests import Request
 
 from safepark.core.model.run import Actor
+from safepark.engine import Engine
 from safepark.errors import Refusal
 from safepark.store.tokens import Token
 
 BY_LINK = "link"  # in place of a token's id, as the parent of a session that a one-time link opened
-_KEY = "safepark.principal"
+_KEY, _ENGINE = "safepark.principal", "safepark.engine"
 
 
 class Principal(NamedTuple):
@@ -33,12 +34,20 @@ class Principal(NamedTuple):
             )
         if not self.by_cookie:
             return Actor(kind="person", name=self.token.name, channel=f"http ({self.token.id})")
-        parent = self.token.id.rpartition("-")[0]
+        parent = self.token.parent_id
         return Actor(kind="person", name=self.token.name, channel="inbox" if parent == BY_LINK else f"inbox ({parent})")
 
 
-def let_in(request: Request, principal: Principal) -> None:
+def let_in(request: Request, principal: Principal, engine: Engine) -> None:
+    token = principal.token
     request.scope[_KEY] = principal
+    request.scope[_ENGINE] = engine.seen_by(token.agent if token.role == "agent" else None)
+
+
+def engine_of(request: Request) -> Engine:
+    """A route that needs a token has no engine but this one, which has only the runs that the token may see."""
+    engine: Engine = request.scope[_ENGINE]
+    return engine
 
 
 def principal_of(request: Request) -> Principal:

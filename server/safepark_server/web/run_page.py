@@ -8,6 +8,7 @@ from typing import Any
 from starlette.requests import Request
 
 from safepark.checks.seals import SealCheck
+from safepark.control.hand import can_be_handed_over, other_agents
 from safepark.core.log.logged import LoggedEvent
 from safepark.core.model.run import Run
 from safepark.core.rules.routes import can_be_continued
@@ -15,7 +16,7 @@ from safepark.engine import Engine
 from safepark.errors import not_found
 from safepark.records import views
 from safepark.records.checkpoints import choose_checkpoint, diff_at, list_checkpoints
-from safepark.records.confirmations import exact_subject
+from safepark.records.confirmations import approvals_at_a_handover, exact_subject
 from safepark.records.park_record import overview, park_sections
 from safepark.records.report import changes_of, report_of
 from safepark.records.words import event_line, when_it_is_told
@@ -61,6 +62,8 @@ async def run_values(engine: Engine, run: Run, request: Request) -> dict[str, An
         "can_be_sent_back": not run.successor and _can_be_sent_back(run),
         "asks_of_tasks": {each.id: (each, asks_of(each, engine.clock.now(), run)) for each in tasks},
         "asks": asks_of(run, engine.clock.now(), await engine.log.find(run.parent or "") if run.task else None),
+        "takers": list(await other_agents(engine, run)) if can_be_handed_over(engine, run) else [],
+        "at_a_handover": approvals_at_a_handover(run),
         "axis": Axis.around(report.spans),
         "exact_subject": exact_subject,
         "files": await asyncio.to_thread(shown_together, files[:FILES_A_PAGE]),

@@ -3,23 +3,26 @@
 import asyncio
 import socket
 from datetime import timedelta
+from typing import cast
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from safepark.core.model.run import Actor
 from safepark.engine import Engine
-from safepark.entry.tokens import issue_token
+from safepark.entry.tokens import follow_tokens, issue_token
 from safepark.errors import Refusal, invalid
 from safepark.host.inbox_address import inbox_address, note_address, usual_inbox_port
 from safepark_server.cli.output import say, warn
 from safepark_server.web.admission import Admission
-from safepark_server.web.api import Api
+from safepark_server.web.api import Api, OpenApi
 from safepark_server.web.callers import RemoteCallers
 from safepark_server.web.inbox import Inbox
+from safepark_server.web.principals import engine_of
 from safepark_server.web.refusals import refused
 from safepark_server.web.sign_in import SignIn
 
@@ -32,19 +35,26 @@ async def serve_http(engine: Engine, address: str) -> None:
     from mcp.server.transport_security import TransportSecuritySettings
 
     from safepark_server.protocol.server import build_server
+    from safepark_server.web.sessions import AsItsUser
 
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise invalid("--http", f"{address!r} is not HOST:PORT")
     host = host.strip("[]") or "127.0.0.1"
     listener = _listen(host, int(port))
-    callers = RemoteCallers(engine)
-    server = build_server(engine, lambda context, _: callers.identify(context.request, context.meta))  # type: ignore[arg-type]
+    callers = RemoteCallers()
+    await engine.catalog.catch_up()  # An older release has not noted whose each run is.
+    await follow_tokens(engine)
+    server = build_server(
+        lambda context: engine_of(cast(Request, context.request)),
+        lambda context, _: callers.identify(cast(Request, context.request), context.meta),
+    )
     # Admission checks Host and Origin for every route, this one included.
     sessions = StreamableHTTPSessionManager(
         server, security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False)
     )
-    routes = [Route("/mcp", StreamableHTTPASGIApp(sessions)), *Api(engine, callers).routes()]
+    routes = [Route("/mcp", AsItsUser(StreamableHTTPASGIApp(sessions))), *Api(callers).routes()]
+    routes += OpenApi(engine).routes()
     base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     warn(f"safepark: MCP is at {base}/mcp and the inbox at {base}/. Both need a token: see `safepark token`.")
     is_everywhere = host in ("0.0.0.0", "::")
@@ -88,7 +98,7 @@ def _listen(host: str, port: int) -> socket.socket:
 async def _run(engine: Engine, listener: socket.socket, names: list[str], routes: list[Route]) -> None:
     static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
     app = Starlette(
-        routes=[*routes, *SignIn(engine).routes(), *Inbox(engine).routes(), static],
+        routes=[*routes, *SignIn(engine).routes(), *Inbox().routes(), static],
         exception_handlers=dict.fromkeys((Refusal, OSError, HTTPException), refused),
     )
     admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)])

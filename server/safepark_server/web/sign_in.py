@@ -8,8 +8,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from safepark.engine import Engine
-from safepark.entry.tokens import issue_token, recognise, revoke_token
-from safepark.store.tokens import Token
+from safepark.entry.tokens import issue_token, recognise
+from safepark.store.tokens import Token, drop_token
 from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of, route_of
 from safepark_server.web.principals import BY_LINK, Principal, cookie_name
@@ -53,8 +53,7 @@ class SignIn:
         if not secret:
             return sign_in_page(request, wanted=wanted)
         token = await promptly(recognise(self._engine, secret))
-        if token and token.role == "login":
-            await revoke_token(self._engine, secret)
+        if token and token.role == "login" and await drop_token(self._engine.database, token.id):
             return await self._open_session(request, token, BY_LINK, wanted)
         if token and token.role == "operator" and request.method == "POST":
             return await self._open_session(request, token, token.id, wanted)
@@ -92,7 +91,7 @@ class SignIn:
 
     async def _end_session(self, request: Request) -> None:
         if session := await self._session_of(request):
-            await revoke_token(self._engine, session.id)
+            await drop_token(self._engine.database, session.id)
 
 
 def _wanted_cookie(request: Request) -> str:

@@ -146,11 +146,7 @@ def _begin_anew(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
     run.wake, run.resume, run.question, run.failed_errand = None, None, None, None
     # On a host that it comes back to, what it left there is its own again.
     run.errands = [each for each in run.errands if each.host not in (None, run.host)]
-    if event.handed_from and event.owner:
-        handover = (
-            f"Attempt {logged.attempt} was handed from {event.handed_from.describe()} to {event.owner.describe()}."
-        )
-        run.handovers = [*run.handovers[-KEPT_CONVERSATIONS:], handover]
+    _note_handover(event, run, logged)
     if event.how:
         run.resume = Resume(claim=event.claim or "", at=logged.at, how=event.how)
     if run.outage:
@@ -158,6 +154,27 @@ def _begin_anew(event: events.GoingOn, run: Run, logged: LoggedEvent) -> None:
     if run.loop:
         run.loop.launch_due = event.claim == SUPERVISORS_CLAIM
     join(event, run, logged)
+
+
+def _note_handover(event: events.GoingOn | events.HandedOver, run: Run, logged: LoggedEvent) -> None:
+    if event.handed_from and event.owner:
+        handover = (
+            f"Attempt {logged.attempt} was handed from {event.handed_from.describe()} to {event.owner.describe()}."
+        )
+        run.handovers = [*run.handovers[-KEPT_CONVERSATIONS:], handover]
+
+
+@take_effect.register
+def _hand_over(event: events.HandedOver, run: Run, logged: LoggedEvent) -> None:
+    if event.handed_from or run.is_revoked:
+        run.wake = None  # Its news is recorded anew, for the agent that it has now.
+    _note_handover(event, run, logged)
+    join(event, run, logged)
+
+
+@take_effect.register
+def _revoke_token(event: events.TokenRevoked, run: Run, logged: LoggedEvent) -> None:
+    run.is_revoked, run.wake = True, None
 
 
 def _leave_park(event: events.GoingOn, run: Run, park: Park) -> None:

@@ -64,7 +64,8 @@ def recovery_of(run: Run) -> Recovery:
 
 @take_effect.register
 def join(event: events.Joining, run: Run, logged: LoggedEvent) -> None:
-    run.owner = event.owner or run.owner
+    if event.owner:
+        run.owner, run.is_revoked = event.owner, False
     if not run.is_supervised:  # a loop's grants are not for whoever takes the run from it
         run.loop = None
     run.interruption, run.left_running, run.dismissed_by = None, [], None
