@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from safepark.masking import MASK as MASK
 from safepark.masking import mask as mask
+from safepark.masking import masked_arguments as masked_arguments
 
 NOTE_CHARACTERS = 2000
 # Control characters, and the invisible ones that reorder or hide what a person reads. The joiners and the first
@@ -21,7 +22,10 @@ _MARKUP = re.compile(r"\\(?=[^\w\s])|<(?=[A-Za-z/!?])|(?<=\])[(\[:]|^[#>=]|^[-+*
 
 def command_line(argv: Sequence[str]) -> str:
     """An argv as a person would type it, fit for the log."""
-    return mask(shown(shlex.join(argv)))
+    masked = masked_arguments(list(map(shown, argv)))
+    return " ".join(
+        each if shlex.quote(plain := each.replace(MASK, "x")) == plain else shlex.quote(each) for each in masked
+    )
 
 
 def shown(name: str) -> str:

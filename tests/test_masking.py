@@ -1,12 +1,15 @@
 import json
 import random
 import re
+import shlex
 import string
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from harness import ROOT, ok, parking
-from safepark.text import mask
+from harness import ROOT, ok, parking, until
+from safepark.text import command_line, mask
 
 
 def made_up(length, letters=string.ascii_letters + string.digits):
@@ -44,6 +47,9 @@ MASKED = [
             "npm config set //r/:_authToken {}",
         )
     ),
+    ("postgres://u:12/a@b/c@db https://u:a/b@h/x", "postgres://u:***@db https://u:***@h/x"),
+    ("\x1b[1mAPI_TOKEN\x1b[0m=\x1b[32mabc\x1b[0m ok", "\x1b[1mAPI_TOKEN\x1b[0m=\x1b[32m***\x1b[0m ok"),
+    (r"PASSWORD=a\ b TOKEN=$'c d' cut: SECRET='ef", "PASSWORD=*** TOKEN=*** cut: SECRET=***"),
     ("password: swordfish", "password: ***"),
     ('password = "a b c"', "password = ***"),
     ("DB_PASS=X MYSQL_PWD=y make", "DB_PASS=*** MYSQL_PWD=*** make"),
@@ -83,6 +89,92 @@ def test_a_credential_is_masked_and_masking_again_changes_nothing(text, masked):
 @pytest.mark.parametrize("text", LEFT_ALONE)
 def test_what_only_resembles_a_credential_is_left_alone(text):
     assert mask(text) == text
+
+
+QUOTINGS = {
+    "shell": shlex.quote,
+    "by hand": lambda text: "'" + text.replace("'", "'\\''") + "'",
+    "double": lambda text: '"' + re.sub(r"""(["\\$`])""", r"\\\1", text) + '"',
+}
+WRAPPINGS = {**{name: lambda text, quote=quote: f"sh -c {quote(text)}" for name, quote in QUOTINGS.items()}}
+WRAPPINGS["JSON"] = lambda text: json.dumps({"command": text})
+PLACES = [
+    "PGPASSWORD={} psql",
+    "psql --password={}",
+    "tool --api-key {} -v",
+    "env API_TOKEN={} make",
+    "sshpass -p {} ssh h",
+]
+PIECES = ["Zq7", "Xj9", "Wv5"]
+SECRETS = st.tuples(*[st.sampled_from(["", " ", "'", '"', "/", "&", "$", "\\", "; ", "@", "=", "' "])] * 2).map(
+    lambda between: f"{PIECES[0]}{between[0]}{PIECES[1]}{between[1]}{PIECES[2]}"
+)
+
+
+def assert_hidden(masked):
+    assert not any(piece in masked for piece in PIECES)
+
+
+@settings(max_examples=1000, derandomize=True, deadline=None)
+@given(
+    SECRETS,
+    st.sampled_from(PLACES),
+    st.sampled_from(list(QUOTINGS)),
+    st.lists(st.sampled_from(list(WRAPPINGS)), max_size=2),
+    st.lists(st.integers(0, 80), max_size=3),
+)
+def test_a_secret_is_masked_however_it_is_quoted_and_coloured(secret, place, quoting, wrappings, colours):
+    line = place.format(QUOTINGS[quoting](secret))
+    for wrapping in wrappings:
+        line = WRAPPINGS[wrapping](line)
+    for argv in (["sh", "-c", line], shlex.split(place.format(shlex.quote(secret)))):
+        assert not any(piece in command_line(argv) for piece in PIECES)
+    for at in sorted(colours, reverse=True):
+        line = f"{line[:at]}\x1b[1;31m{line[at:]}"
+    assert_hidden(mask(line))
+    assert mask(mask(line)) == mask(line)
+
+
+def test_a_command_keeps_all_but_its_secret():
+    assert command_line(["sh", "-c", "PGPASSWORD='x y' psql -h db"]) == "sh -c 'PGPASSWORD=*** psql -h db'"
+    assert (
+        command_line(["psql", "--password", "it's", "--token=a b", "-h", "d b"])
+        == "psql --password *** --token=*** -h 'd b'"
+    )
+
+
+@pytest.mark.slow
+def test_a_quoted_secret_reaches_no_log_notification_or_seal(world):
+    script = "PGPASSWORD='Zq7' true --password='Xj9'; printf '\\033[1mAPI_TOKEN\\033[0m=%s' W'v5'"
+    world.configure(
+        gates={"tests": {"command": ["sh", "-c", script]}}, notify={"command": ["sh", "-c", "cat > notice"]}
+    )
+    world.write({"a": "1"})
+    world.cli("run", "--id", "failing", "--", "sh", "-c", f"{script}; exit 1", status=1)
+    sealed = ok(world.started().call("seal_artifact", run_id="r", path="a", gate="tests"))
+    notice = until(lambda: (world.home / "notice").exists() and (world.home / "notice").read_text())
+    statement = json.dumps(world.read(sealed["seal_uri"])["statement"])
+    assert "PGPASSWORD=***" in notice and "PGPASSWORD=***" in statement
+    assert_hidden(notice + statement + world.cli("trace", "r", "--json").stdout + world.cli("show", "failing").stdout)
+
+
+@pytest.mark.slow
+def test_a_key_in_the_diff_is_masked_and_pointed_out_and_code_is_left_alone(world, page):
+    code = 'connect(password=password, token=self.token, secret="test")\n'
+    pem = f"-----BEGIN {KEY_LINE}\n{made_up(64)}\n-----END {KEY_LINE}\nafter\n"
+    files = {".env": "DB_PASSWORD=Zq7\n", "pay.py": f'KEY = "sk_live_{made_up(24)}"\n', "id.pem": pem, "db.py": code}
+    world.commit({"a": "1"})
+    agent = world.started()
+    world.write(files), ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
+    for form in ([], ["--markdown"]):
+        assert (
+            "a credential, which is masked only here, to: .env, id.pem, pay.py."
+            in world.cli("report", "r", *form).stdout
+        )
+    page.goto(f"{page.base}/runs/r")
+    shown = page.locator("#files").text_content()
+    assert not any(each in shown for each in ("Zq7", made_up(24), made_up(64))) and code.strip() in shown
+    assert page.locator('[data-line="4"]').text_content() == "+after"
 
 
 def test_every_borrowed_pattern_says_where_its_secret_is():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from safepark.home.activity import ContainerStart
-from safepark.text import mask
+from safepark.text import masked_arguments
 
 _PROGRAMS = ("docker", "podman", "docker-compose", "podman-compose")
 _SEPARATORS = "();<>|&\n"
@@ -74,7 +74,7 @@ def _read(arguments: list[str], folder: str) -> Iterator[ContainerStart]:
         arguments = arguments[2 if arguments[0] in _TAKE_A_VALUE else 1 :]
     verb, *rest = arguments or [""]
     if verb == "run":
-        yield ContainerStart("run", _option(rest, "--name"), [mask(word) for word in rest])
+        yield ContainerStart("run", _option(rest, "--name"), masked_arguments(rest))
     elif verb == "start":
         yield ContainerStart("start", words=rest)
     elif verb == "compose":

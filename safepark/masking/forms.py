@@ -11,8 +11,9 @@ _NAME = (
     r"|(?<=[_.-])(?:pass|pwd?)|\b(?-i:PASS)|accountkey)"
 )
 _IN_EVERY_NAME = ("token", "secret", "pass", "key", "credential", "signature", "pw")
-_VALUE = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|[^\s"'&]+)"""
-_IN_A_SHELL = r"""(?P<value>"[^"\n]{1,500}"|'[^'\n]{1,500}'|(?:[^\s"'&]|&(?![&\s]|$))+)"""
+_QUOTED = r"""\$?(?:"(?:[^"\\\n]|\\.){1,500}+"|'(?:'"'"'|'\\''|[^'\n]){1,500}+'|["'][^\s"']+)"""
+_VALUE = rf"""(?P<value>{_QUOTED}|(?:\\[ "'&]|[^\s"'&])+)"""
+_IN_A_SHELL = rf"""(?P<value>{_QUOTED}|(?:\\[ "']|[^\s"'&]|&(?![&\s]|$))+)"""
 _COUNT = r"(?-i:(?<=[a-z]=))(?<!word=)\d{1,6}(?!\w)"  # as in `max_token=4096`
 _NO_SECRET = r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*"""
 _PLAIN_WORDS = r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*"
@@ -39,6 +40,12 @@ def _looks_random(value: str) -> bool:
     )
 
 
+def looks_like_a_key(value: str) -> bool:
+    """It has a long stretch of letters and digits that no name has."""
+    stretches = re.findall(r"[A-Za-z0-9+/]{12,}", value)
+    return any(len(re.findall(r"\d[A-Za-z]|[A-Za-z]\d", each)) >= 3 for each in stretches)
+
+
 def _is_no_branch(value: str) -> bool:
     """A key has a long stretch with no hyphen, or else is no row of words."""
     return _looks_random(value) or bool(re.search(r"[^-_]{20}", value))
@@ -59,6 +66,11 @@ _SHORT_FLAGS = (
 )
 _FORMS = [
     _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,500})(?=@)", _is_set),
+    # With a slash in it, it could also be a port and a path.
+    _Form("@", r"https?://[\w.%+-]{1,200}:(?!\d*/)(?P<value>[^\s@\"']{1,500})(?=@)", _is_set),
+    _Form(
+        "@", r"(?<!http)(?<!https)(?<!ws)(?<!wss)(?<!file)://[\w.%+-]{0,200}:(?P<value>[^\s\"']{1,500})(?=@)", _is_set
+    ),
     _Form("@", r"https?://(?P<value>[\w-]{20,500})(?=@)"),
     _Form("=", rf"{_NAME}(?:_key)?=(?!{_COUNT}){_VALUE}", _is_set),
     _Form("=", rf"(?<![\w?&])(?-i:[A-Z_]{{0,40}}(?:PASS|SECRET|TOKEN))(?:WORD)?={_IN_A_SHELL}", _is_set),
@@ -95,7 +107,7 @@ _FORMS = [
     _Form("key=", rf"[?&_-]key={_VALUE}", _looks_random),
     _Form(" = ", rf"""{_NAME} = (?=["']){_VALUE}""", _is_set),
     _Form("--", rf"--[\w-]{{0,30}}{_NAME} +(?!-){_VALUE}", _is_no_prose),
-    _Form(":", rf"""{_NAME}["']: *["'](?P<value>[^"'\n]+)""", _is_set),
+    _Form(":", rf"""{_NAME}["']: *(["'])(?P<value>(?:\\.|(?!\1).)++)""", _is_set),
     _Form("pass", rf"(?:passw(?:or)?d|passphrase|_pass): +{_VALUE}", _is_no_prose),
     _Form(": ", rf"{_NAME}: +{_VALUE}", _looks_random),
     *(
@@ -109,7 +121,7 @@ _FORMS = [
         for hint in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_")
     ),
     _Form("sk-", r"\b(?P<value>(?-i:sk-)[\w-]{20,})", _is_no_branch),
-    _Form("safepark_", r"\b(?P<value>safepark_(?:agent|operator|waiter|login|session)_[\w-]{40,})"),
+    _Form("safepark_", r"\b(?P<value>safepark_(?:agent|operator|waiter|login|session|code|access|refresh)_[\w-]{40,})"),
     _Form("eyj", r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{10,}+\.[\w-]++(?:\.[\w-]++)+)"),
     # To its end line or, where the text was cut, to the end of the text.
     _Form(

@@ -18,7 +18,7 @@ from safepark.engine import Engine
 from safepark.host.files.git import Git
 from safepark.records.document import Quoting, Section
 from safepark.records.evidence import evidence_of, in_a_few_words, not_checked
-from safepark.records.words import awaited_by, size_of_the_work, standing_in_words
+from safepark.records.words import awaited_by, credentials_in, size_of_the_work, standing_in_words
 from safepark.text import clip, counted, name_some, within
 
 
@@ -82,19 +82,21 @@ async def morning_of(engine: Engine, run: Run) -> Morning:
     for listed in night.tasks:  # Some may be of the night that this one follows.
         for run_id in {listed.run_id, *(each.run_id for each in listed.landings)} - runs.keys():
             runs |= {run_id: await engine.log.load(run_id)} if listed.stage != "queued" else {}
-    latest = max((runs[done.run_id] for each in night.tasks for done in each.landings), key=_landed_at, default=None)
+    landed = [runs[done.run_id] for each in night.tasks for done in each.landings]
+    latest = max(landed, key=_landed_at, default=None)
     proofs = list(latest.proofs.values()) if latest else []
     red = [
         name for names in ([each.already_red for each in proofs] if latest else night.red.values()) for name in names
     ]
     merge, warnings = await asyncio.to_thread(_of_its_branch, night, engine.is_host_of(run))
+    with_credentials = {path for each in landed if each.tally for path in each.tally.with_credentials or ()}
     return Morning(
         tasks=[_line_of(run, each, runs) for each in night.tasks],
         merge=merge if latest else None,
         still_red=red[:50],
         still_red_count=sum(each.counts.get("already_red", 0) for each in proofs) or len(red),
         not_checked=not_checked(proofs, run.done_when) if latest else [],
-        warnings=warnings,
+        warnings=list(filter(None, [credentials_in(sorted(with_credentials)), *warnings])),
     )
 
 

@@ -14,7 +14,7 @@ from safepark.records.document import Quoting, Section
 from safepark.records.history import GateResult, last_lines
 from safepark.records.night import headline_of, sections_of_a_night
 from safepark.records.report import Line, Overview, Report
-from safepark.records.words import size_of_the_work, where
+from safepark.records.words import credentials_in, size_of_the_work, where
 from safepark.text import clip, counted, name_some, within
 
 AUTHORS = {"agent": "The agent's summary, as reported", "person": "The person's reason"}
@@ -75,6 +75,7 @@ def warnings_of(line: Line) -> list[str]:
     if changes is None:
         return list(filter(None, lines))
     undo = f"`safepark undo {line.run_id}`"
+    lines.append(credentials_in(changes.with_credentials))
     if changes.discarded:
         how = "discarded or stashed" if changes.has_stashed else "discarded"
         lines.append(

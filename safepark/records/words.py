@@ -20,7 +20,7 @@ from safepark.engine import Engine
 from safepark.home.notes import session_of
 from safepark.host.files.git import Git, top_of
 from safepark.records.evidence import in_a_few_words
-from safepark.text import clip, counted, shown, within
+from safepark.text import clip, counted, name_some, shown, within
 
 _STANDINGS: dict[Standing, str] = {
     "working": "working",
@@ -136,6 +136,10 @@ def size_of_the_work(changes: ChangeSummary | None, with_commits: bool = True) -
         " too large to compare",
     )
     return f"{commits}{counted(changes.file_count, 'file')} changed{lines}{uncounted}"
+
+
+def credentials_in(paths: Sequence[str] | None) -> str:
+    return within("It seems to add a credential, which is masked only here, to: ", name_some(paths or [], 10), ".")
 
 
 def awaited_by(run: Run) -> list[str]:

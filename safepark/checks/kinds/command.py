@@ -3,7 +3,7 @@ from safepark.checks.permits import permit_command
 from safepark.core.model.conditions import Condition, Observation, Pinned, Status
 from safepark.errors import invalid
 from safepark.host.processes.commands import run_bounded
-from safepark.text import mask, within
+from safepark.text import masked_arguments, within
 
 
 class Command(Kind):
@@ -16,8 +16,7 @@ class Command(Kind):
     async def pin(self, spec: Condition, context: Context) -> Pinned:
         if not spec.argv:
             raise invalid("argv", "a command condition needs the command as a list of arguments")
-        line = " ".join(spec.argv)
-        if mask(line) != line:
+        if masked_arguments(spec.argv) != spec.argv:
             raise invalid("argv", "it holds a credential, which would be stored; let the command read it from a file")
         await permit_command(context.engine, context.run, spec.argv, "probe")
         return Pinned(spec=spec)

@@ -134,6 +134,7 @@ class ChangeSummary(Record):
     not_as_judged_count: int | None = None
     lacks_only_older_changes: bool | None = None  # All of those were uncommitted at the start.
     has_stashed: bool | None = None
+    with_credentials: list[str] | None = None  # It has added what seems to be one to each of these files.
     other_branches: list[str] | None = None  # It has moved or made these too.
     insertions: int = 0
     deletions: int = 0

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from safepark.core.model.scene import FileChange
 from safepark.host.files.git import Git
+from safepark.masking import masked_source
 
 _PATCH_CHARACTERS = 1 << 20
 _SMALL_PATCH = 16 << 10
 _BYTES_AT_ONCE = 8 << 20
 _DIFF = ("diff", "--no-index", "--no-prefix", "--no-color", "--no-ext-diff", "--no-textconv")
 _LAYOUT = ("--no-renames", "--text", "--unified=3", "--diff-algorithm=myers", "--ignore-cr-at-eol")
+CREDENTIAL = "seems to hold a credential"
 TOO_LARGE = "too large to compare"
 _WITH_NO_LINES = {
     "modified": "its mode or its staged version differs",
@@ -72,6 +74,9 @@ class Diffstat:
 
     def _note(self, entry: FileChange, hunks: str) -> None:
         entry.insertions, entry.deletions = hunks.count("\n+"), hunks.count("\n-")
+        hunks, adds_a_credential = _masked(entry.path, hunks)
+        if adds_a_credential:
+            _remark(entry, CREDENTIAL)
         reserved = self._kept_for_small_ones if len(hunks) > _SMALL_PATCH else 0
         if not hunks:
             _remark(entry, "only its line endings changed")
@@ -80,6 +85,14 @@ class Diffstat:
         else:
             self._room_for_hunks -= len(hunks)
             self._hunks[entry.path] = hunks
+
+
+def _masked(path: str, hunks: str) -> tuple[str, bool]:
+    """Also say whether a line that it adds has something masked."""
+    lines = hunks.split("\n")
+    masked = masked_source(path, "\n".join(line[1:] for line in lines)).split("\n")
+    masked = [line[:1] + each for line, each in zip(lines, masked, strict=True)]
+    return "\n".join(masked), any(line != each and line[0] == "+" for line, each in zip(lines, masked, strict=True))
 
 
 def _remark(entry: FileChange, note: str) -> None:

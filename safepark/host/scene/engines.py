@@ -21,7 +21,7 @@ from safepark.home.activity import ContainerStart
 from safepark.host.paths import is_inside
 from safepark.host.processes.identity import status
 from safepark.host.processes.table import ProcessTable
-from safepark.text import clip, command_line, mask
+from safepark.text import clip, command_line, mask, masked_arguments
 
 _PROJECT = "com.docker.compose.project"
 _TIMEOUT = 1.8
@@ -122,8 +122,8 @@ class Container:
         """A word with a variable may have been anything."""
         if not command:
             return _short(image) == _short(self.image)
-        pairs = zip(command, self.command, strict=False)
-        is_same = len(command) == len(self.command) and all("$" in typed or typed == mask(ran) for typed, ran in pairs)
+        pairs = zip(command, masked_arguments(self.command), strict=False)
+        is_same = len(command) == len(self.command) and all("$" in typed or typed == ran for typed, ran in pairs)
         return is_same and (image.startswith("$") or _short(image) == _short(self.image))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from safepark.core.model.run import Baseline
 from safepark.core.model.scene import ChangeSummary, FileChange
-from safepark.host.files.diffstat import TOO_LARGE
+from safepark.host.files.diffstat import CREDENTIAL, TOO_LARGE
 from safepark.host.files.git import Git
 from safepark.host.files.manifest import Repository
 from safepark.host.paths import prefix_in
@@ -170,6 +170,8 @@ def _fill_in_files(changes: ChangeSummary, whole: Diff, diff: Diff, end: Snapsho
     changes.insertions = sum(each.insertions or 0 for each in files)
     changes.deletions = sum(each.deletions or 0 for each in files)
     changes.uncompared = sum(TOO_LARGE in (each.note or "") for each in files) or None
+    with_credentials = {each.path for each in (*committed, *files) if CREDENTIAL in (each.note or "")}
+    changes.with_credentials = sorted(with_credentials)[:LISTED] or None
     tests = [each for each in files if is_test(each.path) or is_test(each.was or "")]
     changes.tests, changes.test_count = sorted(tests, key=_is_new)[:LISTED], len(tests)
     if end.repositories:
