@@ -173,6 +173,7 @@ class ProjectSettings(_Table):
     gates: dict[str, GateSettings] = {}
     allow_commands: list[Annotated[str, AfterValidator(_pattern)]] = []
     allow_hosts: list[Host] = []
+    allow_paths: list[Annotated[str, AfterValidator(_absolute)]] = []
     volatile: list[Annotated[str, AfterValidator(_glob)]] = []
 
     @field_validator("gates")

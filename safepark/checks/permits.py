@@ -1,6 +1,10 @@
-"""Whether the server may run a command or contact a host. It is never a way around the client's sandbox."""
+"""The server runs a command, contacts a host or reads a file only with leave, so it is no way around a sandbox."""
 
+import asyncio
+import os
 import shlex
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
@@ -11,13 +15,17 @@ from safepark.core.model.proof import GateAuthority
 from safepark.core.model.run import Run
 from safepark.core.rules.kinds import is_loopback
 from safepark.engine import Engine
-from safepark.text import command_line, mask, within
+from safepark.errors import invalid
+from safepark.gates.privacy import private_paths
+from safepark.host.paths import is_inside
+from safepark.host.snapshots.checkout import checkout_of
+from safepark.text import command_line, masked_arguments, shown, within
 
 GITHUB_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 
 
 class Permit(NamedTuple):
-    kind: Literal["command", "host", "review"]
+    kind: Literal["command", "host", "file", "review"]
     what: str
     question: str
     subject: dict[str, Any]
@@ -41,7 +49,7 @@ async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Lit
     )
     if use == "gate":
         question += " Passing it will count as proof of the work."
-    subject = {"argv": [mask(argument) for argument in argv] if line == shlex.join(argv) else line}
+    subject = {"argv": list(argv)}
     permit = Permit(
         "command", f"running {line}", question, subject, fingerprint(use, run.project or run.workspace, list(argv))
     )
@@ -49,6 +57,8 @@ async def permit_command(engine: Engine, run: Run, argv: Sequence[str], use: Lit
         return "approved_command"
     if any(_matches(shlex.split(pattern), argv) for pattern in engine.settings_for(run).allow_commands):
         return "allowed_pattern"
+    if masked_arguments(argv) != list(argv):  # A person could not be shown all that they would allow.
+        raise invalid("command", "it holds a credential, which would be stored; let it read that from a file")
     raise Unpermitted(permit)
 
 
@@ -76,6 +86,34 @@ async def permit_host(engine: Engine, run: Run, host: str, port: int | None, cre
     )
     if not await _approved(engine, run, lambda place: fingerprint(place, subject)):
         raise Unpermitted(permit)
+
+
+async def own_folders(run: Run, started_in: str | None) -> list[str]:
+    """An agent can name any folder as its workspace, so that counts only if it is a checkout or the client's."""
+    if run.token:  # Its roots have confined that choice, and the server's temporary folder is not its own.
+        return list(filter(None, [run.top]))
+    project = (await asyncio.to_thread(checkout_of, run.workspace)).top if run.workspace else None
+    temporary = [tempfile.gettempdir(), *(["/tmp"] if sys.platform == "darwin" else [])]
+    return [*filter(None, [started_in, project]), *map(os.path.realpath, temporary)]
+
+
+async def permit_file(engine: Engine, run: Run, path: str, own: Sequence[str]) -> str:
+    """Return its real path, which must then be opened with no link followed."""
+    real = os.path.realpath(path)
+    private = [os.path.realpath(os.path.expanduser("~")), str(engine.home), *private_paths(os.environ)]
+    if _depth(real, own) > _depth(real, private) or is_inside(real, engine.settings_for(run).allow_paths):
+        return real
+    subject = {"file": shown(real)}
+    if await _approved(engine, run, lambda place: fingerprint(place, subject)):
+        return real
+    question = f"May safepark read {shown(real)} for the agent in {_place(run)}? It can then find out what is in it."
+    key = fingerprint(run.project or run.workspace, subject)
+    raise Unpermitted(Permit("file", f"reading {shown(real)}", question, subject, key))
+
+
+def _depth(path: str, folders: Sequence[str]) -> int:
+    """The nearest folder counts, since a project lies in the home folder, and that may lie in the temporary one."""
+    return max((len(each) for each in folders if is_inside(path, [each])), default=0)
 
 
 def _listed(host: str, port: int | None, patterns: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ from safepark.core.rules.terms import PersonsTerms, inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.entry.baseline import BaselineFinder
 from safepark.errors import Refusal
-from safepark.host.paths import is_inside
+from safepark.host.paths import is_inside, overlap
 from safepark.host.snapshots.checkout import checkout_of
 from safepark.remedies import Remedy
 from safepark.store.log import MAX_CHILDREN
@@ -93,9 +93,12 @@ async def find_placement(
 
 async def require_free_folder(engine: Engine, caller: Caller, folder: str | None) -> None:
     """A run's gates, checkpoints and diffs would show one agent what the other is doing there."""
-    agent = None if caller.is_operator else caller.agent
-    if agent and folder and await engine.log.is_in_use_by_another(engine.host, folder, agent):
-        raise Refusal("forbidden", f"workspace: another agent is at work in {folder}.", Remedy("use_another_folder"))
+    if caller.agent is None or caller.is_operator or folder is None:
+        return
+    for run_id, theirs in (await engine.log.folders_of_others(caller.agent, LIVE)).items():
+        if overlap(folder, theirs) and engine.is_host_of(await engine.whole.log.load(run_id)):
+            message = f"workspace: another agent is at work in {folder}."
+            raise Refusal("forbidden", message, Remedy("use_another_folder"))
 
 
 async def said_at_the_start(engine: Engine, run: Run) -> list[str]:

@@ -222,7 +222,8 @@ class Bench:
 
     def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        private = [path for path in private_paths(self.site.environment) if not is_inside(path, readable)]
+        closed = [*private_paths(self.site.environment), *self.site.of_other_agents]
+        private = [path for path in closed if not is_inside(path, readable)]
         paths = [*private, *self._trees, *self._temporary_folders, str(self.site.home), *filter(None, [gate.hidden])]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]
 

@@ -24,6 +24,7 @@ import psutil
 from safepark.host.processes.commands import start
 
 _SET_CHILD_SUBREAPER = 36
+_ONLY_A_PLACE = getattr(os, "O_PATH", 0)
 _CONTINUE = 1  # This answer lets the kernel carry out a call that it has asked about.
 _FAST_OPEN = 0x20000000  # With this flag, sending connects.
 _DEVICES = ("null", "zero", "full", "random", "urandom", "ptmx", "pts", "shm")
@@ -74,7 +75,7 @@ def _confine_files(rules: Rules) -> None:
     for path, access in allowed.items():
         # The library's own builder fails as a whole if another program has just removed one of these.
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            opened = os.open(path, os.O_PATH)
+            opened = os.open(path, _ONLY_A_PLACE)
             fitting = access if stat.S_ISDIR(os.fstat(opened).st_mode) else access & of_files
             add_rule(ruleset, PathBeneathAttr(allowed_access=fitting & known, parent_fd=opened))
             os.close(opened)

@@ -14,6 +14,7 @@ class Site(NamedTuple):
     home: Path  # This is safepark's.
     environment: Mapping[str, str]
     pythons: Sequence[str] = ()  # A night's task has a Python environment of its own, which rests on the person's.
+    of_other_agents: Sequence[str] = ()  # These are their workspaces.
 
 
 def is_inside(path: str, folders: Sequence[str]) -> bool:
@@ -40,3 +41,7 @@ def prefix_in(root: str, folder: str) -> str:
 
 def folder_above(workspace: str, within: str | None) -> str:
     return workspace.removesuffix(os.sep + os.path.normpath(within)) if within else workspace
+
+
+def overlap(one: str, other: str) -> bool:
+    return is_inside(one, [other]) or is_inside(other, [one])

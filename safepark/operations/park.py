@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from safepark.canonical import fingerprint
-from safepark.checks.caller import Caller
+from safepark.checks.caller import storable_path
 from safepark.checks.evaluate import pin, probe_all
 from safepark.checks.kind import Context
-from safepark.checks.permits import Unpermitted
+from safepark.checks.permits import Unpermitted, own_folders, permit_file
 from safepark.checks.witness import commands_seen, refused_command, witness_of
 from safepark.clock import parse_moment
 from safepark.core.log import events
@@ -96,8 +96,13 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
     commands = commands_seen(target.engine, rehearsal.run, target.caller.conversation)
     refused = refused_command(rehearsal.run, call.blocker, commands)
     rehearsal = await _rehearse_recovery(target, call, rehearsal, refused)
-    account = _checked_account(target.caller, rehearsal.run, call.account)
-    contract, checks = await _write_contract(target, call.restart, rehearsal.run)
+    if (account := call.account) is None:
+        raise invalid("account", "a park needs an account, with at least what you observed")
+    try:
+        logs_at = await _permitted_logs(target, rehearsal.run, account.logs)
+        contract, checks = await _write_contract(target, call.restart, rehearsal.run)
+    except Unpermitted as missing:
+        raise await target.ask(missing.permit) from None
     witness = await witness_of(target.engine, rehearsal.run, account, commands)
     scene = None
     if not (account.logs or call.keep_running):
@@ -116,6 +121,7 @@ async def _decide(target: Target, call: ParkCall, rehearsal: Draft) -> Run:
                 call=call.key,
                 outcome=call.outcome,
                 account=account,
+                logs_at=logs_at or None,
                 contract=contract,
                 checks=checks,
                 keep_running=list(call.keep_running) or None,
@@ -147,12 +153,14 @@ def _require_recovery(draft: Draft, call: ParkCall, refused: str | None) -> None
         recovery.require_exhausted(draft.run, weighed)
 
 
-def _checked_account(caller: Caller, run: Run, account: Account | None) -> Account:
-    if account is None:
-        raise invalid("account", "a park needs an account, with at least what you observed")
-    for log in account.logs:
-        caller.confine(os.path.join(run.workspace or "", os.path.expanduser(log)), "account.logs")
-    return account
+async def _permitted_logs(target: Target, run: Run, logs: Sequence[str]) -> dict[str, str]:
+    caller = target.caller
+    paths = {log: os.path.join(run.workspace or "", os.path.expanduser(log)) for log in logs}
+    paths = {
+        log: storable_path(caller.confine(path, "account.logs"), "account.logs") or "" for log, path in paths.items()
+    }
+    own = await own_folders(run, caller.workspace) if logs else []
+    return {log: await permit_file(target.engine, run, path, own) for log, path in paths.items()}
 
 
 async def _write_contract(target: Target, restart: Restart | None, run: Run) -> tuple[Contract, list[Observation]]:
@@ -161,10 +169,7 @@ async def _write_contract(target: Target, restart: Restart | None, run: Run) -> 
     if restart.final:
         return _final_contract(restart), []
     context = Context(target.engine, run, target.engine.clock.now(), target.caller, in_contract=True)
-    try:
-        contract = await _pin_contract(restart, context)
-    except Unpermitted as missing:
-        raise await target.ask(missing.permit) from None
+    contract = await _pin_contract(restart, context)
     checks = await probe_all(contract.when, context)
     status = contract_status(contract, checks, context.now)
     if status != "pending":

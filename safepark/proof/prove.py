@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from safepark.canonical import canonical, fingerprint
 from safepark.checks.gates import changes_now, gate_named, loop_gate, site_of, start_of
+from safepark.core.log.states import ANY
 from safepark.core.model.loop import Loop, LoopTerms
 from safepark.core.model.proof import LISTS, Gate, Proof, Verdict
 from safepark.core.model.record import Record
@@ -29,7 +30,7 @@ from safepark.gates.steps import History, Prover
 from safepark.gates.work import Work
 from safepark.home import write_whole
 from safepark.host.files.git import Git
-from safepark.host.paths import is_inside, path_within, prefix_in
+from safepark.host.paths import is_inside, overlap, path_within, prefix_in
 from safepark.host.processes.commands import OUTPUT_TAIL
 from safepark.host.processes.table import process_table
 from safepark.host.scene.writers import own_outputs
@@ -57,6 +58,9 @@ async def _prover(
     engine: Engine, run: Run, gate: Gate, start: Snapshot | None, end: Snapshot, history: Path | None = None
 ) -> AsyncIterator[Prover]:
     site = site_of(engine, run)
+    if run.agent:
+        theirs = set((await engine.log.folders_of_others(run.agent, ANY)).values())
+        site = site._replace(of_other_agents=sorted(each for each in theirs if not overlap(each, end.root)))
     if gate.hidden and is_inside(gate.hidden, [end.root]):
         message = f"Gate {gate.name} has its hidden tests within the work, where the agent sees them."
         raise Refusal("gate_unusable", message, Remedy("correct_the_gate"))

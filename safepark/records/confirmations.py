@@ -10,11 +10,13 @@ from safepark.core.model.run import Request, RequestKind, Run
 from safepark.records.sections import conditions
 from safepark.text import clip, printable
 
+_REMEMBERED = "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it."
 EFFECT: dict[RequestKind, str] = {
     "mandate": "Approving makes this part of the run's mandate.",
     "action": "Approving lets the agent claim exactly this action, once.",
-    "command": "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it.",
-    "host": "Approving is remembered for this repository or folder; `safepark approvals` lists and revokes it.",
+    "command": _REMEMBERED,
+    "host": _REMEMBERED,
+    "file": _REMEMBERED,
     "review": "Approving lets exactly these bytes be sealed in your name.",
     "question": "Your answer goes to the agent in your words. It grants nothing.",
     "change": "Approving accepts exactly these changes. If you deny them, the agent must put them back.",

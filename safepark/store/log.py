@@ -3,7 +3,6 @@
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from safepark.clock import Clock
@@ -204,21 +203,16 @@ class Log:
         )
         return read_listing(rows, _ALL).runs
 
-    async def is_in_use_by_another(self, host: str, folder: str, agent: str) -> bool:
-        """Say whether a live run that this agent cannot see works there, or in a folder above or below."""
+    async def folders_of_others(self, agent: str, states: Sequence[str]) -> dict[str, str]:
+        """Return, by run, the workspaces of those runs which that agent cannot see."""
         seen, viewer = Viewer(agent).clause
         rows = await self._database.fetch(
-            f"SELECT run_id, workspace FROM runs WHERE state IN ({', '.join('?' * len(LIVE))}) "
+            f"SELECT run_id, workspace FROM runs WHERE state IN ({', '.join('?' * len(states))}) "
             f"AND workspace IS NOT NULL AND NOT {seen}",
-            *LIVE,
+            *states,
             *viewer,
         )
-        for run_id, theirs in rows:
-            if PurePath(folder).is_relative_to(theirs) or PurePath(theirs).is_relative_to(folder):
-                run = await stored_run(self._database, run_id)
-                if run and run.host == host:
-                    return True
-        return False
+        return {row[0]: row[1] for row in rows}
 
     async def children_of(self, run_id: str) -> list[Run]:
         """The eldest first."""
@@ -307,7 +301,7 @@ class Log:
         seen, viewer = self._viewer.clause
         rows = await self._database.fetch(
             f"SELECT workspace, run_id, projection FROM requests WHERE {seen} "
-            "AND status = 'approved' AND kind IN ('command', 'host') ORDER BY workspace, asked_at",
+            "AND status = 'approved' AND kind IN ('command', 'host', 'file') ORDER BY workspace, asked_at",
             *viewer,
         )
         return [(workspace, read_request(*request)) for workspace, *request in rows]

@@ -36,6 +36,8 @@ async def record_mishaps(engine, run_id):
 async def record_a_handover(engine, run_id):
     terms = LoopTerms(max_attempts=5, max_cost=1.5, fallbacks=["codex exec"])
     async with engine.change(run_id, PERSON) as draft:
+        draft.observe(events.TokenRevoked())
+        draft.emit(events.HandedOver(owner=Owner(kind="session", id="tok-1", name="ci"), handed_from=draft.run.owner))
         draft.emit(events.LoopStarted(terms=terms, owner=Owner(kind="supervisor", id=f"supervisor:{run_id}")))
         draft.observe(events.AgentAway(away=Away(agent=0, why="The agent has met a usage limit.")))
         draft.observe(events.RecoveryTaken(path="reroute", why="The agent has met a usage limit.", agent=1))

@@ -6,18 +6,19 @@ import stat
 import sys
 
 from safepark.checks.kind import Context, Kind, target_of
+from safepark.checks.permits import Unpermitted, own_folders, permit_file
 from safepark.core.model.conditions import Condition, Observation, Pinned
 from safepark.errors import invalid
+from safepark.host.files.tree import read_end
 from safepark.host.paths import is_inside
 from safepark.host.processes.commands import run_bounded
 
-_HASHED_UP_TO = 16 << 20
+_READ_BYTES = 16 << 20
+_ABSENT = "absent"
 # In a process of its own, because a pattern can backtrack for ever and a thread cannot be stopped.
-_SEARCH = """import os, re, sys
-with open(sys.argv[1], "rb") as file:
-    file.seek(max(0, os.path.getsize(sys.argv[1]) - (16 << 20)))
-    text = file.read().decode("utf-8-sig", "replace").replace("\\r\\n", "\\n")
-sys.exit(0 if re.search(sys.argv[2], text, re.MULTILINE) else 3)"""
+_SEARCH = """import re, sys
+text = sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace("\\r\\n", "\\n")
+sys.exit(0 if re.search(sys.argv[1], text, re.MULTILINE) else 3)"""
 
 
 class File(Kind):
@@ -34,11 +35,18 @@ class File(Kind):
             re.compile(spec.pattern or "")
         except (re.error, ValueError, OverflowError, RecursionError) as error:
             raise invalid("pattern", f"it is not a regular expression: {error}") from None
-        baseline = ""
+        assert context.caller is not None
+        own = await own_folders(context.run, context.caller.workspace)
+        pinned = Pinned(spec=spec.model_copy(update={"target": path}), roots=context.caller.roots, own_folders=own)
+        readable = None
+        try:
+            readable = await _readable(pinned, context)
+        except Unpermitted:
+            if spec.pattern:
+                raise
         if spec.until == "changed":
-            baseline = await asyncio.to_thread(_version, path)
-        roots = context.caller.roots if context.caller else None
-        return Pinned(spec=spec.model_copy(update={"target": path}), baseline=baseline, roots=roots)
+            pinned.baseline = await asyncio.to_thread(_version, path, readable)
+        return pinned
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         path, spec = pinned.target, pinned.spec
@@ -48,7 +56,9 @@ class File(Kind):
         if spec.until == "absent":
             return _read_absence(path, status, context)
         if spec.until == "changed":
-            if await asyncio.to_thread(_version, path) == pinned.baseline:
+            is_by_content = pinned.baseline != _ABSENT and "@" not in pinned.baseline
+            readable = await _readable(pinned, context) if is_by_content else None
+            if await asyncio.to_thread(_version, path, readable) == pinned.baseline:
                 return context.saw("pending", f"{path} is unchanged")
             if not spec.pattern:
                 return context.saw("met", f"{path} has changed")
@@ -56,7 +66,7 @@ class File(Kind):
             return context.saw("pending", f"{path} does not exist")
         if not spec.pattern:
             return context.saw("met", f"{path} exists")
-        return await _search(path, status, spec.pattern, context)
+        return await _search(pinned, status, context)
 
 
 def _read_absence(path: str, status: os.stat_result | None, context: Context) -> Observation:
@@ -65,10 +75,20 @@ def _read_absence(path: str, status: os.stat_result | None, context: Context) ->
     return context.saw("met", f"{path} is gone")
 
 
-async def _search(path: str, status: os.stat_result, pattern: str, context: Context) -> Observation:
+async def _readable(pinned: Pinned, context: Context) -> str:
+    own = pinned.own_folders
+    if own is None:  # An older release has pinned it.
+        own = await own_folders(context.run, context.run.workspace)
+    return await permit_file(context.engine, context.run, pinned.target, own)
+
+
+async def _search(pinned: Pinned, status: os.stat_result, context: Context) -> Observation:
+    path, readable = pinned.target, await _readable(pinned, context)
     if not stat.S_ISREG(status.st_mode):
         return context.saw("ambiguous", f"{path} is not a regular file, so it has no text to match")
-    ended = await run_bounded([sys.executable, "-I", "-S", "-c", _SEARCH, path, pattern], os.sep, 5)
+    text, _ = await asyncio.to_thread(read_end, readable, _READ_BYTES)
+    argv = [sys.executable, "-I", "-S", "-c", _SEARCH, pinned.spec.pattern or ""]
+    ended = await run_bounded(argv, os.sep, 5, stdin=text)
     if ended.code == 0:
         return context.saw("met", f"{path} matches")
     if ended.code == 3:
@@ -83,15 +103,14 @@ def _status(path: str) -> os.stat_result | None:
         return None
 
 
-def _version(path: str) -> str:
-    """By content where that is cheap, so that a mere touch is no change."""
+def _version(path: str, readable: str | None) -> str:
+    """It goes by content where that is allowed and cheap, so that a mere touch is no change."""
     status = _status(path)
     if status is None:
-        return "absent"
-    if not stat.S_ISREG(status.st_mode) or status.st_size > _HASHED_UP_TO:
+        return _ABSENT
+    if readable is None or not stat.S_ISREG(status.st_mode) or status.st_size > _READ_BYTES:
         return f"{status.st_size}@{status.st_mtime_ns}"
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(read_end(readable, _READ_BYTES)[0]).hexdigest()
 
 
 KIND = File()

@@ -296,6 +296,7 @@ class StopDecided(Event, stored_as="stop_decided"):
     keep_running: list[KeptJob] | None = None
     quiet_seconds: float | None = None
     spared: list[str] | None = None
+    logs_at: dict[str, str] | None = None
 
     def stored_data(self) -> dict[str, Any]:
         data = super().stored_data()

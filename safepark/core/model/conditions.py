@@ -42,6 +42,7 @@ class Pinned(Record):
     baseline: str = ""
     at: datetime | None = None  # when a timer falls due, or since when a seal counts as fresh
     roots: Sequence[str] | None = None  # where its path must stay, if it came over HTTP
+    own_folders: Sequence[str] | None = None  # These are its agent's, so a file there may be read unasked.
 
     @property
     def target(self) -> str:

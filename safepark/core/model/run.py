@@ -19,7 +19,7 @@ SUPERVISORS_CLAIM = "supervisor"
 UNNAMED = {"agent": "an agent", "operator": "an operator"}  # A token of that role that is given no name has this one.
 OUTAGE_OPERATION = "safepark: the model API"
 State = Literal["active", "waiting", "stopping", "parked", "finished"]
-RequestKind = Literal["mandate", "action", "command", "host", "review", "question", "change"]
+RequestKind = Literal["mandate", "action", "command", "host", "file", "review", "question", "change"]
 RequestStatus = Literal["pending", "approved", "denied", "expired", "revoked", "answered", "withdrawn"]
 ResumeWay = Literal["contract", "recovery_only", "released", "wait", "takeover", "relaunch", "retry", "next_round"]
 RecoveryPath = Literal["replan", "reauthorize", "reroute"]
@@ -248,6 +248,7 @@ class Park(Record):
     recovery_skipped: bool = False
     unfinished_recovery: Recovery | None = None
     account: Account
+    logs_at: dict[str, str] = {}  # Each log of the account may be read at this real path.
     contract: Contract
     keep_running: list[KeptJob] = []
     quiet_seconds: float = 0

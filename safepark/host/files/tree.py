@@ -6,6 +6,8 @@ import stat
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import PurePath
 from typing import NamedTuple
 
 # ctime is in it because a writer can restore mtime, but not that. On Windows it is only the time of creation.
@@ -19,6 +21,7 @@ _CTIME: _Reader = struct.Struct("<20xq").unpack_from
 _NO_FOLLOW, _NO_BLOCK, _BINARY, _NO_ATIME = (
     getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOATIME")
 )
+_ONLY_A_PLACE = getattr(os, "O_PATH", os.O_RDONLY)
 _CHUNK = 1 << 16  # a larger buffer is mapped afresh for each read, which costs more than it saves
 
 
@@ -121,6 +124,27 @@ def open_quietly(path: str) -> int:
         return os.open(path, flags | _NO_ATIME)
     except PermissionError:
         return os.open(path, flags)
+
+
+def read_end(real_path: str, most: int) -> tuple[bytes, int]:
+    """Return the end of a regular file, and how many bytes come before that.
+
+    No link is followed on the way, so one that has been put there since the path was allowed leads nowhere.
+    """
+    with ExitStack() as folders:
+        folder, name = None, real_path
+        if os.open in os.supports_dir_fd:
+            *above, name = PurePath(real_path).parts
+            for part in above:
+                folder = os.open(part, _ONLY_A_PLACE | _NO_FOLLOW | _NO_BLOCK, dir_fd=folder)
+                folders.callback(os.close, folder)
+        opened = os.open(name, os.O_RDONLY | _NO_FOLLOW | _NO_BLOCK | _BINARY, dir_fd=folder)
+        folders.callback(os.close, opened)
+        if not stat.S_ISREG((status := os.fstat(opened)).st_mode):
+            raise OSError(0, "not a regular file")
+        with open(opened, "rb", closefd=False) as file:
+            skipped = file.seek(max(0, status.st_size - most))
+            return file.read(most), skipped
 
 
 def read_content(path: str, mode: int) -> bytes:

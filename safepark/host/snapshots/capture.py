@@ -132,15 +132,17 @@ class Capture:
         self._not_copied: list[str] = []  # These are other things than files.
         self._left_out: list[str] = []
 
-    def take(self, also: Iterable[str] = (), logs: Sequence[str] = (), names_ignored: bool = False) -> Captured:
+    def take(
+        self, also: Iterable[str] = (), logs: Mapping[str, str] | None = None, names_ignored: bool = False
+    ) -> Captured:
         """The files of `also` are held even if they are ignored now, so that ignoring a file hides no change to it."""
         if self._root:
             self._take_folder(also)
         if self._root and (self._batch or names_ignored):
             self._note_layout()
         if self._batch:
-            for log in logs:
-                self._save_log(log, self._batch)
+            for name, path in (logs or {}).items():
+                self._save_log(name, path, self._batch)
         layers = self._writer.finish(self._header.model_dump_json().encode(), self._batch.add if self._batch else None)
         commits = sum({each.record.git_dir: each.commits for each in self._repositories}.values())
         not_copied = self._not_copied + self._copier.not_copied
@@ -227,16 +229,12 @@ class Capture:
         for path in layout.ignored:
             self._writer.add(IGNORED + path)
 
-    def _save_log(self, name: str, batch: Batch) -> None:
+    def _save_log(self, name: str, path: str, batch: Batch) -> None:
         """A log that is too large keeps its end."""
-        scope = self._scope
-        path = os.path.realpath(os.path.join(self._root, scope.within or "", os.path.expanduser(name)))
         try:
-            if not stat.S_ISREG(os.stat(path).st_mode) or path.startswith(os.path.join(scope.home, "keys")):
+            if path.startswith(os.path.join(self._scope.home, "keys")):
                 raise OSError(0, "not a log file")
-            with open(tree.open_quietly(path), "rb") as file:
-                skipped = file.seek(max(0, os.fstat(file.fileno()).st_size - scope.file_bytes))
-                content = file.read(scope.file_bytes)
+            content, skipped = tree.read_end(path, self._scope.file_bytes)
         except OSError as error:
             self._not_copied.append(f"{name} ({error.strerror})")
             return

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -72,7 +72,7 @@ class WorkFolder:
         occasion: Occasion,
         also: Iterable[str] = (),
         stamps: dict[str, bytes] | None = None,
-        logs: Sequence[str] = (),
+        logs: Mapping[str, str] | None = None,
         share: bool = True,
     ) -> tuple[SavedWork, Snapshot]:
         """A caller that has just walked the root passes its `stamps`."""
@@ -214,7 +214,7 @@ class Checkpoints:
         """`stamps` are those of the workspace. A park's logs are saved even with no folder."""
         run, folder = self._run, self._folder()
         held = [await self.if_kept(run.beginning), await self.if_kept(run.own_beginning), also]
-        logs = run.live_park.account.logs if run.live_park and occasion == "park" else []
+        logs = run.live_park.logs_at if run.live_park and occasion == "park" else None
         work, now = await folder.save(
             occasion, _paths_of(held, folder.scope.root), None if folder.scope.within else stamps, logs
         )

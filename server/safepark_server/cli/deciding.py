@@ -123,7 +123,7 @@ async def approvals_command(
     revoke: Annotated[str | None, typer.Option(metavar="REQUEST", help="Take this approval back.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the commands and hosts that a person has approved for a repository or folder."""
+    """List the commands, hosts and files that a person has approved for a repository or folder."""
     if revoke:
         person = await require_person(engine, "approvals --revoke")
         request_id = await engine.log.expand("request", revoke)

@@ -37,6 +37,7 @@ def _decide_stop(event: events.StopDecided, run: Run, logged: LoggedEvent) -> No
         recovery_skipped=bool(event.recovery_skipped),
         unfinished_recovery=event.unfinished_recovery,
         account=event.account,
+        logs_at=event.logs_at or {},
         contract=event.contract,
         keep_running=event.keep_running or [],
         quiet_seconds=event.quiet_seconds or 0,
