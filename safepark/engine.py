@@ -29,7 +29,7 @@ from safepark.store.catalog import Catalog
 from safepark.store.content import ContentStore
 from safepark.store.database import Database
 from safepark.store.feed import Feed
-from safepark.store.hosts import report_alive
+from safepark.store.hosts import has_watches_elsewhere, report_alive
 from safepark.store.log import Log
 from safepark.store.sqlite import Sqlite
 from safepark.store.viewer import Viewer
@@ -161,10 +161,13 @@ class Engine:
             self._launcher.ensure()
 
     async def needs_a_watcher(self) -> bool:
-        """For a watch, or because another host could make something due here at any moment."""
+        """One is needed for a watch, or while another host could make something due here, or could go silent."""
         if await self.watches.next_due() is not None:
             return True
-        return self.database.shared and await self.whole.catalog.has_runs_attended_by(self.host)
+        if not self.database.shared:
+            return False
+        is_lookout = self.settings.notify.is_on and await has_watches_elsewhere(self.database, self.host)
+        return is_lookout or await self.whole.catalog.has_runs_attended_by(self.host)
 
     async def revive_watcher(self) -> None:
         """Start the watcher if there are watches and nobody attends to them."""

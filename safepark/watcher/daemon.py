@@ -14,8 +14,10 @@ from safepark.errors import Refusal
 from safepark.home.locks import try_lock
 from safepark.host.processes.commands import cap_logs
 from safepark.host.watcher_launch import record_path, running_watcher, write_record
+from safepark.records.views import silent_hosts
 from safepark.store.feed import Listener
 from safepark.store.hosts import HEARTBEAT, report_alive
+from safepark.watcher.notify import announce_silent_hosts
 from safepark.watcher.watcher import Watcher, make_room_for_lanes
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ async def run_daemon(stay: bool = False) -> None:
             lock = await _take_turn(engine, stay)
             if lock is None:
                 return
-            capping = asyncio.create_task(_keep_logs_capped(engine.home))
+            chores = list(map(asyncio.create_task, (_keep_logs_capped(engine.home), _look_out_for_hosts(engine))))
             try:
                 await _serve(engine, stay, Path(lock.lock_file))
                 return
@@ -45,7 +47,8 @@ async def run_daemon(stay: bool = False) -> None:
                 if not await _comes_back(engine.home):
                     return
             finally:
-                capping.cancel()
+                for chore in chores:
+                    chore.cancel()
                 lock.release()
 
 
@@ -53,6 +56,18 @@ async def _keep_logs_capped(home: Path) -> None:
     while True:
         await asyncio.to_thread(cap_logs, home)
         await asyncio.sleep(_CAP_LOGS_SECONDS)
+
+
+async def _look_out_for_hosts(engine: Engine) -> None:
+    """After an outage of the database all seem silent, so they first get the time to report."""
+    has_answered = True
+    while engine.database.shared:
+        try:
+            await (announce_silent_hosts(engine) if has_answered else silent_hosts(engine))
+            has_answered = True
+        except Refusal:
+            has_answered = False
+        await asyncio.sleep(2 * HEARTBEAT.total_seconds())
 
 
 class _HomeReplaced(Exception):

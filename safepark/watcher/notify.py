@@ -7,16 +7,18 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
+from safepark.clock import stamp
 from safepark.core.log import events
 from safepark.core.model.run import Run
 from safepark.core.rules.needs import Announcement, untold
 from safepark.engine import Engine
 from safepark.home.locks import locked
-from safepark.host.inbox_address import run_page
+from safepark.host.inbox_address import inbox_address, run_page
 from safepark.host.processes.commands import own_module, run_bounded
 from safepark.records.document import for_chat
-from safepark.records.views import summary
+from safepark.records.views import silent_hosts, summary
 from safepark.records.words import branch_now, where
+from safepark.store.hosts import claim_silence, release_silence
 from safepark.store.watches import LeasedWatch
 from safepark.text import clip, within
 from safepark.watcher.handlers import NextTurn
@@ -98,6 +100,18 @@ async def send_notice(engine: Engine, watch: LeasedWatch) -> NextTurn | None:
     if tries_again:
         return NextTurn(engine.clock.now() + timedelta(seconds=10 * 2**watch.errors), watch.errors + 1)
     return None
+
+
+async def announce_silent_hosts(engine: Engine) -> None:
+    """Such a host cannot say so itself. If no channel is reached, the next look tries again."""
+    channels = channels_of(engine)
+    for host in await silent_hosts(engine) if channels else ():
+        if host.name != engine.host and await claim_silence(engine.database, host):
+            title, link = f"host {for_chat(host.name)} is silent", inbox_address(engine.home, engine.settings)
+            what = f"Since {stamp(host.seen_at)}, nothing wakes its runs or tells you of them. Start its watcher."
+            payload = {"text": f"safepark: {title}. {what} {link}", "url": link, "kind": "stuck", "host": host.name}
+            if all((await send(Message(title, [what], link, _TONES["stuck"], payload), channels)).values()):
+                await release_silence(engine.database, host)
 
 
 def _outcome(announcements: list[Announcement], has_channels: bool) -> str:

@@ -13,6 +13,7 @@ from hook_events import Talk
 from safepark.control.decide import answer_question
 from safepark.upkeep.audit import verify_log
 from safepark.upkeep.restore import restore_work
+from safepark.watcher.notify import announce_silent_hosts
 from team import Site
 
 
@@ -59,6 +60,21 @@ def test_local_probes_run_only_on_their_host_and_its_silence_shows(hosts):
     assert there.read("safepark://inbox")["silent_hosts"][0]["host"] == "a"
     here.later(minutes=5)
     assert len(here.run().fired_waiters) == 2
+
+
+@pytest.mark.slow
+def test_another_host_tells_once_of_each_silence(hosts):
+    here, there = hosts
+    there.configure(notify={"command": ["sh", "-c", "test -e works && cat >> notices"]})
+    condition, notices = {"kind": "file", "target": "out"}, there.home / "notices"
+    ok(here.started().call("register_waiter", operation="file", condition=condition, on_wake="go"))
+    assert there.do(lambda engine: engine.needs_a_watcher())
+    there.later(minutes=5), there.do(announce_silent_hosts), (there.home / "works").touch()
+    there.do(announce_silent_hosts), there.do(announce_silent_hosts)
+    assert notices.read_text().count("host a is silent") == 1
+    there.do(lambda engine: engine.database.write("UPDATE hosts SET seen_at = seen_at - 100 WHERE host = 'a'"))
+    there.spawn([SAFEPARK, "watcher"])
+    until(lambda: notices.read_text().count("host a is silent") == 2)
 
 
 def test_a_notice_follows_the_settings_of_the_runs_host(hosts):
