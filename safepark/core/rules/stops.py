@@ -3,6 +3,7 @@
 A person, a supervisor or the server decides them, as when the agent's model API has failed.
 """
 
+import os
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -73,7 +74,8 @@ def record_outage(draft: Draft, failure: ApiFailure, settings: Settings, client_
     """With `client_goes_on`, the client continues by itself at the reset, and a wake follows only if it has not."""
     assert failure.kind != "refused"
     at = datetime.fromtimestamp(failure.at, UTC)
-    said = outside_text(f"{failure.source} says: {failure.said}") or ""
+    source = "Its transcript" if os.path.isabs(failure.source) else failure.source  # A path would push the words out.
+    said = outside_text(f"{source} says: {failure.said}") or ""
     evidence = clip(f"{_WHAT_HAPPENED[failure.kind]} {said}{'.' * said[-1:].isalnum()}", 700)
     outage = Outage(kind=failure.kind, evidence=evidence, at=at, count=_earlier_in_a_row(draft.run, at) + 1)
     outage.keeps_trying = failure.keeps_trying or None
