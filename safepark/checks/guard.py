@@ -27,7 +27,7 @@ async def require_person(engine: Engine, command: str) -> Actor:
             Remedy("leave_it_to_a_person"),
         )
     try:
-        name = getpass.getuser()
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):
         name = f"uid {user_id()}"
     return Actor(kind="person", name=name, channel="terminal" if os.isatty(0) else "command line")

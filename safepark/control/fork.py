@@ -62,8 +62,8 @@ async def fork_run(engine: Engine, run_id: str, person: Actor, at: int | None = 
         if draft.exists:
             raise invalid("id", f"there is already a run {draft.run_id}")
         progress = source.progress.model_copy(update={"attempt": 0, "call": ""})
-        inherited = source.model_dump(include=_INHERITED) | {"owner": owner, "progress": progress}
-        draft.emit(events.RunStarted(**inherited, forked_from=origin))
+        inherited = source.model_dump(include=_INHERITED)
+        draft.emit(events.RunStarted(**inherited, owner=owner, forked_from=origin, progress=progress))
         why = f"Forked from {origin}; no agent has taken it up yet."
         _park_at_birth(draft, why, source.live_park.contract if source.live_park else Contract(), saved)
         draft.emit(events.Released(note=why))

@@ -145,7 +145,7 @@ async def test_mcp_over_http_with_a_webhook_for_one_waiter(world, site, mode):
 
 
 def test_configured_roots_keep_an_agent_from_runs_outside_them(world, site):
-    world.started()
+    launch(site, workspace=".")
     world.configure(http={"roots": [str(world.user_home)]})
     assert {
         site.agent.post(f"/api/runs/r/{action}", json=body).status_code

@@ -8,10 +8,11 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from browser import press, serve_inbox
+from browser import press, serve_inbox, sign_in
 from database_server import free_port
 from harness import ROOT, SAFEPARK, ok, until
 from relay import Relay
+from team import Site
 
 pytestmark = pytest.mark.no_watcher
 
@@ -118,3 +119,27 @@ def test_a_database_that_is_away_is_said_so_and_the_page_recovers(world, postgre
     for each in (page, late):
         expect(each.get_by_text("migrate billing")).to_be_visible()
         expect(each.locator("#live")).to_be_empty()
+
+
+@pytest.mark.slow
+def test_during_an_outage_a_press_says_so_a_sign_out_holds_and_a_sign_in_is_sent_once(world, postgres, tabs):
+    relay = Relay(world.cleanup, postgres.port)
+    world.configure(database_url=postgres.new_database().replace(str(postgres.port), str(relay.address[1])))
+    ok(world.started().call("request_approval", run_id="r", question="May I?"))
+    site, page, posts = Site(world), tabs.new_page(), []
+    operator = site.operator()
+    page.goto(site.url), sign_in(page, operator), page.get_by_label("Note for the agent").fill("Go.")
+    (cookie,) = tabs.cookies()
+    relay.cut()
+    expect(page.locator("#live")).to_contain_text("Not live")
+    press(page, "Approve")
+    expect(page.locator("#problem")).to_contain_text("Nothing was recorded")
+    expect(page.get_by_label("Note for the agent")).to_have_value("Go.")
+    press(page, "Sign out")
+    page.get_by_label("Operator token").fill(operator.secret)
+    page.on("request", lambda request: posts.extend([request.url] * (request.method == "POST")))
+    press(page, "Sign in")
+    expect(page.locator("#problem")).to_contain_text("You are not signed in")
+    relay.mend()
+    until(lambda: httpx2.get(site.url, cookies={cookie["name"]: cookie["value"]}, trust_env=False).status_code == 401)
+    assert (page.goto(site.url).status, len(posts), len(world.run().requests_with("pending"))) == (401, 1, 1)

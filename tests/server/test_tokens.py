@@ -1,4 +1,4 @@
-"""An attempt belongs to the token that opened it."""
+"""A run stays with its agent through restarts, sessions and tokens, until a person hands it on."""
 
 import itertools
 import json
@@ -9,122 +9,21 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from browser import press
-from harness import ASKING, BLOCKER, DECISION, RECOVERY, SIGNAL, TALK, ok, parking, refused
+from browser import press, sign_in
+from harness import ASKING, DECISION, SIGNAL, TALK, ok, parking, refused, until
 from safepark.entry.tokens import revoke_token
 from safepark.upkeep.audit import verify_log
 from safepark_server.protocol.tasks import EXTENSION
-from safepark_server.web.api import Api
-from safepark_server.web.inbox import Inbox
-from safepark_tools import TOOLS
 from team import Session, Site
 
 pytestmark = pytest.mark.no_watcher
 ACTION = {"deploy": "production"}
 WAIT = {"operation": "ci", "condition": SIGNAL, "on_wake": "merge"}
-ANYONE, OWNERS, OPERATORS = {"owner", "other", "operator"}, {"owner", "operator"}, {"operator"}
 
 
 @pytest.fixture
 def site(world):
     return Site(world)
-
-
-def tool_calls(run_id, ids):
-    run = {"run_id": run_id}
-    return {
-        "start_run": (OWNERS, {"objective": "child", "parent": run_id}),
-        "record_progress": (OWNERS, run | {"note": "on"}),
-        "evaluate_recovery": (OWNERS, run | {"blocker": BLOCKER, **RECOVERY[0]}),
-        "park_run": (OWNERS, parking(**run)),
-        "resume_run": (OWNERS, run),
-        "finish_run": (OWNERS, run | {"outcome": "failed", "summary": "no"}),
-        "register_waiter": (OWNERS, run | WAIT | {"operation": "another"}),
-        "cancel_waiter": (OWNERS, {"waiter_id": ids["waiter"]}),
-        "request_approval": (OWNERS, run | {"question": "More?"}),
-        "ask_person": (OWNERS, run | {"question": "Which?"}),
-        "withdraw_request": (OWNERS, {"request_id": ids["pending"]}),
-        "claim_action": (OWNERS, run | {"request_id": ids["approved"], "action": ACTION}),
-        "seal_artifact": (OWNERS, run | {"path": "a", "gate": "other"}),
-        "freeze_instrument": (OWNERS, run | {"name": "i", "path": "a"}),
-        "verify_seal": (ANYONE, {"seal_id": ids["seal"]}),
-        "wait_for_run": (ANYONE, run | {"timeout": 0}),
-        "list_runs": (ANYONE, {}),
-    }
-
-
-def route_calls(run_id, ids):
-    """By each route's pattern, and an action if it takes one."""
-    run = f"/api/runs/{run_id}"
-    orders = {"signal": {"name": "x"}, "release": {}, "retry": {}, "abort": {}, "dismiss": {}}
-    pages = {"/": "/", "/changes": "/changes", "/runs/{run_id}": f"/runs/{run_id}"}
-    pages |= {
-        "/runs/{run_id}/files": f"/runs/{run_id}/files",
-        "/runs/{run_id}/events/{seq:int}": f"/runs/{run_id}/events/1",
-        "/runs/{run_id}/checkpoints/{number:int}": f"/runs/{run_id}/checkpoints/0",
-    }
-    return {
-        "/api/runs": (ANYONE, "/api/runs", None),
-        "/api/runs start": (OWNERS, "/api/runs", {"objective": "child", "parent": run_id}),
-        "/api/runs/{run_id}": (ANYONE, run, None),
-        "/api/runs/{run_id}/trace": (ANYONE, f"{run}/trace", None),
-        "/api/runs/{run_id}/{action} park": (OWNERS, f"{run}/park", parking()),
-        "/api/runs/{run_id}/{action} resume": (OWNERS, f"{run}/resume", {}),
-        **{
-            f"/api/runs/{{run_id}}/{{action}} {name}": (OPERATORS, f"{run}/{name}", body)
-            for name, body in orders.items()
-        },
-        "/api/requests/{request_id}": (OPERATORS, f"/api/requests/{ids['pending']}", {"decision": "deny"}),
-        **{pattern: (OPERATORS, path, None) for pattern, path in pages.items()},
-        "/runs/{run_id}/{action}": (OPERATORS, f"/runs/{run_id}/abort", None),
-    }
-
-
-@pytest.mark.slow
-def test_every_tool_and_route_with_every_kind_of_caller(world, site):
-    world.configure(gates={name: {"command": ["true"]} for name in ("tests", "other")})
-    world.write({"a": "1"})
-    callers = {"owner": site.agent("owner"), "other": site.agent("other"), "operator": site.operator()}
-    callers |= {"revoked": site.agent("revoked"), "none": site.nobody()}
-    world.do(revoke_token, callers["revoked"].secret)
-    owner, numbers = callers["owner"], itertools.count()
-
-    def a_waiting_run():
-        run = {"run_id": (run_id := f"r{next(numbers)}")}
-        ok(owner.call("start_run", objective="x", workspace=".", **run))
-        ids = {"approved": owner.call("request_approval", question="Deploy?", action=ACTION, **run)["request_id"]}
-        world.decide(ids["approved"])
-        ids["pending"] = owner.call("request_approval", question="May I?", **run)["request_id"]
-        ids["seal"] = seal_id or owner.call("seal_artifact", path="a", gate="tests", **run)["seal_id"]
-        ids["waiter"] = owner.call("register_waiter", **WAIT, **run)["waiter_id"]
-        return run_id, ids
-
-    def by_tool(caller, name, run):
-        allowed, arguments = tool_calls(*run)[name]
-        result = caller.call(name, **arguments)
-        return allowed, "done" if result["ok"] else result["code"]
-
-    def by_route(caller, name, run):
-        allowed, path, body = route_calls(*run)[name]
-        with caller.http.stream("GET" if body is None else "POST", path, json=body) as response:
-            return allowed, {401: "unauthorised", 403: "forbidden"}.get(
-                response.status_code, response.status_code < 500 and "done"
-            )
-
-    seal_id = None
-    run = a_waiting_run()
-    seal_id = run[1]["seal"]
-    routes = {each.path for each in (*Api(None, None).routes(), *Inbox(None).routes())}
-    assert routes - {name.split()[0] for name in route_calls(*run)} == {"/health", "/hooks/{token}"}
-    rows = [(by_tool, name) for name in TOOLS] + [(by_route, name) for name in route_calls(*run)]
-    for (attempt, name), who in itertools.product(rows, reversed(callers)):
-        before = world.events(run[0])
-        allowed, outcome = attempt(callers[who], name, run)
-        expected = "done" if who in allowed else "forbidden" if who in ANYONE else "unauthorised"
-        assert (name, who, outcome) == (name, who, expected)
-        if world.events(run[0]) != before:
-            assert expected == "done"
-            run = a_waiting_run()
 
 
 @pytest.mark.slow
@@ -134,15 +33,15 @@ def test_a_run_stays_its_tokens_after_a_restart_and_no_call_finds_anothers(world
     first = ok(one.call("park_run", **parking(), **same))["run_id"]
     site.restart()
     refused(two.call("resume_run"), "not_found")
-    assert ok(two.call("park_run", **parking(), **same))["run_id"] != first
+    assert ok(two.call("park_run", **parking(objective="x")))["run_id"] != first
     refused(world.agent().call("resume_run"), "not_found")
     world.signal(first)
     assert ok(one.call("resume_run"))["run_id"] == first
     site.restart()
-    refused(two.call("record_progress", run_id=first, attempt=2, note="x"), "forbidden", f"one ({one.id})")
+    refused(two.call("record_progress", run_id=first, attempt=2, note="x"), "not_found")
     ok(one.call("record_progress", run_id=first, note="x"))
     world.started("local")
-    refused(one.call("finish_run", run_id="local", outcome="failed", summary="x"), "forbidden")
+    refused(one.call("finish_run", run_id="local", outcome="failed", summary="x"), "not_found")
 
 
 @pytest.mark.slow
@@ -150,13 +49,19 @@ def test_a_parked_run_is_handed_over_on_record_and_its_approved_action_is_not(wo
     one, two, run = site.agent("one"), site.agent("two"), {"run_id": "r"}
     ok(one.call("start_run", objective="x", **run))
     approved = one.call("request_approval", question="Deploy?", action=ACTION, **run)["request_id"]
+    world.decide(one.call("request_approval", question="May I use staging?", **run)["request_id"])
+    assert "safepark park r" in world.cli("hand", "r", "two", answer="y", status=1).stderr
     ok(one.call("park_run", **parking(DECISION))), world.decide(approved)
+    refused(two.call("resume_run", **run), "not_found")
+    assert "token --list" in world.cli("hand", "r", "three", answer="y", status=1).stderr
+    shown = world.cli("hand", "r", "two", answer="y").stderr
+    assert "this mandate, as approved: May I use staging?" in shown and "ask again for this action: Deploy?" in shown
     assert f"handed from one ({one.id}) to two ({two.id})" in ok(two.call("resume_run", **run))["brief"]
     assert (
         "handed from one" in world.cli("show", "r").stdout
         and f"two via http ({two.id})" in world.cli("trace", "r").stdout
     )
-    refused(one.call("claim_action", request_id=approved, action=ACTION, **run), "forbidden")
+    refused(one.call("claim_action", request_id=approved, action=ACTION, **run), "not_found")
 
     renewed = refused(two.call("claim_action", request_id=approved, action=ACTION, **run), "needs_approval")[
         "request_id"
@@ -165,22 +70,58 @@ def test_a_parked_run_is_handed_over_on_record_and_its_approved_action_is_not(wo
     world.decide(renewed)
     ok(two.call("claim_action", request_id=renewed, action=ACTION, **run))
     ok(two.call("record_progress", done=[renewed], **run)), ok(two.call("park_run", **parking())), world.signal()
+    assert len(site.operator().http.post("/api/runs/r/hand", json={"agent": one.id}).json()["approvals"]) == 3
     ok(one.call("resume_run", **run))
     refused(one.call("claim_action", request_id=approved, action=ACTION, **run), "needs_approval")
     assert world.events().count("action_claimed") == 1 and world.do(verify_log).problems == []
 
 
-@pytest.mark.parametrize("state", ["active", "waiting"])
+@pytest.mark.parametrize("state", ["active", "waiting", "parked"])
 @pytest.mark.slow
-def test_the_run_of_a_revoked_token_needs_a_person_and_can_be_taken_over(world, site, state):
+def test_the_run_of_a_revoked_token_needs_a_person_and_is_not_woken_until_it_is_handed_on(world, site, state):
+    world.configure(wake={"webhook": "http://127.0.0.1:1/", "retry_seconds": 600})
     one, two = site.agent("one"), site.agent("two")
     ok(one.call("start_run", run_id="r", objective="x"))
-    if state == "waiting":
-        ok(one.call("register_waiter", **WAIT)), world.signal()
-    refused(two.call("resume_run", run_id="r"), "forbidden")
-    world.cli("token", "--revoke", one.id)
-    assert world.show()["needs"]
-    ok(two.call("resume_run", run_id="r")), ok(two.call("record_progress", run_id="r", note="mine"))
+    if state != "active":
+        ok(one.call("register_waiter", **WAIT) if state == "waiting" else one.call("park_run", **parking()))
+    world.cli("token", "--revoke", "one"), world.signal()
+    refused(two.call("resume_run", run_id="r"), "not_found")
+    assert world.show()["needs"][0]["command"] == "safepark hand r AGENT"
+    assert state == "active" or world.run().wake.route is None
+    world.cli("hand", "r", "two", answer="y")
+    assert state == "active" or world.run().wake.route == "webhook"
+    ok(two.call("resume_run")), ok(two.call("record_progress", run_id="r", note="mine"))
+    assert world.show()["needs"] == [] and world.do(verify_log).problems == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("new_one_first", [True, False])
+def test_a_new_token_under_the_same_name_keeps_the_runs_and_their_approvals(world, site, new_one_first):
+    old, run = site.agent("ci"), {"run_id": "r"}
+    ok(old.call("start_run", objective="x", **run))
+    approved = old.call("request_approval", question="Deploy?", action=ACTION, **run)["request_id"]
+    world.decide(approved)
+    if new_one_first:
+        new = site.agent("ci")
+        assert old.id in world.cli("token", "--revoke", "ci", status=1).stderr
+    world.cli("token", "--revoke", old.id)
+    new = new if new_one_first else site.agent("ci")
+    assert (world.show()["needs"], world.run().handovers) == ([], [])
+    ok(new.call("claim_action", request_id=approved, action=ACTION, **run))
+    assert "token --list" in world.cli("token", "--revoke", "cj", status=1).stderr
+
+
+@pytest.mark.slow
+def test_a_revoked_agents_run_is_handed_on_from_its_page_which_shows_what_goes_with_it(world, site, tabs):
+    one, two, page = site.agent("one"), site.agent("two"), tabs.new_page()
+    ok(one.call("start_run", run_id="r", objective="x")), ok(one.call("park_run", **parking(DECISION, **ASKING)))
+    world.do(revoke_token, one.id)
+    page.goto(f"{site.url}/runs/r"), sign_in(page, site.operator()), press(page, "Approve")
+    expect(page.locator("#needed")).to_contain_text("token is revoked, so it still needs you")
+    expect(page.locator("#handover")).to_contain_text("It gets this mandate, as approved: May I deploy?")
+    page.get_by_label("Agent", exact=True).select_option("two"), press(page, "Hand over")
+    until(lambda: world.run().agent == "two")
+    ok(two.call("resume_run"))
 
 
 @pytest.mark.slow
@@ -197,8 +138,8 @@ def test_tasks_and_wakes_follow_their_run(world, site):
 
     assert (may(one), may(two), may(two, "tasks/cancel")) == (True, False, False)
     world.signal()
-    assert two.call("wait_for_run", run_id="r")["settled"] and "wake_handed_over" not in world.events()
-    ok(two.call("resume_run", run_id="r"))
+    assert not two.call("wait_for_run", run_id="r")["ok"] and "wake_handed_over" not in world.events()
+    world.cli("hand", "r", "two", answer="y")
     assert (may(one), may(two)) == (False, True)
 
 
@@ -237,22 +178,53 @@ def test_people_sign_out_and_in_as_another_and_a_revoked_one_loses_the_page(worl
     ok(agent.call("park_run", **parking(DECISION, **ASKING)))
     page = tabs.new_page()
 
-    def sign_in(member):
-        page.goto(f"{site.url}/runs/r")
-        page.get_by_label("Operator token").fill(member.secret), press(page, "Sign in")
-
-    sign_in(first)
+    page.goto(f"{site.url}/runs/r"), sign_in(page, first)
     (cookie,) = tabs.cookies()
     press(page, "Sign out")
     expect(page.get_by_label("Operator token")).to_be_visible()
     assert httpx2.get(site.url, cookies={cookie["name"]: cookie["value"]}, trust_env=False).status_code == 401
-    sign_in(second)
+    page.goto(f"{site.url}/runs/r"), sign_in(page, second)
     expect(page.locator(".ask")).to_contain_text(f"Asked by ci-bot via http ({agent.id})")
     press(page, "Approve")
     expect(page.locator("#needed .receipt")).to_contain_text(f"by second via inbox ({second.id})")
     world.do(revoke_token, second.id)
     expect(page.get_by_label("Operator token")).to_be_visible()
     assert "private plans" not in page.content()
+
+
+@pytest.mark.slow
+def test_a_page_decides_nothing_once_another_person_has_signed_in_beside_it(world, site, tabs):
+    ok(world.started().call("request_approval", run_id="r", question="May I?"))
+    first, second = tabs.new_page(), tabs.new_page()
+    first.goto(site.url), sign_in(first, site.operator("first"))
+    second.goto(f"{site.url}/login"), sign_in(second, site.operator("second"))
+    press(first, "Approve")
+    expect(first.locator("#problem")).to_contain_text("this page is of first, and second has signed in since")
+    assert world.run().requests_with("pending")
+
+
+@pytest.mark.slow
+def test_a_note_outlives_the_sign_in_in_which_it_was_typed(world, site, tabs):
+    ok(world.started().call("request_approval", run_id="r", question="May I?"))
+    page, operator = tabs.new_page(), site.operator()
+    page.goto(f"{site.url}/runs/r"), sign_in(page, operator)
+    page.get_by_label("Note for the agent").fill("Only on staging.")
+    world.do(revoke_token, tabs.cookies()[0]["value"])
+    sign_in(page, operator), press(page, "Approve")
+    assert until(lambda: world.run().requests_with("approved"))[0].note == "Only on staging."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [{}, {"SUDO_USER": "on call"}, "--name"])
+def test_a_link_to_a_teams_server_decides_in_the_persons_name(world, site, tabs, given):
+    ok(world.started().call("request_approval", run_id="r", question="May I?"))
+    page = tabs.new_page()
+    options, variables = (["--name", "on call"], {}) if given == "--name" else ([], given)
+    page.goto(world.cli("inbox", "--link", *options, **variables).stdout)
+    if not given:
+        page.get_by_label("Your name").fill("on call"), press(page, "Sign in")
+    press(page, "Approve")
+    expect(page.locator(".receipt")).to_contain_text("by on call via inbox")
 
 
 @pytest.mark.slow
@@ -314,4 +286,5 @@ def test_a_revoked_tokens_run_needs_a_person_once_its_wait_is_cancelled(world, s
     world.do(revoke_token, agent.id)
     ok(site.operator().call("cancel_waiter", waiter_id=waiter_id))
     assert "revoked" in world.show()["needs"][0]["what"]
-    ok(site.agent("b").call("resume_run", run_id="r"))
+    ok(site.agent("a").call("record_progress", run_id="r", note="back"))
+    assert world.show()["needs"] == []

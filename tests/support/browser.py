@@ -1,5 +1,7 @@
 """Headless Chromium on the inbox."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -23,7 +25,7 @@ def tabs(world, chromium):
     context.on("request", lambda request: requests.append(request.url))
     yield context
     context.close()
-    assert complaints == [] and all("://127.0.0.1:" in url for url in requests)
+    assert complaints == [] and all(re.search(r"://(127\.0\.0\.1|localhost):", url) for url in requests)
 
 
 @pytest.fixture
@@ -43,3 +45,9 @@ def serve_inbox(world, port=0):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def sign_in(page, operator):
+    page.get_by_label("Operator token").fill(operator.secret), press(page, "Sign in")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()

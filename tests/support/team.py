@@ -8,18 +8,17 @@ import subprocess
 import httpx2
 
 from database_server import free_port
-from harness import SAFEPARK
+from harness import ROOT, SAFEPARK, until
 from safepark.entry.tokens import issue_token, recognise
 
 _VERSION = "2026-07-28"
 
 
 class Member:
-    def __init__(self, site, role, name):
-        world = site.world
-        self.secret = world.do(issue_token, role, name) if role else None
-        self.id = role and world.do(recognise, self.secret).id
-        headers = {"Authorization": f"Bearer {self.secret}"} if role else {}
+    def __init__(self, site, secret):
+        world, self.secret = site.world, secret
+        self.id = secret and world.do(recognise, secret).id
+        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         client = httpx2.Client(base_url=site.url, headers=headers, trust_env=False, timeout=60)
         self.http = world.cleanup.enter_context(client)
 
@@ -50,17 +49,20 @@ class Session:
     """A member's session on an older protocol, which has them."""
 
     def __init__(self, member):
-        self._http, self._headers = member.http, {"Accept": "application/json, text/event-stream"}
+        self.http, self._headers = member.http, {"Accept": "application/json, text/event-stream"}
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "ci", "version": "1"}}
         session = self._send(id=0, method="initialize", params=hello).headers["mcp-session-id"]
         self._headers |= {"mcp-session-id": session, "MCP-Protocol-Version": "2025-06-18"}
         self._send(method="notifications/initialized")
 
     def _send(self, **message):
-        return self._http.post("/mcp", headers=self._headers, json={"jsonrpc": "2.0", **message})
+        return self.http.post("/mcp", headers=self._headers, json={"jsonrpc": "2.0", **message})
+
+    def subscribe(self, uri):
+        self._send(id=1, method="resources/subscribe", params={"uri": uri}).raise_for_status()
 
     def stream(self):
-        return self._http.stream("GET", "/mcp", headers=self._headers)
+        return self.http.stream("GET", "/mcp", headers=self._headers)
 
     def call(self, tool, **arguments):
         response = self._send(id=1, method="tools/call", params={"name": tool, "arguments": arguments})
@@ -81,10 +83,29 @@ class Site:
         self._server.stderr.readline()
 
     def agent(self, name):
-        return Member(self, "agent", name)
+        return Member(self, self.world.do(issue_token, "agent", name))
 
     def operator(self, name="on call"):
-        return Member(self, "operator", name)
+        return Member(self, self.world.do(issue_token, "operator", name))
 
     def nobody(self):
-        return Member(self, None, None)
+        return Member(self, None)
+
+
+_NGINX = """pid pid; error_log log; daemon off; master_process off; events {}
+http { access_log off; %s server { listen 127.0.0.1:%d; %s } }
+"""
+
+
+def behind_nginx(site, nginx, is_plain=False):
+    """Put it under a path, by the manual's own lines. A plain one has only their first block. Returns its address."""
+    world, port = site.world, free_port()
+    (location,) = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/team.md").read_text(), re.DOTALL)
+    location = location.partition("\nlocation")[0] if is_plain else location
+    folders = " ".join(f"{each}_temp_path .;" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    settings = _NGINX % (folders, port, location.replace("http://127.0.0.1:8765", site.url))
+    world.write({"nginx/nginx.conf": settings}, world.folder)
+    world.spawn([nginx, "-p", world.folder / "nginx", "-e", "log", "-c", "nginx.conf"], cwd=world.folder)
+    until((world.folder / "nginx/pid").exists)
+    world.configure(http={"public_url": (address := f"http://127.0.0.1:{port}/safepark")})
+    return address

@@ -57,15 +57,16 @@ async def inbox_command(
             "--link", help="Only print a new sign-in link, to the inbox that is running or to `http.public_url`."
         ),
     ] = False,
+    name: Annotated[str | None, typer.Option(help="Your name, for the record of what you decide.")] = None,
 ) -> None:
     """Serve the inbox on loopback, and print its sign-in link."""
     from safepark_server.web.serve import fresh_link, serve_inbox
 
     person = await require_person(engine, "inbox")
     if link:
-        say(await fresh_link(engine, person))
+        say(await fresh_link(engine, checked_name(name) if name else os.environ.get("SUDO_USER", "")))
     else:
-        await serve_inbox(engine, port, person)
+        await serve_inbox(engine, port, checked_name(name) if name else person.name)
 
 
 @with_engine
@@ -103,7 +104,7 @@ async def token_command(
 
 
 def _terms_in_words(terms: Terms) -> str:
-    consent = terms.consent and f"{terms.consent.client_name}, let in by {terms.consent.by}"
+    consent = f"{terms.consent.client_name}, let in by {terms.consent.by}" if terms.consent else ""
     return "; ".join(filter(None, [consent, within("only in ", ", ".join(terms.roots))]))
 
 

@@ -12,9 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from safepark.engine import Engine
 from safepark.entry.tokens import recognise, token_in_force
 from safepark.errors import Refusal
-from safepark_server.web.prefix import route_of, under_its_prefix
+from safepark.store.tokens import Token
+from safepark_server.web.prefix import can_sign_clients_in, public_address, resource_of, route_of, under_its_prefix
 from safepark_server.web.principals import Principal, cookie_name, is_known, let_in, principal_of
-from safepark_server.web.refusals import answer, is_for_programs, refused, wants_a_page
+from safepark_server.web.refusals import RESOURCE_METADATA, answer, is_for_oauth, is_for_programs, refused, wants_a_page
 from safepark_server.web.sign_in import sign_in_page
 from safepark_server.web.timeouts import promptly
 
@@ -67,7 +68,9 @@ class Admission:
         try:
             scope = under_its_prefix(scope, self._engine.settings.http)
             request = Request(scope, receive)
-            self._check_host_and_origin(request)
+            self._check_host(request)
+            if not is_for_oauth(request):  # Those use no cookie, and a client in a browser calls them from its origin.
+                self._check_origin(request)
             app = await self._authenticate(request) or self._app
             if app is self._app:
                 receive = await _capped(request, receive)
@@ -86,7 +89,7 @@ class Admission:
         else:
             serving.result()
 
-    def _check_host_and_origin(self, request: Request) -> None:
+    def _check_host(self, request: Request) -> None:
         """On every bind address, since DNS rebinding works against a private network as well as against loopback."""
         settings = self._engine.settings.http
         public = urlsplit(settings.public_url or "")
@@ -107,19 +110,21 @@ class Admission:
                 f"This server does not answer to the host {host[:80]!r}.",
                 "Add it to `hosts` under [http].",
             )
+
+    def _check_origin(self, request: Request) -> None:
+        public, host = urlsplit(self._engine.settings.http.public_url or ""), request.headers["host"].lower()
         origin = request.headers.get("origin")
         if origin is not None and origin.lower() not in (
             f"http://{host}",
             f"https://{host}",
             f"{public.scheme}://{public.netloc}",
         ):
-            raise Refusal(
-                "forbidden", "The request comes from a page of another origin.", "Use the inbox's own address."
-            )
+            way_on = "Use the inbox's own address. Behind a proxy, give that as `public_url` under [http]."
+            raise Refusal("forbidden", "The request comes from a page of another origin.", way_on)
 
     async def _authenticate(self, request: Request) -> ASGIApp | None:
         path = route_of(request)
-        if path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS):
+        if path in _OPEN_PATHS or path.startswith(_OPEN_FOLDERS) or is_for_oauth(request):
             return None
         for_programs = is_for_programs(request)
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
@@ -130,18 +135,28 @@ class Admission:
         token = None
         # A cookie never opens the routes for programs, so no page can ride on it there.
         if secret and not (by_cookie and for_programs):
-            token = await promptly(recognise(self._engine, secret.strip()))
+            token = await promptly(self._token_with(secret.strip(), request))
         if token and token.role in roles:
             let_in(request, Principal(token, secret.strip(), by_cookie), self._engine)
             return None
         if wants_a_page(request):
             return sign_in_page(request)
-        return answer(
-            Refusal(
-                "forbidden", "A valid bearer token is needed.", "An operator makes one with `safepark token`."
-            ).as_result(),
-            401,
-        )
+        way_on = "An operator makes one with `safepark token`."
+        response = answer(Refusal("forbidden", "A valid bearer token is needed.", way_on).as_result(), 401)
+        if path.startswith("/mcp") and can_sign_clients_in(
+            address := public_address(request, self._engine.settings.http)
+        ):
+            response.headers["WWW-Authenticate"] += f', resource_metadata="{address}{RESOURCE_METADATA}"'
+        return response
+
+    async def _token_with(self, secret: str, request: Request) -> Token | None:
+        """An access token stands for the agent's token that it was made from."""
+        token = await recognise(self._engine, secret)
+        if token is None or token.role != "access":
+            return token
+        token = await token_in_force(self._engine, token.parent_id)
+        consent = token.terms.consent if token else None
+        return token if consent and consent.resource == resource_of(request, self._engine.settings.http) else None
 
     async def _while_in_force(self, principal: Principal, serving: "asyncio.Future[None]") -> None:
         """A stream ends with its token."""

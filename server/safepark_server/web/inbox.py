@@ -1,7 +1,6 @@
 """The inbox's routes. Its pages are plain HTML forms; a small script keeps them up to date."""
 
 import asyncio
-import hmac
 import time
 from typing import Any
 
@@ -17,7 +16,7 @@ from safepark_server.web import actions
 from safepark_server.web.overview import Overview
 from safepark_server.web.pages import form_of, page
 from safepark_server.web.prefix import root_of
-from safepark_server.web.principals import engine_of, principal_of
+from safepark_server.web.principals import NoKey, engine_of, principal_of, require_own_form
 from safepark_server.web.refusals import wants_a_page
 from safepark_server.web.run_page import checkpoint_values, event_values, files_values, run_values
 from safepark_server.web.sign_in import own_page, sign_in_page
@@ -80,15 +79,17 @@ class Inbox:
         )
 
     async def _act(self, request: Request) -> Response:
-        principal, form = principal_of(request), await form_of(request)
-        person, run_id, action = principal.as_person(), request.path_params["run_id"], request.path_params["action"]
+        principal_of(request).as_person()
+        form, run_id, action = await form_of(request), request.path_params["run_id"], request.path_params["action"]
         run_page = own_page(f"/runs/{run_id}") or "/"
         if request.method != "POST":  # a form's address that was reloaded, or followed as a link
             return RedirectResponse(root_of(request) + run_page, 303)
-        if not hmac.compare_digest(form.pop("csrf", "").encode(), principal.csrf.encode()):
+        try:
+            person = require_own_form(request, form)
+        except NoKey:
             if wants_a_page(request):
                 return sign_in_page(request, _NO_KEY, run_page, 403)
-            raise Refusal("forbidden", "The form did not come from this inbox.", "Sign in again, with scripts allowed.")
+            raise
         back = "/" if form.pop("back", "") == "inbox" else run_page
         try:
             await self._once(engine_of(request), person, run_id, action, form)

@@ -15,6 +15,10 @@ BY_LINK = "link"  # in place of a token's id, as the parent of a session that a 
 _KEY, _ENGINE = "safepark.principal", "safepark.engine"
 
 
+class NoKey(Refusal):
+    pass
+
+
 class Principal(NamedTuple):
     token: Token
     secret: str
@@ -57,6 +61,18 @@ def principal_of(request: Request) -> Principal:
 
 def is_known(request: Request) -> bool:
     return _KEY in request.scope
+
+
+def require_own_form(request: Request, form: dict[str, str]) -> Actor:
+    """Take the fields that show who has sent it out of the form, and return that person."""
+    principal = principal_of(request)
+    person, key, shown_as = principal.as_person(), form.pop("csrf", ""), form.pop("who", None)
+    if not hmac.compare_digest(key.encode(), principal.csrf.encode()):
+        raise NoKey("forbidden", "The form did not come from this inbox.", "Sign in again, with scripts allowed.")
+    if shown_as not in (None, person.name):
+        message = f"Nothing was done: this page is of {shown_as}, and {person.name} has signed in since. Reload it."
+        raise Refusal("wrong_state", message, "")
+    return person
 
 
 def cookie_name(request: Request) -> str:

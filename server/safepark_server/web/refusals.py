@@ -11,6 +11,8 @@ from safepark_server.web.prefix import route_of
 from safepark_server.web.principals import is_known
 from safepark_tools.advice import advised
 
+OAUTH_PATHS = ("/authorize", "/token", "/register", "/revoke")
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 _STATUS = {"invalid_input": 400, "forbidden": 403, "not_found": 404, "too_large": 413, "store_unavailable": 503}
 _STATUS |= dict.fromkeys(("store_unusable", "bad_settings", "key_missing", "system_error"), 500)
 _BEFORE_SIGN_IN = {
@@ -18,6 +20,8 @@ _BEFORE_SIGN_IN = {
     "store_unusable": "The database cannot be used.",
     "bad_settings": "The server's settings are wrong.",
 }
+_NOT_RECORDED = "Nothing was recorded, since the database did not answer. Press again once this page is live."
+_IN_DOUBT = "The database stopped answering, so this may not be recorded. The page shows that once it is live again."
 
 
 def answer(result: dict[str, object], status: int | None = None) -> JSONResponse:
@@ -30,6 +34,10 @@ def answer(result: dict[str, object], status: int | None = None) -> JSONResponse
 
 def is_for_programs(request: Request) -> bool:
     return route_of(request).startswith(("/mcp", "/api/"))
+
+
+def is_for_oauth(request: Request) -> bool:
+    return route_of(request) in OAUTH_PATHS or route_of(request).startswith("/.well-known/")
 
 
 def wants_a_page(request: Request) -> bool:
@@ -47,6 +55,8 @@ async def refused(request: Request, error: Exception) -> Response:
     if status >= 500 and not is_known(request):  # its words may hold a path, or the database's address
         message = _BEFORE_SIGN_IN.get(refusal.code, "The server has a fault.")
         refusal = Refusal(refusal.code, message, "If that lasts, run `safepark doctor` on the server.")
+    if wants_a_page(request) and request.method == "POST" and refusal.code == "store_unavailable":
+        refusal.message = _IN_DOUBT if is_known(request) else _NOT_RECORDED
     if wants_a_page(request):
         return page(request, "problem.html", status, problem=refusal.message, way_on=for_people(refusal), status=status)
     return answer(refusal.as_result())

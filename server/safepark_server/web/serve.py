@@ -12,7 +12,6 @@ from starlette.requests import Request
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from safepark.core.model.run import Actor
 from safepark.engine import Engine
 from safepark.entry.tokens import follow_tokens, issue_token
 from safepark.errors import Refusal, invalid
@@ -35,6 +34,8 @@ async def serve_http(engine: Engine, address: str) -> None:
     from mcp.server.transport_security import TransportSecuritySettings
 
     from safepark_server.protocol.server import build_server
+    from safepark_server.web import consent
+    from safepark_server.web.oauth import OAuth
     from safepark_server.web.sessions import AsItsUser
 
     host, _, port = address.rpartition(":")
@@ -54,7 +55,7 @@ async def serve_http(engine: Engine, address: str) -> None:
         server, security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False)
     )
     routes = [Route("/mcp", AsItsUser(StreamableHTTPASGIApp(sessions))), *Api(callers).routes()]
-    routes += OpenApi(engine).routes()
+    routes += [*OpenApi(engine).routes(), *SignIn(engine, None).routes(), *OAuth(engine).routes(), *consent.routes()]
     base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     warn(f"safepark: MCP is at {base}/mcp and the inbox at {base}/. Both need a token: see `safepark token`.")
     is_everywhere = host in ("0.0.0.0", "::")
@@ -65,7 +66,7 @@ async def serve_http(engine: Engine, address: str) -> None:
         await _run(engine, listener, [host, socket.gethostname()], routes)
 
 
-async def serve_inbox(engine: Engine, port: int | None, person: Actor) -> None:
+async def serve_inbox(engine: Engine, port: int | None, person: str) -> None:
     """With no `port`, the one that links lead to, if that is free."""
     try:
         listener = _listen("127.0.0.1", usual_inbox_port(engine.home) if port is None else port)
@@ -77,16 +78,16 @@ async def serve_inbox(engine: Engine, port: int | None, person: Actor) -> None:
     note_address(engine.home, "inbox", address)
     say(await _sign_in_link(engine, address, person))
     warn("That link signs you in once, and `safepark inbox --link` prints another. Ctrl-C stops the inbox.")
-    await _run(engine, listener, [], [])
+    await _run(engine, listener, [], SignIn(engine, person).routes())
 
 
-async def fresh_link(engine: Engine, person: Actor) -> str:
-    """To the inbox that is already being served."""
+async def fresh_link(engine: Engine, person: str) -> str:
+    """It leads to the inbox that is already being served. With no `person`, that one finds out who it is."""
     return await _sign_in_link(engine, inbox_address(engine.home, engine.settings), person)
 
 
-async def _sign_in_link(engine: Engine, address: str, person: Actor) -> str:
-    return f"{address}/login?token={await issue_token(engine, 'login', person.name, engine.clock.now() + _LINK_LIFE)}"
+async def _sign_in_link(engine: Engine, address: str, person: str) -> str:
+    return f"{address}/login?token={await issue_token(engine, 'login', person, engine.clock.now() + _LINK_LIFE)}"
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -98,7 +99,7 @@ def _listen(host: str, port: int) -> socket.socket:
 async def _run(engine: Engine, listener: socket.socket, names: list[str], routes: list[Route]) -> None:
     static = Mount("/static", StaticFiles(packages=[(__package__, "static")]))
     app = Starlette(
-        routes=[*routes, *SignIn(engine).routes(), *Inbox().routes(), static],
+        routes=[*routes, *Inbox().routes(), static],
         exception_handlers=dict.fromkeys((Refusal, OSError, HTTPException), refused),
     )
     admitted = Admission(app, engine, [*_LOOPBACK_NAMES, *(name.lower() for name in names)])

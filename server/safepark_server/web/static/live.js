@@ -1,17 +1,18 @@
 // Keeps the page current, sends its forms, and says so whenever it can do neither.
 import { notify } from "./notices.js";
-import { swapIn } from "./swap.js";
+import { keepForLater, restoreKept, swapIn } from "./swap.js";
 import { showTimes } from "./times.js";
 
 const POLL_MS = 1000;
 const HIDDEN_POLL_MS = 10_000;
 const REFRESH_MS = 15_000; // ages move, and an agent's death or an edit of a sealed file is no event
-const { root, follows, recovers } = document.body.dataset;
+const { root, who, follows, recovers } = document.body.dataset;
 const KEY = `key${root}`;
 const say = (id, text) => (document.getElementById(id).textContent = text);
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 // After a form that was sent without this script, the address is the form's.
 const address = follows ? `${root}/runs/${follows}${location.search}` : location.pathname + location.search;
+const sending = new Set(); // Each has the fields of a form that is on its way, with what they held.
 let latestRefresh = 0;
 
 async function pageOf(response) {
@@ -32,7 +33,10 @@ async function get(url, type, patience) {
   } catch (error) {
     throw new Error(error.name === "TimeoutError" ? "The server is not answering." : "The server cannot be reached.");
   }
-  if (response.status === 401) location.reload();
+  if (response.status === 401) {
+    keepForLater(who, [...sending].flat());
+    location.replace(address); // A reload would send any form again.
+  }
   if (!response.ok) throw new Error(await problemIn(response));
   return response;
 }
@@ -80,6 +84,11 @@ async function send(form, body) {
   } catch {
     return "The server did not answer, so this may not have been done. The page shows it once it is live again.";
   }
+  if (response.ok && response.headers.get("content-type")?.includes("json")) {
+    location.assign((await response.json()).leave_for);
+    return "";
+  }
+  if (response.status === 401) return "Nothing was done, since you are no longer signed in.";
   if (response.status === 403) document.getElementById("no-key").hidden = false;
   return response.type === "opaqueredirect" ? "" : (await problemIn(response));
 }
@@ -109,14 +118,17 @@ async function submit(event) {
   if (form.ariaBusy) return;
   const body = new URLSearchParams(new FormData(form, event.submitter));
   body.set("csrf", localStorage.getItem(KEY) ?? "");
+  body.set("who", who);
   const typed = [...form.querySelectorAll("input[id], textarea")].map((input) => [input, input.value]);
   form.reset(); // or an update that comes first would take it for unsent
   form.ariaBusy = "true";
+  sending.add(typed);
   const problem = await send(form, body);
+  sending.delete(typed);
   for (const [input, value] of problem ? typed : []) input.value = value;
   say("problem", "");
   notify(problem ? "problem" : "done", problem || confirmation(form, body));
-  await refresh().catch(() => {}); // `follow` says what is wrong
+  if (follows !== undefined) await refresh().catch(() => {}); // `follow` says what is wrong
   if (document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
   form.ariaBusy = null;
 }
@@ -134,5 +146,6 @@ if (noKey) {
 document.addEventListener("submit", submit);
 document.addEventListener("click", copy);
 showTimes(document);
+if (follows !== undefined) restoreKept(who);
 awaitTheReader();
 if (follows !== undefined || recovers !== undefined) follow();

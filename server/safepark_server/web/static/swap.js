@@ -37,6 +37,24 @@ function letSettle(button) {
   settling.set(button, setTimeout(() => (button.style.pointerEvents = ""), wait));
 }
 
+function typedIn() {
+  const fields = [...main.querySelectorAll("form[data-done] :is(input[id], textarea)")];
+  return fields.filter((each) => each.value !== each.defaultValue);
+}
+
+// A sign-in has ended. This tab keeps what was typed, for the same person on the same page.
+export function keepForLater(who, unsent) {
+  const fields = [...unsent, ...typedIn().map((each) => [each, each.value])].filter(([, value]) => value);
+  const kept = fields.map(([field, value]) => ({ id: field.id, value, about: field.closest(".ask")?.dataset.about }));
+  if (kept.length) sessionStorage.setItem(`typed ${who} ${location.pathname}`, JSON.stringify(kept));
+}
+
+export function restoreKept(who) {
+  const key = `typed ${who} ${location.pathname}`;
+  for (const each of JSON.parse(sessionStorage.getItem(key) ?? "[]")) keepTyped(each, each.about);
+  sessionStorage.removeItem(key);
+}
+
 function keepTyped(input, about) {
   const twin = document.getElementById(input.id);
   if (twin) {
@@ -50,9 +68,7 @@ function keepTyped(input, about) {
 export function swapIn(page) {
   const places = new Map(actionButtons().map((each) => [each, placeOf(each)]));
   const heights = [...main.querySelectorAll(".ask")].map((each) => [each, each.offsetHeight]);
-  const typed = [...main.querySelectorAll("form[data-done] :is(input[id], textarea)")].filter(
-    (each) => each.value !== each.defaultValue,
-  );
+  const typed = typedIn();
   const abouts = typed.map((each) => each.closest(".ask")?.dataset.about);
   const focused = document.activeElement.id;
 
