@@ -71,7 +71,7 @@ class GateJob:
     def start(self, engine: Engine, run_id: str, gate: Gate, checkpoint: Checkpoint) -> Began:
         for file in (self._began, self._ended, self._reported):
             file.unlink(missing_ok=True)
-        command, log = own_module(__name__, str(self._ended)), self.folder / "runner.log"
+        command, log = own_module("safepark.proof", str(self._ended)), self.folder / "runner.log"
         # The marker makes it the run's job, which a park stops.
         environment = engine.workspace_environment | {markers.RUN: run_id}
         order = _Order(home=str(engine.home), run_id=run_id, gate=gate, checkpoint=checkpoint)
@@ -120,8 +120,10 @@ async def _carry_out(order: _Order) -> _Result:
         return _Result(refused=_Refused(code=refusal.code, message=refusal.message, remedy=remedy.parts[0]))
 
 
-if __name__ == "__main__" and is_let_go():
+def main() -> None:
+    if not is_let_go():
+        return
     with suppress(asyncio.CancelledError):
-        _result = asyncio.run(_carry_out(_Order.model_validate_json(sys.stdin.buffer.readline())))
-        write_whole(sys.argv[1], _result.model_dump_json().encode())
+        result = asyncio.run(_carry_out(_Order.model_validate_json(sys.stdin.buffer.readline())))
+        write_whole(sys.argv[1], result.model_dump_json().encode())
         os._exit(0)  # Its caller waits for this, and tearing down takes a while.

@@ -143,7 +143,7 @@ def test_a_gate_ends_with_a_job_that_is_killed_and_the_next_clears_its_copy(worl
     agent = world.started()
     ok(agent.call("seal_artifact", run_id="r", path=".", gate="slow"))
     until(lambda: [each for each in world.processes("sleep 317") if each.name() == "sleep"])
-    (job,) = world.processes("safepark.proof.job")
+    (job,) = world.processes("-m safepark.proof")
     job.kill(), until(lambda: not world.processes("sleep 317"))
     ok(sealed(agent, "quick"))
     assert list(temporary.iterdir()) == []
