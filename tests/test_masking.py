@@ -50,6 +50,19 @@ MASKED = [
     ("postgres://u:12/a@b/c@db https://u:a/b@h/x", "postgres://u:***@db https://u:***@h/x"),
     ("\x1b[1mAPI_TOKEN\x1b[0m=\x1b[32mabc\x1b[0m ok", "\x1b[1mAPI_TOKEN\x1b[0m=\x1b[32m***\x1b[0m ok"),
     (r"PASSWORD=a\ b TOKEN=$'c d' cut: SECRET='ef", "PASSWORD=*** TOKEN=*** cut: SECRET=***"),
+    *(
+        (text.format("S3cretPw"), masked)
+        for text, masked in {
+            "curl -u me:'a {}' h": "curl -u me:*** h",
+            "Command '['psql', '--password', '{}', '-v']' failed": "Command '['psql', '--password', ***, '-v']' failed",
+            "Authorization: Bearer '{}'": "Authorization: Bearer '***'",
+            "https://me@corp.example:a@b/{}@h": "https://me@corp.example:***@h",
+            r'"out": "a\nPASS={}\nb"': r'"out": "a\nPASS=***\nb"',
+            "API_TOKEN\x1b(B\x1b[m={}": "API_TOKEN\x1b(B\x1b[m=***",
+            "mysql -p'a {}' db": "mysql -p*** db",
+            "PASSWORD='ab'{} x": "PASSWORD=*** x",
+        }.items()
+    ),
     ("password: swordfish", "password: ***"),
     ('password = "a b c"', "password = ***"),
     ("DB_PASS=X MYSQL_PWD=y make", "DB_PASS=*** MYSQL_PWD=*** make"),
@@ -68,6 +81,8 @@ MASKED = [
 LEFT_ALONE = [
     "the token: expired; see http://h:80/a@b, max_tokens=5",
     "verify_signature=False is the bug",
+    "docker://localhost:5000/a@sha256:1 git+ssh://host:22/a/b@v1 git+ssh://git@host:a/b@v1",
+    "http://localhost:$PORT/@vite/client http://localhost:{port}/users/@me",
     "echo $TOKEN | docker login --password-stdin && docker run -p 80:80 web; echo y | sudo tee -a f",
     "n_pass=41 max_token=4096 SECRET_NAME=db; add a --token flag to docker run -u 1000:1000",
     f"Fix signature: parse_args(argv). -----BEGIN {KEY_LINE} header is missing, so step 3 failed",
@@ -161,20 +176,24 @@ def test_a_quoted_secret_reaches_no_log_notification_or_seal(world):
 @pytest.mark.slow
 def test_a_key_in_the_diff_is_masked_and_pointed_out_and_code_is_left_alone(world, page):
     code = 'connect(password=password, token=self.token, secret="test")\n'
+    code += "token=eval(a1b2+evil())\n"
+    fixture = f"-----BEGIN {KEY_LINE}\n" + f"{made_up(64)}\n" * 20 + f"-----END {KEY_LINE}\n" + "\n" * 9
     pem = f"-----BEGIN {KEY_LINE}\n{made_up(64)}\n-----END {KEY_LINE}\nafter\n"
     files = {".env": "DB_PASSWORD=Zq7\n", "pay.py": f'KEY = "sk_live_{made_up(24)}"\n', "id.pem": pem, "db.py": code}
-    world.commit({"a": "1"})
+    files |= {".netrc": "machine h login me\npassword Xj9\n", "test_key.py": f"# new\n{fixture}pass\n"}
+    world.commit({"test_key.py": f"# old\n{fixture}assert check(KEY)\n"})
     agent = world.started()
     world.write(files), ok(agent.call("finish_run", run_id="r", outcome="succeeded", summary="done"))
     for form in ([], ["--markdown"]):
         assert (
-            "a credential, which is masked only here, to: .env, id.pem, pay.py."
+            "a credential, which is masked only here, to: .env, .netrc, id.pem, pay.py."
             in world.cli("report", "r", *form).stdout
         )
     page.goto(f"{page.base}/runs/r")
     shown = page.locator("#files").text_content()
-    assert not any(each in shown for each in ("Zq7", made_up(24), made_up(64))) and code.strip() in shown
-    assert page.locator('[data-line="4"]').text_content() == "+after"
+    assert not any(each in shown for each in ("Zq7", "Xj9", made_up(24), made_up(64)))
+    assert all(each in shown for each in (*code.splitlines(), "-assert check(KEY)", "+pass"))
+    assert "+after" in page.locator('[data-line="4"]').all_text_contents()
 
 
 def test_every_borrowed_pattern_says_where_its_secret_is():

@@ -13,7 +13,7 @@ from safepark.gates.ignored import Ignored
 from safepark.host.files.diffstat import Diffstat
 from safepark.host.paths import is_inside, prefix_in
 from safepark.host.snapshots.compare import Snapshot, Version, compare, is_work
-from safepark.text import clip, mask, shown
+from safepark.text import clip, shown
 
 _LISTS_OF_DEPENDENCIES = re.compile(
     r"(?:require|constraint)[^/]*\.(?:txt|in)$|\.(?:toml|lock|cfg|ya?ml)$|package[^/]*\.json$|setup\.py$"
@@ -119,7 +119,7 @@ class Work:
         for path in paths:
             old, new = (self.reader.bytes_of(each) for each in (self.start.get(path), self.changes[path]))
             diffstat.add(FileChange(path=shown(path), change="modified"), old, new)
-            lines = mask(diffstat.hunks.get(shown(path), ""))
+            lines = diffstat.hunks.get(shown(path), "")
             cut = len(lines) - max(room, 0)
             found[shown(path)] = (
                 lines if cut <= 0 else f"{clip(lines, room)}\n({cut} more characters; the run's page has all)"

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from safepark.masking import forms, tokens
@@ -12,8 +12,14 @@ MASK = "***"
 _BEFORE_A_SCRIPT = re.compile(r"-[a-z]*c|/[cC]|(?i:-command)")
 _NAME_ALONE = re.compile(r"(?:[\w.-]+[=:]|-\w)?")
 _FOR_CREDENTIALS = re.compile(
-    r"(?:^|/)(?:\.env(?!\.(?:example|sample|template|dist)$)[^/]*|[^/]*\.env|\.(?:npm|pypi|net)rc|credentials)$"
+    r"(?:^|/)(?:\.env(?!\.(?:example|sample|template|dist)$)[^/]*|[^/]*\.env|\.(?:npm|pypi|net)rc|\.pgpass"
+    r"|(?:\.git-)?credentials)$"
 )
+_IN_A_STORE = re.compile(r"(?m)(?:\bpassword[ \t]+(?!=)|^(?:[^:\s=]+:){4})(\S+)")
+_LINE = re.compile(r"[^\n]+")
+_STRETCH = re.compile(r"(?<![\w+/-])(?=[A-Za-z_+/-]*+\d)[\w+/-]{12,}")
+_PRIVATE_KEY = re.compile(r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END |\Z)")
+_AROUND = 200
 
 
 def mask(text: str) -> str:
@@ -40,17 +46,29 @@ def _by_word(words: Sequence[str]) -> Iterator[list[Span]]:
 
 
 def masked_source(path: str, text: str) -> str:
-    """It keeps its lines. In code, `token=value` is usual, so only what looks like a key is masked there."""
-    spans = _secrets_in(text, bool if _FOR_CREDENTIALS.search(path) else forms.looks_like_a_key)
-    lines = re.compile(r"[^\n]+")
-    return _hidden(text, [each.span() for span in spans for each in lines.finditer(text, *span)])
+    """A person reviews this, so it keeps its lines. In code, only a stretch that looks like a key is masked."""
+    if _FOR_CREDENTIALS.search(path):
+        spans = [*_secrets_in(text), *(found.span(1) for found in _IN_A_STORE.finditer(text))]
+        return _hidden(text, [each.span() for span in spans for each in _LINE.finditer(text, *span)])
+    spans, private_keys = list(tokens.secrets_in(text)), [found.span() for found in _PRIVATE_KEY.finditer(text)]
+    for found in (each for each in _STRETCH.finditer(text) if _looks_like_a_key(each[0])):
+        start, end = found.span()
+        before = text[max(0, start - _AROUND) : start].rpartition("\n")[2]
+        named = forms.secrets_in(before + text[start : end + _AROUND].partition("\n")[0])
+        if any(first <= len(before) < last for first, last in named) or any(a <= start < b for a, b in private_keys):
+            spans.append((start, end))
+    return _hidden(text, spans)
 
 
-def _secrets_in(text: str, is_sure: Callable[[str], bool] = bool) -> list[Span]:
+def _looks_like_a_key(stretch: str) -> bool:
+    """No name changes so often between letters and digits."""
+    return len(re.findall(r"\d[A-Za-z]|[A-Za-z]\d", stretch)) >= 3
+
+
+def _secrets_in(text: str) -> list[Span]:
     def find(layer: str) -> Iterator[Span]:
-        yield from tokens.secrets_in(layer)
-        for start, end in forms.secrets_in(layer):
-            if is_sure(layer[start:end]) and not layer.startswith(MASK, start):
+        for start, end in (*tokens.secrets_in(layer), *forms.secrets_in(layer)):
+            if not layer.startswith(MASK, start):
                 yield start, end
 
     return list(within_each_layer(text, find))

@@ -12,8 +12,9 @@ _NAME = (
 )
 _IN_EVERY_NAME = ("token", "secret", "pass", "key", "credential", "signature", "pw")
 _QUOTED = r"""\$?(?:"(?:[^"\\\n]|\\.){1,500}+"|'(?:'"'"'|'\\''|[^'\n]){1,500}+'|["'][^\s"']+)"""
-_VALUE = rf"""(?P<value>{_QUOTED}|(?:\\[ "'&]|[^\s"'&])+)"""
-_IN_A_SHELL = rf"""(?P<value>{_QUOTED}|(?:\\[ "']|[^\s"'&]|&(?![&\s]|$))+)"""
+_VALUE = rf"""(?P<value>{_QUOTED}\w*|(?:\\[ "'&]|[^\s"'&])+)"""
+_IN_A_SHELL = rf"""(?P<value>{_QUOTED}\w*|(?:\\[ "']|[^\s"'&]|&(?![&\s]|$))+)"""
+_SERVICE = r"\b(?:postgres|mysql|mariadb|mssql|sqlserver|oracle|mongodb|redis|amqp|smtp|ldap|s?ftp|socks)[\w+]{0,20}"
 _COUNT = r"(?-i:(?<=[a-z]=))(?<!word=)\d{1,6}(?!\w)"  # as in `max_token=4096`
 _NO_SECRET = r"""(?i)["']?(?:true|false|none|null|yes|no|on|off|[01]|\$\{?[a-z_]\w*\}?|\$\(.*)["',.;)]*"""
 _PLAIN_WORDS = r"(?:[A-Z]?[a-z]+|[A-Z]+|\d+)(?:[-_./ ](?:[A-Z]?[a-z]+|[A-Z]+|[a-z]?\d+))*"
@@ -40,12 +41,6 @@ def _looks_random(value: str) -> bool:
     )
 
 
-def looks_like_a_key(value: str) -> bool:
-    """It has a long stretch of letters and digits that no name has."""
-    stretches = re.findall(r"[A-Za-z0-9+/]{12,}", value)
-    return any(len(re.findall(r"\d[A-Za-z]|[A-Za-z]\d", each)) >= 3 for each in stretches)
-
-
 def _is_no_branch(value: str) -> bool:
     """A key has a long stretch with no hyphen, or else is no row of words."""
     return _looks_random(value) or bool(re.search(r"[^-_]{20}", value))
@@ -67,10 +62,8 @@ _SHORT_FLAGS = (
 _FORMS = [
     _Form("@", r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,500})(?=@)", _is_set),
     # With a slash in it, it could also be a port and a path.
-    _Form("@", r"https?://[\w.%+-]{1,200}:(?!\d*/)(?P<value>[^\s@\"']{1,500})(?=@)", _is_set),
-    _Form(
-        "@", r"(?<!http)(?<!https)(?<!ws)(?<!wss)(?<!file)://[\w.%+-]{0,200}:(?P<value>[^\s\"']{1,500})(?=@)", _is_set
-    ),
+    _Form("@", r"""https?://[\w.%+@-]{1,200}:(?!\d*/|port/|[$%{<])(?P<value>[^\s"']{1,500})(?<!/)(?=@)""", _is_set),
+    _Form("@", rf"""{_SERVICE}://[\w.%+@-]{{0,200}}:(?![$%{{<])(?P<value>[^\s"']{{1,500}})(?=@)""", _is_set),
     _Form("@", r"https?://(?P<value>[\w-]{20,500})(?=@)"),
     _Form("=", rf"{_NAME}(?:_key)?=(?!{_COUNT}){_VALUE}", _is_set),
     _Form("=", rf"(?<![\w?&])(?-i:[A-Z_]{{0,40}}(?:PASS|SECRET|TOKEN))(?:WORD)?={_IN_A_SHELL}", _is_set),
@@ -81,7 +74,7 @@ _FORMS = [
     ),
     _Form(" = ", rf"{_NAME} = (?P<value>[^\s(]+)(?!\S)", _looks_random),
     _Form("password = ", r"password = (?P<value>[^\s(.\[]*\d[^\s(]*)(?!\S)", _is_set),
-    _Form("mysql", r"\bmysql\w* [^\n]{0,200}?(?<= )-(?-i:p)(?P<value>\S+)", _is_set),
+    _Form("mysql", rf"\bmysql\w* [^\n]{{0,200}}?(?<= )-(?-i:p){_IN_A_SHELL}", _is_set),
     *(
         _Form(hint, rf"{command}(?: [^\n|;&]{{0,200}}?)? (?-i:{flag})[ =]*(?!-){_VALUE}", _is_set)
         for hint, command, flag in _SHORT_FLAGS
@@ -107,15 +100,16 @@ _FORMS = [
     _Form("key=", rf"[?&_-]key={_VALUE}", _looks_random),
     _Form(" = ", rf"""{_NAME} = (?=["']){_VALUE}""", _is_set),
     _Form("--", rf"--[\w-]{{0,30}}{_NAME} +(?!-){_VALUE}", _is_no_prose),
+    _Form("--", rf"""--[\w-]{{0,30}}{_NAME}["'], *(?!["']-)(?P<value>{_QUOTED})""", _is_set),
     _Form(":", rf"""{_NAME}["']: *(["'])(?P<value>(?:\\.|(?!\1).)++)""", _is_set),
     _Form("pass", rf"(?:passw(?:or)?d|passphrase|_pass): +{_VALUE}", _is_no_prose),
     _Form(": ", rf"{_NAME}: +{_VALUE}", _looks_random),
     *(
-        _Form(header, rf"""{header}: *(?:bearer |basic |token )?(?P<value>[^\s"']{{8,}})""", _is_set)
+        _Form(header, rf"""{header}: *["']?(?:bearer |basic |token )?["']?(?P<value>[^\s"']{{8,}})""", _is_set)
         for header in ("authorization", "x-api-key", "private-token")
     ),
     _Form("bearer ", r"\bbearer (?P<value>[\w.~+/=-]{16,})"),
-    _Form("-u", r"""(?:\s-u|--user) +['"]?[\w.@-]{1,100}:(?!\d+(?!\S))(?P<value>[^\s"']+)""", _is_set),
+    _Form("-u", rf"""(?:\s-u|--user) +['"]?[\w.@-]{{1,100}}:(?!\d+(?!\S)){_IN_A_SHELL}""", _is_set),
     *(
         _Form(hint, rf"\b(?P<value>(?-i:{hint})\w{{20,}})")
         for hint in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_")
