@@ -71,6 +71,7 @@ RemedyName = Literal[
     "name_each_capability",
     "name_some_content",
     "name_the_gate_in_the_settings",
+    "name_the_project",
     "name_the_request",
     "name_the_test_command",
     "name_the_workspace_here",

@@ -39,7 +39,6 @@ class Caller:
     person_may_answer: bool = True  # whether an answer from this client's user counts as a person's
     report: ReportProgress = silently
     origin: Callable[[], AgentCommand] | None = None  # how its client was started, for a caller on this host
-    is_operator: bool = False  # its token may change any run
     base_folder: str | None = None  # for relative paths where a run has no workspace
 
     @property
@@ -49,6 +48,10 @@ class Caller:
     @property
     def agent(self) -> str | None:
         return self.owner.agent if self.owner else None
+
+    @property
+    def is_operator(self) -> bool:
+        return bool(self.owner and self.owner.is_operator)
 
     def may_change(self, run: Run) -> bool:
         """A caller with no token is a local process, which has the store itself."""

@@ -27,10 +27,16 @@ async def require_person(engine: Engine, command: str) -> Actor:
             Remedy("leave_it_to_a_person"),
         )
     try:
-        name = os.environ.get("SUDO_USER") or getpass.getuser()
+        name = behind_sudo() or getpass.getuser()
     except (KeyError, OSError):
         name = f"uid {user_id()}"
     return Actor(kind="person", name=name, channel="terminal" if os.isatty(0) else "command line")
+
+
+def behind_sudo() -> str:
+    """Return the account of the person who has become another, if that is known."""
+    name = os.environ.get("SUDO_USER", "")
+    return "" if name == "root" else name
 
 
 def refuse_own_signal(engine: Engine, run: Run) -> None:

@@ -1,5 +1,6 @@
 """Only a person hands a run to another agent."""
 
+from safepark.checks.folders import require_free_folder
 from safepark.control.operate import require_as_shown
 from safepark.core.log import events
 from safepark.core.log.states import require, wrong_state
@@ -38,6 +39,11 @@ async def token_to_take(engine: Engine, run: Run, agent: str) -> Token:
     roots = roots_of(engine, token)
     if run.workspace and roots is not None and not is_inside(run.workspace, roots):
         raise invalid("agent", f"{token.agent} may not work in {run.workspace}")
+    if run.top and engine.is_host_of(run):
+        family = [run.id, *(each.id for each in await engine.log.descendants_of(run.id))]
+        # A revoked agent works nowhere, so its runs in one folder can be handed on in turn.
+        revoked = [each.id for each in await engine.log.live_of_tokens() if each.is_revoked]
+        await require_free_folder(engine, token.agent, run.top, apart_from=[*family, *revoked])
     return token
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from safepark.checks.caller import Caller, storable_path
+from safepark.checks.folders import require_its_folder
 from safepark.checks.gates import unmatched_patterns
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
@@ -14,7 +15,7 @@ from safepark.core.rules.terms import PersonsTerms, inherit, set_terms, terms_in
 from safepark.engine import Engine
 from safepark.entry.baseline import BaselineFinder
 from safepark.errors import Refusal
-from safepark.host.paths import is_inside, overlap
+from safepark.host.paths import is_inside
 from safepark.host.snapshots.checkout import checkout_of
 from safepark.remedies import Remedy
 from safepark.store.log import MAX_CHILDREN
@@ -70,6 +71,7 @@ async def find_placement(
         checkout = await asyncio.to_thread(checkout_of, workspace)
         storable_path(checkout.repository, "workspace")
         finder = BaselineFinder(engine, workspace, checkout, caller.roots)
+        await require_its_folder(engine, caller, workspace, finder.root)
         placement.project, placement.repository, placement.branch = checkout.project, finder.repository, checkout.branch
         placement.root = finder.root if finder.root != workspace else None
         placement.outputs = [each for each in outputs if is_inside(each, [finder.root])] or None
@@ -80,7 +82,6 @@ async def find_placement(
             own = await finder.begin_now(outputs)
         placement.baseline = inherited or noted or own
         placement.own_baseline = own if own is not placement.baseline else None
-        await require_free_folder(engine, caller, finder.root)
     settings, here = engine.settings, (workspace, placement.project)
     if settings.projects and caller.workspace and caller.workspace != workspace:
         origin = (await asyncio.to_thread(checkout_of, caller.workspace)).project
@@ -89,16 +90,6 @@ async def find_placement(
                 placement.came_from = folder
     placement.terms = [terms_in(settings.for_folders(*here, came_from=placement.came_from))]
     return placement
-
-
-async def require_free_folder(engine: Engine, caller: Caller, folder: str | None) -> None:
-    """A run's gates, checkpoints and diffs would show one agent what the other is doing there."""
-    if caller.agent is None or caller.is_operator or folder is None:
-        return
-    for run_id, theirs in (await engine.log.folders_of_others(caller.agent, LIVE)).items():
-        if overlap(folder, theirs) and engine.is_host_of(await engine.whole.log.load(run_id)):
-            message = f"workspace: another agent is at work in {folder}."
-            raise Refusal("forbidden", message, Remedy("use_another_folder"))
 
 
 async def said_at_the_start(engine: Engine, run: Run) -> list[str]:

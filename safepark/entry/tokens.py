@@ -108,7 +108,7 @@ async def follow_tokens(engine: Engine) -> None:
     in_force, by_agent = {each.id: each for each in tokens}, {each.agent: each for each in tokens}
     for run in runs:
         heir = in_force.get(run.token or "") or by_agent.get(run.agent or "")
-        # Release 0.1.0 kept a token's id without its name.
+        # Before format 3, a run kept no token's role, and at first no name.
         is_current = (run.token, run.agent) == (heir.id, heir.agent) if heir else run.is_revoked
         if not is_current:
             async with engine.whole.change(run.id) as draft:
@@ -126,7 +126,7 @@ def _pass_to(heir: Token | None, draft: Draft) -> None:
 
 
 def owner_with(token: Token) -> Owner:
-    return Owner(kind="session", id=token.id, name=token.name)
+    return Owner(kind="session", id=token.id, name=token.name, is_operator=token.role == "operator" or None)
 
 
 def _digest(secret: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from safepark.canonical import plain
 from safepark.checks.caller import Caller, JoiningFields
 from safepark.checks.evaluate import ContractLook, look_at_contract, look_at_waiters
+from safepark.checks.folders import require_its_folder
 from safepark.core.log import events
 from safepark.core.log.draft import Draft
 from safepark.core.log.states import header_of, refuse_if_made_final, wrong_state
@@ -20,7 +21,6 @@ from safepark.core.rules.settle import contract_status, recheck_waiter
 from safepark.core.rules.stops import stop_without_recovery
 from safepark.core.rules.terms import inherit, set_terms, terms_in
 from safepark.engine import Engine
-from safepark.entry.begin import require_free_folder
 from safepark.entry.locate import callers_runs, refuse_newer_runs_in, the_only
 from safepark.entry.resume_command import keep_origin
 from safepark.entry.stopping import scene_lock
@@ -265,12 +265,15 @@ class _Resumer:
         folder = self.caller.choose_workspace(self.folder) if self.folder else run.workspace
         # Over HTTP, the server's host says nothing of where the agent works.
         if (is_here and folder == run.workspace) or (self.caller.token and run.workspace and not self.folder):
+            if run.forked_from and run.attempt == 1 and run.token and folder and run.top:  # It has never held that.
+                await require_its_folder(self.engine, self.caller, folder, run.top)
             return {}
         if run.workspace and not self.folder:
             message = f"workspace: run {run.id} works in {run.workspace} on another host, {run.host}."
             raise Refusal("invalid_input", message, Remedy("name_the_workspace_here", run_id=run.id), **header_of(run))
         root = checkout_of(folder).root_within(self.caller.roots) if folder else None
-        await require_free_folder(self.engine, self.caller, root or folder)
+        if folder:
+            await require_its_folder(self.engine, self.caller, folder, root or folder)
         return {"host": self.engine.host, "workspace": folder, "root": root if root != folder else None}
 
     def _passage(self, run: Run, move: "_Passage") -> "_Passage":

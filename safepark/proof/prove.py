@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from safepark.canonical import canonical, fingerprint
 from safepark.checks.gates import changes_now, gate_named, loop_gate, site_of, start_of
-from safepark.core.log.states import ANY
 from safepark.core.model.loop import Loop, LoopTerms
 from safepark.core.model.proof import LISTS, Gate, Proof, Verdict
 from safepark.core.model.record import Record
@@ -59,8 +58,8 @@ async def _prover(
 ) -> AsyncIterator[Prover]:
     site = site_of(engine, run)
     if run.agent:
-        theirs = set((await engine.log.folders_of_others(run.agent, ANY)).values())
-        site = site._replace(of_other_agents=sorted(each for each in theirs if not overlap(each, end.root)))
+        theirs = await engine.log.folders_of_others(run.agent)
+        site = site._replace(of_other_agents=[each for each in theirs if not overlap(each, end.root)])
     if gate.hidden and is_inside(gate.hidden, [end.root]):
         message = f"Gate {gate.name} has its hidden tests within the work, where the agent sees them."
         raise Refusal("gate_unusable", message, Remedy("correct_the_gate"))

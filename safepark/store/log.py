@@ -203,16 +203,22 @@ class Log:
         )
         return read_listing(rows, _ALL).runs
 
-    async def folders_of_others(self, agent: str, states: Sequence[str]) -> dict[str, str]:
-        """Return, by run, the workspaces of those runs which that agent cannot see."""
+    async def live_of_others(self, agent: str) -> list[Run]:
+        """Return those with a workspace which that agent cannot see."""
         seen, viewer = Viewer(agent).clause
         rows = await self._database.fetch(
-            f"SELECT run_id, workspace FROM runs WHERE state IN ({', '.join('?' * len(states))}) "
+            f"SELECT run_id, format, projection, updated_at FROM runs WHERE state IN ({', '.join('?' * len(LIVE))}) "
             f"AND workspace IS NOT NULL AND NOT {seen}",
-            *states,
+            *LIVE,
             *viewer,
         )
-        return {row[0]: row[1] for row in rows}
+        return read_listing(rows, _ALL).runs
+
+    async def folders_of_others(self, agent: str) -> list[str]:
+        """Return the workspaces of all runs which that agent cannot see, live or not."""
+        seen, viewer = Viewer(agent).clause
+        sql = f"SELECT DISTINCT workspace FROM runs WHERE workspace IS NOT NULL AND NOT {seen} ORDER BY workspace"
+        return [folder for (folder,) in await self._database.fetch(sql, *viewer)]
 
     async def children_of(self, run_id: str) -> list[Run]:
         """The eldest first."""

@@ -39,7 +39,7 @@ class Token(NamedTuple):
 
     @property
     def agent(self) -> str:
-        return agent_behind(self.id, self.name)
+        return agent_behind(self.id, self.name, self.role == "operator")
 
     @property
     def parent_id(self) -> str:

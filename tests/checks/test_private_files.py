@@ -52,17 +52,27 @@ def test_its_own_files_and_those_of_the_settings_need_nobody(world, read, path):
     assert run.fired_waiters if read is wait else run.park.work.logs == [path]
 
 
-@pytest.mark.parametrize(("folder", "path"), [("~/.aws", "credentials"), ("~/notes", "plan"), ("..", KEY)])
-def test_naming_a_folder_as_the_workspace_does_not_make_it_the_agents(world, folder, path):
+def test_naming_a_folder_as_the_workspace_does_not_make_it_the_agents(world):
+    for folder in ("~/.aws", "..", str(world.home)):
+        refused(world.agent().call("start_run", objective="x", workspace=folder), "forbidden", "is private")
     agent = world.agent()
-    ok(agent.call("start_run", objective="x", workspace=folder))
-    refused(wait(agent, path), "needs_approval")
+    ok(agent.call("start_run", objective="x", workspace="~/notes"))
+    refused(wait(agent, "plan"), "needs_approval")
+
+
+def test_a_repository_of_its_own_making_cannot_name_a_wider_top(world):
+    world.commit({"a": "1"}, world.workspace / "inner")
+    world.git("config", "core.worktree", world.folder, cwd=world.workspace / "inner")
+    agent = world.agent()
+    ok(agent.call("start_run", objective="x", workspace="inner"))
+    refused(wait(agent, world.folder / "elsewhere/log"), "needs_approval")
+    assert world.run(agent.call("list_runs")["runs"][0]["run_id"]).top == f"{world.workspace}/inner"
 
 
 def test_another_checkout_that_it_works_in_is_its_own(world):
-    world.commit({"log": "secret"}, world.user_home / "other")
+    world.commit({"log": "secret"}, world.user_home / ".codex/worktrees/other")
     agent = world.agent()
-    ok(agent.call("start_run", objective="x", workspace="~/other")), ok(wait(agent, "log"))
+    ok(agent.call("start_run", objective="x", workspace="~/.codex/worktrees/other")), ok(wait(agent, "log"))
 
 
 def test_a_link_that_is_made_later_or_an_approval_that_is_revoked_ends_the_reading(world):

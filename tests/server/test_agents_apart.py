@@ -224,6 +224,28 @@ def test_a_folder_has_one_agent_at_a_time_and_requests_stay_with_the_one_that_ma
     assert MARK not in str([ok(each.call("start_run", **place)) for each in (two, world.agent())])
 
 
+def test_a_checkout_is_taken_as_a_whole_and_no_handover_or_fork_puts_two_agents_in_it(world, site):
+    world.commit({"sub/a": "", ".gitignore": "trees\n"}), world.git("worktree", "add", "trees/w")
+    one, two, sub = site.agent("one"), site.agent("two"), {"objective": "x", "workspace": f"{world.workspace}/sub"}
+    ok(one.call("start_run", run_id="r", **sub)), ok(one.call("park_run", **parking()))
+    refused(two.call("start_run", objective="x", workspace=f"{world.workspace}/trees/w"), "forbidden")
+    ok(one.call("start_run", run_id="other", **sub))
+    assert "another agent is at work" in world.cli("hand", "r", "two", answer="y", status=1).stderr
+    world.cli("abort", "other"), world.cli("hand", "r", "two", answer="y"), world.cli("fork", "other", "--id", "fork")
+    refused(one.call("resume_run", run_id="fork"), "forbidden", "another agent is at work")
+
+
+def test_an_agent_and_an_operator_with_one_name_are_two(world, site):
+    agent, operator = site.agent("ops"), site.operator("ops")
+    (
+        ok(operator.call("start_run", run_id="theirs", objective="x")),
+        ok(agent.call("start_run", run_id="r", objective="x")),
+    )
+    assert [each["run_id"] for each in agent.call("list_runs")["runs"]] == ["r"]
+    world.cli("token", "--revoke", agent.id)
+    assert world.show()["needs"][0]["action"] == "hand"
+
+
 def test_neither_a_pattern_nor_a_gate_reads_another_agents_folder(world, site, sandbox):
     world.write({"theirs/plan": MARK, "mine/a": ""})
     one, two, plan = site.agent("one"), site.agent("two"), f"{world.workspace}/theirs/plan"

@@ -109,7 +109,7 @@ def test_the_format_is_raised_whenever_what_is_stored_changes():
 
     models = [Run, *EVENT_TYPES.values()]
     digest = fingerprint(sorted(EVENT_TYPES), sorted(KINDS), [shape(each.model_json_schema()) for each in models])
-    assert (store_format.FORMAT, digest[:12]) == (3, "68eee17f6301"), (
+    assert (store_format.FORMAT, digest[:12]) == (3, "8add405a3fb1"), (
         "raise FORMAT if this one is released, and pin anew"
     )
 

@@ -39,6 +39,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "name_the_gate_in_the_settings": (
         "Put `command = {command}` and `{setting}` under [gates.tests] in config.toml, and pass --gate tests."
     ),
+    "name_the_project": "Name the project's own folder. A person can allow this one by `allow_paths` in config.toml.",
     "name_some_content": "Name a file, or a folder that holds files.",
     "park_to_save_work": "Only a run with a workspace has checkpoints.",
     "look_at_its_checkpoints": "`safepark report {run_id}` lists its checkpoints.",

@@ -8,7 +8,6 @@ from safepark.core.model.run import Run
 from safepark.core.rules.needs import needs_of
 from safepark.errors import Refusal, invalid
 from safepark.remedies import Remedy
-from safepark.store.tokens import token_with
 from safepark.text import clip, name_some, within
 
 _CHILDREN = "*"
@@ -38,7 +37,7 @@ class OtherRun(Kind):
 
     async def probe(self, pinned: Pinned, context: Context) -> Observation:
         try:
-            runs = await _awaited(pinned.target, await _as_its_agent(context))
+            runs = await _awaited(pinned.target, _as_its_agent(context))
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
@@ -54,11 +53,10 @@ class OtherRun(Kind):
         return context.saw("met" if runs[0].outcome == "succeeded" else "failed", endings)
 
 
-async def _as_its_agent(context: Context) -> Context:
+def _as_its_agent(context: Context) -> Context:
     """Whoever probes, the run's agent is told. Either run may have been handed on since the condition was pinned."""
-    engine, run = context.engine, context.run
-    token = await token_with(engine.database, "token_id", run.token, context.now) if run.token else None
-    return replace(context, engine=engine.seen_by(None if token and token.role == "operator" else run.agent))
+    owner = context.run.owner
+    return replace(context, engine=context.engine.seen_by(owner.agent if owner and not owner.is_operator else None))
 
 
 async def _awaited(target: str, context: Context) -> list[Run]:

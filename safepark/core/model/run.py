@@ -54,6 +54,7 @@ class Owner(Record):
     id: str  # over HTTP, its token's id and then its session's
     process: str | None = None
     name: str | None = None  # of its token
+    is_operator: bool | None = None  # That is its token's role.
 
     @property
     def token(self) -> str | None:
@@ -61,15 +62,15 @@ class Owner(Record):
 
     @property
     def agent(self) -> str | None:
-        return agent_behind(self.token, self.name) if self.token else None
+        return agent_behind(self.token, self.name, bool(self.is_operator)) if self.token else None
 
     def describe(self) -> str:
         return f"{self.name or 'the token'} ({self.token})" if self.token else "a local agent"
 
 
-def agent_behind(token_id: str, name: str | None) -> str:
-    """Tokens with one name are one agent. Each token that was given none is an agent by itself."""
-    return name if name and name not in UNNAMED.values() else token_id
+def agent_behind(token_id: str, name: str | None, is_operator: bool) -> str:
+    """Agents' tokens with one name are one agent. A token that was given none, or an operator's, is one by itself."""
+    return token_id if is_operator or name is None or name in UNNAMED.values() else name
 
 
 def supervisor_id(run_id: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from safepark.host.files.git import Git
+from safepark.host.files.git import Git, top_of
 from safepark.host.paths import folder_above, is_inside, usable_workspace
 from safepark.text import shown
 
@@ -31,6 +31,8 @@ def checkout_of(folder: str) -> Checkout:
     within = git.prefix.rstrip("/")
     is_ignored = within and git.text("check-ignore", "--no-index", ".")
     top = None if is_ignored else usable_workspace(folder_above(folder, within))
+    if top != os.path.realpath(top_of(folder) or ""):  # A repository's own settings can name any folder as its top.
+        top = None
     return Checkout(project, folder_above(project or folder, within), shown(git.branch() or "") or None, top)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from safepark.checks.guard import require_person
+from safepark.checks.guard import behind_sudo, require_person
 from safepark.clock import stamp
 from safepark.core.model.run import UNNAMED
 from safepark.engine import Engine
@@ -64,7 +64,7 @@ async def inbox_command(
 
     person = await require_person(engine, "inbox")
     if link:
-        say(await fresh_link(engine, checked_name(name) if name else os.environ.get("SUDO_USER", "")))
+        say(await fresh_link(engine, checked_name(name) if name else behind_sudo()))
     else:
         await serve_inbox(engine, port, checked_name(name) if name else person.name)
 

@@ -8,8 +8,8 @@ from typing import Any
 from starlette.requests import Request
 
 from safepark.checks.caller import Caller
-from safepark.core.model.run import Actor, Owner
-from safepark.entry.tokens import roots_of
+from safepark.core.model.run import Actor
+from safepark.entry.tokens import owner_with, roots_of
 from safepark.host.paths import is_inside, usable_workspace
 from safepark.host.processes.identity import identify
 from safepark_server.protocol.callers import conversation_in
@@ -42,10 +42,9 @@ class RemoteCallers:
         )
         caller = Caller(
             actor=Actor(kind="agent", name=token.name, channel=f"http ({token.id})"),
-            owner=Owner(kind="session", id=key, process=self._process, name=token.name),
+            owner=owner_with(token).model_copy(update={"id": key, "process": self._process}),
             workspace=folder if folder and self._works_in(folder, request) else None,
             base_folder=folder,
-            is_operator=token.role == "operator",
             roots=roots,
             roots_bind_runs=given is not None,
             attempts=self._attempts[key],
