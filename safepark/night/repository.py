@@ -85,7 +85,7 @@ class Worktree:
     def tree_with(self, base: str, changes: Mapping[str, bool]) -> str:
         """Return the commit's tree with exactly those paths as they are here. Each says whether it is to be in it."""
         with tempfile.TemporaryDirectory() as folder:
-            git = Git(self.top, {"GIT_INDEX_FILE": os.path.join(folder, "index")}).durably()
+            git = Git(self.top, {"GIT_INDEX_FILE": os.path.join(folder, "index")}).durably().minding_case()
             git.run("read-tree", base)
             for is_present, options in ((False, ["--force-remove"]), (True, ["--add", "--replace"])):
                 if paths := [path for path, each in changes.items() if each == is_present]:

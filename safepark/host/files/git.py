@@ -187,6 +187,11 @@ class Git:
         self._settings.append("core.fsync=loose-object,reference")
         return self
 
+    def minding_case(self) -> "Git":
+        """Otherwise it may keep the old spelling of a file or folder that has been renamed."""
+        self._settings.append("core.ignorecase=false")
+        return self
+
     def list_files(self, *arguments: str) -> bytes:
         return self.run("ls-files", "-z", *(["--sparse"] if self.has_sparse_index else []), *arguments)
 

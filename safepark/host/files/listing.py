@@ -3,12 +3,13 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safepark.host.files.git import Git, top_of
+from safepark.host.files.spellings import Spellings
 
 GITLINK = "160000"
 _ENTRY = re.compile(r"(\d{6}) (\w+) (\d)\t([^\0]*)\0((?:  .*\n)*)")
@@ -29,6 +30,7 @@ class Part:
     index: str = ""
     trouble: str | None = None  # why git was of no help
     is_ignored: bool = False  # The repository around it ignores it.
+    respelled: Collection[str] = ()  # These are tracked, and on disk only in another case or Unicode form.
 
     def entries(self) -> Iterator[tuple[str, ...]]:
         """Yield mode, object, stage and path; then, if asked for, the lines with what git has cached of the file."""
@@ -36,7 +38,8 @@ class Part:
 
     def tracked(self) -> list[str]:
         """List them with the prefix. A path that is in conflict comes once for each stage."""
-        return [self.prefix + path for mode, path in _MODE_AND_PATH.findall(self.index) if mode != GITLINK]
+        entries = _MODE_AND_PATH.findall(self.index)
+        return [self.prefix + path for mode, path in entries if mode != GITLINK and path not in self.respelled]
 
     def paths(self) -> Iterator[str]:
         yield from dict.fromkeys(self.tracked())
@@ -117,7 +120,19 @@ def _in_repository(folder: str, prefix: str, for_saving: bool) -> Part | None:
             return None
         outside = _outside_the_cone(folder, index)
         others = reader.file_names("--others", "--exclude-standard", *_excluding(outside, git))
-        return Part(prefix, git, others + outside, index)
+        return _as_spelt_on_disk(Part(prefix, git, others + outside, index), git)
+
+
+def _as_spelt_on_disk(part: Part, git: Git) -> Part:
+    """Where git ignores case, it takes `Button.tsx` for `button.tsx`. On macOS it also composes Unicode names."""
+    ignores_case = git.text("config", "--type=bool", "core.ignorecase") == "true"
+    if not ignores_case and part.index.isascii() and all(map(str.isascii, part.untracked)):
+        return part
+    folder, tracked = Spellings(git.folder, ignores_case), {path[len(part.prefix) :] for path in part.tracked()}
+    found = {path: others for path in (*tracked, *part.untracked) if (others := folder.other_than(path))}
+    gone = {path for path in found if not folder.has(path)}
+    names = {*part.untracked, *(each for others in found.values() for each in others if not folder.is_folder(each))}
+    return replace(part, untracked=sorted(names - gone - tracked), respelled=gone & tracked)
 
 
 def _outside_the_cone(folder: str, index: str) -> list[str]:
@@ -142,7 +157,8 @@ def _in_unreadable_repository(folder: str, prefix: str, trouble: str) -> Part:
 def _in_plain_folder(folder: str, prefix: str, top: Path | None = None, *more_rules: str) -> Part:
     try:
         with stand_in_repository(folder, str(top or folder)) as git:
-            return Part(prefix, None, git.file_names("--others", "--exclude-standard", *more_rules))
+            names = git.file_names("--others", "--exclude-standard", *more_rules)
+            return _as_spelt_on_disk(Part(prefix, None, names), git)
     except OSError as error:
         part = _outside_repository(folder, prefix, honour_ignores=False)
         if any(path.endswith(".gitignore") for path in part.untracked):
