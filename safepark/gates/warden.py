@@ -22,6 +22,7 @@ from typing import Any
 import psutil
 
 from safepark.host.processes.commands import start
+from safepark.host.processes.identity import unless_unreadable
 
 _SET_CHILD_SUBREAPER = 36
 _ONLY_A_PLACE = getattr(os, "O_PATH", 0)
@@ -154,20 +155,25 @@ def _start_confined(argv: list[str], environment: dict[str, str], landlock: Any,
 
 def _end_all(scratch: str) -> None:
     """On Linux, orphans are this process's children. Elsewhere, they are known by their folder or environment."""
-    me = psutil.Process()
     for _ in range(100):
-        found = me.children(recursive=True)
+        found = []
+        with unless_unreadable():
+            found = psutil.Process().children(recursive=True)
         if sys.platform != "linux":
-            for process in psutil.process_iter(["cwd", "environ"]):
-                places = [process.info["cwd"], (process.info["environ"] or {}).get("SAFEPARK_RESULTS")]
-                if any(each and each.startswith(os.path.join(scratch, "")) for each in places):
-                    found.append(process)
+            found += [each for each in psutil.process_iter() if _is_of_the_gate(each, os.path.join(scratch, ""))]
         if not found:
             return
         for process in found:
-            with suppress(psutil.Error):
+            with unless_unreadable():
                 process.kill()
-        psutil.wait_procs(found, timeout=1)
+        with unless_unreadable():
+            psutil.wait_procs(found, timeout=1)
+
+
+def _is_of_the_gate(process: psutil.Process, scratch: str) -> bool:
+    with unless_unreadable():
+        return process.cwd().startswith(scratch) or process.environ().get("SAFEPARK_RESULTS", "").startswith(scratch)
+    return False
 
 
 def _main() -> None:

@@ -1,7 +1,6 @@
 """The monitor watches each run whose agent or supervisor could stop without a word."""
 
 import time
-from contextlib import suppress
 from datetime import datetime
 
 import psutil
@@ -21,7 +20,7 @@ from safepark.entry.resume_command import Agent
 from safepark.entry.stopping import is_being_woken
 from safepark.home.client_records import reading_records
 from safepark.home.notes import stall_of
-from safepark.host.processes.identity import boot_id, pid_of
+from safepark.host.processes.identity import is_from_this_boot, pid_of, unless_unreadable
 from safepark.loop.api_failure import goes_on_by_itself, last_failure, new_failure
 from safepark.loop.handover import DetachedSupervisor, run_log, supervisor_of
 from safepark.loop.tasks import hold_task, launch_of, wake_night
@@ -70,7 +69,7 @@ async def _last_seen(engine: Engine, run: Run) -> datetime:
 
 async def _replace_supervisor(engine: Engine, run: Run) -> None:
     assert run.loop is not None and run.owner is not None
-    after_reboot = not (run.owner.process or "").startswith(boot_id())
+    after_reboot = not (run.owner.process and is_from_this_boot(run.owner.process))
     try:
         supervisor = _next_supervisor(engine, run, 0 if after_reboot else run.loop.lost_supervisors + 1)
     except OSError as error:
@@ -197,7 +196,7 @@ def _has_gone_on(engine: Engine, conversation: Conversation, asked_at: float) ->
     with reading_records(engine.home, conversation.client):
         if client_named(conversation.client).has_acted_since(conversation.transcript or "", asked_at):
             return True
-    with suppress(psutil.Error, IndexError):
+    with unless_unreadable():
         for child in psutil.Process(pid_of(conversation.process or "")).children():
             is_hook = "safepark" in " ".join(child.cmdline())
             if asked_at < child.create_time() < time.time() - _JOB_SECONDS and not is_hook:

@@ -213,9 +213,14 @@ def test_one_command_stops_it(world, stop, agent):
 
 
 @pytest.mark.slow
-def test_after_a_shutdown_the_watcher_goes_on_with_it(world):
-    world.write({"bin/systemctl": "#!/bin/sh\necho stopping; exit 1"}, world.folder)
-    (world.folder / "bin/systemctl").chmod(0o755)
+@pytest.mark.parametrize(
+    ("program", "answer"),
+    [("systemctl", "echo stopping; exit 1"), ("sysctl", 'test "$2" = kern.willshutdown && echo 1')],
+    ids=["systemd", "as macOS answers"],
+)
+def test_after_a_shutdown_the_watcher_goes_on_with_it(world, program, answer):
+    world.write({f"bin/{program}": f"#!/bin/sh\n{answer}"}, world.folder)
+    (world.folder / "bin" / program).chmod(0o755)
     script = f'{COUNTED}; test -e ../restarted || exec sleep 310; echo "$OWN" > whole'
     own = {"PATH": f"{world.folder / 'bin'}:{world.env['PATH']}", "OWN": "its own"}
     supervisor = world.spawn([SAFEPARK, *line(script, "--gate", "tests")], own)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from safepark import markers
 from safepark.clients.adapter import Client
 from safepark.clients.command import AgentCommand
 from safepark.home import private_folder, private_opener, write_whole
-from safepark.host.processes.identity import BASE_EXECUTABLE, identify, is_alive, pid_of
+from safepark.host.processes.identity import BASE_EXECUTABLE, identify, is_alive, pid_of, unless_unreadable
 from safepark.text import mask
 
 OUTPUT_TAIL = 4000
@@ -100,10 +101,10 @@ def kill_group(pid: int) -> None:
         return
     import psutil
 
-    with suppress(psutil.Error):
+    with unless_unreadable():
         leader = psutil.Process(pid)
         for process in [leader, *leader.children(recursive=True)]:
-            with suppress(psutil.Error):
+            with unless_unreadable():
                 process.kill()
 
 
@@ -245,15 +246,19 @@ def is_let_go() -> bool:
 
 
 async def is_shutting_down() -> bool:
-    """The answer is no where there is no systemd to ask."""
-    return (await run_bounded(["systemctl", "is-system-running"], "/", 2)).output.strip() == "stopping"
+    """Ask systemd, and the kernel of macOS. The answer is no where there is neither."""
+    if (await run_bounded(["systemctl", "is-system-running"], "/", 2)).output.strip() == "stopping":
+        return True
+    sysctl = shutil.which("sysctl") or "/usr/sbin/sysctl"
+    answer = (await run_bounded([sysctl, "-n", "kern.willshutdown"], "/", 2)).output.strip()
+    return answer.isdecimal() and int(answer) != 0
 
 
 def command_of(process: str | None) -> tuple[list[str], dict[str, str]]:
     """Return the command line and environment that it was started with, or nothing if it has gone."""
     import psutil
 
-    with suppress(psutil.Error):
+    with unless_unreadable():
         if process and is_alive(process):
             found = psutil.Process(pid_of(process))
             return found.cmdline(), found.environ()

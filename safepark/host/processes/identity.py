@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 
 HAS_PROCFS = sys.platform == "linux"
 # On Windows, the Python of a virtual environment only starts this one, and waits for it.
@@ -77,10 +78,17 @@ def status(pid: int) -> tuple[str, int, int] | None:
     return os.fsdecode(head.partition(b"(")[2]), int(fields[1]), int(fields[19])
 
 
+def unless_unreadable() -> suppress:
+    """Beside its own errors, psutil raises these for a process that is just starting or ending, above all on macOS."""
+    import psutil
+
+    return suppress(psutil.Error, OSError, SystemError, IndexError)
+
+
 def _status_by_psutil(pid: int) -> tuple[str, int, int] | None:
     import psutil
 
-    try:
+    with unless_unreadable():
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
@@ -92,9 +100,11 @@ def _status_by_psutil(pid: int) -> tuple[str, int, int] | None:
             created = getattr(process, "_proc").create_time(monotonic=True)  # noqa: B009
         else:
             created = process.create_time()
-        return process.name(), parent, int(created * _TICKS_A_SECOND)
-    except psutil.Error:
-        return None
+        name = "unknown"
+        with unless_unreadable():  # A long name is read from the command line, and it lives even if that fails.
+            name = process.name()
+        return name, parent, int(created * _TICKS_A_SECOND)
+    return None
 
 
 def identify(pid: int) -> str | None:
@@ -110,6 +120,14 @@ def pid_of(identity: str) -> int:
 
 def start_of(identity: str) -> int:
     return int(identity.split("/")[2])
+
+
+def is_from_this_boot(identity: str) -> bool:
+    if HAS_PROCFS:
+        return identity.startswith(boot_id())
+    import psutil
+
+    return moment_of(start_of(identity)) >= psutil.boot_time()
 
 
 def is_alive(identity: str | None) -> bool:

@@ -1,13 +1,13 @@
 """This reads the process table through psutil, for macOS and Windows. It can stop what a run owns, but proves less."""
 
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 import psutil
 
-from safepark.host.processes.identity import boot_id, status
+from safepark.host.processes.identity import boot_id, status, unless_unreadable
 from safepark.host.processes.table import READ_VARIABLES, FileUse, Process
 
 
@@ -23,17 +23,20 @@ class Portable:
         return None
 
     def read(self, pid: int) -> Process | None:
-        with suppress(psutil.Error):
-            known = psutil.Process(pid).as_dict(["cmdline", *(["uids"] if psutil.POSIX else [])])
-            found = status(pid)
-            if found:
-                name, parent, start = found
-                uid = known["uids"].real if known.get("uids") else None
-                return Process(pid, parent, f"{boot_id()}/{pid}/{start}", name, known["cmdline"] or [name], uid)
-        return None
+        found = status(pid)
+        if found is None:
+            return None
+        name, parent, start = found
+        argv, uid = [name], None
+        with unless_unreadable():
+            process = psutil.Process(pid)
+            if sys.platform != "win32":
+                uid = process.uids().real
+            argv = process.cmdline() or argv
+        return Process(pid, parent, f"{boot_id()}/{pid}/{start}", name, argv, uid)
 
     def markers(self, pid: int) -> Mapping[str, str]:
-        with suppress(psutil.Error, OSError):
+        with unless_unreadable():
             return {name: value for name, value in psutil.Process(pid).environ().items() if name in READ_VARIABLES}
         return {}
 
@@ -41,7 +44,7 @@ class Portable:
         return bool(self.markers(pid))
 
     def file_uses(self, pid: int, wanted: Callable[[str], bool]) -> Iterator[FileUse]:
-        try:
+        with unless_unreadable():
             process = psutil.Process(pid)
             folder = process.cwd()
             if wanted(folder):
@@ -50,21 +53,19 @@ class Portable:
                 if wanted(file.path):
                     writable = getattr(file, "mode", "r") != "r"
                     yield FileUse(file.path, "has open for writing" if writable else "reads", writable)
-        except psutil.AccessDenied as error:
-            raise PermissionError(pid) from error
-        except psutil.Error:
             return
+        if status(pid):
+            raise PermissionError(pid)
 
     def ports(self, pid: int) -> set[str]:
-        with suppress(psutil.Error):
+        with unless_unreadable():
             return _listening(psutil.Process(pid).net_connections())
         return set()
 
     def ports_in_use(self) -> set[str]:
-        try:
+        with unless_unreadable():  # macOS shows the whole table to root only.
             return _listening(psutil.net_connections())
-        except psutil.AccessDenied:  # macOS shows the whole table to root only
-            return {port for pid in self.pids() for port in self.ports(pid)}
+        return {port for pid in self.pids() for port in self.ports(pid)}
 
     def stream(self, pid: int, descriptor: int) -> str:
         return ""

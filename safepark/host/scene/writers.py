@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ from typing import NamedTuple
 from safepark import markers
 from safepark.core.model.scene import Seen
 from safepark.home import user_id
-from safepark.host.processes.identity import moment_of, start_of
+from safepark.host.processes.identity import moment_of, start_of, unless_unreadable
 from safepark.host.processes.ownership import Census, Ownership, is_idle_shell, is_shared_daemon, own_role
 from safepark.host.processes.stopping import describe
 from safepark.host.processes.table import IN_A_PANE, FileUse, Process, ProcessTable
 from safepark.text import name_some, shown
 
 HARMLESS = ("reads", "works in")
+_FILTERS = ("tee", "cat", "grep", "sed", "awk", "ts")
 
 
 @dataclass
@@ -72,7 +74,37 @@ def pipeline_of(table: ProcessTable, pids: Iterable[int]) -> Pipeline:
 
 def own_outputs(table: ProcessTable) -> list[str]:
     """Return the files that this process's output ends in."""
-    return sorted(shown(each) for each in pipeline_of(table, [os.getpid()]).outputs if os.path.isfile(each))
+    outputs = _nearby_outputs(table) if table.blind_spot else pipeline_of(table, [os.getpid()]).outputs
+    return sorted(shown(each) for each in outputs if os.path.isfile(each))
+
+
+def _nearby_outputs(table: ProcessTable) -> set[str]:
+    """Where no pipe can be followed, the filters after it are known by their parent and their process group."""
+    streams = [os.fstat(descriptor) for descriptor in (1, 2)]
+    outputs = {
+        path
+        for path, _ in _open_files(os.getpid())
+        if any(os.path.samestat(os.stat(path), stream) for stream in streams)
+    }
+    if sys.platform != "win32" and any(stat.S_ISFIFO(each.st_mode) for each in streams):
+        for process in filter(None, map(table.read, table.pids())):
+            with suppress(OSError):
+                if (
+                    process.name in _FILTERS
+                    and process.parent == os.getppid()
+                    and os.getpgid(process.pid) == os.getpgrp()
+                ):
+                    files = _open_files(process.pid)
+                    outputs |= {path for path, descriptor in files if descriptor in (1, 2) or process.name == "tee"}
+    return outputs
+
+
+def _open_files(pid: int) -> list[tuple[str, int]]:
+    import psutil
+
+    with unless_unreadable():
+        return [(each.path, each.fd) for each in psutil.Process(pid).open_files()]
+    return []
 
 
 def jobs_in_panes(table: ProcessTable, census: Census, users: FolderUsers) -> Iterator[tuple[Process, str]]:

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import time
-from contextlib import suppress
 from typing import Any
 
 from safepark import markers
@@ -24,7 +23,7 @@ from safepark.home.notes import (
     write_note,
 )
 from safepark.host.paths import usable_workspace
-from safepark.host.processes.identity import client_process, parent_of, pid_of, ticks_now
+from safepark.host.processes.identity import client_process, parent_of, pid_of, ticks_now, unless_unreadable
 from safepark_server.hooks import stalls
 
 Answer = dict[str, Any] | None
@@ -183,7 +182,7 @@ def _how_started(process: str) -> tuple[list[str], bool]:
     """Return the client's command line, and whether it has a terminal."""
     import psutil
 
-    with suppress(psutil.Error, IndexError):
+    with unless_unreadable():
         client = psutil.Process(pid_of(process))
         if sys.platform == "win32":  # where that cannot be seen
             return client.cmdline(), True
