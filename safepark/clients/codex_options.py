@@ -10,6 +10,7 @@ from safepark.clients.options import Carried, Option, read_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pathlib import Path
     from typing import Any
 
     from safepark.clients.command import AgentCommand
@@ -136,6 +137,17 @@ def _configured_sandbox(command: AgentCommand) -> str:
     config = settings_in(command.user_folder("CODEX_HOME", ".codex"))
     trusted = [folder for folder, each in config.get("projects", {}).items() if each.get("trust_level") == "trusted"]
     usual = "read-only"
-    if any(Path(os.path.realpath(command.folder)).is_relative_to(folder) for folder in trusted):
+    places = [Path(os.path.realpath(command.folder))]
+    places += _main_checkout(places[0])
+    if any(place.is_relative_to(folder) for place in places for folder in trusted):
         usual = "workspace-write"
     return str(config.get("sandbox_mode", usual))
+
+
+def _main_checkout(folder: Path) -> list[Path]:
+    """Codex trusts a linked worktree as it does that one, which it finds by the worktree's `.git` file."""
+    pointer = next((each / ".git" for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    if pointer is None or pointer.is_dir():
+        return []
+    git_dir = (pointer.parent / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()).resolve()
+    return [git_dir.parents[2]] if git_dir.parent.name == "worktrees" else []

@@ -168,15 +168,12 @@ class AgentCommand:
 
 
 def _caveats(carried: Carried) -> list[str]:
-    lines = []
-    if carried.withheld:
-        lines.append(
-            f"Once closed, it comes back without {mask(name_some(carried.withheld))}, so its tools may be "
-            'denied; wake.permissions = "same" would bring that back.'
-        )
-    if carried.unknown:
-        lines.append(f"It comes back without {name_some(carried.unknown)}, which safepark does not know.")
-    return lines
+    if not carried.withheld:
+        return []
+    return [
+        f"Once closed, it comes back without {mask(name_some(carried.withheld))}, so its tools may be "
+        'denied; wake.permissions = "same" would bring that back.'
+    ]
 
 
 def _digest(salt: str, value: str) -> str:

@@ -21,6 +21,7 @@ class Option:
         self.role = role  # None for one that this release does not know
         self.values = values
         self.written = written or [name, *values]
+        self.may_take_more = False  # It is not known, and the word after it may be its value or the prompt.
 
 
 class Carried:
@@ -30,16 +31,26 @@ class Carried:
         self.with_grants = with_grants
         self.options: list[str] = []
         self.withheld: list[str] = []
-        self.unknown: list[str] = []
         self.obstacle: str | None = None  # why it cannot be continued at all
 
     def add(self, option: Option) -> None:
         if option.role is None:
-            self.unknown.append(option.name)
+            self._add_unknown(option)
         elif option.role == "grant" and not self.with_grants:
             self.withheld.append(shlex.join(option.written))
         elif option.role != "drop":
             self.options += option.written
+
+    def _add_unknown(self, option: Option) -> None:
+        """It may restrict, so it is never left out. It may grant, so it returns only with the grants."""
+        unknown = f"safepark does not know its {option.name}"
+        if not self.with_grants:
+            self.obstacle = f'{unknown}, which may be a grant, and so returns only with wake.permissions = "same"'
+        elif option.may_take_more:
+            self.obstacle = (
+                f"{unknown}, nor whether the next word is its value; write {option.name}=VALUE, or put it last"
+            )
+        self.options += option.written
 
     def add_rules(self, option: Option, grants: bool) -> None:
         """Rules that grant may also restrict, so they can be neither left out nor passed on unasked."""
@@ -59,7 +70,9 @@ def read_options(arguments: Sequence[str], table: OptionTable) -> Iterator[Optio
             continue
         spelling, attached = _split(word)
         if spelling not in known:
-            yield Option(spelling, None)
+            unknown = Option(spelling, None, written=[word])
+            unknown.may_take_more = "=" not in word and bool(rest) and not rest[0].startswith("-")
+            yield unknown
             continue
         name, role, takes = known[spelling]
         if attached and not takes and not word.startswith("--"):  # as in -yd

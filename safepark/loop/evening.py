@@ -16,7 +16,7 @@ from safepark.entry.program import this_program
 from safepark.entry.spending import list_price
 from safepark.errors import invalid
 from safepark.loop.next_command import kit_for
-from safepark.text import command_line, counted, name_some, within
+from safepark.text import command_line, counted, within
 
 
 def take_own_cap(agents: Sequence[AgentCommand], terms: LoopTerms) -> None:
@@ -85,8 +85,11 @@ def terms_in_words(
         others = ", then ".join(f"`{each}`" for each in terms.fallbacks)
         yield f"At a usage limit or a long outage, it goes to {others}."
     for agent in command.agents:
-        if unknown := name_some([each.name for each in agent.options if each.role is None]):
-            yield f"Its later rounds go without {unknown}, which safepark does not know."
+        for name in (each.name for each in agent.options if each.may_take_more):
+            yield (
+                f"safepark does not know whether {name} takes a value, so each round starts a new conversation. "
+                f"To continue one, write {name}=VALUE, or put it last."
+            )
         kit = agent.client and kit_for(engine, agent)
         is_bare = kit and not (kit.options or kit.environment)
         if agent.client and is_bare and not agent.client.has_our_hooks(this_program(), agent.folder):

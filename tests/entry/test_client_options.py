@@ -50,9 +50,38 @@ def test_restrictions_always_return_and_grants_only_if_asked(world, client, argu
     assert options == [without, without if granted is SAME else granted]
 
 
-def test_an_unknown_option_is_left_out_and_named(world):
-    found = carried(world, "claude-code", "--new-thing=secret -p go", True)
-    assert (found.options, found.unknown) == ([], ["--new-thing"])
+@pytest.mark.parametrize(
+    ("client", "line", "kept"),
+    [
+        ("copilot", "--jail --allow-all-tools -p go", "--jail --allow-all-tools"),
+        ("copilot", "--sandbox --allow-all-tools -p go", "--sandbox --allow-all-tools"),
+        ("claude-code", "--jail=strict -p go --allowedTools Bash", "--jail=strict --allowedTools Bash"),
+        ("gemini", "--yolo -p go -J", "--yolo -J"),
+        ("codex", "exec --jail -- go", "--jail"),
+    ],
+)
+def test_no_grant_outlives_an_option_that_may_restrict(world, client, line, kept):
+    found = carried(world, client, line, True)
+    assert (shlex.join(found.options), found.obstacle) == (kept, None)
+
+
+@pytest.mark.parametrize(
+    ("line", "with_grants", "fix"),
+    [("-p go --jail", False, 'permissions = "same"'), ("--jail x -p go", True, "--jail=VALUE")],
+)
+def test_an_unknown_option_that_cannot_be_passed_on_keeps_the_conversation_closed(world, line, with_grants, fix):
+    assert fix in carried(world, "claude-code", line, with_grants).obstacle
+
+
+@pytest.mark.parametrize(("trusted", "withheld"), [("project", []), ("other", ["--sandbox workspace-write"])])
+def test_codex_trusts_a_linked_worktree_as_its_checkout(world, trusted, withheld):
+    world.commit({"sub/a": "1"})
+    world.git("worktree", "add", world.folder / "linked")
+    world.write(
+        {".codex/config.toml": f'[projects."{world.folder / trusted}"]\ntrust_level = "trusted"'}, world.user_home
+    )
+    start = AgentCommand(["codex", "exec", "--full-auto", "go"], str(world.folder / "linked/sub"), world.env)
+    assert CLIENTS["codex"].carry(start, False).withheld == withheld
 
 
 def test_a_mode_that_a_person_narrowed_since_the_start_holds(world):
