@@ -73,6 +73,9 @@ def test_a_workflow_counts_before_it_has_any_job(world, github, result, reading)
         ([job("t", "skipped")], [workflow("ci", "skipped")], "ambiguous"),
         ([job("t", "success"), job("nightly", "failure")], [workflow("ci", "success")], "met"),
         ([job("t", "cancelled")], [workflow("ci", "cancelled"), workflow("ci", "success", 2, "pull_request")], "met"),
+        ([job("t", "failure", 2)], [workflow("ci", "success"), workflow("ci", "failure", 2, "schedule")], "met"),
+        ([job("t", "success")], [workflow("triage", "success", 1, "issue_comment")], "pending"),
+        ([], [workflow("ci", "success"), workflow("deploy", "failure", 2, "workflow_dispatch")], "failed"),
     ],
     ids=[
         "a newer run passed",
@@ -89,6 +92,9 @@ def test_a_workflow_counts_before_it_has_any_job(world, github, result, reading)
         "nothing ran",
         "a job that may fail",
         "cancelled in favour of another event",
+        "a scheduled run is not the commit's",
+        "nor is one that a comment has started",
+        "one that was started for it is",
     ],
 )
 def test_only_the_newest_of_each_counts(world, github, jobs, workflows, reading):

@@ -14,6 +14,11 @@ _READ_AS: dict[str | None, Status] = {
 }
 _WORST_FIRST: tuple[Status, ...] = ("failed", "needs_input", "ambiguous", "pending", "met")
 _WORDS = {"met": "passed", "needs_input": "need a person's approval or action", "ambiguous": "cannot be read"}
+# GitHub runs these on the default branch's latest commit, though they have nothing to do with it.
+_UNRELATED = (
+    *("schedule", "issues", "issue_comment", "discussion", "discussion_comment", "label", "milestone", "gollum"),
+    *("fork", "watch", "public", "delete", "branch_protection_rule", "project", "project_card", "project_column"),
+)
 _ROOM = 420  # for the names and links, within an observation's 600 characters
 
 
@@ -74,7 +79,7 @@ async def _workflow_runs(repository: Repository, full_sha: str | None) -> list[A
 
 
 def _newest_checks(jobs: list[Any], runs: list[Any]) -> list[_Check]:
-    newest = _newest_runs(runs)
+    newest = _newest_runs([run for run in runs if _is_the_commits_own(run)])
     current = {run.get("check_suite_id"): run for run in newest}
     of_workflows = {run.get("check_suite_id") for run in runs}
     kept = [job for job in jobs if _suite(job) in current and _counts(job, current[_suite(job)])]
@@ -86,6 +91,10 @@ def _newest_checks(jobs: list[Any], runs: list[Any]) -> list[_Check]:
         for run in newest
     ]
     return checks + [each for each in workflows if (each.suite, each.status) not in told]
+
+
+def _is_the_commits_own(run: Any) -> bool:
+    return run["event"] not in _UNRELATED and not run.get("path", "").startswith("dynamic/dependabot/")
 
 
 def _newest_runs(runs: list[Any]) -> list[Any]:
