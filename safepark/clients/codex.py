@@ -78,8 +78,7 @@ class Codex(Client):
             "SAFEPARK_RUN",
             "SAFEPARK_ATTEMPT",
             "CODEX_HOME",
-            "DOCKER_HOST",
-            "CONTAINER_HOST",
+            *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "CONTAINER_HOST", "CONTAINER_CONNECTION"),
             *program.variables,
         ]
         server = program.server(required=True, default_tools_approval_mode="approve", env_vars=passed_on)

@@ -164,6 +164,38 @@ def test_podman_without_a_socket_is_asked_through_its_program(world, podman):
     assert (scene["verdict"], podman.states()) == ("clean", {"own": "Exited", "theirs": "Up"})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["a context", "the current context", "a machine"])
+def test_an_engine_behind_a_context_or_a_machine_is_asked(world, podman, way):
+    for name in ("CONTAINER_HOST", "DOCKER_HOST"):
+        del world.env[name]
+    if way == "a machine":
+        (folder := world.user_home / "run/podman").mkdir(parents=True)
+        (folder / "podman-machine-default-api.sock").symlink_to(podman.url.removeprefix("unix://"))
+    else:  # The second is only reached through `docker`, which here leads to the test's engine.
+        host = podman.url if way == "a context" else "ssh://engine.invalid"
+        context = json.dumps({"Name": "mine", "Endpoints": {"docker": {"Host": host}}})
+        files = {".docker/contexts/meta/0a/meta.json": context, ".docker/config.json": '{"currentContext": "mine"}'}
+        world.write(files, world.user_home)
+    # With an empty /run of its own, it can find no engine of this machine.
+    apart = [
+        "unshare",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        'mount -t tmpfs none /run; "$@"',
+        "sh",
+    ]
+    server = world.server(via=apart, XDG_RUNTIME_DIR=str(world.user_home / "run"), TMPDIR=str(world.user_home))
+    ok(server.call("start_run", run_id="r", objective="x"))
+    podman("run", "-d", "--name", "own", "--label", "safepark.run=r", *IDLES)
+    scene = ok(server.call("park_run", **parking()))["scene"]
+    assert (scene["verdict"], podman.states()) == ("clean", {"own": "Exited"})
+
+
 @pytest.mark.parametrize(
     ("answer", "verdict"),
     [

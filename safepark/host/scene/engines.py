@@ -1,5 +1,6 @@
 """This module asks Docker and Podman about their containers."""
 
+import glob
 import json
 import math
 import os
@@ -7,15 +8,18 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from safepark import markers
+from safepark.clients.failures import MISREAD
 from safepark.home import user_id
 from safepark.home.activity import ContainerStart
 from safepark.host.paths import is_inside
@@ -27,10 +31,20 @@ _PROJECT = "com.docker.compose.project"
 _TIMEOUT = 1.8
 _BEYOND_THE_GRACE = 15
 _DOCKER_SOCKETS = (
-    *("/var/run/docker.sock", "{runtime}/docker.sock", "~/.docker/run/docker.sock", "~/.docker/desktop/docker.sock"),
-    *("~/.colima/default/docker.sock", "~/.orbstack/run/docker.sock", "~/.rd/docker.sock"),
+    *(
+        "/var/run/docker.sock",
+        "{runtime}/docker.sock",
+        "{user}/.docker/run/docker.sock",
+        "{user}/.docker/desktop/docker.sock",
+    ),
+    *("{user}/.colima/default/docker.sock", "{user}/.orbstack/run/docker.sock", "{user}/.rd/docker.sock"),
 )
-_PODMAN_SOCKETS = ("/run/podman/podman.sock", "{runtime}/podman/podman.sock")
+_PODMAN_SOCKETS = (
+    *("/run/podman/podman.sock", "{runtime}/podman/podman.sock"),
+    # `podman machine` forwards its engine to these: the first two since Podman 5, and the last before.
+    *("{runtime}/podman/*-api.sock", "{temporary}/podman/*-api.sock"),
+    "{user}/.local/share/containers/podman/machine/*/podman.sock",
+)
 
 
 class Mount(NamedTuple):
@@ -220,25 +234,60 @@ class _Program(ContainerEngine):
 
 def find_engines(table: ProcessTable) -> list[ContainerEngine]:
     """A variable that names an engine takes the place of the usual sockets."""
-    engines = _named_or_usual("docker", "-H", os.environ.get("DOCKER_HOST"), _DOCKER_SOCKETS)
-    podman_host = os.environ.get("CONTAINER_HOST")
+    docker_host, podman_host = os.environ.get("DOCKER_HOST"), os.environ.get("CONTAINER_HOST")
+    engines = _named_or_usual("docker", "-H", docker_host, _DOCKER_SOCKETS)
     engines += _named_or_usual("podman", "--url", podman_host, _PODMAN_SOCKETS)
-    if not podman_host and shutil.which("podman") and _podman_is_at_work(table):
+    if not docker_host:
+        engines += _docker_contexts()
+    if (
+        not podman_host
+        and shutil.which("podman")
+        and (os.environ.get("CONTAINER_CONNECTION") or _podman_is_at_work(table))
+    ):
         engines.insert(0, _Program("podman"))
-    return engines
+    return list({each.name: each for each in reversed(engines)}.values())[::-1]
 
 
 def _named_or_usual(program: str, option: str, named: str | None, usual: tuple[str, ...]) -> list[ContainerEngine]:
     if named and not named.startswith("unix://"):
         return [_Program(program)]
     if named:
-        path = named.removeprefix("unix://")
-        return [_Socket(path, f"{program} {option} {named}")] if os.path.exists(path) else []
+        return _sockets([named.removeprefix("unix://")], f"{program} {option} {named}")
     if sys.platform == "win32":
         return [_Program(program)] if shutil.which(program) else []
-    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
-    paths = [os.path.expanduser(each.format(runtime=runtime)) for each in usual]
-    return [_Socket(path, program) for path in {os.path.realpath(each): None for each in paths if os.path.exists(each)}]
+    places = {
+        "runtime": glob.escape(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"),
+        "temporary": glob.escape(tempfile.gettempdir()),
+        "user": glob.escape(os.path.expanduser("~")),
+    }
+    return _sockets([path for each in usual for path in glob.glob(each.format(**places))], program)
+
+
+def _sockets(paths: list[str], program: str) -> list[ContainerEngine]:
+    return [_Socket(os.path.realpath(path), program) for path in paths if os.path.exists(path)]
+
+
+def _docker_contexts() -> list[ContainerEngine]:
+    """Return each context that is on this machine, and the current one wherever it is."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    engines: list[ContainerEngine] = []
+    try:
+        for file in sorted(folder.glob("contexts/meta/*/meta.json")):
+            context = json.loads(file.read_bytes())
+            name, host = context["Name"], context["Endpoints"]["docker"]["Host"]
+            if host.startswith("unix://"):
+                engines += _sockets([host.removeprefix("unix://")], command_line(["docker", "--context", name]))
+            elif name == (os.environ.get("DOCKER_CONTEXT") or _current_context(folder)):
+                engines.append(_Program("docker"))
+    except (OSError, *MISREAD):
+        engines.append(_Program("docker"))  # It knows its own files, or says what is wrong with them.
+    return engines
+
+
+def _current_context(folder: Path) -> Any:
+    with suppress(FileNotFoundError):
+        return json.loads((folder / "config.json").read_bytes()).get("currentContext")
+    return None
 
 
 def _podman_is_at_work(table: ProcessTable) -> bool:
