@@ -37,7 +37,7 @@ _POOLERS_FINAL_WORDS = re.compile(
 OWN_SCHEMA = "safepark"
 _TABLE = re.compile(
     r"\b(FROM|INTO|UPDATE|JOIN|TABLE|ON) "
-    r"(?=(?:events|runs|refs|requests|watches|tokens|token_terms|clients|hosts|silences|tasks|blobs"
+    r"(?=(?:events|runs|refs|requests|watches|tokens|token_terms|clients|hosts|silences|tasks|task_endings|blobs"
     r"|schema_version)\b)"
 )
 _FORMAT_GUARD = f"""CREATE FUNCTION safepark_format_guard() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

@@ -71,8 +71,9 @@ MIGRATIONS: list[list[str]] = [
         "ALTER TABLE runs ADD COLUMN agent TEXT",
         "CREATE INDEX runs_by_agent ON runs (agent) WHERE agent IS NOT NULL",
         """UPDATE runs SET listed_at = 0 WHERE projection LIKE '%"id":"tok-%'""",
-        # These are no columns of `tokens` and `hosts`, which an older release may still be adding rows to.
+        # These are no columns of `tokens`, `tasks` and `hosts`, which an older release may still be adding rows to.
         "CREATE TABLE token_terms (token_id TEXT PRIMARY KEY, terms TEXT NOT NULL)",
+        "CREATE TABLE task_endings (task_id TEXT PRIMARY KEY, ended_at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE silences (host TEXT PRIMARY KEY, since DOUBLE PRECISION NOT NULL)",
         """CREATE TABLE clients (
             client_id TEXT PRIMARY KEY, registered_at DOUBLE PRECISION NOT NULL, is_admitted INTEGER NOT NULL,

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import asynccontextmanager
 
 import anyio
@@ -186,6 +187,9 @@ def test_a_wait_becomes_a_task_that_outlives_its_server(world):
     world.signal()
     assert second("tasks/get", taskId=task["taskId"])["result"]["structuredContent"]["settled"]
     assert second("tasks/get", taskId=dropped["taskId"])["status"] == "cancelled"
+    ended = [second("tasks/get", taskId=each["taskId"]) for each in (task, dropped)]
+    time.sleep(1)  # Its times are in whole seconds.
+    assert [second("tasks/get", taskId=each["taskId"]) for each in (task, dropped)] == ended
 
 
 def test_stray_output_inside_the_server_never_reaches_the_client(world):

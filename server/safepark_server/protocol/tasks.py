@@ -57,7 +57,7 @@ class Tasks:
             if has_news(run, task.created_at):
                 await take_wake(engine, run, "task")
                 result = json.dumps(tool_result(wait_result(run, True)))
-                await settle_task(engine.database, task.id, "completed", result)
+                await settle_task(engine.database, task.id, "completed", result, engine.clock.now().timestamp())
                 task = await self._load(context, task.id)
         return self._describe(task)
 
@@ -69,7 +69,7 @@ class Tasks:
     async def cancel(self, context: Context, params: TaskParams) -> dict[str, Any]:
         """Ends this wait only. The run's waiters stay."""
         task = await self._load(context, params.task_id)
-        await settle_task(self._engine.database, task.id, "cancelled", None)
+        await settle_task(self._engine.database, task.id, "cancelled", None, self._engine.clock.now().timestamp())
         return {}
 
     async def _load(self, context: Context, task_id: str) -> Task:
@@ -85,13 +85,13 @@ class Tasks:
         return task
 
     def _describe(self, task: Task) -> dict[str, Any]:
-        created = stamp(datetime.fromtimestamp(task.created_at, UTC))
+        created, updated = (stamp(datetime.fromtimestamp(at or task.created_at, UTC)) for at in (None, task.ended_at))
         described = {
             "taskId": task.id,
             "status": task.status,
             "statusMessage": f"The wait for run {task.run_id} is {task.status}.",
             "createdAt": created,
-            "lastUpdatedAt": created if task.status == "working" else stamp(self._engine.clock.now()),
+            "lastUpdatedAt": updated,
             "ttlMs": None,
             "pollIntervalMs": _POLL_MILLISECONDS,
         }
