@@ -119,6 +119,7 @@ class Client:
     names_calls_to_hooks = False  # one server serves several conversations, and only the hook sees which is calling
     hooks_run_apart = False  # its hooks and its servers are started by two processes, which share a parent
     shares_a_process = False  # between projects, so a server's folder need not be its conversation's
+    hooks_run_in_copilot: Sequence[str] = ()  # those of its `user` and `project` hooks that Copilot CLI runs
     hooks_need_no_shell = False  # a hook may be given as a program and its arguments
 
     def translate(self, event: dict[str, Any]) -> dict[str, Any]:

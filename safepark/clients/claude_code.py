@@ -34,6 +34,7 @@ _FAILURES: dict[str, FailureKind] = {
 _PROMPTS = ("permission_prompt", "elicitation_dialog", "agent_needs_input")
 _MODES_THAT_GRANT = ("acceptEdits", "auto", "bypassPermissions")
 _PLUGINS_TOOLS = f"mcp__plugin_{NAME}_{NAME}"
+_LONGEST_NAME = 200
 # fmt: off
 _OPTIONS: OptionTable = {
     "grant": (
@@ -97,7 +98,8 @@ class ClaudeCode(Client):
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
     shell_tools = ("Bash", "PowerShell", "Monitor")
-    hooks_need_no_shell = True  # on Windows its shell is Git Bash or PowerShell, whichever it finds
+    hooks_need_no_shell = True
+    hooks_run_in_copilot = ("project",)  # on Windows its shell is Git Bash or PowerShell, whichever it finds
     call_meta = "claudecode/toolUseId"
     automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 
@@ -211,7 +213,7 @@ class ClaudeCode(Client):
 
     def conversations_since(self, command: AgentCommand, since: float) -> dict[str, str]:
         projects = os.path.join(command.user_folder(self.folder_variable, ".claude"), "projects")
-        paths = changed_since(since, projects, re.sub("[^A-Za-z0-9]", "-", command.folder) + "/*.jsonl")
+        paths = changed_since(since, projects, f"{_filed_as(command.folder)}/*.jsonl")
         return {os.path.basename(path).removesuffix(".jsonl"): path for path in paths}
 
     def api_failure(self, command: AgentCommand, since: float) -> ApiFailure | None:
@@ -286,6 +288,24 @@ class ClaudeCode(Client):
 
     def wake_closed(self, conversation_id: str, text: str) -> list[str]:
         return ["-p", "--resume", conversation_id, text]
+
+
+def _filed_as(folder: str) -> str:
+    """Claude Code goes by UTF-16 units, and ends a long name with Java's hash of the path, in base 36."""
+    import struct
+
+    units = [unit for (unit,) in struct.iter_unpack("<H", folder.encode("utf-16-le", "surrogatepass"))]
+    name = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(name) <= _LONGEST_NAME:
+        return name
+    number, digits = 0, ""
+    for unit in units:
+        number = (number * 31 + unit) % 2**32
+    number = min(number, 2**32 - number)
+    while number:
+        number, digit = divmod(number, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return f"{name[:_LONGEST_NAME]}-{digits or 0}"
 
 
 def _last_message(transcript: str, since: float) -> dict[str, Any]:

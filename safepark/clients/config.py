@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 NAME = "safepark"
 SERVER_START_SECONDS = 120  # A launch waits this long for its server, so that its first request has the tools.
+ALWAYS_PASSES = "; exit 0"  # It means the same in sh and in PowerShell.
 SCRIPT_MARK = "Written by `safepark install`"
 
 
@@ -48,10 +49,12 @@ class Program:
 
     def hook_line(self, client: Client, *flags: str) -> str:
         """For the shell in which clients run hooks: PowerShell on Windows."""
+        # Copilot CLI denies a tool whose hook fails, and in its sandbox no hook of safepark's can start.
+        must_pass = not flags and ("project" if self.is_portable else "user") in client.hooks_run_in_copilot
         if sys.platform == "win32":
-            return _for_powershell(self.hook_argv(client, *flags))
+            return _for_powershell(self.hook_argv(client, *flags)) + ALWAYS_PASSES * must_pass
         home = ["env", f"SAFEPARK_HOME={self.home}"] if self.home else []
-        return shlex.join([*home, *Program(self.argv).hook_argv(client, *flags)])
+        return shlex.join([*home, *Program(self.argv).hook_argv(client, *flags)]) + ALWAYS_PASSES * must_pass
 
     def hook(self, client: Client, *flags: str, **extra: Any) -> dict[str, Any]:
         if sys.platform == "win32" and client.hooks_need_no_shell and not self.is_portable:

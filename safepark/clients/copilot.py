@@ -87,6 +87,7 @@ class Copilot(Client):
     shell_tools = ("Bash",)
     automatic_prompts = ("<system_notification>",)
     names_calls_to_hooks = True
+    hooks_run_in_copilot = ("user", "project")
 
     program = "copilot"
     program_paths = ("@github/copilot/",)
@@ -123,7 +124,7 @@ class Copilot(Client):
         servers = {NAME: {**server.server, "timeout": SERVER_START_SECONDS * 1000}}
         kit.options += [f"--additional-mcp-config=@{kit.add('server.json', {'mcpServers': servers})}"]
         kit.options += [f"--allow-tool={NAME}"]
-        # Its sandbox also confines hooks, and one that fails denies the tool.
+        # Its sandbox also confines hooks, which then cannot reach safepark.
         if not (self.has_our_hooks(program, command.folder) or command.option("--sandbox")):
             kit.add("plugin.json", {"name": f"{NAME}-hooks", "hooks": "hooks.json"})
             kit.add("hooks.json", {**hooks.required, "hooks": hooks.hooks})

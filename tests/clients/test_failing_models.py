@@ -96,3 +96,14 @@ def test_printing_the_words_is_no_limit(world, client):
     night.command = ["sh", "-c", f"{shlex.join(night.command)}; {words}; exit 1"]
     assert night.ended(night.supervise(("shell", words))) == 1
     assert (world.run().outcome, night.model.script) == ("failed", [])
+
+
+@pytest.mark.parametrize("name", [f"{'a' * 120}/{'b' * 120}", "caf\u00e9 \U0001f600"], ids=["long", "wide"])
+def test_claude_codes_transcript_is_found_for_any_folder_without_hooks(world, name):
+    night = Night(world, "claude-code")
+    world.cli("uninstall", "claude-code")
+    night.model.marker, night.model.script = b"migrate", [("fail", "limit")]
+    night.model.resets_at = int(time.time()) + 3600
+    (folder := world.workspace / name).mkdir(parents=True)
+    world.cli("run", "--id", "r", "--", *night.command, cwd=folder, status=75)
+    assert world.run().outage.kind == "limit"

@@ -113,3 +113,13 @@ def test_clines_hub_keeps_its_conversations_and_their_folders_apart(world):
     assert (run.state, run.workspace, world.processes("http.server")) == ("parked", str(other), [])
     assert world.processes("sleep 778") and world.processes("--cline-hub-daemon")
     until(lambda: world.show("first")["needs"])
+
+
+def test_under_its_sandbox_copilot_keeps_its_shell_and_doctor_says_what_it_lacks(world):
+    agent = Agent(world, "copilot")
+    world.cli("install", "claude-code", "--scope", "project")  # Copilot runs those hooks too.
+    agent.model.marker = b"migrate"
+    agent.works(("shell", "touch made"), more=["--sandbox"])
+    assert (world.workspace / "made").exists()
+    assert "note  copilot sandbox: the hooks do not work there" in world.cli("doctor", status=None).stdout
+    assert not world.processes("--sandbox")
