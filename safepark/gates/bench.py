@@ -9,6 +9,7 @@ import glob
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +24,7 @@ from safepark.gates.dependencies import identity_of_installed, site_folders
 from safepark.gates.discover import BIN
 from safepark.gates.files import Copy, Files, Item, Made, link_to, remove_folder
 from safepark.gates.ignored import Ignored
-from safepark.gates.privacy import environment_for, private_paths
+from safepark.gates.privacy import environment_for, personal_paths, private_paths
 from safepark.gates.runners import Outcome, ResultReader, with_reporters
 from safepark.gates.sandbox import Command, Rule, access_at, choose_sandbox, run_confined
 from safepark.home import private_folder
@@ -38,6 +39,7 @@ from safepark.text import mask
 _PREFIX = "safepark-gate-"
 _NODE_CACHES = (".cache", ".vite", ".vite-temp")
 _CACHES = {"GOCACHE": "go", "CARGO_TARGET_DIR": "cargo", "npm_config_cache": "npm", "UV_CACHE_DIR": "uv"}
+_TOOLS = ("python3", "node", "npm", "cargo", "go", "java")  # On the PATH, these are often links to elsewhere.
 _BUILDS = ("go", "cargo")
 _DOWNLOADS = ("ms-playwright", "puppeteer", "Cypress", "node", "huggingface", "torch", "pypoetry")  # in ~/.cache
 _UNATTENDED = {"CI": "true", "NO_COLOR": "1", "UV_NO_SYNC": "1", "npm_config_update_notifier": "false"}
@@ -220,9 +222,18 @@ class Bench:
             Rule("/tmp", "write", f"{self._scratch}/tmp"),
         ]
 
+    def private_paths(self, gate: Gate) -> list[str]:
+        search = self.site.environment.get("PATH")
+        programs = [shutil.which(name, path=search) for name in (*(gate.command or ())[:1], *_TOOLS)]
+        environments = [*self.ignored.installed.values(), *self.site.pythons]
+        pythons = [os.path.realpath(f"{each}/bin/python") for each in environments]
+        needed = [*self._trees, *environments, *(gate.command or ()), sys.base_prefix, *filter(None, programs)]
+        needed += [each for each in pythons if os.path.basename(each).startswith(("python", "pypy"))]
+        return [*private_paths(self.site.environment), *personal_paths(self.site.environment, needed)]
+
     def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        closed = [*private_paths(self.site.environment), *self.site.of_other_agents]
+        closed = [*self.private_paths(gate), *self.site.of_other_agents]
         private = [path for path in closed if not is_inside(path, readable)]
         paths = [*private, *self._trees, *self._temporary_folders, str(self.site.home), *filter(None, [gate.hidden])]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]

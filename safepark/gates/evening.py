@@ -12,7 +12,7 @@ from typing import NamedTuple
 from safepark.core.model.proof import Gate
 from safepark.core.rules.roll_call import has_failed, with_status
 from safepark.errors import Refusal
-from safepark.gates.privacy import environment_for, private_paths
+from safepark.gates.privacy import environment_for
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import Prover
 from safepark.host.paths import is_inside
@@ -54,7 +54,7 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> O
     before = await prover.before()
     if not before.has_passed:
         _require_started(gate, before)
-    tell(f"It starts from {_summary(before)}")
+    tell(f"It starts from {summary_of(before)}")
     if not before.has_passed and not before.problem and prover.bench.sandbox != "none":
         await _blame_the_sandbox(prover, before, tell)
     if gate.hidden:
@@ -70,7 +70,7 @@ def _require_started(gate: Gate, before: Outcome) -> None:
         raise Refusal("gate_unusable", message, Remedy("correct_the_gate"), output=before.output)
 
 
-def _summary(before: Outcome) -> str:
+def summary_of(before: Outcome) -> str:
     failed = with_status(before.tests, "failed")
     if before.has_found_no_tests:
         return "no tests. Only a new test that fails on today's code can prove the work."
@@ -134,7 +134,7 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
     if names := sorted(name for name in withheld & words if name.isupper() and name not in ("PWD", "CI", "TMPDIR")):
         relaxed = gate.model_copy(update={"pass_env": gate.pass_env + names})
         yield _Relaxation(f"the variable {', '.join(names)}", f"pass_env = {json.dumps(relaxed.pass_env)}", relaxed)
-    paths = [path for path in private_paths(site.environment) if os.path.basename(path) in words]
+    paths = [path for path in prover.bench.private_paths(gate) if os.path.basename(path) in words]
     temporary = {
         path
         for path in re.findall(r"/tmp/[\w./-]*\w", f"{said}\n{gate_text}")

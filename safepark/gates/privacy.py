@@ -1,8 +1,9 @@
-"""This module says what a gate must not get: the usual stores of credentials, and secrets in the environment."""
+"""This module says what a gate must not get: stores of credentials, personal files, and secrets in the environment."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from safepark.core.model.proof import Gate
 from safepark.text import mask
@@ -20,6 +21,8 @@ _IN_ITS_SETTINGS = """
     pypoetry/auth.toml pip github-copilot opencode Claude Code Cursor google-chrome Google/Chrome chromium Firefox
     BraveSoftware Slack
 """.split()  # noqa: SIM905
+_OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk", "snap")
+_SYNCED = ("Library/CloudStorage", "Library/Mobile Documents")
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
 _USUAL = re.compile(
@@ -43,6 +46,22 @@ def private_paths(environment: Mapping[str, str]) -> list[str]:
     named = (*_NAMING_A_STORE, *(name for name in environment if "CREDENTIALS" in name))
     paths += filter(os.path.isabs, (environment.get(name, "") for name in named))
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def personal_paths(environment: Mapping[str, str], needed: Iterable[str]) -> list[str]:
+    """Return what the home folder has beside settings, tools, code that may be a dependency, and what is `needed`."""
+    home = Path(environment.get("HOME") or os.path.expanduser("~")).resolve()
+    named = [path for name, value in environment.items() if _USUAL.fullmatch(name) for path in value.split(os.pathsep)]
+    kept = {Path(form(path)) for path in (*needed, *named) if os.path.isabs(path) for form in (str, os.path.realpath)}
+    entries = [*home.glob("[!.]*"), *(home / name for name in _SYNCED)] if home.parent != home else []
+    return [
+        str(entry)
+        for entry in entries
+        if entry.name not in _OF_TOOLS
+        and os.path.exists(entry)
+        and not (entry.is_symlink() or os.path.exists(entry / ".git"))
+        and not any(path.is_relative_to(entry) for path in kept)
+    ]
 
 
 def environment_for(gate: Gate, environment: Mapping[str, str]) -> dict[str, str]:

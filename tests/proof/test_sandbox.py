@@ -4,6 +4,8 @@ import json
 import os
 import socket
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -73,6 +75,17 @@ def could(world):
 def test_a_gate_reaches_only_what_is_its_own(world, sandbox, could):
     assert could() == ITS_OWN
     assert not (world.workspace / "made").exists() and not (world.user_home / "made").exists()
+
+
+def test_a_gate_reads_tools_and_other_code_in_the_home_folder_and_no_documents(world, sandbox):
+    home = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))  # /tmp is hidden anyway.
+    open_to_it = [".pyenv/version", "go/pkg/a", "library/.git/HEAD", "library/code.py", "conda/bin/a", "Desktop/data/a"]
+    closed = ["Documents/taxes.txt", "diary.txt", "Desktop/letter.txt", "Library/CloudStorage/a", ".ssh/key"]
+    world.write({name: f"{name}\n" for name in open_to_it + closed}, home)
+    os.environ.update(HOME=str(home), PATH=f"{os.environ['PATH']}:{home}/conda/bin")
+    world.commit({"check": f"cd ~; cat {' '.join(open_to_it + closed)} 2>/dev/null; exit 1"})
+    world.configure(gates={"tests": {"command": ["sh", "check"], "readable": ["~/Desktop/data"]}})
+    assert refused(sealed(world.started()), "gate_failed")["output"].split() == open_to_it
 
 
 def test_each_setting_opens_one_thing(world, sandbox, could):
