@@ -1,7 +1,9 @@
 """A run's work is saved whenever its agent stops, and is looked at again before that agent is launched."""
 
 import asyncio
+import errno
 import os
+import sys
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
@@ -20,7 +22,9 @@ from safepark.text import clip, shown, within
 
 
 def why_not_saved(error: OSError) -> str:
-    return clip(shown(error.strerror or str(error)), 300)
+    is_macos_privacy = sys.platform == "darwin" and error.errno == errno.EPERM
+    advice = "; `safepark doctor` says how to grant access" if is_macos_privacy else ""
+    return clip(shown(error.strerror or str(error)), 300) + advice
 
 
 def work_lock(engine: Engine, root: str | None) -> AbstractAsyncContextManager[None]:

@@ -78,7 +78,7 @@ async def choose_sandbox(scratch: Path, private: Path) -> SandboxKind:
         if problem is None:
             return kind
         problems.append(f"{kind}: {problem}")
-    message = f"No sandbox works here, so the gate was not run ({'; '.join(problems) or 'this system has none'})."
+    message = f"No sandbox works here, so no gate is run ({'; '.join(problems) or 'this system has none'})."
     raise Refusal("gate_unusable", message, Remedy("install_a_sandbox"))
 
 

@@ -1,6 +1,8 @@
 """The watcher is started on demand, one for each home and host."""
 
+import asyncio
 import logging
+import os
 import re
 import signal
 from pathlib import Path
@@ -13,6 +15,7 @@ from safepark.host.processes.commands import detach, own_module
 from safepark.host.processes.identity import identify, is_alive, signal_process
 
 logger = logging.getLogger(__name__)
+_ANSWER_SECONDS = 15
 
 
 class WatcherRecord(NamedTuple):
@@ -33,6 +36,41 @@ def write_record(home: Path, host: str, pid: int) -> None:
 def running_watcher(home: Path, host: str) -> WatcherRecord | None:
     record = read_hint(record_path(home, host), WatcherRecord)
     return record if record and is_alive(record.process) else None
+
+
+class _Folders(NamedTuple):
+    folders: list[str]
+
+
+async def unreadable_by_watcher(home: Path, host: str, folders: list[str]) -> list[str] | None:
+    """Ask the running watcher, which under a service manager has other rights. Returns None if it does not answer."""
+    question, answer = _mailbox(home, host)
+    answer.unlink(missing_ok=True)
+    write_file(question, _Folders(folders)._asdict())
+    for _ in range(_ANSWER_SECONDS * 10):
+        await asyncio.sleep(0.1)
+        if answered := read_hint(answer, _Folders):
+            return answered.folders
+    return None
+
+
+def answer_about_folders(home: Path, host: str) -> None:
+    question, answer = _mailbox(home, host)
+    if asked := read_hint(question, _Folders):
+        question.unlink(missing_ok=True)
+        write_file(answer, _Folders([each for each in asked.folders if _is_closed(each)])._asdict())
+
+
+def _mailbox(home: Path, host: str) -> tuple[Path, Path]:
+    return home / f"watcher-{host}.question", home / f"watcher-{host}.answer"
+
+
+def _is_closed(folder: str) -> bool:
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 class Launcher:

@@ -14,6 +14,14 @@ def is_due(run: Run) -> bool:
     return run.state == "active" or run.ready or any(each.spec.kind not in _AWAITS_A_PERSON for each in awaited)
 
 
+def way_to_stay_awake() -> str | None:
+    from wakepy import keep
+
+    with keep.running(on_fail="pass") as mode:
+        way = str(mode.active_method) if mode.active else None
+    return way
+
+
 class Awake:
     def __init__(self, say: Callable[[str], None], closing: ExitStack) -> None:
         self._say, self._held = say, closing.enter_context(ExitStack())

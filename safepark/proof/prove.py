@@ -36,6 +36,7 @@ from safepark.host.scene.writers import own_outputs
 from safepark.host.snapshots.checkout import checkout_of
 from safepark.host.snapshots.compare import Snapshot
 from safepark.remedies import Remedy
+from safepark.settings import PROJECT_GATE
 from safepark.text import command_line
 
 _LISTED = 50
@@ -150,6 +151,17 @@ async def try_gates(engine: Engine, run: Run, tell: Callable[[str], object]) -> 
     return outcomes
 
 
+async def try_project(engine: Engine, workspace: str, seconds: float) -> tuple[Gate, Outcome]:
+    """Try its tests on HEAD as a night would in the evening, but for that long at most. Nothing is put on record."""
+    run = await _begun_at(engine, workspace, "HEAD")
+    start, gate = await start_of(engine, run), await gate_named(engine, run, PROJECT_GATE)
+    assert start is not None
+    gate.timeout_seconds = min(gate.timeout_seconds, seconds)
+    with tempfile.TemporaryDirectory() as history:
+        async with _prover(engine, run, gate, start, start, Path(history)) as prover:
+            return gate, await try_in_the_evening(prover, lambda _: None)
+
+
 class Judgement(NamedTuple):
     verdict: Verdict
     reason: str | None
@@ -159,10 +171,9 @@ class Judgement(NamedTuple):
 
 async def prove_working_tree(engine: Engine, workspace: str, revision: str | None, terms: LoopTerms) -> Judgement:
     """Judge it against a commit, as a run that began there would be. Nothing is put on record."""
-    run = await with_gates(engine, await asyncio.to_thread(_as_if_begun_at, engine, workspace, revision), terms)
+    run = await with_gates(engine, await _begun_at(engine, workspace, revision), terms)
     assert run.beginning is not None and run.beginning.commit is not None
     checkpoints, trials = engine.checkpoints_of(run), []
-    run.beginning.saved = await checkpoints.save_as_committed(run.beginning.commit)
     checkpoint, work = await checkpoints.save_for_a_gate(())
     for gate in terms.all_gates:
         with tempfile.TemporaryDirectory() as history:
@@ -174,6 +185,13 @@ async def prove_working_tree(engine: Engine, workspace: str, revision: str | Non
     doubts += Unaccepted(run, await changes_now(engine, run, work)).clauses
     verdict, reason = ("not_proven", "; ".join(doubts)) if doubts else verdict_of(list(run.proofs.values()))
     return Judgement(verdict, reason, run.beginning.commit, trials)
+
+
+async def _begun_at(engine: Engine, workspace: str, revision: str | None) -> Run:
+    run = await asyncio.to_thread(_as_if_begun_at, engine, workspace, revision)
+    assert run.beginning is not None and run.beginning.commit is not None
+    run.beginning.saved = await engine.checkpoints_of(run).save_as_committed(run.beginning.commit)
+    return run
 
 
 def _as_if_begun_at(engine: Engine, workspace: str, revision: str | None) -> Run:

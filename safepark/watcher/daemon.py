@@ -13,7 +13,7 @@ from safepark.engine import Engine, open_engine
 from safepark.errors import Refusal
 from safepark.home.locks import try_lock
 from safepark.host.processes.commands import cap_logs
-from safepark.host.watcher_launch import record_path, running_watcher, write_record
+from safepark.host.watcher_launch import answer_about_folders, record_path, running_watcher, write_record
 from safepark.records.views import silent_hosts
 from safepark.store.feed import Listener
 from safepark.store.hosts import HEARTBEAT, report_alive
@@ -39,7 +39,9 @@ async def run_daemon(stay: bool = False) -> None:
             lock = await _take_turn(engine, stay)
             if lock is None:
                 return
-            chores = list(map(asyncio.create_task, (_keep_logs_capped(engine.home), _look_out_for_hosts(engine))))
+            chores = [
+                asyncio.create_task(each(engine)) for each in (_keep_logs_capped, _answer_doctor, _look_out_for_hosts)
+            ]
             try:
                 await _serve(engine, stay, Path(lock.lock_file))
                 return
@@ -52,10 +54,17 @@ async def run_daemon(stay: bool = False) -> None:
                 lock.release()
 
 
-async def _keep_logs_capped(home: Path) -> None:
+async def _keep_logs_capped(engine: Engine) -> None:
     while True:
-        await asyncio.to_thread(cap_logs, home)
+        await asyncio.to_thread(cap_logs, engine.home)
         await asyncio.sleep(_CAP_LOGS_SECONDS)
+
+
+async def _answer_doctor(engine: Engine) -> None:
+    while True:
+        with suppress(OSError):
+            await asyncio.to_thread(answer_about_folders, engine.home, engine.host)
+        await asyncio.sleep(_LONGEST_SLEEP)
 
 
 async def _look_out_for_hosts(engine: Engine) -> None:

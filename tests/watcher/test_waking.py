@@ -175,7 +175,7 @@ def test_the_systemd_unit_runs_a_watcher_that_serves(world):
 
 def test_the_launchd_agent_runs_a_watcher_that_serves(world):
     agent = plistlib.loads(world.cli("watcher", "--launchd-agent").stdout.encode())
-    assert agent["KeepAlive"] and agent["AbandonProcessGroup"]
+    assert agent["KeepAlive"] and agent["AbandonProcessGroup"] and agent["ProcessType"] == "Interactive"
     world.spawn(agent["ProgramArguments"], {"SAFEPARK_HOME": "/nowhere"} | agent["EnvironmentVariables"])
     wait(world.started(), {"kind": "time", "target": "1s"})
     until(lambda: world.run().wake)

@@ -108,7 +108,10 @@ class WorkFolder:
         return work.model_copy(update={"manifest": manifest, "head": commit, "changed": 0})
 
     def _stamps(self) -> dict[str, bytes]:
-        return dict(tree.walk(self.scope.root, [], self.scope.home, lightly=True)) if self.scope.root else {}
+        if not self.scope.root:
+            return {}
+        os.scandir(self.scope.root).close()  # A folder that may not be read must not pass for an empty one.
+        return dict(tree.walk(self.scope.root, [], self.scope.home, lightly=True))
 
     def _as_snapshot(self, captured: Captured) -> Snapshot:
         return Snapshot(captured.manifest, self.scope.root or "", Contents(self._store.reader()))

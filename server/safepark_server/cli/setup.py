@@ -71,7 +71,7 @@ def doctor_command(
     as_json: AsJson = False,
     notify: Annotated[bool, typer.Option("--notify", help="Also send a test notification on each channel.")] = False,
 ) -> None:
-    """Check the settings, store, watcher, server, hooks and wake route, and say how to mend each fault."""
+    """Check the set-up and this project's gate, and say how to mend each fault."""
     from safepark_server.clients.doctor import examine
 
     checks = asyncio.run(examine(notify))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from safepark.clients import CLIENTS
-from safepark.clients.config import NAME, ConfigFile
+from safepark.clients.config import ALWAYS_PASSES, NAME, ConfigFile
 from safepark.engine import Engine, open_engine
 from safepark.entry.program import this_program
 from safepark.errors import Refusal
@@ -27,6 +27,8 @@ from safepark_server.clients.doctor_checks import (
     check_waking,
     try_waking,
 )
+from safepark_server.clients.doctor_copilot import try_copilots_sandbox
+from safepark_server.clients.doctor_night import check_night
 from safepark_server.clients.editing import line_of, our_hooks, read_document
 from safepark_server.clients.install import Scope, path_of, program_for, read_text
 from safepark_server.clients.waking import is_waking_on
@@ -44,7 +46,7 @@ async def examine(send_a_test: bool = False) -> list[Check]:
         async with open_engine() as engine:
             async for check in _own_parts(engine):
                 checks.append(check)
-            checks += [each for check in (check_gates, check_files) async for each in check(engine)]
+            checks += [each for check in (check_gates, check_night, check_files) async for each in check(engine)]
             checks += await check_notifications(engine, send_a_test)
     except (Refusal, OSError) as error:
         refusal = advised(error)
@@ -57,6 +59,8 @@ async def examine(send_a_test: bool = False) -> list[Check]:
     for client in CLIENTS.values():
         if client.program and is_waking_on() and any(check.subject == f"{client.name} server" for check in found):
             found.append(await try_waking(client))
+    if any(check.subject == "copilot hooks" and check.status == "ok" for check in found):
+        found += await try_copilots_sandbox()
     if not found:
         found = [await _server("server", this_program().server(), "Reinstall safepark.")]
         found += [Check("note", "clients", "none is set up here", "Run `safepark install CLIENT`.")]
@@ -181,9 +185,8 @@ async def _server(subject: str, entry: dict[str, Any], remedy: str) -> Check:
 def _argv_of(hook: dict[str, Any]) -> list[str]:
     if "args" in hook:
         return [hook["command"], *hook["args"]]
-    if sys.platform == "win32":
-        return ["powershell", "-NoProfile", "-Command", line_of(hook)]
-    return shlex.split(line_of(hook))
+    line = line_of(hook).removesuffix(ALWAYS_PASSES)
+    return ["powershell", "-NoProfile", "-Command", line] if sys.platform == "win32" else shlex.split(line)
 
 
 async def _hooks(name: str, file: ConfigFile, document: dict[str, Any], remedy: str) -> Check:

@@ -40,6 +40,7 @@ def launchd_agent() -> str:
         "EnvironmentVariables": {"SAFEPARK_HOME": home_folder(), "PATH": os.environ.get("PATH", os.defpath)},
         "RunAtLoad": True,
         "KeepAlive": True,
+        "ProcessType": "Interactive",  # Any other is throttled, with the agents and gates that it starts.
         "AbandonProcessGroup": True,  # agents that the watcher has woken go on when it is replaced
         "StandardErrorPath": os.path.join(home_folder(), "logs", "watcher.log"),
     }
