@@ -8,21 +8,31 @@ from typer.core import TyperCommand, TyperGroup
 
 from safepark import __version__
 
-# Module, help panel, commands. A command's function has its name, with `_command` after it.
-GROUPS = (
-    ("night", "Supervise", ("night",)),
-    ("serving", "Serve", ("serve", "inbox", "token", "watcher", "demo")),
-    ("reporting", "Look", ("report",)),
-    ("looking", "Look", ("list", "show", "trace", "wait")),
-    ("deciding", "Decide", ("approve", "deny", "answer", "release", "hand", "approvals")),
-    ("operating", "Operate", ("tell", "signal", "park", "abort", "dismiss", "fork")),
-    ("jobs", "Supervise", ("exec", "run", "retry", "sweep")),
-    ("proving", "Seals", ("prove",)),
-    ("sealing", "Seals", ("seal", "verify", "bind", "key", "trust")),
-    ("undoing", "Saved work", ("undo",)),
-    ("upkeep", "Saved work", ("restore", "backup", "gc", "rebuild")),
-    ("setup", "Set up", ("install", "uninstall", "doctor", "hook")),
-)
+# A command's function has its name, with `_command` after it.
+_MODULES = {
+    "night": ("night",),
+    "serving": ("serve", "inbox", "token", "watcher", "demo"),
+    "reporting": ("report",),
+    "looking": ("list", "show", "trace", "wait"),
+    "deciding": ("approve", "deny", "answer", "release", "hand", "approvals"),
+    "operating": ("tell", "signal", "park", "abort", "dismiss", "fork"),
+    "jobs": ("exec", "run", "retry", "sweep"),
+    "proving": ("prove",),
+    "sealing": ("seal", "verify", "bind", "key", "trust"),
+    "undoing": ("undo",),
+    "upkeep": ("restore", "backup", "gc", "rebuild"),
+    "setup": ("install", "uninstall", "doctor", "hook"),
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
+# This is the order of the help and of the manual.
+PANELS = {
+    "A night and its morning": ("night", "report", "inbox", "answer", "approve", "deny", "retry", "tell", "abort"),
+    "Setting up": ("doctor", "demo", "install", "uninstall"),
+    "Single runs": ("run", "prove", "list", "show", "trace", "undo", "restore", "dismiss"),
+    "Parks and waits": ("park", "release", "signal", "wait", "exec", "sweep", "fork", "approvals"),
+    "Seals": ("seal", "verify", "bind", "key", "trust"),
+    "Servers and upkeep": ("serve", "token", "hand", "watcher", "hook", "backup", "gc", "rebuild"),
+}
 _TAKE_A_COMMAND = ("exec", "run")
 
 
@@ -55,18 +65,24 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Let an unattended agent stop well and come back."""
+    """Leave an agent a list and a budget, and wake to a branch whose every commit is proven.
+
+    ```
+    safepark night TODO.md --max-cost 20 -- claude --allowedTools Bash Edit
+    safepark report    # in the morning: what has landed, and what needs you
+    ```
+    """
 
 
 def build_app(wanted: str | None = None) -> typer.Typer:
     app = typer.Typer(
         cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False, callback=_options, rich_markup_mode="markdown"
     )
-    known = any(wanted in names for _, _, names in GROUPS)
-    for module, panel, names in GROUPS:
+    for panel, names in PANELS.items():
         for name in names:
-            if name == wanted or not known:
-                function = getattr(importlib.import_module(f"safepark_server.cli.{module}"), f"{name}_command")
+            if name == wanted or wanted not in _MODULE_OF:
+                module = importlib.import_module(f"safepark_server.cli.{_MODULE_OF[name]}")
                 settings = {"allow_interspersed_args": name not in _TAKE_A_COMMAND}
-                app.command(name, cls=_Command, rich_help_panel=panel, context_settings=settings)(function)
+                add = app.command(name, cls=_Command, rich_help_panel=panel, context_settings=settings)
+                add(getattr(module, f"{name}_command"))
     return app

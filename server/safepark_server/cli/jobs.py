@@ -32,16 +32,14 @@ _TASK_BYTES = 16 << 20
 
 Timeout = Annotated[str | None, typer.Option(help="End a launch that takes longer: seconds, or such as 8h.")]
 MaxAttempts = Annotated[
-    int | None, typer.Option(min=1, help=f"For a loop: park after this many rounds. Default: {MAX_ATTEMPTS}.")
+    int | None, typer.Option(min=1, help=f"Park a task or loop after this many rounds. Default: {MAX_ATTEMPTS}.")
 ]
 Deadline = Annotated[
-    str | None, typer.Option(metavar="T", help="For a loop: park then. Such as 8h, 07:00, or an instant.")
+    str | None, typer.Option(metavar="T", help="When the night or loop must park. Such as 8h, 07:00, or an instant.")
 ]
-MaxCost = Annotated[
-    float | None, typer.Option(metavar="USD", help="For a loop: park once the whole run has cost this.")
-]
+MaxCost = Annotated[float | None, typer.Option(metavar="USD", help="Park once the whole night or loop has cost this.")]
 MaxTokens = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="For a loop: park once the whole run has used this many.")
+    int | None, typer.Option(min=1, metavar="N", help="Park once the whole night or loop has used this many.")
 ]
 RestartLimit = Annotated[
     int | None, typer.Option(min=1, help="Park at this many crashes in a row. Default: the setting.")
@@ -55,7 +53,7 @@ Fallbacks = Annotated[
     typer.Option(
         "--fallback",
         metavar="COMMAND",
-        help="For a loop: the agent to hand over to at a usage limit. It can be repeated.",
+        help="The agent to hand over to at a usage limit. It can be repeated.",
     ),
 ]
 Command = Annotated[list[str], typer.Argument(metavar="CMD", help="The command and its arguments, after `--`.")]
@@ -210,7 +208,7 @@ async def retry_command(
     max_tokens: MaxTokens = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a stopped run's agent again, detached. With --note, a finished run is sent back to work as a successor."""
+    """Let a stopped night, task or run go on, in the background. With --note, send finished work back."""
     from safepark.control.relaunch import Changes
     from safepark.control.retry import retry_run
     from safepark_server.cli.operating import report

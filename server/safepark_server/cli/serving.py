@@ -59,7 +59,7 @@ async def inbox_command(
     ] = False,
     name: Annotated[str | None, typer.Option(help="Your name, for the record of what you decide.")] = None,
 ) -> None:
-    """Serve the inbox on loopback, and print its sign-in link."""
+    """See the morning and decide in a browser. It serves on loopback, and prints a link that signs you in."""
     from safepark_server.web.serve import fresh_link, serve_inbox
 
     person = await require_person(engine, "inbox")
