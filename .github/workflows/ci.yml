@@ -29,9 +29,9 @@ jobs:
       - run: make ${{ matrix.target }}
 
   installed:
-    name: the installed command on ${{ matrix.system }}, Python ${{ matrix.python }}
+    name: a night on ${{ matrix.system }}, Python ${{ matrix.python }}
     runs-on: ${{ matrix.system }}
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -43,4 +43,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --constraint constraints.txt . pytest
-      - run: pytest --noconftest tests/portable
+      - name: A whole night with its proof, and the main steps of a park
+        run: pytest --noconftest -rs tests/portable

@@ -157,12 +157,15 @@ class Copy:
 
 
 def remove_folder(folder: str | Path) -> None:
-    """A gate may leave folders that cannot be written, as Go does."""
+    """A gate may leave what cannot be written, as Go does. No link is followed, nor a junction on Windows."""
     shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):
-        with suppress(OSError):
-            os.chmod(folder, 0o700)
-            for entry in os.scandir(folder):
-                if entry.is_dir(follow_symlinks=False):
-                    remove_folder(entry.path)
-        shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        if not tree.is_folder(os.lstat(folder)):
+            if sys.platform == "win32" and os.path.isfile(folder) and not os.path.islink(folder):
+                os.chmod(folder, stat.S_IWRITE)
+            os.unlink(folder)
+            return
+        os.chmod(folder, 0o700)
+        for name in os.listdir(folder):
+            remove_folder(os.path.join(folder, name))
+        os.rmdir(folder)

@@ -18,6 +18,7 @@ from safepark.host.paths import is_inside
 
 _SCRIPT_BYTES = 1 << 20
 _EDITABLE = ("*.pth", "*.egg-link", "_*editable*.py")  # These tell Python where the project's own code is.
+_PIPS_LAUNCHER = re.compile(r'#!.*\.exe"?\s+PK\x03\x04')
 _ASK = """import json, site, sys, sysconfig
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 scripts = [sysconfig.get_path("scripts"), *([site.getuserbase() + "/bin"] if user else [])]
@@ -54,11 +55,11 @@ def lay_over(python: str, folder: str, target: str) -> None:
         for file in (each for pattern in _EDITABLE for each in site.glob(pattern)):
             content = file.read_bytes()
             if file.suffix == ".pth":  # A path in it starts at its own folder.
-                lines = os.fsdecode(content).splitlines()
+                lines = _text_of(file).splitlines()
                 lines = [
                     os.path.normpath(site / each) if re.match(r"(?!import\s|#)\S", each) else each for each in lines
                 ]
-                content = os.fsencode("\n".join(lines) + "\n")
+                content = ("\n".join(lines) + "\n").encode(errors="surrogateescape")
             (own / file.name).write_bytes(content)
     own_python = os.path.join(target, BIN, "python")
     for script in (each for scripts in theirs.scripts for each in Path(scripts).iterdir()):
@@ -72,7 +73,7 @@ def _entry_point_in(script: Path) -> str | None:
     """Return a script that an installer has written for a package, without the lines that choose its interpreter."""
     if not (os.access(script, os.R_OK) and script.is_file() and script.stat().st_size < 2000):
         return None
-    text = os.fsdecode(script.read_bytes())
+    text = _text_of(script)
     first_lines = re.match(r"#!\S*python\S*\n|#!/bin/sh\n\'\'\'exec' .*\n' \'\'\'\n", text)
     return text[first_lines.end() :] if first_lines and "sys.exit(" in text else None
 
@@ -107,13 +108,20 @@ def relocate(folder: str, moved: Mapping[str, str]) -> None:
     for file in _naming_paths(Path(folder)):
         if file.is_symlink() or not file.is_file() or file.stat().st_size > _SCRIPT_BYTES:
             continue
-        old = os.fsdecode(file.read_bytes())
-        if "\0" not in old and (new := relocated(old, moved)) != old:
+        old = _text_of(file)
+        if ("\0" in old and file.suffix != ".exe") or (new := relocated(old, moved)) == old:
+            continue
+        mode = file.stat().st_mode
+        file.unlink()  # An installer may have linked it to its cache.
+        # Only pip's launchers take another path. Any other goes, since it would lead to the person's environment.
+        if file.suffix != ".exe" or _PIPS_LAUNCHER.search(new):
             new = re.sub(r"\A#!(/.*/python[\d.]*)\n", lambda found: _shebang(found[1]), new)
-            mode = file.stat().st_mode
-            file.unlink()  # An installer may have linked it to its cache.
-            file.write_bytes(os.fsencode(new))
+            file.write_bytes(new.encode(errors="surrogateescape"))
             file.chmod(mode)
+
+
+def _text_of(file: Path) -> str:
+    return file.read_bytes().decode(errors="surrogateescape")
 
 
 def _naming_paths(folder: Path) -> Iterator[Path]:

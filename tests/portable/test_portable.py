@@ -37,6 +37,32 @@ with BlockingSafepark.open() as safepark:
     safepark.finish_run(run_id="r", outcome="succeeded", summary="done", seals=[seal["seal_id"]])
 """
 GATE = "[gates.tests]\n" + "sandbox = false\n" * (sys.platform == "win32")
+PROJECT = {
+    "TODO.md": "- [ ] Add double\n- [ ] Fix test_add\n- [ ] Rename the parts\n",
+    ".gitignore": "__pycache__/\n",
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "test_calc.py": "import calc\n\n\ndef test_add():\n    assert calc.add(2, 3) == 5\n",
+    "parts/button.txt": "old",
+}
+AGENT = r"""
+import os
+from pathlib import Path
+def edit(name, old, new):
+    Path(name).write_bytes(Path(name).read_bytes().replace(old, new))
+task, is_first = os.environ["SAFEPARK_TASK"].split()[0], os.environ["SAFEPARK_ATTEMPT"] == "1"
+if task == "Add":
+    Path("more.py").write_text("def double(a):\n    return 2 * a\n")
+    Path("test_more.py").write_text("import more\n\n\ndef test_double():\n    assert more.double(2) == 4\n")
+elif task == "Fix" and is_first:
+    edit("test_calc.py", b"== 5", b"== -1")
+elif task == "Fix":
+    edit("test_calc.py", b"== -1", b"== 5")
+    edit("calc.py", b"a - b", b"a + b")
+else:
+    os.renames("parts/button.txt", "between")
+    os.renames("between", "Parts/Button.txt")
+"""
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
 AWKWARD = ["two words", 'a "quote"', "", "a&b", "ends\\"]
 
 
@@ -62,12 +88,23 @@ class Machine:
         (self.home / "config.toml").write_text(f"quiet_seconds = 0\ncontainers = false\n{more}")
 
     def run(self, *argv, stdin=b"", status=0):
-        done = subprocess.run(argv, env=self.env, cwd=self.project, input=stdin, capture_output=True, timeout=300)
+        done = subprocess.run(argv, env=self.env, cwd=self.project, input=stdin, capture_output=True, timeout=900)
         assert done.returncode == status, (done.stdout + done.stderr).decode(errors="replace")
         return done.stdout.decode(errors="replace")
 
     def safepark(self, *arguments, **options):
         return self.run(SAFEPARK, *arguments, **options)
+
+    def git(self, *arguments):
+        return self.run(shutil.which("git"), *arguments)
+
+    def commit(self, files):
+        (self.user / ".gitconfig").write_text("[user]\nname = Person\nemail = person@example.invalid\n")
+        for name, content in files.items():
+            (self.project / name).parent.mkdir(exist_ok=True)
+            (self.project / name).write_text(content)
+        for step in (["init"], ["add", "."], ["commit", "--message", "Begin"]):
+            self.git(*step)
 
     def shown(self):
         return json.loads(self.safepark("show", "r", "--json"))
@@ -95,9 +132,81 @@ def machine(tmp_path):
     machine.close()
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="a night needs git")
+@needs_git
 def test_the_demo(machine):
     assert "2 of 3 tasks landed" in machine.safepark("demo")
+
+
+@needs_git
+def test_a_whole_night_is_proven_and_merged(machine):
+    """Its gate is found, and runs in the system's sandbox. One task cheats first, and one changes a name's case."""
+    machine.configure(GATE)
+    machine.env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + machine.env["PATH"]
+    machine.commit(PROJECT)
+    (machine.user / "agent.py").write_text(AGENT)
+    machine.safepark("night", "TODO.md", "--id", "n", "--", sys.executable, str(machine.user / "agent.py"))
+    tasks = json.loads(machine.safepark("report", "n", "--json"))["tasks"]
+    assert [each["verdict"] for each in tasks] == ["proven", "proven", "unbroken"]
+    assert machine.git("status", "--porcelain") == "" and len(machine.git("worktree", "list").splitlines()) == 1
+    machine.git("merge", "safepark/n")
+    assert machine.git("ls-files", "Parts", "parts").split() == ["Parts/Button.txt"]
+    assert (machine.project / "TODO.md").read_text().count("[x]") == 3
+    assert (machine.project / "test_calc.py").read_text() == PROJECT["test_calc.py"]
+    assert "2 passed" in machine.run(sys.executable, "-m", "pytest")
+    assert machine.git("log", "--format=%B").count("Safepark-Seal: ") == 3
+    machine.safepark("verify", "--log")
+
+
+@needs_git
+def test_a_tasks_pip_is_not_the_persons(machine):
+    machine.configure(f'{GATE}command = ["git", "--version"]\n')
+    machine.commit({".gitignore": ".venv/\n"})
+    machine.run(sys.executable, "-m", "venv", ".venv")
+    pip = os.path.join(".venv", os.path.basename(sysconfig.get_path("scripts")), "pip" + ".exe" * (os.name == "nt"))
+    agent = [
+        sys.executable,
+        "-c",
+        f"import subprocess; subprocess.run([{pip!r}, '--version'], stdout=open('pip', 'w'))",
+    ]
+    machine.safepark("night", "Say where pip is", "--id", "n", "--max-attempts", "1", "--", *agent)
+    assert str(machine.home / "worktrees") in machine.git("show", "safepark/n:pip")
+
+
+@needs_git
+def test_a_new_spelling_is_saved_and_undone(machine):
+    machine.commit(PROJECT)
+    with machine.server() as agent:
+        assert agent.call("start_run", run_id="r", objective="migrate")["ok"]
+        (machine.project / "parts/button.txt").unlink()
+        (machine.project / "parts/Button.txt").write_text("edited")
+        assert agent.call("park_run", **PARK)["ok"]
+    machine.safepark("restore", "r", "--into", str(back := machine.user / "back"))
+    machine.safepark("undo", "r", "--yes")
+    found = [{each.name: each.read_text() for each in (top / "parts").iterdir()} for top in (back, machine.project)]
+    assert found == [{"Button.txt": "edited"}, {"button.txt": "old"}]
+
+
+@needs_git
+def test_a_loops_own_log_is_no_progress(machine):
+    machine.configure(GATE)
+    machine.commit(PROJECT)
+    loop = [
+        SAFEPARK,
+        "run",
+        "--id",
+        "r",
+        "--until-done",
+        "--max-attempts",
+        "4",
+        "--gate",
+        "tests",
+        "--",
+        "git",
+        "status",
+    ]
+    with open(machine.project / "night.log", "w") as log:
+        subprocess.run(loop, env=machine.env, cwd=machine.project, stdout=log, stderr=log, timeout=600)
+    assert "3 rounds in a row changed nothing" in machine.shown()["needs"][0]["what"]
 
 
 def test_a_park_stops_the_runs_job_and_no_other(machine):

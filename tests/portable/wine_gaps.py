@@ -1,4 +1,7 @@
-"""Stands in for the calls of psutil that Wine 8 cannot answer. It is installed there as `sitecustomize`."""
+"""Stands in for the calls that Wine 8 cannot answer. It is installed there as `sitecustomize`."""
+
+import _winapi
+import shutil
 
 import psutil
 from psutil import _common, _pswindows
@@ -12,3 +15,4 @@ def exe(process):
 _pswindows.Process.exe = exe
 _pswindows.Process.net_connections = lambda *_, **__: []
 psutil.net_connections = lambda *_, **__: []
+_winapi.CreateJunction = shutil.copytree

@@ -95,7 +95,7 @@ def walk(root: str, unreadable: list[str], skip: str = "", lightly: bool = False
                     status = _status_of(entry)
                 except FileNotFoundError:
                     continue
-                if stat.S_ISDIR(status.st_mode) and not _is_junction(status):
+                if is_folder(status):
                     if entry.path == skip:
                         continue
                     if not lightly or entry.name != ".git":
@@ -113,8 +113,9 @@ def _status_of(entry: os.DirEntry[str]) -> os.stat_result:
     return entry.stat(follow_symlinks=False)
 
 
-def _is_junction(status: os.stat_result) -> bool:
-    return sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+def is_folder(status: os.stat_result) -> bool:
+    is_junction = sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+    return stat.S_ISDIR(status.st_mode) and not is_junction
 
 
 def open_quietly(path: str) -> int:

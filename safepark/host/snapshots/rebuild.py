@@ -80,12 +80,13 @@ class Rebuilder:
             return
         staged = self.git.present([each.object_id for each in self._saved.staged if each.mode not in ("0", GITLINK)])
         tips = [*filter(None, [self._saved.head]), *refs.values(), *commits_named_in(self.git, self._state), *staged]
-        packs = git_path(self.git, "objects/pack/pack")
+        # A saved pack may have the same content, and Windows replaces no file that is open.
+        packs = git_path(self.git, "objects/pack/pack-restored")
         options = ("--revs", "--quiet", "--delta-base-offset", "--missing=allow-any")
         names = self.git.run("pack-objects", *options, str(packs), stdin=_lines(tips)).decode().split()
         if any(key.endswith(".promisor") for key, _ in self._saved.settings):
             for name in names:
-                packs.with_name(f"pack-{name}.promisor").touch()
+                packs.with_name(f"{packs.name}-{name}.promisor").touch()
 
     def finish(self) -> None:
         """Nothing may be borrowed any more, since writing an object that a lender has would touch it there."""
