@@ -31,7 +31,7 @@ def test_any_number_of_tabs_stay_live_and_can_decide(world, page, tabs):
 
 def start_caddy(world, program, recipe, port, public):
     """The manual's own Caddyfile, with a certificate of Caddy's own making."""
-    site = re.findall(r"```caddyfile\n(.*?)```", (ROOT / "docs/morning.md").read_text(), re.DOTALL)[recipe]
+    site = re.findall(r"```caddyfile\n(.*?)```", (ROOT / "docs/guides/phone.md").read_text(), re.DOTALL)[recipe]
     site = site.replace("night.example.com", f"https://127.0.0.1:{public}").replace(":7275", f":{port}")
     options = "{\nadmin off\nlocal_certs\nskip_install_trust\nauto_https disable_redirects\ndefault_bind 127.0.0.1\n}\n"
     world.write({"Caddyfile": options + site}, world.folder)

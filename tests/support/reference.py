@@ -98,5 +98,5 @@ def current(page):
 
 
 if __name__ == "__main__":
-    for each in DOCS.glob("*.md"):
+    for each in DOCS.rglob("*.md"):
         each.write_text(current(each))

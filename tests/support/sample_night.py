@@ -1,15 +1,11 @@
-"""A night of five runs, for tests and for the manual's picture.
-
-`python tests/support/sample_night.py docs` draws it.
-"""
+"""This is a night of five separate runs, each of which ends in another way."""
 
 import os
-import shutil
 import sys
 from datetime import timedelta
 from pathlib import Path
 
-from harness import DECISION, PERSON, RECOVERY, SAFEPARK, World, ok, parking
+from harness import DECISION, PERSON, RECOVERY, ok, parking
 from safepark.control.decide import answer_question
 
 SOURCE = "def total(lines, tax=0.19):\n    return sum(round(cents * (1 + tax)) for cents in lines)\n"
@@ -89,25 +85,3 @@ def live_a_night(world):
         on_wake="go on",
     )
     job.at(0)
-
-
-def draw(world, into):
-    from playwright.sync_api import sync_playwright
-
-    link = world.spawn([SAFEPARK, "inbox", "--port", "0"], {"USER": "operator"}).stdout.readline().strip()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1020, "height": 700})
-        page.goto(link), page.screenshot(path=into / "inbox.png", full_page=True)
-
-
-if __name__ == "__main__":
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as scratch:
-        world = World(Path(scratch).resolve())
-        os.environ.clear(), os.environ.update(world.env)
-        try:
-            live_a_night(world), draw(world, Path(sys.argv[1]))
-        finally:
-            world.close()

@@ -100,7 +100,7 @@ http { access_log off; %s server { listen 127.0.0.1:%d; %s } }
 def behind_nginx(site, nginx, is_plain=False):
     """Put it under a path, by the manual's own lines. A plain one has only their first block. Returns its address."""
     world, port = site.world, free_port()
-    (location,) = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/team.md").read_text(), re.DOTALL)
+    (location,) = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/guides/team.md").read_text(), re.DOTALL)
     location = location.partition("\nlocation")[0] if is_plain else location
     folders = " ".join(f"{each}_temp_path .;" for each in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     settings = _NGINX % (folders, port, location.replace("http://127.0.0.1:8765", site.url))

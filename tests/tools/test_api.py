@@ -15,7 +15,7 @@ from harness import ROOT, SAFEPARK, SIGNAL, parking
 from safepark import BlockingSafepark, Refusal, Safepark
 from safepark_tools import TOOLS, api
 
-PAGE = (ROOT / "docs" / "python.md").read_text()
+PAGE = (ROOT / "docs/reference/python.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 
 
