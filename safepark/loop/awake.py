@@ -18,8 +18,9 @@ def way_to_stay_awake() -> str | None:
     from wakepy import keep
 
     with keep.running(on_fail="pass") as mode:
-        way = str(mode.active_method) if mode.active else None
-    return way
+        if mode.active:
+            return str(mode.active_method)
+    return None
 
 
 class Awake:
