@@ -73,6 +73,8 @@ def parse_deadline(text: str, now: datetime, argument: str) -> datetime:
         return next(moment for days in (0, 1) if (moment := (today + timedelta(days)).astimezone(UTC)) > now)
     if re.fullmatch(r"[\d.]+", text):
         return now + parse_span(text, argument)
+    if parse_duration(text, argument) is None and not re.match(r"\s*\d{4}", text):
+        raise invalid(argument, f"{text[:80]!r} is no time of day (07:00), duration (8h) or instant with its zone")
     return parse_moment(text, now, argument)
 
 

@@ -106,7 +106,9 @@ def _repository_of(folder: str) -> Git:
         raise Refusal("invalid_input", message, Remedy("use_a_loop_instead"))
     if git.resolve("HEAD") is None:
         raise Refusal(
-            "invalid_input", "A night starts from HEAD, and there is no commit yet.", Remedy("try_again_once_mended")
+            "invalid_input",
+            "A night starts from HEAD, and there is no commit yet.",
+            "Commit the project with `git add` and `git commit`.",
         )
     return git
 

@@ -41,3 +41,17 @@ def test_the_help_opens_with_an_example_and_the_commands_of_a_night(world):
     listed = re.findall(r"(?m)^\S ([a-z]+)  ", shown)
     assert listed[:3] == ["night", "report", "inbox"] and len(listed) == sum(map(len, PANELS.values()))
     assert shown.index("safepark night TODO.md") < shown.index("A night and its morning")
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "fix"),
+    [
+        ("night TODO.md", 2, "Put the client after `--`"),
+        ("night TODO.md claude --allowedTools Bash", 2, "Put the client after `--`"),
+        ("night TODO.md --deadline 7am -- true", 1, "07:00"),
+        ("night TODO.md -- true", 1, "`git commit`"),
+    ],
+)
+def test_a_newcomers_mistake_names_its_fix(world, line, status, fix):
+    world.write({"TODO.md": "- [ ] one"}), world.git("init")
+    assert fix in world.cli(*line.split(), status=status).stderr

@@ -1,6 +1,7 @@
 """Putting the command line together."""
 
 import importlib
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -33,6 +34,7 @@ PANELS = {
     "Seals": ("seal", "verify", "bind", "key", "trust"),
     "Servers and upkeep": ("serve", "token", "hand", "watcher", "hook", "backup", "gc", "rebuild"),
 }
+_HOW_TO_NAME_A_CLIENT = "Put the client after `--`, as in: safepark night TODO.md -- claude --allowedTools Bash"
 _TAKE_A_COMMAND = ("exec", "run")
 
 
@@ -45,6 +47,15 @@ def _plainly(parameters: list[Any]) -> list[Any]:
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lacks_a_client = self.name == "night" and "--" not in args
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # Typer does not export the class of its usage errors.
+            if lacks_a_client and hasattr(error, "format_message"):
+                error.format_message = partial(str, f"{error.format_message()}\n{_HOW_TO_NAME_A_CLIENT}")
+            raise
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _plainly(super().get_params(ctx))
 
