@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from safepark.canonical import fingerprint
 from safepark.core.model.proof import Gate, SandboxKind
 from safepark.errors import Refusal
-from safepark.gates.dependencies import identity_of_installed, site_folders
+from safepark.gates.dependencies import identity_of_installed, linked_projects, site_folders
 from safepark.gates.discover import BIN
 from safepark.gates.files import Copy, Files, Item, Made, link_to, remove_folder
 from safepark.gates.ignored import Ignored
@@ -222,18 +222,18 @@ class Bench:
             Rule("/tmp", "write", f"{self._scratch}/tmp"),
         ]
 
-    def private_paths(self, gate: Gate) -> list[str]:
+    def personal_paths(self, gate: Gate) -> list[str]:
         search = self.site.environment.get("PATH")
         programs = [shutil.which(name, path=search) for name in (*(gate.command or ())[:1], *_TOOLS)]
         environments = [*self.ignored.installed.values(), *self.site.pythons]
         pythons = [os.path.realpath(f"{each}/bin/python") for each in environments]
         needed = [*self._trees, *environments, *(gate.command or ()), sys.base_prefix, *filter(None, programs)]
         needed += [each for each in pythons if os.path.basename(each).startswith(("python", "pypy"))]
-        return [*private_paths(self.site.environment), *personal_paths(self.site.environment, needed)]
+        return personal_paths(self.site.environment, needed)
 
     def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        closed = [*self.private_paths(gate), *self.site.of_other_agents]
+        closed = [*private_paths(self.site.environment), *self.personal_paths(gate), *self.site.of_other_agents]
         private = [path for path in closed if not is_inside(path, readable)]
         paths = [*private, *self._trees, *self._temporary_folders, str(self.site.home), *filter(None, [gate.hidden])]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]
@@ -263,6 +263,13 @@ class Bench:
             and not is_inside(path, closed)
         ]
         readable = [path for path in gate.readable if os.path.isabs(path) and access_at(path, rules) == "hidden"]
+        personal = self.personal_paths(gate)
+        linked = (
+            linked_projects([*self.ignored.installed.values(), *self.shared_environments(gate)]) if personal else ()
+        )
+        readable += [
+            path for path in linked if is_inside(path, personal) and not is_inside(path, self.site.of_other_agents)
+        ]
         never = [*self._trees, str(self.site.home), *filter(None, [gate.hidden])]
         return [
             Rule(path, "read")

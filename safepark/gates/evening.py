@@ -12,7 +12,7 @@ from typing import NamedTuple
 from safepark.core.model.proof import Gate
 from safepark.core.rules.roll_call import has_failed, with_status
 from safepark.errors import Refusal
-from safepark.gates.privacy import environment_for
+from safepark.gates.privacy import environment_for, private_paths
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import Prover
 from safepark.host.paths import is_inside
@@ -31,6 +31,7 @@ _NO_NETWORK = re.compile(
     r"|fetch failed|dial (?:tcp|udp)|offline",
     re.IGNORECASE,
 )
+_CANNOT_FIND = re.compile(r"No module named|Cannot find (?:module|package)|No such file|ENOENT|Permission denied")
 _USES_THE_NETWORK = re.compile(r"\b(?:curl|wget|nc)\b|https?://")
 _CANNOT_WRITE = re.compile(
     r"Read-only file system|EROFS|Permission denied|EACCES|Operation not permitted", re.IGNORECASE
@@ -134,7 +135,8 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
     if names := sorted(name for name in withheld & words if name.isupper() and name not in ("PWD", "CI", "TMPDIR")):
         relaxed = gate.model_copy(update={"pass_env": gate.pass_env + names})
         yield _Relaxation(f"the variable {', '.join(names)}", f"pass_env = {json.dumps(relaxed.pass_env)}", relaxed)
-    paths = [path for path in prover.bench.private_paths(gate) if os.path.basename(path) in words]
+    personal = prover.bench.personal_paths(gate)
+    paths = [path for path in (*private_paths(site.environment), *personal) if os.path.basename(path) in words]
     temporary = {
         path
         for path in re.findall(r"/tmp/[\w./-]*\w", f"{said}\n{gate_text}")
@@ -148,6 +150,9 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
     if paths:
         relaxed = gate.model_copy(update={"readable": gate.readable + paths})
         yield _Relaxation(f"to read {', '.join(paths)}", f"readable = {json.dumps(relaxed.readable)}", relaxed)
+    if personal and _CANNOT_FIND.search(said):  # A failed import does not say where it has looked.
+        relaxed = gate.model_copy(update={"readable": gate.readable + personal})
+        yield _Relaxation("to read a folder in your home", 'readable = ["~/THAT-FOLDER"]', relaxed)
     if not gate.network and (_NO_NETWORK.search(said) or _USES_THE_NETWORK.search(gate_text)):
         yield _Relaxation("the network", "--network", gate.model_copy(update={"network": True}))
     if _CANNOT_WRITE.search(said):

@@ -22,6 +22,7 @@ _IN_ITS_SETTINGS = """
     BraveSoftware Slack
 """.split()  # noqa: SIM905
 _OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk", "snap")
+_GUARDED = ("Desktop", "Documents", "Downloads")  # macOS asks the person before any look inside these.
 _SYNCED = ("Library/CloudStorage", "Library/Mobile Documents")
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
@@ -59,7 +60,8 @@ def personal_paths(environment: Mapping[str, str], needed: Iterable[str]) -> lis
         for entry in entries
         if entry.name not in _OF_TOOLS
         and os.path.exists(entry)
-        and not (entry.is_symlink() or os.path.exists(entry / ".git"))
+        and not entry.is_symlink()
+        and (entry.name in _GUARDED or not os.path.exists(entry / ".git"))
         and not any(path.is_relative_to(entry) for path in kept)
     ]
 

@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from safepark import markers
 from safepark.core.model.night import relocated
-from safepark.gates.dependencies import site_folders
+from safepark.gates.dependencies import EDITABLE, site_folders
 from safepark.gates.discover import BIN
 from safepark.host.paths import is_inside
 
 _SCRIPT_BYTES = 1 << 20
-_EDITABLE = ("*.pth", "*.egg-link", "_*editable*.py")  # These tell Python where the project's own code is.
 _PIPS_LAUNCHER = re.compile(r'#!.*\.exe"?\s+PK\x03\x04')
 _ASK = """import json, site, sys, sysconfig
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
@@ -52,7 +51,7 @@ def lay_over(python: str, folder: str, target: str) -> None:
     own = Path(site_folders(target)[0])
     (own / "00-safepark.pth").write_text("".join(f"{each}\n" for each in theirs.sites), "utf-8")
     for site in map(Path, reversed(theirs.sites)):
-        for file in (each for pattern in _EDITABLE for each in site.glob(pattern)):
+        for file in (each for pattern in EDITABLE for each in site.glob(pattern)):
             content = file.read_bytes()
             if file.suffix == ".pth":  # A path in it starts at its own folder.
                 lines = _text_of(file).splitlines()
@@ -128,5 +127,5 @@ def _naming_paths(folder: Path) -> Iterator[Path]:
     for pattern in (f"{BIN}/*", ".bin/*", "pyvenv.cfg"):
         yield from folder.glob(pattern)
     for site in map(Path, site_folders(str(folder))):
-        for pattern in (*_EDITABLE, "*.dist-info/direct_url.json"):
+        for pattern in (*EDITABLE, "*.dist-info/direct_url.json"):
             yield from site.glob(pattern)

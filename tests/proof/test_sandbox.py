@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -86,6 +87,22 @@ def test_a_gate_reads_tools_and_other_code_in_the_home_folder_and_no_documents(w
     world.commit({"check": f"cd ~; cat {' '.join(open_to_it + closed)} 2>/dev/null; exit 1"})
     world.configure(gates={"tests": {"command": ["sh", "check"], "readable": ["~/Desktop/data"]}})
     assert refused(sealed(world.started()), "gate_failed")["output"].split() == open_to_it
+
+
+def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_in_the_evening(world, sandbox):
+    home = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))
+    world.write({"code/lib/pyproject.toml": "", "code/lib/lib.py": "", "loose/other.py": ""}, home)
+    world.commit({".gitignore": ".venv\n"})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", world.workspace / ".venv"], check=True)
+    (site,) = world.workspace.glob(".venv/lib/*/site-packages")
+    world.write({"linked.pth": f"{home}/code/lib\n{home}/loose\n"}, site)
+
+    def evening(module, status):
+        line = ["--until-done", "--gate", f".venv/bin/python -c 'import {module}'", "--", "touch", module]
+        return world.cli("run", "--id", module, *line, status=status, HOME=str(home)).stderr
+
+    assert "It starts from a gate that passes" in evening("lib", 0)
+    assert "fails only because it needs to read a folder in your home" in evening("other", 1)
 
 
 def test_each_setting_opens_one_thing(world, sandbox, could):
