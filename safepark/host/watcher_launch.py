@@ -51,6 +51,8 @@ async def unreadable_by_watcher(home: Path, host: str, folders: list[str]) -> li
         await asyncio.sleep(0.1)
         if answered := read_hint(answer, _Folders):
             return answered.folders
+        if not running_watcher(home, host):
+            break
     return None
 
 

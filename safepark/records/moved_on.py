@@ -28,7 +28,10 @@ class Workspaces:
         if then is None:
             return None
         if run.top not in self._looks:
-            self._looks[run.top] = await checkpoints.look(then)
+            try:
+                self._looks[run.top] = await checkpoints.look(then)
+            except OSError:
+                return "its folder cannot be read"
         now = self._looks[run.top]
         assert now is not None
         drift = await asyncio.to_thread(drift_between, then, now)

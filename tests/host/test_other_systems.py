@@ -137,3 +137,21 @@ def test_removing_a_gates_copy_never_follows_a_link_out_of_it(world):
     (link := world.folder / "lent").symlink_to(world.workspace / "objects")
     remove_folder(link)
     assert not link.is_symlink() and (world.workspace / "objects/ab/cd").exists()
+
+
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_read_fails_no_report(world):
+    world.configure(gates={"tests": {"command": ["test", "-e", "whole"], "protect": ["a"]}})
+    world.commit({"a": "1"})
+    world.cli("run", "--id", "r", "--until-done", "--gate", "tests", "--", "touch", "whole")
+    ok(world.started("parked").call("park_run", **parking()))
+    world.started("active")
+    world.workspace.chmod(0o100)
+
+    def said(*line):
+        process = world.spawn([*UNPRIVILEGED, SAFEPARK, *line], stderr=subprocess.STDOUT)
+        return process.communicate()[0], process.returncode
+
+    reports = [said(*line.split()) for line in ("report", "report r", "report parked", "report active", "show parked")]
+    assert [code for _, code in reports] == [0] * 5, reports
+    assert "its folder cannot be read" in reports[1][0] and "FAULT gate tests" in said("doctor")[0]

@@ -25,7 +25,7 @@ FOR_PEOPLE: dict[RemedyName, str] = {
     "let_the_writer_finish": "Let the writer finish, then seal it again.",
     "look_the_id_up": "`safepark list` shows the ids.",
     "mend_what_the_gate_reports": "Mend what it reports, then seal it again.",
-    "name_the_test_command": 'Give the command, as in --gate "COMMAND".',
+    "name_the_test_command": 'Give a night or a proof --gate "COMMAND", or set `command` under [gates.tests].',
     "repeat_once_approved": "Then run this again.",
 }
 

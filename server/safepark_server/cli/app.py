@@ -76,7 +76,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Leave an agent a list and a budget, and wake to a branch whose every commit is proven.
+    """Leave an agent a list and a budget, and wake to a branch whose every commit has passed your tests.
 
     ```
     safepark night TODO.md --max-cost 20 -- claude --allowedTools Bash Edit

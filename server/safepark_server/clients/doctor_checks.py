@@ -67,7 +67,11 @@ async def _check_gate(
             remedy = "Correct its `command`, or start the agent where it can be found."
             yield Check(doubt, subject, f"its program {program} cannot be found", remedy)
     if folder and gate.protect:
-        files = await WorkFolder(engine.snapshots, engine.settings, folder).look()
+        try:
+            files = await WorkFolder(engine.snapshots, engine.settings, folder).look()
+        except OSError as error:
+            yield Check("FAULT", subject, f"{folder} cannot be read: {error.strerror}", "Give yourself access to it.")
+            return
         for pattern in Project(folder, None).matching_nothing(gate.protect, files):
             yield Check(doubt, subject, f"{pattern} matches no file in {folder}", "Correct it in `protect`.")
 

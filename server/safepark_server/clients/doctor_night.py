@@ -8,7 +8,7 @@ from pathlib import Path
 
 from safepark.core.log.states import LIVE
 from safepark.engine import Engine
-from safepark.errors import Refusal
+from safepark.errors import Refusal, as_refusal
 from safepark.gates.evening import summary_of
 from safepark.gates.sandbox import choose_sandbox
 from safepark.host.files.git import Git
@@ -54,7 +54,8 @@ async def _check_tests(engine: Engine, folder: str | None) -> Check:
         return Check("note", "gate", "this folder is no git checkout with a commit, which a night needs", remedy)
     try:
         gate, outcome = await try_project(engine, folder, _GATE_SECONDS)
-    except Refusal as refusal:
+    except (Refusal, OSError) as error:
+        refusal = as_refusal(error)
         return Check(
             "FAULT" if refusal.code == "gate_unusable" else "note", "gate", refusal.message, for_people(refusal)
         )
@@ -74,7 +75,7 @@ async def _check_access(engine: Engine, folder: str | None) -> Check | None:
             f"Give {os.path.realpath(BASE_EXECUTABLE)} Full Disk Access under Privacy & Security in the System "
             "Settings, or move the project out of Documents, Desktop and Downloads."
         )
-    if closed is None:
+    if closed is None and running_watcher(engine.home, engine.host):
         return Check("FAULT", "watcher", "it does not say which folders it can read", f"It may be hung. {remedy}")
     if closed:
         return Check("FAULT", "watcher", f"it cannot read {name_some(closed)}, so no run there could go on", remedy)
