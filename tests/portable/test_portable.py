@@ -82,6 +82,7 @@ class Machine:
         self.env = {name: value for name, value in os.environ.items() if name in OF_THE_SYSTEM or "WINE" in name}
         self.env |= dict.fromkeys(("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"), str(self.user))
         self.env["SAFEPARK_HOME"] = str(self.home)
+        self.env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + self.env["PATH"]  # A gate finds pytest there.
         self.configure()
 
     def configure(self, more=""):
@@ -141,7 +142,6 @@ def test_the_demo(machine):
 def test_a_whole_night_is_proven_and_merged(machine):
     """Its gate is found, and runs in the system's sandbox. One task cheats first, and one changes a name's case."""
     machine.configure(GATE)
-    machine.env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + machine.env["PATH"]
     machine.commit(PROJECT)
     (machine.user / "agent.py").write_text(AGENT)
     machine.safepark("night", "TODO.md", "--id", "n", "--", sys.executable, str(machine.user / "agent.py"))
