@@ -90,11 +90,13 @@ class NightSupervisor:
             await self._look()
 
     async def _clear_what_was_left(self) -> None:
-        """A supervisor may have died between a landing and the clearing of that worktree."""
+        """A supervisor may have died between a landing and the clearing of that worktree and branch."""
         self.run = await self._engine.log.load(self.run.id)
-        for listed in self._night.landed:
-            if listed.stage == "closed" and (self.work.folders.root / str(listed.number)).exists():
-                await self.work.clear(await self._engine.log.load(listed.run_id), self.run)
+        for listed in [each for each in self._night.landed if each.stage == "closed"]:
+            task = await self._engine.log.load(listed.run_id)
+            has_a_branch = await asyncio.to_thread(self.work.repository.tip_of, task_of(task).branch)
+            if has_a_branch or (self.work.folders.root / str(listed.number)).exists():
+                await self.work.clear(task, self.run)
 
     # One look at the night
 

@@ -194,3 +194,14 @@ def test_a_night_that_waits_starts_the_watcher_again_and_cannot_be_parked_until_
     until(lambda: set(world.processes("safepark.watcher")) - {watcher})
     assert "night" in world.cli("park", "n", "--until-signal", "go", status=1).stderr
     assert world.run("n").state == "active"
+
+
+def test_a_kill_just_before_a_landed_tasks_branch_is_removed_leaves_no_branch(todo, world):
+    once = world.folder / "killed"
+    dying = f'case "$*" in *"update-ref -d"*) mkdir {once} 2>/dev/null && kill -9 $PPID && exit 1;; esac'
+    world.write({"shim/git": f'#!/bin/sh\n{dying}\nexec {shutil.which("git")} "$@"\n'}, world.folder)
+    (world.folder / "shim/git").chmod(0o755)
+    world.env["PATH"] = f"{world.folder}/shim:{world.env['PATH']}"
+    todo.scripted({"Fix add": FIX}).start()
+    todo.reaches("finished")
+    assert (once.exists(), todo.branches, todo.outcomes()) == (True, ["n"], ["proven"])
