@@ -23,6 +23,7 @@ from safepark.host.paths import usable_workspace
 from safepark.host.processes.commands import own_module, run_bounded
 from safepark.host.snapshots.checkpoints import WorkFolder
 from safepark.host.snapshots.protection import Project
+from safepark.host.watcher_launch import write_record
 from safepark.operations.wake_check import check_wake
 from safepark.settings import GateSettings, WakeSettings
 from safepark.text import clip
@@ -185,6 +186,7 @@ async def try_waking(client: Client) -> Check:
 async def _supervised(argv: Sequence[str]) -> str | None:
     """Return what went wrong when it ran as a woken agent does, but in a scratch home."""
     with tempfile.TemporaryDirectory() as scratch:
+        write_record(Path(scratch), "local", os.getpid())  # No watcher may start there, and outlive the folder.
         environment = markers.unmarked() | {"SAFEPARK_HOME": scratch}
         ended = await run_bounded(own_module("safepark_server", "run", "--", *argv), "/", 60, env=environment)
     if ended.code == 0:

@@ -30,7 +30,7 @@ _REMEDY = (
 async def try_copilots_sandbox() -> list[Check]:
     if sys.platform == "win32" or not shutil.which("copilot"):
         return []
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         ending = await _ending_of_a_hook(Path(scratch))
     if ending is None:
         return [Check("note", _SUBJECT, "Copilot CLI ran no hook there, so they were not tried", _REMEDY)]
