@@ -77,7 +77,8 @@ def test_from_a_notification_to_a_decision_through_a_tls_proxy(world, tabs, prog
     page.get_by_role("link", name="safepark").click()
     expect(page).to_have_url(f"{base}/")
     press(page, "Sign out")
-    expect(page).to_have_url(f"{base}/login")
+    expect(page.get_by_label("Operator token")).to_be_visible()
+    assert page.url in (f"{base}/login", f"{base}/")  # The page's own poll may be the first to hear of it.
 
 
 @pytest.mark.slow
