@@ -241,9 +241,8 @@ class World:
 
     def python(self, code, env=None, **options):
         """Runs the code, and then idles. Returns once the code has run."""
-        script = (
-            f"import fcntl, mmap, os, signal, socket, sys, threading, time\n{code}\nprint(flush=True)\ntime.sleep(3600)"
-        )
+        imports = "import fcntl, mmap, os, signal, socket, sys, threading, time"
+        script = f"{imports}\n{code}\nprint(flush=True)\ntime.sleep(10**6)"
         process = self.spawn([sys.executable, "-S", "-c", script], env, **options)
         process.said = process.stdout.readline().strip()
         return process
