@@ -92,7 +92,7 @@ class _Undoer:
         undo = await asyncio.to_thread(Undo, present, target)
         if in_use := undo.branch_in_use():
             message = "Branch {} is checked out in {}, so it cannot be here too. Nothing was done.".format(*in_use)
-            raise Refusal("wrong_state", message, "Switch that worktree to another branch, and run this again.")
+            raise Refusal("wrong_state", message, Remedy("free_the_branch"))
         is_replaced = self._its_own[-1].folder not in (None, work.folder)
         return Proposal(present.root, self._chosen, undo.plan, is_replaced), work, undo
 
@@ -130,7 +130,7 @@ async def _require_nobody_at_work(engine: Engine, folder: str) -> None:
         if _is_part_of(os.path.realpath(session.cwd), folder):
             agent = f"A {session.client} agent (pid {pid_of(session.process)})"
             message = f"{agent} is at work in {shown(session.cwd)}. Nothing was done."
-            raise Refusal("wrong_state", message, "Let it end or close it, and run this again.")
+            raise Refusal("wrong_state", message, Remedy("let_that_agent_end"))
 
 
 def _headless_conversations(engine: Engine) -> list[notes.Session]:

@@ -108,7 +108,7 @@ def _repository_of(folder: str) -> Git:
         raise Refusal(
             "invalid_input",
             "A night starts from HEAD, and there is no commit yet.",
-            "Commit the project with `git add` and `git commit`.",
+            Remedy("commit_the_project"),
         )
     return git
 

@@ -13,12 +13,14 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "await_your_job_otherwise": "To wait for a job of your own, use a process or file condition.",
     "call_again": "Call again.",
     "check_the_disk": "Check the disk's free space and the folder's permissions, then repeat the call.",
+    "commit_the_project": "Commit the project with `git add` and `git commit`.",
     "correct_the_database": (
         "Repeating this will not help. A person must mend the database, or `database_url` in config.toml."
     ),
     "correct_the_gate": "A person must install what it needs, or correct the gate's command.",
     "correct_the_settings": "A person must correct that file; then try again.",
     "force_the_abort": "To abort it all the same, use --force.",
+    "free_the_branch": "Switch that worktree to another branch, and run this again.",
     "go_on_in_the_client": "Tell the agent there to go on, or close it and try again.",
     "give_it_a_note": "To send it back to work, say what should change: `safepark retry {run_id} --note TEXT`.",
     "give_it_new_limits": "To go on, raise it: `safepark retry {run_id} {options}`.",
@@ -30,6 +32,7 @@ FOR_ANYONE: dict[RemedyName, str] = {
     "install_the_postgres_extra": "Install safepark with its `postgres` extra.",
     "leave_it_to_a_person": "Tell the user what you need; they run the command in a terminal of their own.",
     "leave_it_to_its_token": "Only that agent or an operator can change it. Start a run of your own.",
+    "let_that_agent_end": "Let it end or close it, and run this again.",
     "look_the_token_up": "`safepark token --list` shows each with its id.",
     "park_it_first": "Stop its agent with `safepark park {run_id}` first.",
     "use_another_folder": "Work in another folder, such as a worktree of your own, or wait until that run has ended.",
