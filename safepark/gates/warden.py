@@ -171,9 +171,13 @@ def _end_all(scratch: str) -> None:
 
 
 def _is_of_the_gate(process: psutil.Process, scratch: str) -> bool:
+    """Either sign will do where the other cannot be read."""
+    places = []
     with unless_unreadable():
-        return process.cwd().startswith(scratch) or process.environ().get("SAFEPARK_RESULTS", "").startswith(scratch)
-    return False
+        places.append(process.cwd())
+    with unless_unreadable():
+        places.append(process.environ().get("SAFEPARK_RESULTS", ""))
+    return any(each.startswith(scratch) for each in places)
 
 
 def _main() -> None:
