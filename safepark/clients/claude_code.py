@@ -98,8 +98,8 @@ class ClaudeCode(Client):
     }
     held_tools = ("Bash", "PowerShell", "Monitor", "Edit", "MultiEdit", "Write", "NotebookEdit")
     shell_tools = ("Bash", "PowerShell", "Monitor")
-    hooks_need_no_shell = True
-    hooks_run_in_copilot = ("project",)  # on Windows its shell is Git Bash or PowerShell, whichever it finds
+    hooks_need_no_shell = True  # on Windows its shell is Git Bash or PowerShell, whichever it finds
+    hooks_run_in_copilot = ("project",)
     call_meta = "claudecode/toolUseId"
     automatic_prompts = ("<task-notification>", "Your claude.ai usage limit has reset.")
 

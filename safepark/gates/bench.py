@@ -137,8 +137,9 @@ class Bench:
         environment = self._environment(gate, gate_text) | ({"HOME": str(home)} if home else {})
         argv = [self._moved(word) for word in gate.command or ()]
         rules += [*self._own_folders(), *([Rule(str(home), "write")] if home else [])]
-        rules += self._hidden(gate, rules)
-        rules += self._needed(gate, rules, [*argv, *environment.values()])
+        personal = self.personal_paths(gate)
+        rules += self._hidden(gate, rules, personal)
+        rules += self._needed(gate, rules, [*argv, *environment.values()], personal)
         folder = os.path.normpath(os.path.join(self._root, self._within))
         return Command(argv, folder, environment, rules, gate.network, self._scratch, gate.timeout_seconds)
 
@@ -231,9 +232,9 @@ class Bench:
         needed += [each for each in pythons if os.path.basename(each).startswith(("python", "pypy"))]
         return personal_paths(self.site.environment, needed)
 
-    def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
+    def _hidden(self, gate: Gate, rules: list[Rule], personal: list[str]) -> list[Rule]:
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        closed = [*private_paths(self.site.environment), *self.personal_paths(gate), *self.site.of_other_agents]
+        closed = [*private_paths(self.site.environment), *personal, *self.site.of_other_agents]
         private = [path for path in closed if not is_inside(path, readable)]
         paths = [*private, *self._trees, *self._temporary_folders, str(self.site.home), *filter(None, [gate.hidden])]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]
@@ -243,7 +244,7 @@ class Bench:
         """Others keep their files and sockets there, and an agent could keep its fix there."""
         return list({os.path.realpath(each) for each in ("/tmp", "/var/tmp", self._scratch.parent)})
 
-    def _needed(self, gate: Gate, rules: list[Rule], words: list[str]) -> list[Rule]:
+    def _needed(self, gate: Gate, rules: list[Rule], words: list[str], personal: list[str]) -> list[Rule]:
         """The gate's tools may be installed in a temporary folder, or in the folder of a client."""
         named = {path for word in words for path in re.findall(r"(?:^|(?<=[:=\s'\"]))/[^:\s'\"]+", word)}
         named |= {word for word in words if os.path.isabs(word)}
@@ -263,7 +264,6 @@ class Bench:
             and not is_inside(path, closed)
         ]
         readable = [path for path in gate.readable if os.path.isabs(path) and access_at(path, rules) == "hidden"]
-        personal = self.personal_paths(gate)
         linked = (
             linked_projects([*self.ignored.installed.values(), *self.shared_environments(gate)]) if personal else ()
         )

@@ -31,12 +31,8 @@ _PROJECT = "com.docker.compose.project"
 _TIMEOUT = 1.8
 _BEYOND_THE_GRACE = 15
 _DOCKER_SOCKETS = (
-    *(
-        "/var/run/docker.sock",
-        "{runtime}/docker.sock",
-        "{user}/.docker/run/docker.sock",
-        "{user}/.docker/desktop/docker.sock",
-    ),
+    *("/var/run/docker.sock", "{runtime}/docker.sock"),
+    *("{user}/.docker/run/docker.sock", "{user}/.docker/desktop/docker.sock"),
     *("{user}/.colima/default/docker.sock", "{user}/.orbstack/run/docker.sock", "{user}/.rd/docker.sock"),
 )
 _PODMAN_SOCKETS = (
@@ -245,7 +241,10 @@ def find_engines(table: ProcessTable) -> list[ContainerEngine]:
         and (os.environ.get("CONTAINER_CONNECTION") or _podman_is_at_work(table))
     ):
         engines.insert(0, _Program("podman"))
-    return list({each.name: each for each in reversed(engines)}.values())[::-1]
+    by_name: dict[str, ContainerEngine] = {}
+    for each in engines:
+        by_name.setdefault(each.name, each)
+    return list(by_name.values())
 
 
 def _named_or_usual(program: str, option: str, named: str | None, usual: tuple[str, ...]) -> list[ContainerEngine]:

@@ -85,13 +85,12 @@ class Tasks:
         return task
 
     def _describe(self, task: Task) -> dict[str, Any]:
-        created, updated = (stamp(datetime.fromtimestamp(at or task.created_at, UTC)) for at in (None, task.ended_at))
         described = {
             "taskId": task.id,
             "status": task.status,
             "statusMessage": f"The wait for run {task.run_id} is {task.status}.",
-            "createdAt": created,
-            "lastUpdatedAt": updated,
+            "createdAt": stamp(datetime.fromtimestamp(task.created_at, UTC)),
+            "lastUpdatedAt": stamp(datetime.fromtimestamp(task.ended_at or task.created_at, UTC)),
             "ttlMs": None,
             "pollIntervalMs": _POLL_MILLISECONDS,
         }
