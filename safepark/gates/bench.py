@@ -9,7 +9,6 @@ import glob
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -20,11 +19,12 @@ from filelock import FileLock, Timeout
 from safepark.canonical import fingerprint
 from safepark.core.model.proof import Gate, SandboxKind
 from safepark.errors import Refusal
-from safepark.gates.dependencies import identity_of_installed, linked_projects, site_folders
+from safepark.gates.dependencies import identity_of_installed, site_folders
 from safepark.gates.discover import BIN
-from safepark.gates.files import Copy, Files, Item, Made, link_to, remove_folder
+from safepark.gates.files import Copy, Files, Item, Made, link_to, make_link, remove_folder
 from safepark.gates.ignored import Ignored
-from safepark.gates.privacy import environment_for, personal_paths, private_paths
+from safepark.gates.outside import Outside
+from safepark.gates.privacy import environment_for
 from safepark.gates.runners import Outcome, ResultReader, with_reporters
 from safepark.gates.sandbox import Command, Rule, access_at, choose_sandbox, run_confined
 from safepark.home import private_folder
@@ -39,14 +39,16 @@ from safepark.text import mask
 _PREFIX = "safepark-gate-"
 _NODE_CACHES = (".cache", ".vite", ".vite-temp")
 _CACHES = {"GOCACHE": "go", "CARGO_TARGET_DIR": "cargo", "npm_config_cache": "npm", "UV_CACHE_DIR": "uv"}
-_TOOLS = ("python3", "node", "npm", "cargo", "go", "java")  # On the PATH, these are often links to elsewhere.
 _BUILDS = ("go", "cargo")
 _DOWNLOADS = ("ms-playwright", "puppeteer", "Cypress", "node", "huggingface", "torch", "pypoetry")  # in ~/.cache
 _UNATTENDED = {"CI": "true", "NO_COLOR": "1", "UV_NO_SYNC": "1", "npm_config_update_notifier": "false"}
 
 
 @asynccontextmanager
-async def open_bench(site: Site, work: Snapshot, ignored: Ignored, gate: Gate) -> AsyncIterator["Bench"]:
+async def open_bench(
+    site: Site, work: Snapshot, ignored: Ignored, named: set[str], gate: Gate
+) -> AsyncIterator["Bench"]:
+    """The project has `named` those places outside of it as dependencies."""
     await asyncio.to_thread(_clear_abandoned)
     scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     try:
@@ -54,7 +56,7 @@ async def open_bench(site: Site, work: Snapshot, ignored: Ignored, gate: Gate) -
             (scratch / "locked").touch()
             private_folder(private := site.home / "gates" / "probe")
             kind = await choose_sandbox(scratch, private) if gate.sandbox else "none"
-            yield Bench(site, work, ignored, kind, scratch)
+            yield Bench(site, work, ignored, named, kind, scratch)
     finally:
         remove_folder(scratch)
 
@@ -67,7 +69,9 @@ def _clear_abandoned() -> None:
 
 
 class Bench:
-    def __init__(self, site: Site, work: Snapshot, ignored: Ignored, sandbox: SandboxKind, scratch: Path) -> None:
+    def __init__(
+        self, site: Site, work: Snapshot, ignored: Ignored, named: set[str], sandbox: SandboxKind, scratch: Path
+    ) -> None:
         self.sandbox, self.ignored, self.live_root = sandbox, ignored, work.root
         self.site, self._work, self._scratch = site, work, scratch
         self._within = prefix_in(work.root, site.workspace)
@@ -76,6 +80,7 @@ class Bench:
         self._root = work.root if self._is_in_place else str(self._copy.folder)  # The gate sees its copy there.
         self._git = Git.containing(work.root) if work.top and work.top.is_top and work.top.head else None
         self._trees = [work.root, *filter(None, [site.main_checkout])]
+        self.outside = Outside(site, self._trees, named)
         self._builds = site.home / "gates" / f"builds-{fingerprint(self._trees[-1])[:24]}"
         for name in ("tools", "cache"):
             (scratch / name).mkdir()
@@ -127,6 +132,8 @@ class Bench:
         wanted = {path: Path(self.live_root, path) for path in self.ignored.secrets}
         secrets = {path: file for path, file in wanted.items() if str(file) in gate.readable}
         self._copy.lay({**self.ignored.copied, **secrets, **files, **links, **self._git_files()}, folders)
+        if not self._is_in_place:
+            self._link_neighbours()
         if self._git:
             self._fill_index()
         for stale in self._junit_files(gate):
@@ -137,11 +144,13 @@ class Bench:
         environment = self._environment(gate, gate_text) | ({"HOME": str(home)} if home else {})
         argv = [self._moved(word) for word in gate.command or ()]
         rules += [*self._own_folders(), *([Rule(str(home), "write")] if home else [])]
-        personal = self.personal_paths(gate)
-        rules += self._hidden(gate, rules, personal)
-        rules += self._needed(gate, rules, [*argv, *environment.values()], personal)
+        environments = [*self.ignored.installed.values(), *self.shared_environments(gate)]
+        opened, ways = self.outside.needed(gate, environments, self._never_read(gate))
+        rules += opened
+        rules += self._hidden(gate, rules)
+        rules += self._needed(gate, rules, [*argv, *environment.values()])
         folder = os.path.normpath(os.path.join(self._root, self._within))
-        return Command(argv, folder, environment, rules, gate.network, self._scratch, gate.timeout_seconds)
+        return Command(argv, folder, environment, rules, gate.network, self._scratch, gate.timeout_seconds, ways)
 
     @property
     def _not_copied(self) -> tuple[str, ...]:
@@ -223,28 +232,21 @@ class Bench:
             Rule("/tmp", "write", f"{self._scratch}/tmp"),
         ]
 
-    def personal_paths(self, gate: Gate) -> list[str]:
-        search = self.site.environment.get("PATH")
-        programs = [shutil.which(name, path=search) for name in (*(gate.command or ())[:1], *_TOOLS)]
-        environments = [*self.ignored.installed.values(), *self.site.pythons]
-        pythons = [os.path.realpath(f"{each}/bin/python") for each in environments]
-        needed = [*self._trees, *environments, *(gate.command or ()), sys.base_prefix, *filter(None, programs)]
-        needed += [each for each in pythons if os.path.basename(each).startswith(("python", "pypy"))]
-        return personal_paths(self.site.environment, needed)
-
-    def _hidden(self, gate: Gate, rules: list[Rule], personal: list[str]) -> list[Rule]:
+    def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        closed = [*private_paths(self.site.environment), *personal, *self.site.of_other_agents]
-        private = [path for path in closed if not is_inside(path, readable)]
-        paths = [*private, *self._trees, *self._temporary_folders, str(self.site.home), *filter(None, [gate.hidden])]
+        private = [path for path in (*self.outside.private, *self.outside.personal) if not is_inside(path, readable)]
+        paths = [*private, *self._temporary_folders, *self._never_read(gate)]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]
+
+    def _never_read(self, gate: Gate) -> list[str]:
+        return [*self._trees, str(self.site.home), *filter(None, [gate.hidden])]
 
     @property
     def _temporary_folders(self) -> list[str]:
         """Others keep their files and sockets there, and an agent could keep its fix there."""
         return list({os.path.realpath(each) for each in ("/tmp", "/var/tmp", self._scratch.parent)})
 
-    def _needed(self, gate: Gate, rules: list[Rule], words: list[str], personal: list[str]) -> list[Rule]:
+    def _needed(self, gate: Gate, rules: list[Rule], words: list[str]) -> list[Rule]:
         """The gate's tools may be installed in a temporary folder, or in the folder of a client."""
         named = {path for word in words for path in re.findall(r"(?:^|(?<=[:=\s'\"]))/[^:\s'\"]+", word)}
         named |= {word for word in words if os.path.isabs(word)}
@@ -264,18 +266,18 @@ class Bench:
             and not is_inside(path, closed)
         ]
         readable = [path for path in gate.readable if os.path.isabs(path) and access_at(path, rules) == "hidden"]
-        linked = (
-            linked_projects([*self.ignored.installed.values(), *self.shared_environments(gate)]) if personal else ()
-        )
-        readable += [
-            path for path in linked if is_inside(path, personal) and not is_inside(path, self.site.of_other_agents)
-        ]
-        never = [*self._trees, str(self.site.home), *filter(None, [gate.hidden])]
         return [
             Rule(path, "read")
             for path in (*temporary, *readable)
-            if os.path.exists(path) and not is_inside(path, never)
+            if os.path.exists(path) and not is_inside(path, self._never_read(gate))
         ]
+
+    def _link_neighbours(self) -> None:
+        """A copy that stands aside must find `../library` too."""
+        live = Path(self.live_root).parent
+        for name in {each.relative_to(live).parts[0] for each in map(Path, self.outside.named) if live in each.parents}:
+            with suppress(FileExistsError):
+                make_link(str(live / name), str(self._copy.folder.parent / name))
 
     # Its environment
 

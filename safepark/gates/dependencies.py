@@ -29,24 +29,6 @@ def site_folders(prefix: str) -> list[str]:
     return sorted(each for pattern in patterns for each in glob.glob(os.path.join(glob.escape(prefix), pattern)))
 
 
-def linked_projects(folders: Iterable[str]) -> set[str]:
-    """Return the projects that editable installs or `npm link` lead to. An agent can forge a link to anywhere."""
-    targets: list[str] = []
-    for folder in folders:
-        for file in (each for site in site_folders(folder) for name in EDITABLE for each in Path(site).glob(name)):
-            targets += re.findall(r"""(?:^|(?<=['"]))/[^'"\n]+""", file.read_text(errors="replace"), re.MULTILINE)
-        if os.path.basename(folder) == "node_modules":
-            packages = (each for pattern in ("*", "@*/*") for each in Path(folder).glob(pattern))
-            targets += [str(each) for each in packages if each.is_symlink()]
-    places = [Path(os.path.realpath(each)) for each in targets]
-    tops = (next(filter(_is_a_project, (place, *place.parents)), None) for place in places)
-    return {str(each) for each in tops if each}
-
-
-def _is_a_project(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in ("pyproject.toml", "setup.py", "package.json"))
-
-
 def identity_of_installed(folders: Iterable[str]) -> str:
     """It changes when a package is installed or removed."""
     names: list[str] = []

@@ -15,7 +15,7 @@ from safepark.errors import Refusal
 from safepark.gates.privacy import environment_for, private_paths
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import Prover
-from safepark.host.paths import is_inside
+from safepark.host.paths import is_inside, overlap
 from safepark.remedies import Remedy
 from safepark.text import clip, command_line, counted, name_some, within
 
@@ -135,14 +135,19 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
     if names := sorted(name for name in withheld & words if name.isupper() and name not in ("PWD", "CI", "TMPDIR")):
         relaxed = gate.model_copy(update={"pass_env": gate.pass_env + names})
         yield _Relaxation(f"the variable {', '.join(names)}", f"pass_env = {json.dumps(relaxed.pass_env)}", relaxed)
-    personal = prover.bench.personal_paths(gate)
-    paths = [path for path in (*private_paths(site.environment), *personal) if os.path.basename(path) in words]
+    personal = prover.bench.outside.personal
+    paths = [path for path in private_paths(site.environment) if os.path.basename(path) in words]
     temporary = {
         path
         for path in re.findall(r"/tmp/[\w./-]*\w", f"{said}\n{gate_text}")
         if os.path.exists(path) and not prover.bench.holds(path)
     }
     paths += [path for path in sorted(temporary) if not is_inside(path, [prover.bench.live_root, str(site.home)])]
+    complaints = "\n".join(filter(_CANNOT_FIND.search, said.splitlines()))
+    missed = {os.path.normpath(path) for path in re.findall(r"/[\w./-]*\w", complaints) if os.path.exists(path)}
+    paths += [
+        path for path in sorted(missed) if is_inside(path, personal) and not overlap(path, prover.bench.live_root)
+    ]
     for path in prover.bench.ignored.secrets:
         file = Path(prover.bench.live_root, path)
         if words & {file.name, "dotenv", *re.findall(r"(\w+)=", file.read_text(errors="replace"))}:

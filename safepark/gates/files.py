@@ -146,14 +146,21 @@ class Copy:
         place = self._prefix + path
         if isinstance(item, Version) and os.path.isabs(target) and is_inside(target, [self._live_root]):
             target = os.path.relpath(target, os.path.dirname(os.path.join(self._live_root, path)))
-        if sys.platform == "win32" and isinstance(item, Made):  # There, a symbolic link needs a privilege.
-            import _winapi
-
-            target = os.path.join(os.path.dirname(place), target)
-            _winapi.CreateJunction(target, place) if os.path.isdir(target) else shutil.copy2(target, place)
+        if isinstance(item, Made):
+            make_link(target, place)
         else:
             os.symlink(target, place)
         self._laid[path] = item, tree.pack(os.lstat(place))
+
+
+def make_link(target: str, place: str) -> None:
+    if sys.platform == "win32":  # There, a symbolic link needs a privilege.
+        import _winapi
+
+        target = os.path.join(os.path.dirname(place), target)
+        _winapi.CreateJunction(target, place) if os.path.isdir(target) else shutil.copy2(target, place)
+    else:
+        os.symlink(target, place)
 
 
 def remove_folder(folder: str | Path) -> None:

@@ -19,7 +19,7 @@ _INSTALLED = ("node_modules", "vendor", ".yarn", ".bundle", "__pypackages__", "b
 _CACHE = re.compile(
     r"__pycache__|target|htmlcov|\.?coverage|\.(?:\w*_)?cache|\.(?:tox|nox|gradle|next|turbo|hypothesis)"
 )
-_SECRETS = re.compile(r"\.env(?:rc|\.(?!test|example|sample)[\w.]+)?")
+SECRETS = re.compile(r"\.env(?:rc|\.(?!test|example|sample)[\w.]+)?")
 _GENERATED_VERSION = re.compile(rb"\A(?:#.*\n)?#.*generated (?:by|from)", re.IGNORECASE)
 # A larger folder is shown to the gate where it is, and cannot be written.
 _COPIED_FILES, _COPIED_BYTES = 2000, 64 << 20
@@ -96,7 +96,7 @@ class _Sorter:
                     continue
                 elif stat.S_ISDIR(status.st_mode):
                     yield from self._files_in(f"{path}/{each}" for each in os.listdir(place))
-                elif _SECRETS.fullmatch(name) and not is_wanted:
+                elif SECRETS.fullmatch(name) and not is_wanted:
                     self.found.secrets.append(path)
                 elif tree.is_content(status.st_mode) and not name.endswith(".pyc"):
                     yield path, status

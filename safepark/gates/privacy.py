@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from safepark.core.model.proof import Gate
@@ -22,7 +22,7 @@ _IN_ITS_SETTINGS = """
     BraveSoftware Slack
 """.split()  # noqa: SIM905
 _OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk", "snap")
-_GUARDED = ("Desktop", "Documents", "Downloads")  # macOS asks the person before any look inside these.
+_DOCUMENTS = ("Desktop", "Documents", "Downloads")
 _SYNCED = ("Library/CloudStorage", "Library/Mobile Documents")
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
@@ -40,7 +40,7 @@ _SECRET = re.compile(
 
 def private_paths(environment: Mapping[str, str]) -> list[str]:
     """Return those that exist."""
-    home = environment.get("HOME") or os.path.expanduser("~")
+    home = _home_of(environment)
     settings = [environment.get("XDG_CONFIG_HOME"), f"{home}/.config", f"{home}/Library/Application Support"]
     paths = [*_OF_THE_SYSTEM, *(os.path.join(home, name) for name in _IN_THE_HOME)]
     paths += [os.path.join(folder, name) for folder in settings if folder for name in _IN_ITS_SETTINGS]
@@ -49,21 +49,30 @@ def private_paths(environment: Mapping[str, str]) -> list[str]:
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
 
 
-def personal_paths(environment: Mapping[str, str], needed: Iterable[str]) -> list[str]:
-    """Return what the home folder has beside settings, tools, code that may be a dependency, and what is `needed`."""
-    home = Path(environment.get("HOME") or os.path.expanduser("~")).resolve()
-    named = [path for name, value in environment.items() if _USUAL.fullmatch(name) for path in value.split(os.pathsep)]
-    kept = {Path(form(path)) for path in (*needed, *named) if os.path.isabs(path) for form in (str, os.path.realpath)}
+def personal_paths(environment: Mapping[str, str]) -> list[str]:
+    """Return what the home folder has beside settings and tools. Most links lead to something of the system's."""
+    home = _home_of(environment)
     entries = [*home.glob("[!.]*"), *(home / name for name in _SYNCED)] if home.parent != home else []
-    return [
-        str(entry)
-        for entry in entries
-        if entry.name not in _OF_TOOLS
-        and os.path.exists(entry)
-        and not entry.is_symlink()
-        and (entry.name in _GUARDED or not os.path.exists(entry / ".git"))
-        and not any(path.is_relative_to(entry) for path in kept)
-    ]
+    own = [each for each in entries if each.name in _DOCUMENTS or not (each.name in _OF_TOOLS or each.is_symlink())]
+    return sorted({os.path.realpath(each) for each in own if os.path.exists(each)} - {*map(str, (home, *home.parents))})
+
+
+def folders_of_documents(environment: Mapping[str, str]) -> list[str]:
+    """Only a person's setting opens one of these whole."""
+    return [os.path.realpath(_home_of(environment) / name) for name in ("", *_DOCUMENTS, *_SYNCED)]
+
+
+def paths_of_tools(environment: Mapping[str, str]) -> list[str]:
+    """Return what the usual variables name, and the settings that are links, as into a checkout of dotfiles."""
+    home = _home_of(environment)
+    usual = (value for name, value in environment.items() if _USUAL.fullmatch(name) and not _SECRET.search(name))
+    named = [path for value in usual for path in value.split(os.pathsep)]
+    settings = (each for pattern in (".*", ".config/*", ".config/git/*") for each in home.glob(pattern))
+    return [*named, *(str(each) for each in settings if each.is_symlink())]
+
+
+def _home_of(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("HOME") or os.path.expanduser("~")).resolve()
 
 
 def environment_for(gate: Gate, environment: Mapping[str, str]) -> dict[str, str]:

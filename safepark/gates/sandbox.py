@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 from safepark import markers
 from safepark.core.model.proof import SandboxKind
 from safepark.errors import Refusal
+from safepark.host.paths import is_inside
 from safepark.host.processes.commands import kill_group, own_module
 from safepark.host.processes.identity import BASE_EXECUTABLE
 from safepark.remedies import Remedy
@@ -60,6 +61,7 @@ class Command(NamedTuple):
     network: bool
     scratch: Path
     timeout: float
+    links: Collection[str] = ()  # These still lead where they do, although their folder is hidden.
 
 
 class Ran(NamedTuple):
@@ -185,6 +187,9 @@ def _for_bubblewrap(command: Command, rules: list[Rule]) -> Iterator[str]:
             yield from ("--tmpfs", path)
         else:
             yield from ("--ro-bind", str(empty), path)
+    for link in command.links:
+        if access_at(link, rules) == "hidden" and not any(is_inside(rule.path, [link]) for rule in rules):
+            yield from ("--symlink", os.readlink(link), link)
     for path in sealed:
         yield from ("--remount-ro", path)
     yield from ("--chdir", command.folder)

@@ -24,6 +24,7 @@ from safepark.errors import Refusal, invalid
 from safepark.gates.bench import open_bench
 from safepark.gates.evening import try_in_the_evening
 from safepark.gates.ignored import Ignored, sort_ignored
+from safepark.gates.outside import named_places
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import History, Prover
 from safepark.gates.work import Work
@@ -69,7 +70,7 @@ async def _prover(
     wanted = [prefix_in(end.root, place).rstrip("/") for place in places if is_inside(place, [end.root])]
     earlier = await engine.checkpoints_of(run).if_kept(run.beginning) if start and run.own_beginning else None
 
-    def prepare() -> tuple[Work, Ignored]:
+    def prepare() -> tuple[Work, Ignored, set[str]]:
         ignored = sort_ignored(end, since, wanted, site.main_checkout)
         ignored.lent |= run.task.lent if run.task else {}
         outputs = {os.path.relpath(each, end.root) for each in run.outputs}
@@ -77,11 +78,11 @@ async def _prover(
         work = Work(start, end, site.workspace, ignored)
         if earlier:
             work.answer_for_the_tests_of(earlier, gate.command or ())
-        return work, ignored
+        return work, ignored, named_places(end.root, work.start, work.reader)
 
-    work, ignored = await asyncio.to_thread(prepare)
+    work, ignored, named = await asyncio.to_thread(prepare)
     key = fingerprint(gate, end.root, run.workspace, run.start and run.start.at, run.start and run.start.manifest)
-    async with open_bench(site, end, ignored, gate) as bench:
+    async with open_bench(site, end, ignored, named, gate) as bench:
         bench.require_program(gate)
         yield Prover(gate, bench, work, History(history or engine.home / "gates" / f"history-{key[:24]}"), since)
 

@@ -78,31 +78,73 @@ def test_a_gate_reaches_only_what_is_its_own(world, sandbox, could):
     assert not (world.workspace / "made").exists() and not (world.user_home / "made").exists()
 
 
-def test_a_gate_reads_tools_and_other_code_in_the_home_folder_and_no_documents(world, sandbox):
-    home = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))  # /tmp is hidden anyway.
-    open_to_it = [".pyenv/version", "go/pkg/a", "library/.git/HEAD", "library/code.py", "conda/bin/a", "Desktop/data/a"]
-    closed = ["Documents/taxes.txt", "diary.txt", "Desktop/letter.txt", "Library/CloudStorage/a", ".ssh/key"]
-    world.write({name: f"{name}\n" for name in open_to_it + closed}, home)
-    os.environ.update(HOME=str(home), PATH=f"{os.environ['PATH']}:{home}/conda/bin")
-    world.commit({"check": f"cd ~; cat {' '.join(open_to_it + closed)} 2>/dev/null; exit 1"})
-    world.configure(gates={"tests": {"command": ["sh", "check"], "readable": ["~/Desktop/data"]}})
-    assert refused(sealed(world.started()), "gate_failed")["output"].split() == open_to_it
-
-
-def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_in_the_evening(world, sandbox):
+@pytest.fixture
+def home(world):
+    """A home folder with the project in its Documents. It is not in /tmp, which is hidden anyway."""
     home = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))
-    world.write({"code/lib/pyproject.toml": "", "code/lib/lib.py": "", "loose/other.py": ""}, home)
+    world.workspace = home / "Documents/project"
+    world.workspace.mkdir(parents=True)
+    os.environ["HOME"] = str(home)
+    return home
+
+
+def readable_among(world, names, **settings):
+    world.commit({"check": f"cat {' '.join(names)} 2>/dev/null; exit 1"})
+    world.configure(gates={"tests": {"command": ["sh", "check"], **settings}})
+    return refused(sealed(world.started()), "gate_failed")["output"].split()
+
+
+def test_a_gate_reads_the_tools_in_the_home_folder_and_nothing_beside_them(world, sandbox, home):
+    tools = [".pyenv/version", "go/pkg/a", "conda/bin/a", "conda/lib/a", "Dropbox/bin/a", "Documents/bin/a"]
+    open_to_it = [*tools, "opt/node-20/lib/a", "dotfiles/gitconfig", "Desktop/data/a"]
+    closed = ["Documents/taxes.txt", "Documents/lib/a", "Documents/other/.git/HEAD", "Dropbox/a", "opt/a", "dotfiles/a"]
+    closed += ["other/.git/HEAD", "diary.txt", "Desktop/letter.txt", "Library/CloudStorage/a", ".ssh/key"]
+    world.write({name: f"{name}\n" for name in [*open_to_it, *closed, "opt/node-20/bin/a"]}, home)
+    for link, target in {"opt/node": "lts", "opt/lts": "node-20", ".testrc": "dotfiles/gitconfig"}.items():
+        (home / link).symlink_to(target)
+    search = [f"{home}/{name}/bin" for name in ("conda", "Dropbox", "Documents", "opt/node")]
+    os.environ.update(PATH=":".join([os.environ["PATH"], *search]), XDG_DESKTOP_DIR=f"{home}/Desktop")
+    os.environ["SIGNING_KEY_PATH"] = f"{home}/opt/a"
+    names = [f"~/{name}" for name in (*open_to_it, *closed, "opt/node/lib/a", ".testrc")]
+    read = readable_among(world, names, readable=["~/Desktop/data"])
+    assert read == [*open_to_it, "opt/node-20/lib/a", "dotfiles/gitconfig"]
+
+
+def test_documents_on_another_disk_are_closed_too(world, sandbox, home):
+    disk = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))
+    world.write({"downloads/statement": "statement\n", "system": "system\n"}, disk)
+    (home / "Downloads").symlink_to(disk / "downloads")
+    assert readable_among(world, ["~/Downloads/statement", f"{disk}/system"]) == ["system"]
+
+
+def test_a_gate_reads_the_projects_that_its_start_names_without_their_secrets(world, sandbox, home):
+    open_to_it = ["libs/crates/a/code", "libs/README", "base/code"]
+    closed = ["libs/.env", "other/code", "taxes.txt"]
+    manifests = {"libs/crates/a/go.mod": "replace b => ../../../base", "base/go.mod": "", "other/go.mod": ""}
+    files = {name: f"{name}\n" for name in open_to_it + closed} | {"libs/.git/HEAD": "", "package.json": "{}"}
+    world.write(files | manifests, home / "Documents")
+    world.commit({"Cargo.toml": 'a = { path = "../libs/crates/a" }  # not ../taxes.txt'})
+    world.commit({"check": f"cat {' '.join(f'../{name}' for name in open_to_it + closed)} 2>/dev/null; exit 1"})
+    world.configure(gates={"tests": {"command": ["sh", "check"]}})
+    agent = world.started()
+    world.write({"go.mod": "replace other => ../other"})
+    assert refused(sealed(agent), "gate_failed")["output"].split() == open_to_it
+
+
+def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_in_the_evening(world, sandbox, home):
+    world.write({"code/lib/pyproject.toml": "", "code/lib/lib.py": "", "loose/other.py": "", "Documents/a": ""}, home)
     world.commit({".gitignore": ".venv\n"})
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", world.workspace / ".venv"], check=True)
     (site,) = world.workspace.glob(".venv/lib/*/site-packages")
     world.write({"linked.pth": f"{home}/code/lib\n{home}/loose\n"}, site)
 
-    def evening(module, status):
-        line = ["--until-done", "--gate", f".venv/bin/python -c 'import {module}'", "--", "touch", module]
-        return world.cli("run", "--id", module, *line, status=status, HOME=str(home)).stderr
+    def evening(name, code, status):
+        line = ["--until-done", "--gate", f'.venv/bin/python -c "{code}"', "--", "touch", name]
+        return world.cli("run", "--id", name, *line, status=status, HOME=str(home)).stderr
 
-    assert "It starts from a gate that passes" in evening("lib", 0)
-    assert "fails only because it needs to read a folder in your home" in evening("other", 1)
+    assert "It starts from a gate that passes" in evening("lib", "import lib", 0)
+    assert "fails only because it needs to read a folder in your home" in evening("other", "import other", 1)
+    assert f'readable = ["{home}/Documents/a"]' in evening("file", f"open('{home}/Documents/a')", 1)
 
 
 def test_each_setting_opens_one_thing(world, sandbox, could):
