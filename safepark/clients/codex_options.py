@@ -131,23 +131,20 @@ def settings_in(folder: str) -> dict[str, Any]:
 
 
 def _configured_sandbox(command: AgentCommand) -> str:
-    """The one that it has with no options."""
+    """The one that it has with no options. Its folder's trust counts, then its repository's, and no other above it."""
     from pathlib import Path
 
     config = settings_in(command.user_folder("CODEX_HOME", ".codex"))
-    trusted = [folder for folder, each in config.get("projects", {}).items() if each.get("trust_level") == "trusted"]
-    usual = "read-only"
-    places = [Path(os.path.realpath(command.folder))]
-    places += _main_checkout(places[0])
-    if any(place.is_relative_to(folder) for place in places for folder in trusted):
-        usual = "workspace-write"
-    return str(config.get("sandbox_mode", usual))
+    trust = {Path(folder): each.get("trust_level") for folder, each in config.get("projects", {}).items()}
+    folder = Path(os.path.realpath(command.folder))
+    level = next((trust[each] for each in (folder, _main_checkout(folder)) if each in trust), None)
+    return str(config.get("sandbox_mode", "workspace-write" if level == "trusted" else "read-only"))
 
 
-def _main_checkout(folder: Path) -> list[Path]:
-    """Codex trusts a linked worktree as it does that one, which it finds by the worktree's `.git` file."""
+def _main_checkout(folder: Path) -> Path:
+    """Codex finds that of a linked worktree by the worktree's `.git` file."""
     pointer = next((each / ".git" for each in (folder, *folder.parents) if (each / ".git").exists()), None)
     if pointer is None or pointer.is_dir():
-        return []
+        return pointer.parent if pointer else folder
     git_dir = (pointer.parent / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()).resolve()
-    return [git_dir.parents[2]] if git_dir.parent.name == "worktrees" else []
+    return git_dir.parents[2] if git_dir.parent.name == "worktrees" else folder

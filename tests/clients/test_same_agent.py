@@ -72,6 +72,22 @@ def test_a_restriction_is_always_kept(world, client, permissions):
     assert (world.workspace / "a").read_text() == "1"
 
 
+@pytest.mark.parametrize(("trusted", "may_write"), [("project", True), (".", False)])
+def test_in_a_linked_worktree_codex_comes_back_with_what_its_own_trust_gives(world, trusted, may_write):
+    night = Night(world, "codex")
+    world.configure(wake={"conversation": True})
+    world.git("worktree", "add", linked := world.folder / "linked")
+    with open(world.user_home / ".codex/config.toml", "a") as config:
+        config.write(f'\n[projects."{world.folder / trusted}"]\ntrust_level = "trusted"\n')
+    world.workspace = linked
+    night.ended(night.start(START, PARK))
+    assert ("--sandbox workspace-write" in night.model.turns[-1]) != may_write
+    night.model.script = the_rest()
+    world.cli("signal", "r", "go")
+    night.reaches("finished")
+    assert ((linked / "a").read_text() == "whole\n") == may_write
+
+
 def test_a_plugin_comes_back_with_it(world):
     night = Night(world, "claude-code")
     world.cli("uninstall", "claude-code")

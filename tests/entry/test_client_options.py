@@ -73,15 +73,15 @@ def test_an_unknown_option_that_cannot_be_passed_on_keeps_the_conversation_close
     assert fix in carried(world, "claude-code", line, with_grants).obstacle
 
 
-@pytest.mark.parametrize(("trusted", "withheld"), [("project", []), ("other", ["--sandbox workspace-write"])])
-def test_codex_trusts_a_linked_worktree_as_its_checkout(world, trusted, withheld):
+@pytest.mark.parametrize("trusted", ["project", "other", "."])
+def test_codex_trusts_a_linked_worktree_as_its_checkout_and_not_as_a_folder_above(world, trusted):
     world.commit({"sub/a": "1"})
     world.git("worktree", "add", world.folder / "linked")
     world.write(
         {".codex/config.toml": f'[projects."{world.folder / trusted}"]\ntrust_level = "trusted"'}, world.user_home
     )
     start = AgentCommand(["codex", "exec", "--full-auto", "go"], str(world.folder / "linked/sub"), world.env)
-    assert CLIENTS["codex"].carry(start, False).withheld == withheld
+    assert CLIENTS["codex"].carry(start, False).withheld == ["--sandbox workspace-write"] * (trusted != "project")
 
 
 def test_a_mode_that_a_person_narrowed_since_the_start_holds(world):
