@@ -196,8 +196,11 @@ def _has_gone_on(engine: Engine, conversation: Conversation, asked_at: float) ->
     with reading_records(engine.home, conversation.client):
         if client_named(conversation.client).has_acted_since(conversation.transcript or "", asked_at):
             return True
+    children = []
     with unless_unreadable():
-        for child in psutil.Process(pid_of(conversation.process or "")).children():
+        children = psutil.Process(pid_of(conversation.process or "")).children()
+    for child in children:
+        with unless_unreadable():
             is_hook = "safepark" in " ".join(child.cmdline())
             if asked_at < child.create_time() < time.time() - _JOB_SECONDS and not is_hook:
                 return True

@@ -98,7 +98,9 @@ def test_printing_the_words_is_no_limit(world, client):
     assert (world.run().outcome, night.model.script) == ("failed", [])
 
 
-@pytest.mark.parametrize("name", [f"{'a' * 120}/{'b' * 120}", "caf\u00e9 \U0001f600"], ids=["long", "wide"])
+@pytest.mark.parametrize(
+    "name", [f"{'a' * 120}/{'b' * 120}", "caf\u00e9 \U0001f600", "cafe\u0301"], ids=["long", "wide", "decomposed"]
+)
 def test_claude_codes_transcript_is_found_for_any_folder_without_hooks(world, name):
     night = Night(world, "claude-code")
     world.cli("uninstall", "claude-code")

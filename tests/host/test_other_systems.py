@@ -4,11 +4,13 @@ import os
 import shutil
 import subprocess
 import unicodedata
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from harness import SAFEPARK, alive, ok, parking, until
-from lists import List, feature
+from lists import List, after, feature
 from safepark.gates.files import remove_folder
 
 DECOMPOSED = unicodedata.normalize("NFD", "caf\u00e9.txt")
@@ -94,7 +96,10 @@ def test_a_process_that_psutil_fails_on_is_unreadable_and_no_more(world, error):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("redirection", ["> night.log 2>&1", "2>&1 | tee night.log"])
+@pytest.mark.parametrize(
+    "redirection",
+    ["> night.log 2>&1", "2>> night.log", "2>&1 | tee night.log", "2>&1 | grep --line-buffered . > night.log"],
+)
 def test_without_descriptors_a_loops_own_log_is_still_no_progress(world, redirection):
     world.configure(process_backend="psutil")
     world.commit({"a": "1"})
@@ -155,3 +160,19 @@ def test_a_folder_that_cannot_be_read_fails_no_report(world):
     reports = [said(*line.split()) for line in ("report", "report r", "report parked", "report active", "show parked")]
     assert [code for _, code in reports] == [0] * 5, reports
     assert "its folder cannot be read" in reports[1][0] and "FAULT gate tests" in said("doctor")[0]
+
+
+@pytest.mark.slow
+def test_a_night_goes_on_after_a_shutdown_that_signals_all_at_once(world):
+    program(world, "sysctl", 'test -e "$HOME/../restarted" || echo 1')
+    tasks = List(world).scripted({"One": f"{after('restarted')}; {feature('one')}", "Two": feature("two")})
+    supervisor = tasks.start()
+    until(lambda: tasks.launches)
+    for process in world.processes():
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    supervisor.wait(), world.end_processes()
+    (world.folder / "restarted").touch()
+    world.cli("list")
+    tasks.reaches("finished")
+    assert tasks.outcomes() == ["proven", "proven"]

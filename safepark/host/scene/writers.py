@@ -81,11 +81,10 @@ def own_outputs(table: ProcessTable) -> list[str]:
 def _nearby_outputs(table: ProcessTable) -> set[str]:
     """Where no pipe can be followed, the filters after it are known by their parent and their process group."""
     streams = [os.fstat(descriptor) for descriptor in (1, 2)]
-    outputs = {
-        path
-        for path, _ in _open_files(os.getpid())
-        if any(os.path.samestat(os.stat(path), stream) for stream in streams)
-    }
+    outputs = set()
+    for path, _ in _open_files(os.getpid()):
+        with suppress(OSError):  # Another thread's file may have gone.
+            outputs |= {path for stream in streams if os.path.samestat(os.stat(path), stream)}
     if sys.platform != "win32" and any(stat.S_ISFIFO(each.st_mode) for each in streams):
         for process in filter(None, map(table.read, table.pids())):
             with suppress(OSError):
