@@ -15,15 +15,20 @@ _IN_THE_HOME = """
     .bash_history .zsh_history .python_history .psql_history .mozilla .thunderbird .cache/huggingface/token
     .cache/huggingface/stored_tokens .local/share/keyrings .local/share/opencode .claude .claude.json .codex .gemini
     .copilot .cursor .cline .safepark Library/Keychains Library/Cookies Library/Safari Library/Mail Library/Messages
+    .profile .bashrc .bash_profile .zshrc .zshenv .zprofile .local/share/fish
 """.split()  # noqa: SIM905
 _IN_ITS_SETTINGS = """
     gh hub glab-cli gcloud git/credentials op 1Password rclone doctl fly heroku netlify sops containers/auth.json
     pypoetry/auth.toml pip github-copilot opencode Claude Code Cursor google-chrome Google/Chrome chromium Firefox
-    BraveSoftware Slack
+    BraveSoftware microsoft-edge vivaldi Arc Slack Signal discord fish
 """.split()  # noqa: SIM905
-_OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk", "snap")
+_OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk")
 _DOCUMENTS = ("Desktop", "Documents", "Downloads")
-_SYNCED = ("Library/CloudStorage", "Library/Mobile Documents")
+# These hold synced and deleted documents, and the data of apps from the App Store and Flatpak.
+_TUCKED_AWAY = (
+    *("Library/CloudStorage", "Library/Mobile Documents", ".Trash", ".local/share/Trash"),
+    *("Library/Containers", "Library/Group Containers", ".var"),
+)
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
 _USUAL = re.compile(
@@ -52,14 +57,14 @@ def private_paths(environment: Mapping[str, str]) -> list[str]:
 def personal_paths(environment: Mapping[str, str]) -> list[str]:
     """Return what the home folder has beside settings and tools. Most links lead to something of the system's."""
     home = _home_of(environment)
-    entries = [*home.glob("[!.]*"), *(home / name for name in _SYNCED)] if home.parent != home else []
+    entries = [*home.glob("[!.]*"), *(home / name for name in _TUCKED_AWAY)] if home.parent != home else []
     own = [each for each in entries if each.name in _DOCUMENTS or not (each.name in _OF_TOOLS or each.is_symlink())]
     return sorted({os.path.realpath(each) for each in own if os.path.exists(each)} - {*map(str, (home, *home.parents))})
 
 
 def folders_of_documents(environment: Mapping[str, str]) -> list[str]:
     """Only a person's setting opens one of these whole."""
-    return [os.path.realpath(_home_of(environment) / name) for name in ("", *_DOCUMENTS, *_SYNCED)]
+    return [os.path.realpath(_home_of(environment) / name) for name in ("", *_DOCUMENTS, *_TUCKED_AWAY)]
 
 
 def paths_of_tools(environment: Mapping[str, str]) -> list[str]:

@@ -99,6 +99,7 @@ def test_a_gate_reads_the_tools_in_the_home_folder_and_nothing_beside_them(world
     open_to_it = [*tools, "opt/node-20/lib/a", "dotfiles/gitconfig", "Desktop/data/a"]
     closed = ["Documents/taxes.txt", "Documents/lib/a", "Documents/other/.git/HEAD", "Dropbox/a", "opt/a", "dotfiles/a"]
     closed += ["other/.git/HEAD", "diary.txt", "Desktop/letter.txt", "Library/CloudStorage/a", ".ssh/key"]
+    closed += [".zshrc", "snap/firefox/logins.json", ".var/app/mail/a", ".Trash/a", "Library/Containers/notes"]
     world.write({name: f"{name}\n" for name in [*open_to_it, *closed, "opt/node-20/bin/a"]}, home)
     for link, target in {"opt/node": "lts", "opt/lts": "node-20", ".testrc": "dotfiles/gitconfig"}.items():
         (home / link).symlink_to(target)
