@@ -275,7 +275,8 @@ class Bench:
     def _link_neighbours(self) -> None:
         """A copy that stands aside must find `../library` too."""
         live = Path(self.live_root).parent
-        for name in {each.relative_to(live).parts[0] for each in map(Path, self.outside.named) if live in each.parents}:
+        places = map(Path, filter(os.path.exists, self.outside.named))
+        for name in {each.relative_to(live).parts[0] for each in places if live in each.parents}:
             with suppress(FileExistsError):
                 make_link(str(live / name), str(self._copy.folder.parent / name))
 

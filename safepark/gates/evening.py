@@ -54,6 +54,7 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> O
     tell(f"Gate{named} is {found}`{command}`. It is tried now, on a clean copy, {how}.")
     before = await prover.before()
     if not before.has_passed:
+        _require_its_neighbours(prover, before)
         _require_started(gate, before)
     tell(f"It starts from {summary_of(before)}")
     if not before.has_passed and not before.problem and prover.bench.sandbox != "none":
@@ -61,6 +62,19 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> O
     if gate.hidden:
         tell(await _try_hidden_tests(prover, before))
     return before
+
+
+def _require_its_neighbours(prover: Prover, before: Outcome) -> None:
+    """`../library` stands beside the checkout, and not beside a worktree."""
+    bench = prover.bench
+    if not bench.site.main_checkout or with_status(before.tests, "passed"):
+        return
+    for place in sorted(bench.outside.named):
+        path = os.path.relpath(place, bench.live_root)
+        is_lost = os.path.exists(os.path.join(bench.site.main_checkout, path)) and not os.path.exists(place)
+        if is_lost and os.path.basename(place) in before.output:
+            message = f"Gate {prover.gate.name} needs {path}, which is beside your checkout and not beside a worktree."
+            raise Refusal("gate_unusable", message, Remedy("use_a_loop_instead"), output=before.output)
 
 
 def _require_started(gate: Gate, before: Outcome) -> None:
@@ -136,7 +150,8 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
         relaxed = gate.model_copy(update={"pass_env": gate.pass_env + names})
         yield _Relaxation(f"the variable {', '.join(names)}", f"pass_env = {json.dumps(relaxed.pass_env)}", relaxed)
     personal = prover.bench.outside.personal
-    paths = [path for path in private_paths(site.environment) if os.path.basename(path) in words]
+    stores = (path for path in private_paths(site.environment) if path != str(site.home))
+    paths = [path for path in stores if os.path.basename(path) in words]
     temporary = {
         path
         for path in re.findall(r"/tmp/[\w./-]*\w", f"{said}\n{gate_text}")

@@ -32,7 +32,7 @@ def named_places(root: str, files: Files, reader: Reader) -> set[str]:
     while unread:
         manifest, text = unread.pop()
         places = {os.path.normpath(manifest.parent / each) for each in _UPWARDS.findall(text)} - found
-        for place in (each for each in places if not is_inside(each, [root]) and os.path.exists(each)):
+        for place in (each for each in places if not is_inside(each, [root])):
             found.add(place)
             unread += [(each, each.read_text(errors="replace")) for each in _manifests_in(place)]
     return found
@@ -56,7 +56,10 @@ class Outside:
         """Return the rules that open those, and the links that lead to them."""
         if not self.personal:
             return [], set()
-        tools, code = self._tools(gate, environments), [*filter(os.path.exists, _linked(environments)), *self.named]
+        tools, code = (
+            self._tools(gate, environments),
+            list(filter(os.path.exists, (*_linked(environments), *self.named))),
+        )
         places = {place for each in tools for place in _installed_with(each)}
         places |= set(filter(None, map(self._project_at, code)))
         opened = sorted(

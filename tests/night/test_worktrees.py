@@ -167,3 +167,13 @@ def test_what_would_fail_at_night_is_refused_in_the_evening(todo, world, mishap,
     done = todo.night(status=None)
     assert done.returncode in (1, 2) and words in done.stderr
     assert (todo.launches, todo.worktrees, world.do(lambda engine: engine.log.runs())) == ([], [], [])
+
+
+def test_a_gate_that_needs_a_folder_beside_the_checkout_is_refused_and_another_is_not(todo, world):
+    world.write({"common/rules.mk": "", "docs/index": ""}, world.folder)
+    world.commit({"Makefile": "include ../common/rules.mk\ncheck:\n\tcp ../docs/index ."})
+    todo.scripted({"Fix add": FIX})
+    said = todo.night("--gate", "make check", status=1).stderr
+    assert "needs ../common/rules.mk, which is beside your checkout" in said and not todo.launches
+    todo.night()
+    assert todo.outcomes() == ["proven"]
