@@ -51,7 +51,7 @@ def sort_ignored(work: Snapshot, since: float, wanted: Sequence[str], main_check
             sorter.take(path.rstrip("/"))
     if main_checkout:  # A new worktree has no dependencies of its own.
         for folder in (*environments_in([main_checkout]), os.path.join(main_checkout, "node_modules")):
-            if os.path.isdir(folder):
+            if os.path.isdir(folder) and _is_installed(folder, os.lstat(folder)):
                 sorter.found.installed.setdefault(os.path.basename(folder), folder)
     return sorter.found
 
@@ -65,6 +65,16 @@ def _unignored_dependencies(work: Snapshot) -> set[str]:
         elif path.endswith("/pyvenv.cfg"):
             found.add(os.path.dirname(path))
     return {path for path in found if not path.startswith(tuple(f"{each}/" for each in found))}
+
+
+def _is_installed(place: str, status: os.stat_result) -> bool:
+    if stat.S_ISREG(status.st_mode) or not os.path.isdir(place):
+        return False
+    # The gate will read where a link leads, and an agent can make one. iCloud skips a folder with that suffix.
+    name = os.path.basename(os.path.realpath(place) if os.path.islink(place) else place).removesuffix(".nosync")
+    if name == "vendor":  # Anyone can make a folder of that name, so it must be an installer's.
+        return any(os.path.exists(os.path.join(place, each)) for each in ("composer", "bundle", "modules.txt"))
+    return name in _INSTALLED or any(os.path.exists(os.path.join(place, each)) for each in ("pyvenv.cfg", "conda-meta"))
 
 
 class _Sorter:
@@ -90,7 +100,7 @@ class _Sorter:
             is_wanted = f"{path}/".startswith(self._wanted)
             try:
                 status = os.lstat(place)
-                if self._is_installed(place, status):
+                if _is_installed(place, status):
                     self.found.installed[path] = os.path.realpath(place)
                 elif name == ".git" or (_CACHE.fullmatch(name) and not is_wanted):
                     continue
@@ -102,16 +112,6 @@ class _Sorter:
                     yield path, status
             except OSError:  # It has gone, or cannot be read.
                 continue
-
-    def _is_installed(self, place: str, status: os.stat_result) -> bool:
-        if stat.S_ISREG(status.st_mode) or not os.path.isdir(place):
-            return False
-        name = os.path.basename(place)
-        if name == "vendor":  # Anyone can make a folder of that name, so it must be an installer's.
-            return any(os.path.exists(os.path.join(place, each)) for each in ("composer", "bundle", "modules.txt"))
-        return name in _INSTALLED or any(
-            os.path.exists(os.path.join(place, each)) for each in ("pyvenv.cfg", "conda-meta")
-        )
 
     def _is_the_persons(self, path: str, status: os.stat_result) -> bool:
         """An install of the project writes its version and its metadata again, and those hold no code."""

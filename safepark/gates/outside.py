@@ -56,10 +56,9 @@ class Outside:
         """Return the rules that open those, and the links that lead to them."""
         if not self.personal:
             return [], set()
-        tools, code = (
-            self._tools(gate, environments),
-            list(filter(os.path.exists, (*_linked(environments), *self.named))),
-        )
+        tools = self._tools(gate, environments)
+        code = [each for each in (*_linked(environments), *self.named) if os.path.exists(each)]
+        code = [each for each in code if not is_inside(os.path.realpath(each), closed)]
         places = {place for each in tools for place in _installed_with(each)}
         places |= set(filter(None, map(self._project_at, code)))
         opened = sorted(
@@ -82,7 +81,9 @@ class Outside:
         search, command = self._environment.get("PATH"), gate.command or ()
         programs = filter(None, (shutil.which(name, path=search) for name in (*command[:1], *_TOOLS)))
         pythons = [f"{each}/bin/python" for each in environments]
-        paths = [*paths_of_tools(self._environment), *environments, *command, *programs, sys.base_prefix]
+        named = (*paths_of_tools(self._environment), *command, *programs)
+        # Within the project, the agent decides where a path leads.
+        paths = [*(path for path in named if not is_inside(path, self._trees)), *environments, sys.base_prefix]
         paths += [each for each in pythons if os.path.basename(os.path.realpath(each)).startswith(("python", "pypy"))]
         paths += [str(each / "node_modules") for each in Path(self._trees[0]).parents]
         return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]

@@ -132,6 +132,19 @@ def test_a_gate_reads_the_projects_that_its_start_names_without_their_secrets(wo
     assert refused(sealed(agent), "gate_failed")["output"].split() == open_to_it
 
 
+@pytest.mark.parametrize("target", [".ssh", "Documents/taxes"])
+@pytest.mark.parametrize("link", ["node_modules", "scripts"])
+def test_a_link_that_the_agent_has_made_opens_nothing(world, sandbox, home, link, target):
+    world.write({f"{target}/a": "private\n", "Documents/shared/.yarn/a": "shared\n"}, home)
+    (world.workspace / ".yarn").symlink_to(home / "Documents/shared/.yarn")
+    world.commit({".gitignore": f"{link}\n.yarn\n", "check": f"cat .yarn/a ~/{target}/a 2>/dev/null; exit 1"})
+    world.configure(gates={"tests": {"command": ["sh", "check"]}})
+    os.environ["PATH"] += f":{world.workspace}/scripts"
+    agent = world.started()
+    (world.workspace / link).symlink_to(home / target)
+    assert refused(sealed(agent), "gate_failed")["output"].split("\n")[:2] == ["shared", ""]
+
+
 def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_in_the_evening(world, sandbox, home):
     world.write({"code/lib/pyproject.toml": "", "code/lib/lib.py": "", "loose/other.py": "", "Documents/a": ""}, home)
     world.commit({".gitignore": ".venv\n"})
