@@ -46,9 +46,8 @@ _UNATTENDED = {"CI": "true", "NO_COLOR": "1", "UV_NO_SYNC": "1", "npm_config_upd
 
 @asynccontextmanager
 async def open_bench(
-    site: Site, work: Snapshot, ignored: Ignored, named: set[str], gate: Gate
+    site: Site, work: Snapshot, ignored: Ignored, neighbours: set[str], gate: Gate
 ) -> AsyncIterator["Bench"]:
-    """The project has `named` those places outside of it as dependencies."""
     await asyncio.to_thread(_clear_abandoned)
     scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     try:
@@ -56,7 +55,7 @@ async def open_bench(
             (scratch / "locked").touch()
             private_folder(private := site.home / "gates" / "probe")
             kind = await choose_sandbox(scratch, private) if gate.sandbox else "none"
-            yield Bench(site, work, ignored, named, kind, scratch)
+            yield Bench(site, work, ignored, neighbours, kind, scratch)
     finally:
         remove_folder(scratch)
 
@@ -70,7 +69,7 @@ def _clear_abandoned() -> None:
 
 class Bench:
     def __init__(
-        self, site: Site, work: Snapshot, ignored: Ignored, named: set[str], sandbox: SandboxKind, scratch: Path
+        self, site: Site, work: Snapshot, ignored: Ignored, neighbours: set[str], sandbox: SandboxKind, scratch: Path
     ) -> None:
         self.sandbox, self.ignored, self.live_root = sandbox, ignored, work.root
         self.site, self._work, self._scratch = site, work, scratch
@@ -80,7 +79,7 @@ class Bench:
         self._root = work.root if self._is_in_place else str(self._copy.folder)  # The gate sees its copy there.
         self._git = Git.containing(work.root) if work.top and work.top.is_top and work.top.head else None
         self._trees = [work.root, *filter(None, [site.main_checkout])]
-        self.outside = Outside(site, self._trees, named)
+        self.outside = Outside(site, self._trees, neighbours)
         self._builds = site.home / "gates" / f"builds-{fingerprint(self._trees[-1])[:24]}"
         for name in ("tools", "cache"):
             (scratch / name).mkdir()
@@ -145,12 +144,14 @@ class Bench:
         argv = [self._moved(word) for word in gate.command or ()]
         rules += [*self._own_folders(), *([Rule(str(home), "write")] if home else [])]
         environments = [*self.ignored.installed.values(), *self.shared_environments(gate)]
-        opened, ways = self.outside.needed(gate, environments, self._never_read(gate))
-        rules += opened
+        opening = self.outside.opening_for(gate, environments, self._never_read(gate))
+        rules += opening.rules
         rules += self._hidden(gate, rules)
-        rules += self._needed(gate, rules, [*argv, *environment.values()])
+        rules += self._named_by(gate, rules, [*argv, *environment.values()])
         folder = os.path.normpath(os.path.join(self._root, self._within))
-        return Command(argv, folder, environment, rules, gate.network, self._scratch, gate.timeout_seconds, ways)
+        return Command(
+            argv, folder, environment, rules, gate.network, self._scratch, gate.timeout_seconds, opening.links
+        )
 
     @property
     def _not_copied(self) -> tuple[str, ...]:
@@ -246,7 +247,7 @@ class Bench:
         """Others keep their files and sockets there, and an agent could keep its fix there."""
         return list({os.path.realpath(each) for each in ("/tmp", "/var/tmp", self._scratch.parent)})
 
-    def _needed(self, gate: Gate, rules: list[Rule], words: list[str]) -> list[Rule]:
+    def _named_by(self, gate: Gate, rules: list[Rule], words: list[str]) -> list[Rule]:
         """The gate's tools may be installed in a temporary folder, or in the folder of a client."""
         named = {path for word in words for path in re.findall(r"(?:^|(?<=[:=\s'\"]))/[^:\s'\"]+", word)}
         named |= {word for word in words if os.path.isabs(word)}
@@ -275,7 +276,7 @@ class Bench:
     def _link_neighbours(self) -> None:
         """A copy that stands aside must find `../library` too."""
         live = Path(self.live_root).parent
-        places = map(Path, filter(os.path.exists, self.outside.named))
+        places = map(Path, filter(os.path.exists, self.outside.neighbours))
         for name in {each.relative_to(live).parts[0] for each in places if live in each.parents}:
             with suppress(FileExistsError):
                 make_link(str(live / name), str(self._copy.folder.parent / name))

@@ -69,7 +69,7 @@ def _require_its_neighbours(prover: Prover, before: Outcome) -> None:
     bench = prover.bench
     if not bench.site.main_checkout or with_status(before.tests, "passed"):
         return
-    for place in sorted(bench.outside.named):
+    for place in sorted(bench.outside.neighbours):
         path = os.path.relpath(place, bench.live_root)
         is_lost = os.path.exists(os.path.join(bench.site.main_checkout, path)) and not os.path.exists(place)
         if is_lost and os.path.basename(place) in before.output:

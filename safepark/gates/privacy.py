@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from safepark.core.model.proof import Gate
+from safepark.host.paths import is_inside
 from safepark.text import mask
 
 _IN_THE_HOME = """
@@ -24,19 +25,20 @@ _IN_ITS_SETTINGS = """
 """.split()  # noqa: SIM905
 _OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk")
 _DOCUMENTS = ("Desktop", "Documents", "Downloads")
-# These hold synced and deleted documents, and the data of apps from the App Store and Flatpak.
+# These hold synced and deleted documents, the data of apps from the App Store and Flatpak, and Go projects.
 _TUCKED_AWAY = (
     *("Library/CloudStorage", "Library/Mobile Documents", ".Trash", ".local/share/Trash"),
-    *("Library/Containers", "Library/Group Containers", ".var"),
+    *("Library/Containers", "Library/Group Containers", ".var", "go/src"),
 )
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
-_USUAL = re.compile(
+_OF_A_TOOL = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_\w+|TZ|TERM|CC|CXX|[A-Z]*FLAGS|SDKROOT|SSL_CERT_\w+|\w+_CA_\w+"
     r"|PYTEST_(?!CURRENT|XDIST_WORKER)\w+|NODE_(?!TEST)\w+"
     r"|(?:PYTHON|PYENV|VIRTUAL_ENV|CONDA|NVM|VOLTA|ASDF|MISE|GO|CGO|CARGO|RUST|JAVA|GEM|BUNDLE|RBENV|NIX)\w*"
-    r"|\w+_(?:HOME|PATH|ROOT|DIR|ENV|SETTINGS_MODULE)|SAFEPARK_RUN"
+    r"|\w*(?:LIBRARY|INCLUDE|PKG_CONFIG|PREFIX)_PATH|\w+_SETTINGS_MODULE|SAFEPARK_RUN"
 )
+_OF_A_PLACE = re.compile(r"\w+_(?:HOME|PATH|ROOT|DIR|ENV)")
 _SECRET = re.compile(
     r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|COOKIE|SESSION|DSN|WEBHOOK|_PAT$|^(?:ANTHROPIC|OPENAI|AWS)",
     re.IGNORECASE,
@@ -45,7 +47,7 @@ _SECRET = re.compile(
 
 def private_paths(environment: Mapping[str, str]) -> list[str]:
     """Return those that exist."""
-    home = _home_of(environment)
+    home = home_of(environment)
     settings = [environment.get("XDG_CONFIG_HOME"), f"{home}/.config", f"{home}/Library/Application Support"]
     paths = [*_OF_THE_SYSTEM, *(os.path.join(home, name) for name in _IN_THE_HOME)]
     paths += [os.path.join(folder, name) for folder in settings if folder for name in _IN_ITS_SETTINGS]
@@ -54,29 +56,37 @@ def private_paths(environment: Mapping[str, str]) -> list[str]:
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
 
 
-def personal_paths(environment: Mapping[str, str]) -> list[str]:
-    """Return what the home folder has beside settings and tools. Most links lead to something of the system's."""
-    home = _home_of(environment)
+def personal_paths(environment: Mapping[str, str], trees: Sequence[str]) -> list[str]:
+    """Return what the home folder has beside settings and tools. A link counts if it leads to documents or projects."""
+    home = home_of(environment)
     entries = [*home.glob("[!.]*"), *(home / name for name in _TUCKED_AWAY)] if home.parent != home else []
-    own = [each for each in entries if each.name in _DOCUMENTS or not (each.name in _OF_TOOLS or each.is_symlink())]
-    return sorted({os.path.realpath(each) for each in own if os.path.exists(each)} - {*map(str, (home, *home.parents))})
+    places = [(each, each.resolve()) for each in entries if each.name not in _OF_TOOLS and os.path.exists(each)]
+    personal = {
+        real
+        for entry, real in places
+        if not entry.is_symlink() or entry.name in _DOCUMENTS or any(is_inside(tree, [str(real)]) for tree in trees)
+    }
+    return sorted(str(each) for each in personal if not home.is_relative_to(each))
 
 
 def folders_of_documents(environment: Mapping[str, str]) -> list[str]:
     """Only a person's setting opens one of these whole."""
-    return [os.path.realpath(_home_of(environment) / name) for name in ("", *_DOCUMENTS, *_TUCKED_AWAY)]
+    return [os.path.realpath(home_of(environment) / name) for name in ("", *_DOCUMENTS, *_TUCKED_AWAY)]
 
 
-def paths_of_tools(environment: Mapping[str, str]) -> list[str]:
-    """Return what the usual variables name, and the settings that are links, as into a checkout of dotfiles."""
-    home = _home_of(environment)
-    usual = (value for name, value in environment.items() if _USUAL.fullmatch(name) and not _SECRET.search(name))
-    named = [path for value in usual for path in value.split(os.pathsep)]
-    settings = (each for pattern in (".*", ".config/*", ".config/git/*") for each in home.glob(pattern))
-    return [*named, *(str(each) for each in settings if each.is_symlink())]
+def tools_named_in(environment: Mapping[str, str]) -> Iterator[str]:
+    """A name does not tell `NOTES_DIR` from `FLUTTER_ROOT`, so such a variable must lead to an installation."""
+    for name in (each for each in environment if not _SECRET.search(each)):
+        paths = environment[name].split(os.pathsep)
+        if name == "GOPATH":  # It may hold the project too.
+            yield from (f"{path}/{each}" for path in paths for each in ("bin", "pkg"))
+        elif _OF_A_TOOL.fullmatch(name):
+            yield from paths
+        elif _OF_A_PLACE.fullmatch(name):
+            yield from (path for path in paths if any(os.path.isdir(f"{path}/{each}") for each in ("bin", "lib")))
 
 
-def _home_of(environment: Mapping[str, str]) -> Path:
+def home_of(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or os.path.expanduser("~")).resolve()
 
 
@@ -84,7 +94,8 @@ def environment_for(gate: Gate, environment: Mapping[str, str]) -> dict[str, str
     """A secret can have any name. So in a sandbox, a gate gets only the variables that tools usually need."""
 
     def is_given(name: str, value: str) -> bool:
-        is_usual = _USUAL.fullmatch(name) or (gate.network and name.lower().endswith("_proxy"))
-        return bool(is_usual or not gate.sandbox) and not _SECRET.search(name) and mask(value) == value
+        is_usual = _OF_A_TOOL.fullmatch(name) or _OF_A_PLACE.fullmatch(name)
+        is_proxy = gate.network and name.lower().endswith("_proxy")
+        return bool(is_usual or is_proxy or not gate.sandbox) and not _SECRET.search(name) and mask(value) == value
 
     return {name: value for name, value in environment.items() if name in gate.pass_env or is_given(name, value)}

@@ -24,7 +24,7 @@ from safepark.errors import Refusal, invalid
 from safepark.gates.bench import open_bench
 from safepark.gates.evening import try_in_the_evening
 from safepark.gates.ignored import Ignored, sort_ignored
-from safepark.gates.outside import named_places
+from safepark.gates.outside import neighbours_of
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import History, Prover
 from safepark.gates.work import Work
@@ -78,11 +78,11 @@ async def _prover(
         work = Work(start, end, site.workspace, ignored)
         if earlier:
             work.answer_for_the_tests_of(earlier, gate.command or ())
-        return work, ignored, named_places(end.root, work.start, work.reader)
+        return work, ignored, neighbours_of(end.root, {**ignored.copied, **work.start}, work.reader)
 
-    work, ignored, named = await asyncio.to_thread(prepare)
+    work, ignored, neighbours = await asyncio.to_thread(prepare)
     key = fingerprint(gate, end.root, run.workspace, run.start and run.start.at, run.start and run.start.manifest)
-    async with open_bench(site, end, ignored, named, gate) as bench:
+    async with open_bench(site, end, ignored, neighbours, gate) as bench:
         bench.require_program(gate)
         yield Prover(gate, bench, work, History(history or engine.home / "gates" / f"history-{key[:24]}"), since)
 

@@ -100,22 +100,79 @@ def test_a_gate_reads_the_tools_in_the_home_folder_and_nothing_beside_them(world
     closed = ["Documents/taxes.txt", "Documents/lib/a", "Documents/other/.git/HEAD", "Dropbox/a", "opt/a", "dotfiles/a"]
     closed += ["other/.git/HEAD", "diary.txt", "Desktop/letter.txt", "Library/CloudStorage/a", ".ssh/key"]
     closed += [".zshrc", "snap/firefox/logins.json", ".var/app/mail/a", ".Trash/a", "Library/Containers/notes"]
+    closed += ["Dropbox/notes/a", "go/src/other/.env", "dotfiles/key"]
     world.write({name: f"{name}\n" for name in [*open_to_it, *closed, "opt/node-20/bin/a"]}, home)
-    for link, target in {"opt/node": "lts", "opt/lts": "node-20", ".testrc": "dotfiles/gitconfig"}.items():
+    for link, target in {
+        "opt/node": "lts",
+        "opt/lts": "node-20",
+        ".testrc": "dotfiles/gitconfig",
+        ".ssh/id": "../dotfiles/key",
+    }.items():
         (home / link).symlink_to(target)
     search = [f"{home}/{name}/bin" for name in ("conda", "Dropbox", "Documents", "opt/node")]
     os.environ.update(PATH=":".join([os.environ["PATH"], *search]), XDG_DESKTOP_DIR=f"{home}/Desktop")
-    os.environ["SIGNING_KEY_PATH"] = f"{home}/opt/a"
+    os.environ.update(SIGNING_KEY_PATH=f"{home}/opt/a", NOTES_DIR=f"{home}/Dropbox/notes")
     names = [f"~/{name}" for name in (*open_to_it, *closed, "opt/node/lib/a", ".testrc")]
     read = readable_among(world, names, readable=["~/Desktop/data"])
     assert read == [*open_to_it, "opt/node-20/lib/a", "dotfiles/gitconfig"]
 
 
-def test_documents_on_another_disk_are_closed_too(world, sandbox, home):
+def test_an_ordinary_set_up_in_the_home_folder_works_in_a_gate(world, sandbox, home):
+    files = {"dotfiles/git": "[user]\nname = included", ".gitconfig": "[include]\n\tpath = ~/dotfiles/git"}
+    files |= {"dotfiles/cargo": "settings\n", "code/bats/bin/bats": "#!/bin/sh\ncat ~/code/bats/lib/a"}
+    files |= {"code/bats/lib/a": "tool\n", "Documents/pkg/mod/a": "module\n", "code/lib/setup.py": "editable\n"}
+    files |= {".pyenv/versions/3.11/lib/python3.11/site-packages/lib.pth": f"{home}/code/lib"}
+    files |= {f"Documents/{name}/go.mod": f"{name}\n" for name in ("work", "absolute", "included", "linked", "site")}
+    world.write(files, home), (home / "code/bats/bin/bats").chmod(0o755)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "code/venv"], check=True)
+    links = {
+        ".cargo/config": "dotfiles/cargo",
+        "bin/bats": "code/bats/bin/bats",
+        "Documents/project/shared": "Documents/linked",
+    }
+    for link, target in links.items():
+        (home / link).parent.mkdir(exist_ok=True), (home / link).symlink_to(home / target)
+    os.environ.update(PATH=f"{os.environ['PATH']}:{home}/bin", GOPATH=f"{home}/Documents")
+    os.environ.pop("GIT_CONFIG_GLOBAL", None)
+    script = "git config --global --includes user.name; bats; $1 -c 'import sys; print(sys.prefix[-4:])'\n"
+    script += "cat ~/.cargo/config ~/Documents/pkg/mod/a ~/code/lib/setup.py\n"
+    script += (
+        "for name in work absolute included linked site; do cat ~/Documents/$name/go.mod; done 2>/dev/null; exit 1"
+    )
+    make = "CFLAGS = -I../included\ndeploy:\n\tcp -r dist ../site/"
+    world.commit(
+        {
+            "check": script,
+            "Makefile": make,
+            "go.mod": f"replace a => {home}/Documents/absolute",
+            ".gitignore": "go.work",
+        }
+    )
+    world.write({"go.work": "use (\n\t../work\n)"})
+    world.configure(gates={"tests": {"command": ["sh", "check", f"{home}/code/venv/bin/python"]}})
+    said = refused(sealed(world.started()), "gate_failed")["output"].split()
+    assert said == [
+        "included",
+        "tool",
+        "venv",
+        "settings",
+        "module",
+        "editable",
+        "work",
+        "absolute",
+        "included",
+        "linked",
+    ]
+
+
+def test_documents_and_projects_on_another_disk_are_closed_too(world, sandbox, home):
     disk = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))
-    world.write({"downloads/statement": "statement\n", "system": "system\n"}, disk)
-    (home / "Downloads").symlink_to(disk / "downloads")
-    assert readable_among(world, ["~/Downloads/statement", f"{disk}/system"]) == ["system"]
+    world.write(
+        {"downloads/a": "statement\n", "work/other/a": "code\n", "work/project/a": "", "system": "system\n"}, disk
+    )
+    (home / "Downloads").symlink_to(disk / "downloads"), (home / "work").symlink_to(disk / "work")
+    world.workspace = disk / "work/project"
+    assert readable_among(world, ["~/Downloads/a", "~/work/other/a", f"{disk}/system"]) == ["system"]
 
 
 def test_a_gate_reads_the_projects_that_its_start_names_without_their_secrets(world, sandbox, home):
@@ -145,6 +202,14 @@ def test_a_link_that_the_agent_has_made_opens_nothing(world, sandbox, home, link
     assert refused(sealed(agent), "gate_failed")["output"].split("\n")[:2] == ["shared", ""]
 
 
+def test_a_command_that_the_agent_has_chosen_opens_nothing_by_naming_it(world, sandbox, home):
+    world.write({"Documents/taxes": "private"}, home), world.commit({"a": "public"})
+    world.configure(allow_commands=["cat *"])
+    gate = {"name": "mine", "command": ["cat", "a", f"{home}/Documents/taxes", "missing"]}
+    said = refused(world.started().call("seal_artifact", path="a", gate=gate), "gate_failed")["output"]
+    assert "public" in said and "private" not in said
+
+
 def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_in_the_evening(world, sandbox, home):
     world.write({"code/lib/pyproject.toml": "", "code/lib/lib.py": "", "loose/other.py": "", "Documents/a": ""}, home)
     world.commit({".gitignore": ".venv\n"})
@@ -158,7 +223,9 @@ def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_
 
     assert "It starts from a gate that passes" in evening("lib", "import lib", 0)
     assert "fails only because it needs to read a folder in your home" in evening("other", "import other", 1)
-    assert f'readable = ["{home}/Documents/a"]' in evening("file", f"open('{home}/Documents/a')", 1)
+    assert f'readable = ["{home}/Documents/a"]' in evening(
+        "file", "import os; open(os.path.expanduser('~/Documents/a'))", 1
+    )
 
 
 def test_each_setting_opens_one_thing(world, sandbox, could):
