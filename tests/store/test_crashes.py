@@ -22,7 +22,9 @@ from safepark.core.model.run import Contract
 from safepark.core.rules import reactions, schedule
 from safepark.core.rules.needs import needs_of, untold
 from safepark.core.rules.stops import stop_without_recovery
+from safepark.home.files import read_hint
 from safepark.host.processes.identity import is_alive, signal_process
+from safepark.host.watcher_launch import WatcherRecord, record_path
 from safepark.supervision import keeper
 from safepark.upkeep.audit import verify_log
 from safepark_server.wire import WireError
@@ -50,7 +52,7 @@ async def require_no_silence(engine, run_id):
 
 class Storm:
     def __init__(self, world):
-        self.world, self.nursery, self.random = world, Nursery(world), random.Random(7)
+        self.world, self.nursery, self.random = world, Nursery(world), random.Random(KILLS or 7)
         self.kills = Counter()
         self.live = []  # the runs of this night
 
@@ -77,12 +79,24 @@ class Storm:
     def watch_until(self, happened):
         for tries in itertools.count():
             with closing(self.nursery.fork("watcher", **self.fate(tries, 8))) as watcher:
-                until(lambda: happened() or not is_alive(watcher.identity))
+                until(lambda: self.end_other_watcher(watcher) or happened() or not is_alive(watcher.identity))
                 signal_process(watcher.identity, signal.SIGKILL)
                 until(lambda: not is_alive(watcher.identity))
-            self.has_killed("watcher")
+            if self.last_watcher() == watcher.identity:  # One that was still waiting for its turn does not count.
+                self.has_killed("watcher")
             if happened():
                 return
+
+    def last_watcher(self):
+        record = read_hint(record_path(self.world.home, self.world.engine.host), WatcherRecord)
+        return record and record.process
+
+    def end_other_watcher(self, doomed):
+        """A supervisor starts one that is not doomed, and that would do all the work from then on."""
+        if (other := self.last_watcher()) != doomed.identity and is_alive(other):
+            signal_process(other, signal.SIGKILL)
+            until(lambda: not is_alive(other))
+            self.has_killed("watcher")
 
     def start_job(self, run_id):
         tag = markers.limit_tag(str(self.world.home), run_id)
@@ -119,7 +133,7 @@ class Storm:
 
     def meet_an_outage(self, run_id):
         """The model API fails, and the client exits. So does the first agent that is woken, with its supervisor."""
-        (run,), agent = self.begin(run_id), OpenConversation(self.world)
+        (run,), agent = self.begin(run_id), OpenConversation(self.world, headless=True)
         ok(agent.call("start_run", objective="x", workspace=str(self.world.workspace), **run))
         pids = self.start_job(run_id)
         agent.fail("overloaded"), agent.die(), self.has_killed("client")

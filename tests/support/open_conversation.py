@@ -12,11 +12,11 @@ from safepark.host.processes.identity import identify
 class OpenConversation(LocalAgent):
     """One whose client can die, and whose model API can fail."""
 
-    def __init__(self, world):
+    def __init__(self, world, headless=False):
         self.client = world.spawn(["sleep", "3600"])
         known, process = f"talk-{self.client.pid}", identify(self.client.pid)
         self._transcript = world.folder / known
-        write_note(world.home, known, Session(known, process=process))
+        write_note(world.home, known, Session(known, process=process, headless=headless))
         conversation = Conversation(client="claude-code", id=known, process=process, transcript=str(self._transcript))
         owner = Owner(kind="conversation", id=known, process=process)
         super().__init__(world, Caller(Actor(kind="agent"), owner, conversation))
