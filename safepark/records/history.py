@@ -193,6 +193,8 @@ def _result_in(logged: LoggedEvent) -> GateResult:
         within("reviewed by ", passed.get("approved_by", {}).get("name"))
         or f"exit {passed.get('exit_code', 0)} after {passed.get('seconds', 0):.1f} s"
     )
+    if event.seal.proof and event.seal.proof.already_red:
+        how += "; only tests that were red before still fail"
     if event.seal.authority == "allowed_pattern":
         how += "; the agent chose this command"
     return GateResult(

@@ -54,6 +54,8 @@ def test_tests_that_were_red_hold_up_only_the_task_that_is_to_mend_them(todo):
     said = todo.scripted(tasks).night("--max-attempts", "1", status=75).stdout
     assert todo.outcomes() == ["proven", "unbroken", "parked"]
     assert "Still red, as when it began: tests/test_calc.py::test_add." in said
+    [gate] = todo.report("n-1")["gates"]
+    assert gate["passed"] and gate["how"].startswith("exit 1") and gate["how"].endswith("red before still fail")
 
 
 def test_a_test_that_one_task_has_mended_may_not_be_broken_by_the_next(todo):
