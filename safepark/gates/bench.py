@@ -145,7 +145,7 @@ class Bench:
         rules += [*self._own_folders(), *([Rule(str(home), "write")] if home else [])]
         environments = [*self.ignored.installed.values(), *self.shared_environments(gate)]
         opening = self.outside.opening_for(gate, environments, self._never_read(gate))
-        rules += opening.rules
+        rules += [*opening.rules, *self._borrowed_history(gate)]
         rules += self._hidden(gate, rules)
         rules += self._named_by(gate, rules, [*argv, *environment.values()])
         folder = os.path.normpath(os.path.join(self._root, self._within))
@@ -231,6 +231,15 @@ class Bench:
             *rules,
             Rule(self._root, "write", str(self._copy.folder)),
             Rule("/tmp", "write", f"{self._scratch}/tmp"),
+        ]
+
+    def _borrowed_history(self, gate: Gate) -> list[Rule]:
+        """An agent can name any folder as an alternate, so only a repository's counts."""
+        closed = [*self.outside.private, *self._never_read(gate)]
+        return [
+            Rule(path, "read")
+            for path in (self._git.alternates() if self._git else ())
+            if os.path.basename(path) == "objects" and os.path.isdir(f"{path}/pack") and not is_inside(path, closed)
         ]
 
     def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:

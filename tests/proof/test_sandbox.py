@@ -189,6 +189,19 @@ def test_a_gate_reads_the_projects_that_its_start_names_without_their_secrets(wo
     assert refused(sealed(agent), "gate_failed")["output"].split() == open_to_it
 
 
+def test_a_gate_reads_the_history_that_its_clone_borrows_and_no_other_folder_named_so(world, sandbox, home):
+    world.commit({"check": "git log --format=%s; cat ~/Documents/taxes/a ~/code/origin/check; exit 1"})
+    origin = home / "code/origin"
+    world.write({"Documents/taxes/a": "private\n"}, home), origin.parent.mkdir(), world.workspace.rename(origin)
+    subprocess.run(["git", "clone", "--quiet", "--shared", origin, world.workspace], check=True)
+    with (world.workspace / ".git/objects/info/alternates").open("a") as alternates:
+        alternates.write(f"{home}/Documents/taxes\n")
+    subject = subprocess.check_output(["git", "log", "--format=%s"], cwd=origin, text=True)
+    world.configure(gates={"tests": {"command": ["sh", "check"]}})
+    said = refused(sealed(world.started()), "gate_failed")["output"]
+    assert subject in said and "private" not in said and "--format" not in said
+
+
 @pytest.mark.parametrize("target", [".ssh", "Documents/taxes"])
 @pytest.mark.parametrize("link", ["node_modules", "scripts"])
 def test_a_link_that_the_agent_has_made_opens_nothing(world, sandbox, home, link, target):

@@ -166,6 +166,13 @@ class Git:
         lines = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", stdin="\n".join(revisions).encode())
         return [line for line in lines.decode().splitlines() if " " not in line]
 
+    def alternates(self) -> list[str]:
+        """Return the folders whose objects it borrows, as after `git clone --reference`."""
+        if not Path(self.common_dir, "objects/info/alternates").exists():
+            return []
+        lines = (self.text("-c", "core.quotePath=false", "count-objects", "-v") or "").split("\n")
+        return [line.removeprefix("alternate: ") for line in lines if line.startswith("alternate: ")]
+
     def worktrees(self) -> dict[str, str]:
         """Return the folder of each linked worktree, by its own git folder."""
         pointers = Path(self.common_dir).glob("worktrees/*/gitdir")
