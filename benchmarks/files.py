@@ -7,6 +7,7 @@ import time
 
 from benchmarks.measuring import Figure, interleaved, peak_mib, peer, timed
 from harness import ok, parking
+from safepark.core.model.scene import FileChange
 from safepark.host.files.diffstat import Diffstat
 
 QUIET_SECONDS = 2
@@ -73,7 +74,7 @@ def diff(world):
         old, new = (b"".join(b"%d\n" % (n + mark * (n % 2)) for n in range(lines)) for mark in (0, 100_000))
         before = cpu_seconds()
         stat = Diffstat()
-        stat.add("file", "modified", old, new)
+        stat.add(FileChange(path="file", change="modified"), old, new)
         assert stat.changes[0].insertions == lines // 2
         return (cpu_seconds() - before) * 1000
 
