@@ -3,7 +3,7 @@
 import gc
 
 gc.disable()  # Importing makes a great many objects, and all of them stay.
-from safepark.proof.job import main  # noqa: E402
+from safepark.proof.worker import main  # noqa: E402
 
 gc.freeze()
 gc.enable()

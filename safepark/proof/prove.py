@@ -12,8 +12,7 @@ from typing import NamedTuple
 from safepark.canonical import canonical, fingerprint
 from safepark.checks.gates import changes_now, gate_named, loop_gate, site_of, start_of
 from safepark.core.model.loop import Loop, LoopTerms
-from safepark.core.model.proof import LISTS, Gate, Proof, Verdict
-from safepark.core.model.record import Record
+from safepark.core.model.proof import LISTS, Gate, Proof, Trial, Verdict
 from safepark.core.model.run import Baseline, Progress, Run
 from safepark.core.model.scene import Checkpoint
 from safepark.core.rules.acceptance import Unaccepted
@@ -42,16 +41,6 @@ from safepark.text import command_line
 
 _LISTED = 50
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "HEAD")
-
-
-class Trial(Record):
-    """This is a proof, with how the gate's run on the work itself has ended."""
-
-    proof: Proof
-    exit_code: int | None
-    problem: str
-    seconds: float
-    output: str
 
 
 @asynccontextmanager

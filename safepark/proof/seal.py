@@ -18,7 +18,7 @@ from safepark.checks.seals import check_seal, export_seal, require_frozen
 from safepark.core.log import events
 from safepark.core.log.events import SealSubject
 from safepark.core.log.states import WORKING, wrong_state
-from safepark.core.model.proof import Gate
+from safepark.core.model.proof import Gate, Trial
 from safepark.core.model.run import Actor, Baseline, Judged, Run, Seal
 from safepark.core.model.scene import Checkpoint
 from safepark.core.rules.acceptance import Unaccepted, ask_for_acceptance, withdraw_what_is_past
@@ -35,7 +35,6 @@ from safepark.host.scene.writers import users_of
 from safepark.host.snapshots.compare import Snapshot
 from safepark.host.workspace import Elsewhere
 from safepark.proof.job import GateJob
-from safepark.proof.prove import Trial
 from safepark.proof.verdict import judge_again
 from safepark.remedies import Remedy
 from safepark.settings import PROJECT_GATE

@@ -263,3 +263,11 @@ async def test_a_server_that_starts_in_the_home_folder_takes_the_project_from_ro
         for number, (folders, workspace) in enumerate(cases):  # noqa: B007 (`roots` reads it)
             ok(await call(client, "start_run", run_id=f"r{number}", objective="x"))
             assert world.run(f"r{number}").workspace == workspace
+
+
+def test_the_server_starts_without_the_code_that_runs_nights_and_gates(world):
+    loaded = world.cli("serve", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert " safepark.operations.park\n" in loaded
+    assert [
+        name for name in ("night.supervisor", "loop.monitor", "gates.bench") if f" safepark.{name}\n" in loaded
+    ] == []

@@ -1,8 +1,8 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.control.decide import ask_person
 from safepark.engine import Engine
+from safepark.operations.requests import ask_person
 from safepark.text import clip
 from safepark_tools.arguments import OnAnyRun
 from safepark_tools.cleaning import Label, Labels

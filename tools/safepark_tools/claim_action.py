@@ -1,7 +1,7 @@
 from safepark.checks.caller import Caller
-from safepark.control.decide import claim_action
 from safepark.core.model.run import Run
 from safepark.engine import Engine
+from safepark.operations.requests import claim_action
 from safepark_tools.arguments import Action, OnRun
 from safepark_tools.results import ClaimResult, about
 from safepark_tools.tool import Tool

@@ -1,8 +1,8 @@
 from pydantic import Field
 
 from safepark.checks.caller import Caller
-from safepark.control.decide import Asked, request_approval
 from safepark.engine import Engine
+from safepark.operations.requests import Asked, request_approval
 from safepark_tools.advice import advise
 from safepark_tools.arguments import Action, OnRun
 from safepark_tools.cleaning import Exact, Label

@@ -1,6 +1,6 @@
 from safepark.checks.caller import Caller
-from safepark.control.decide import withdraw_request
 from safepark.engine import Engine
+from safepark.operations.requests import withdraw_request
 from safepark_tools.arguments import Changing
 from safepark_tools.results import ApprovalResult, about
 from safepark_tools.tool import Tool

@@ -89,3 +89,13 @@ class Proof(Record):
             told["still_failing"] += self.already_red
             told["counts"]["still_failing"] += self.counts["already_red"]
         return told
+
+
+class Trial(Record):
+    """This is a proof, with how the gate's run on the work itself has ended."""
+
+    proof: Proof
+    exit_code: int | None
+    problem: str
+    seconds: float
+    output: str

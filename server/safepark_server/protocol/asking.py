@@ -13,7 +13,6 @@ from rich.cells import cell_len
 
 from safepark.checks.caller import Caller
 from safepark.clients.adapter import Client
-from safepark.control.decide import answer_question, decide_request
 from safepark.core.model.run import Actor
 from safepark.engine import Engine
 from safepark.errors import Refusal
@@ -138,12 +137,14 @@ async def act_on(engine: Engine, question: Question, answer: object, person: Act
     is_free_text = question.wants_answer and not question.choices
     if not isinstance(choice, str) or not (choice.strip() if is_free_text else choice in question.choices):
         return False
+    # These load the loop and the night, which would slow every start.
+    from safepark.control.decide import answer_question, decide_request
+    from safepark.control.operate import release_run
+
     with suppress(Refusal):  # someone decided first; the repeated call shows what stands
         if question.wants_answer:
             await answer_question(engine, question.request_id or "", choice, person)
         elif choice == "release":
-            from safepark.control.operate import release_run  # loads the supervisor, which would slow every start
-
             await release_run(engine, question.run_id, person, attempt=question.attempt)
         else:
             await decide_request(
