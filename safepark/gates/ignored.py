@@ -51,9 +51,20 @@ def sort_ignored(work: Snapshot, since: float, wanted: Sequence[str], main_check
             sorter.take(path.rstrip("/"))
     if main_checkout:  # A new worktree has no dependencies of its own.
         for folder in (*environments_in([main_checkout]), os.path.join(main_checkout, "node_modules")):
-            if os.path.isdir(folder) and _is_installed(folder, os.lstat(folder)):
+            if _is_installed(folder):
                 sorter.found.installed.setdefault(os.path.basename(folder), folder)
     return sorter.found
+
+
+def own_folders_in(root: str) -> Iterator[str]:
+    """Yield a project's folders at any depth, but for git's, the installed dependencies and the caches."""
+    for folder, names, _ in os.walk(root):
+        yield folder
+        names[:] = (
+            name
+            for name in names
+            if name != ".git" and not _CACHE.fullmatch(name) and not _is_installed(os.path.join(folder, name))
+        )
 
 
 def _unignored_dependencies(work: Snapshot) -> set[str]:
@@ -67,8 +78,8 @@ def _unignored_dependencies(work: Snapshot) -> set[str]:
     return {path for path in found if not path.startswith(tuple(f"{each}/" for each in found))}
 
 
-def _is_installed(place: str, status: os.stat_result) -> bool:
-    if stat.S_ISREG(status.st_mode) or not os.path.isdir(place):
+def _is_installed(place: str) -> bool:
+    if not os.path.isdir(place):
         return False
     # The gate will read where a link leads, and an agent can make one. iCloud skips a folder with that suffix.
     name = os.path.basename(os.path.realpath(place) if os.path.islink(place) else place).removesuffix(".nosync")
@@ -100,7 +111,7 @@ class _Sorter:
             is_wanted = f"{path}/".startswith(self._wanted)
             try:
                 status = os.lstat(place)
-                if _is_installed(place, status):
+                if not stat.S_ISREG(status.st_mode) and _is_installed(place):
                     self.found.installed[path] = os.path.realpath(place)
                 elif name == ".git" or (_CACHE.fullmatch(name) and not is_wanted):
                     continue

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from safepark.core.model.proof import Gate
 from safepark.gates.dependencies import EDITABLE, site_folders
 from safepark.gates.files import Files, Reader
-from safepark.gates.ignored import SECRETS
+from safepark.gates.ignored import SECRETS, own_folders_in
 from safepark.gates.privacy import folders_of_documents, home_of, personal_paths, private_paths, tools_named_in
 from safepark.gates.sandbox import Rule
 from safepark.host.paths import Site, is_inside
@@ -142,7 +142,11 @@ def _manifests_in(folder: str) -> list[Path]:
     return list(filter(os.path.isfile, (Path(folder, name) for name in _MANIFESTS)))
 
 
-def _secrets_in(folders: Iterable[str]) -> set[str]:
+def _secrets_in(opened: Iterable[str]) -> set[str]:
+    """A project may keep them in any of its folders. Another installation can be vast, and has none below its top."""
+    folders = set(opened)
+    projects = [each for each in folders if os.path.exists(f"{each}/.git") or _manifests_in(each)]
+    folders.update(*map(own_folders_in, projects))
     files = (each for folder in folders for each in Path(folder).glob(".env*") if SECRETS.fullmatch(each.name))
     return {str(each) for each in files if each.is_file() and not each.is_symlink()}
 

@@ -176,8 +176,8 @@ def test_documents_and_projects_on_another_disk_are_closed_too(world, sandbox, h
 
 
 def test_a_gate_reads_the_projects_that_its_start_names_without_their_secrets(world, sandbox, home):
-    open_to_it = ["libs/crates/a/code", "libs/README", "base/code"]
-    closed = ["libs/.env", "other/code", "taxes.txt"]
+    open_to_it = ["libs/crates/a/code", "libs/README", "base/code", "libs/apps/api/.env.example"]
+    closed = ["libs/.env", "libs/apps/api/.env.local", "base/.devcontainer/.env", "other/code", "taxes.txt"]
     manifests = {"libs/crates/a/go.mod": "replace b => ../../../base", "base/go.mod": "", "other/go.mod": ""}
     files = {name: f"{name}\n" for name in open_to_it + closed} | {"libs/.git/HEAD": "", "package.json": "{}"}
     world.write(files | manifests, home / "Documents")
