@@ -27,6 +27,7 @@ from safepark.gates.outside import Outside
 from safepark.gates.privacy import environment_for
 from safepark.gates.runners import Outcome, ResultReader, with_reporters
 from safepark.gates.sandbox import Command, Rule, access_at, choose_sandbox, run_confined
+from safepark.gates.toolchains import DOWNLOADS
 from safepark.home import private_folder
 from safepark.host.files.git import Git
 from safepark.host.files.index import unquoted
@@ -40,7 +41,6 @@ _PREFIX = "safepark-gate-"
 _NODE_CACHES = (".cache", ".vite", ".vite-temp")
 _CACHES = {"GOCACHE": "go", "CARGO_TARGET_DIR": "cargo", "npm_config_cache": "npm", "UV_CACHE_DIR": "uv"}
 _BUILDS = ("go", "cargo")
-_DOWNLOADS = ("ms-playwright", "puppeteer", "Cypress", "node", "huggingface", "torch", "pypoetry")  # in ~/.cache
 _UNATTENDED = {"CI": "true", "NO_COLOR": "1", "UV_NO_SYNC": "1", "npm_config_update_notifier": "false"}
 
 
@@ -243,9 +243,11 @@ class Bench:
         ]
 
     def _hidden(self, gate: Gate, rules: list[Rule]) -> list[Rule]:
+        """A store of credentials is opened by its own name, and not by that of a folder above it."""
         readable = [path for path in gate.readable if os.path.isabs(path)]
-        private = [path for path in (*self.outside.private, *self.outside.personal) if not is_inside(path, readable)]
-        paths = [*private, *self._temporary_folders, *self._never_read(gate)]
+        private = [path for path in self.outside.private if path not in readable]
+        personal = [path for path in self.outside.personal if not is_inside(path, readable)]
+        paths = [*private, *personal, *self._temporary_folders, *self._never_read(gate)]
         return [Rule(path, "hidden") for path in dict.fromkeys(paths) if all(path != rule.path for rule in rules)]
 
     def _never_read(self, gate: Gate) -> list[str]:
@@ -317,7 +319,7 @@ class Bench:
         environment = {name: self._moved(value) for name, value in given.items()} | _UNATTENDED
         cache = self._scratch / "cache"
         usual_cache = Path(given.get("XDG_CACHE_HOME") or Path(given.get("HOME", "/"), ".cache"))
-        for name in _DOWNLOADS:
+        for name in DOWNLOADS:
             if (usual_cache / name).is_dir() and not (cache / name).is_symlink():
                 with suppress(OSError):
                     (cache / name).symlink_to(usual_cache / name)

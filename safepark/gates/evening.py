@@ -31,7 +31,11 @@ _NO_NETWORK = re.compile(
     r"|fetch failed|dial (?:tcp|udp)|offline",
     re.IGNORECASE,
 )
-_CANNOT_FIND = re.compile(r"No module named|Cannot find (?:module|package)|No such file|ENOENT|Permission denied")
+_CANNOT_FIND = re.compile(
+    r"No module named|No such file|ENOENT|Permission denied|EACCES|Operation not permitted|not ?found|not installed"
+    r"|(?:not|n't|unable to|failed to) (?:find|locate|open|exist)",
+    re.IGNORECASE,
+)
 _USES_THE_NETWORK = re.compile(r"\b(?:curl|wget|nc)\b|https?://")
 _CANNOT_WRITE = re.compile(
     r"Read-only file system|EROFS|Permission denied|EACCES|Operation not permitted", re.IGNORECASE
@@ -53,12 +57,15 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> O
     named = "" if gate.name == command else f" {gate.name}"
     tell(f"Gate{named} is {found}`{command}`. It is tried now, on a clean copy, {how}.")
     before = await prover.before()
-    if not before.has_passed:
-        _require_its_neighbours(prover, before)
-        _require_started(gate, before)
-    tell(f"It starts from {summary_of(before)}")
+    _require_its_neighbours(prover, before)
+    why_not_started = _why_not_started(before)
+    if not why_not_started:
+        tell(f"It starts from {summary_of(before)}")
     if not before.has_passed and not before.problem and prover.bench.sandbox != "none":
         await _blame_the_sandbox(prover, before, tell)
+    if why_not_started:
+        message = f"Gate {gate.name} cannot start: {clip(why_not_started.rstrip('.'), 300)}."
+        raise Refusal("gate_unusable", message, Remedy("correct_the_gate"), output=before.output)
     if gate.hidden:
         tell(await _try_hidden_tests(prover, before))
     return before
@@ -67,7 +74,7 @@ async def try_in_the_evening(prover: Prover, tell: Callable[[str], object]) -> O
 def _require_its_neighbours(prover: Prover, before: Outcome) -> None:
     """`../library` stands beside the checkout, and not beside a worktree."""
     bench = prover.bench
-    if not bench.site.main_checkout or with_status(before.tests, "passed"):
+    if before.has_passed or not bench.site.main_checkout or with_status(before.tests, "passed"):
         return
     for place in sorted(bench.outside.neighbours):
         path = os.path.relpath(place, bench.live_root)
@@ -77,12 +84,12 @@ def _require_its_neighbours(prover: Prover, before: Outcome) -> None:
             raise Refusal("gate_unusable", message, Remedy("use_a_loop_instead"), output=before.output)
 
 
-def _require_started(gate: Gate, before: Outcome) -> None:
-    said = _CANNOT_START.search(before.output)
-    if not before.tests and (said or before.code in (126, 127)):
-        why = said[0].strip() if said else f"it exited with {before.code}"
-        message = f"Gate {gate.name} cannot start: {clip(why.rstrip('.'), 300)}."
-        raise Refusal("gate_unusable", message, Remedy("correct_the_gate"), output=before.output)
+def _why_not_started(before: Outcome) -> str | None:
+    if before.has_passed or before.tests:
+        return None
+    if said := _CANNOT_START.search(before.output):
+        return said[0].strip()
+    return f"it exited with {before.code}" if before.code in (126, 127) else None
 
 
 def summary_of(before: Outcome) -> str:
@@ -160,8 +167,11 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
     paths += [path for path in sorted(temporary) if not is_inside(path, [prover.bench.live_root, str(site.home)])]
     complaints = "\n".join(filter(_CANNOT_FIND.search, said.splitlines()))
     missed = {os.path.normpath(path) for path in re.findall(r"/[\w./-]*\w", complaints) if os.path.exists(path)}
+    settled = [*paths, *prover.bench.outside.always_open, prover.bench.live_root, str(site.home)]
     paths += [
-        path for path in sorted(missed) if is_inside(path, personal) and not overlap(path, prover.bench.live_root)
+        path
+        for path in sorted(missed)
+        if is_inside(path, personal) and not any(overlap(path, each) for each in settled)
     ]
     for path in prover.bench.ignored.secrets:
         file = Path(prover.bench.live_root, path)

@@ -13,8 +13,9 @@ from safepark.core.model.proof import Gate
 from safepark.gates.dependencies import EDITABLE, site_folders
 from safepark.gates.files import Files, Reader
 from safepark.gates.ignored import SECRETS, own_folders_in
-from safepark.gates.privacy import folders_of_documents, home_of, personal_paths, private_paths, tools_named_in
+from safepark.gates.privacy import home_of, never_opened_whole, personal_paths, private_paths, tools_named_in
 from safepark.gates.sandbox import Rule
+from safepark.gates.toolchains import toolchains_in_the_home
 from safepark.host.paths import Site, is_inside
 
 _MANIFESTS = """
@@ -26,8 +27,9 @@ _PATH = re.compile(r"(?:(?<![\w.~/])|(?<=-[ILC])|(?<=://))(?:\.\./|/(?!/))[\w./@
 _TOOLS = ("python3", "node", "npm", "cargo", "go", "java")  # On the PATH, these are often links to elsewhere.
 # A shim on the PATH does not show which of these it starts.
 _PYTHONS = (".pyenv/versions/*", ".asdf/installs/python/*", ".local/share/mise/installs/python/*", ".local")
-_SETTINGS = (".*", ".*/*", ".config/*/*")
-_INCLUDED = re.compile(r'^\s*path\s*=\s*"?([^"\r\n]+)', re.MULTILINE)
+_NAMED_BY_GIT = re.compile(
+    r'^\s*(?:path|excludesFile|attributesFile|hooksPath|templateDir)\s*=\s*"?([^"\r\n]+)', re.MULTILINE | re.IGNORECASE
+)
 
 
 def neighbours_of(root: str, files: Files, reader: Reader) -> set[str]:
@@ -63,7 +65,9 @@ class Outside:
         self._home = home_of(site.environment)
         self.private = [*private_paths(site.environment), *site.of_other_agents]
         self.personal = personal_paths(site.environment, trees)
-        self._never_whole = [*trees, *folders_of_documents(site.environment)]
+        self._never_whole = [*trees, *never_opened_whole(site.environment)]
+        self._toolchains = toolchains_in_the_home(site.environment)
+        self.always_open = list(map(os.path.realpath, self._toolchains))
 
     def opening_for(self, gate: Gate, environments: list[str], closed: list[str]) -> Opening:
         if not self.personal:
@@ -80,7 +84,8 @@ class Outside:
             if is_inside(path, self.personal) and self._may_open(path) and not is_inside(path, [*self.private, *closed])
         )
         rules = [Rule(path, "read") for path in opened]
-        rules += [Rule(path, "hidden") for path in _secrets_in(opened) if not is_inside(path, gate.readable)]
+        secrets = _secrets_in(path for path in opened if not is_inside(path, self.always_open))
+        rules += [Rule(path, "hidden") for path in secrets if not is_inside(path, gate.readable)]
         links = {link for each in (*tools, *code) for link in _links_on_the_way(Path(each))}
         return Opening(
             rules, {each for each in links if is_inside(each, self.personal) and not is_inside(each, self._trees)}
@@ -100,15 +105,18 @@ class Outside:
         pythons = [f"{each}/bin/python" for each in environments]
         paths += [each for each in pythons if os.path.basename(os.path.realpath(each)).startswith(("python", "pypy"))]
         paths += [str(each / "node_modules") for each in Path(self._trees[0]).parents]
-        return [path for path in (*paths, *self._settings()) if os.path.isabs(path) and os.path.exists(path)]
+        return [
+            path for path in (*paths, *self._toolchains_with_settings()) if os.path.isabs(path) and os.path.exists(path)
+        ]
 
-    def _settings(self) -> Iterator[str]:
-        """People keep theirs in a checkout of dotfiles, and link or include them."""
-        for link in filter(os.path.islink, (each for pattern in _SETTINGS for each in self._home.glob(pattern))):
-            if not is_inside(str(link.parent.resolve()), [*self.private, *self.personal]):
-                yield str(link)
+    def _toolchains_with_settings(self) -> Iterator[str]:
+        """People keep their settings in a checkout of dotfiles, and link or include them."""
+        for place in self._toolchains:
+            yield str(place)
+            if place.name.startswith(".") or place.parent.name == ".config":
+                yield from (str(each) for each in place.glob("*") if each.is_symlink())
         for file in (self._home / ".gitconfig", self._home / ".config/git/config"):
-            for path in _INCLUDED.findall(_text(file)):
+            for path in _NAMED_BY_GIT.findall(_text(file)):
                 yield str(self._home / path[2:] if path.startswith("~/") else file.parent / path)
 
     def _project_at(self, place: str) -> str | None:
@@ -119,7 +127,7 @@ class Outside:
         return next(iter(checkouts or filter(_manifests_in, folders)), None)
 
     def _may_open(self, folder: str) -> bool:
-        """It holds neither the project nor one of the usual folders of documents."""
+        """It holds neither the project, nor documents, nor the files of many programs."""
         return not any(is_inside(path, [folder]) for path in self._never_whole)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from safepark.core.model.proof import Gate
-from safepark.host.paths import is_inside
+from safepark.host.paths import is_inside, overlap
 from safepark.text import mask
 
 _IN_THE_HOME = """
@@ -16,20 +16,17 @@ _IN_THE_HOME = """
     .bash_history .zsh_history .python_history .psql_history .mozilla .thunderbird .cache/huggingface/token
     .cache/huggingface/stored_tokens .local/share/keyrings .local/share/opencode .claude .claude.json .codex .gemini
     .copilot .cursor .cline .safepark Library/Keychains Library/Cookies Library/Safari Library/Mail Library/Messages
-    .profile .bashrc .bash_profile .zshrc .zshenv .zprofile .local/share/fish
+    .profile .bashrc .bash_profile .zshrc .zshenv .zprofile .local/share/fish .local/share/uv/credentials
+    .local/share/gem/credentials .sbt/.credentials .ivy2/.credentials .pub-cache/credentials.json
 """.split()  # noqa: SIM905
 _IN_ITS_SETTINGS = """
     gh hub glab-cli gcloud git/credentials op 1Password rclone doctl fly heroku netlify sops containers/auth.json
     pypoetry/auth.toml pip github-copilot opencode Claude Code Cursor google-chrome Google/Chrome chromium Firefox
-    BraveSoftware microsoft-edge vivaldi Arc Slack Signal discord fish
+    BraveSoftware microsoft-edge vivaldi Arc Slack Signal discord fish composer/auth.json pdm/config.toml
 """.split()  # noqa: SIM905
-_OF_TOOLS = ("Library", "Applications", "Android", "bin", "go", "lib", "node_modules", "perl5", "R", "sdk")
 _DOCUMENTS = ("Desktop", "Documents", "Downloads")
-# These hold synced and deleted documents, the data of apps from the App Store and Flatpak, and Go projects.
-_TUCKED_AWAY = (
-    *("Library/CloudStorage", "Library/Mobile Documents", ".Trash", ".local/share/Trash"),
-    *("Library/Containers", "Library/Group Containers", ".var", "go/src"),
-)
+_SYNCED = ("Library/CloudStorage", "Library/Mobile Documents")
+_SHARED = (".config", ".cache", ".local/share", "Library", "Library/Caches", "Library/Application Support")
 _NAMING_A_STORE = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GH_CONFIG_DIR", "GNUPGHOME", "DOCKER_CONFIG", "KUBECONFIG")
 _OF_THE_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/run/secrets", "/run/user", "/run/credentials")
 _OF_A_TOOL = re.compile(
@@ -57,21 +54,29 @@ def private_paths(environment: Mapping[str, str]) -> list[str]:
 
 
 def personal_paths(environment: Mapping[str, str], trees: Sequence[str]) -> list[str]:
-    """Return what the home folder has beside settings and tools. A link counts if it leads to documents or projects."""
+    """Return the home folder, and where its links to documents or projects lead."""
     home = home_of(environment)
-    entries = [*home.glob("[!.]*"), *(home / name for name in _TUCKED_AWAY)] if home.parent != home else []
-    places = [(each, each.resolve()) for each in entries if each.name not in _OF_TOOLS and os.path.exists(each)]
-    personal = {
+    if home.parent == home:
+        return []
+    links = {each: os.path.realpath(each) for each in home.glob("[!.]*") if each.is_symlink()}
+    linked = {
         real
-        for entry, real in places
-        if not entry.is_symlink() or entry.name in _DOCUMENTS or any(is_inside(tree, [str(real)]) for tree in trees)
+        for link, real in links.items()
+        if link.name in _DOCUMENTS or any(is_inside(tree, [real]) for tree in trees)
     }
-    return sorted(str(each) for each in personal if not home.is_relative_to(each))
+    return [str(home), *sorted(each for each in linked if not overlap(each, str(home)))]
 
 
-def folders_of_documents(environment: Mapping[str, str]) -> list[str]:
-    """Only a person's setting opens one of these whole."""
-    return [os.path.realpath(home_of(environment) / name) for name in ("", *_DOCUMENTS, *_TUCKED_AWAY)]
+def shared_folders(environment: Mapping[str, str]) -> list[Path]:
+    """Return the folders in which each program has one of its own."""
+    named = (environment.get(f"XDG_{kind}_HOME", "") for kind in ("CONFIG", "CACHE", "DATA"))
+    return [*(home_of(environment) / name for name in _SHARED), *map(Path, filter(os.path.isabs, named))]
+
+
+def never_opened_whole(environment: Mapping[str, str]) -> list[str]:
+    """Only a person's setting opens one of these. `go/src` holds other projects."""
+    own = (home_of(environment) / name for name in ("", *_DOCUMENTS, *_SYNCED, "go/src"))
+    return list(map(os.path.realpath, (*own, *shared_folders(environment))))
 
 
 def tools_named_in(environment: Mapping[str, str]) -> Iterator[str]:

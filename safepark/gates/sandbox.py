@@ -178,9 +178,11 @@ def _for_bubblewrap(command: Command, rules: list[Rule]) -> Iterator[str]:
     (empty := command.scratch / "empty").touch()
     sealed = []
     for index, (path, access, source) in enumerate(rules):
+        # A home folder in /tmp is covered too, so that it is there and cannot be written.
+        above = [rule for rule in rules[:index] if rule.path != "/tmp"]
         if access != "hidden":
             yield from ("--bind" if access == "write" else "--ro-bind", source or path, path)
-        elif access_at(path, rules[:index]) == "hidden" or not os.path.exists(path):
+        elif access_at(path, above) == "hidden" or not os.path.exists(path):
             continue
         elif os.path.isdir(path):
             sealed.append(path)

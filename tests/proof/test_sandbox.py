@@ -105,20 +105,41 @@ def test_a_gate_reads_the_tools_in_the_home_folder_and_nothing_beside_them(world
     for link, target in {
         "opt/node": "lts",
         "opt/lts": "node-20",
-        ".testrc": "dotfiles/gitconfig",
+        ".pylintrc": "dotfiles/gitconfig",
         ".ssh/id": "../dotfiles/key",
     }.items():
         (home / link).symlink_to(target)
     search = [f"{home}/{name}/bin" for name in ("conda", "Dropbox", "Documents", "opt/node")]
     os.environ.update(PATH=":".join([os.environ["PATH"], *search]), XDG_DESKTOP_DIR=f"{home}/Desktop")
     os.environ.update(SIGNING_KEY_PATH=f"{home}/opt/a", NOTES_DIR=f"{home}/Dropbox/notes")
-    names = [f"~/{name}" for name in (*open_to_it, *closed, "opt/node/lib/a", ".testrc")]
+    names = [f"~/{name}" for name in (*open_to_it, *closed, "opt/node/lib/a", ".pylintrc")]
     read = readable_among(world, names, readable=["~/Desktop/data"])
     assert read == [*open_to_it, "opt/node-20/lib/a", "dotfiles/gitconfig"]
 
 
+def test_a_program_that_safepark_has_never_heard_of_keeps_its_files_from_a_gate(world, sandbox, home):
+    open_to_it = [".cargo/registry/a", ".local/share/uv/python/a", ".cache/ms-playwright/a", "Library/Caches/deno/a"]
+    open_to_it += [".local/bin/a", ".local/lib/a", ".shop/bin/a", ".newlang/bin/a", ".newlang/lib/a", "xdg/go/env"]
+    closed = [".secrets", ".zshrc.local", ".shop/token", ".git/config", "git/other/a", "xdg/shop/a", "dotfiles/shop"]
+    closed += [f"{folder}/shop/a" for folder in (".config", ".cache", ".local/share", ".local/state", "Library")]
+    closed += ["Library/Application Support/shop/a", ".cargo/credentials.toml", ".local/share/uv/credentials/a"]
+    world.write({name: f"{name}\n" for name in open_to_it + closed}, home)
+    (home / ".shoprc").symlink_to("dotfiles/shop")
+    search = [f"{home}/{name}/bin" for name in (".local", ".shop", ".newlang")]
+    os.environ.update(PATH=":".join([os.environ["PATH"], *search]), XDG_CONFIG_HOME=f"{home}/xdg")
+    assert readable_among(world, [f"~/'{name}'" for name in (*open_to_it, *closed, ".shoprc")]) == open_to_it
+
+
+def test_a_folder_that_a_person_opens_keeps_its_stores_of_credentials_closed(world, sandbox, home):
+    names = [".config/shop/a", ".config/gh/hosts.yml", ".aws/config", ".aws/credentials", ".kube/config"]
+    world.write({name: f"{name}\n" for name in names}, home)
+    read = readable_among(world, [f"~/{name}" for name in names], readable=["~", "~/.aws/config", "~/.kube"])
+    assert read == [".config/shop/a", ".aws/config", ".kube/config"]
+
+
 def test_an_ordinary_set_up_in_the_home_folder_works_in_a_gate(world, sandbox, home):
-    files = {"dotfiles/git": "[user]\nname = included", ".gitconfig": "[include]\n\tpath = ~/dotfiles/git"}
+    files = {"dotfiles/git": "[user]\nname = included", ".ignored": "check\n"}
+    files |= {".gitconfig": "[include]\n\tpath = ~/dotfiles/git\n[core]\n\texcludesfile = ~/.ignored"}
     files |= {"dotfiles/cargo": "settings\n", "code/bats/bin/bats": "#!/bin/sh\ncat ~/code/bats/lib/a"}
     files |= {"code/bats/lib/a": "tool\n", "Documents/pkg/mod/a": "module\n", "code/lib/setup.py": "editable\n"}
     files |= {".pyenv/versions/3.11/lib/python3.11/site-packages/lib.pth": f"{home}/code/lib"}
@@ -135,7 +156,7 @@ def test_an_ordinary_set_up_in_the_home_folder_works_in_a_gate(world, sandbox, h
     os.environ.update(PATH=f"{os.environ['PATH']}:{home}/bin", GOPATH=f"{home}/Documents")
     os.environ.pop("GIT_CONFIG_GLOBAL", None)
     script = "git config --global --includes user.name; bats; $1 -c 'import sys; print(sys.prefix[-4:])'\n"
-    script += "cat ~/.cargo/config ~/Documents/pkg/mod/a ~/code/lib/setup.py\n"
+    script += "git check-ignore --no-index check; cat ~/.cargo/config ~/Documents/pkg/mod/a ~/code/lib/setup.py\n"
     script += (
         "for name in work absolute included linked site; do cat ~/Documents/$name/go.mod; done 2>/dev/null; exit 1"
     )
@@ -155,6 +176,7 @@ def test_an_ordinary_set_up_in_the_home_folder_works_in_a_gate(world, sandbox, h
         "included",
         "tool",
         "venv",
+        "check",
         "settings",
         "module",
         "editable",
@@ -239,6 +261,16 @@ def test_a_linked_project_in_the_home_folder_is_read_and_any_other_need_is_told_
     assert f'readable = ["{home}/Documents/a"]' in evening(
         "file", "import os; open(os.path.expanduser('~/Documents/a'))", 1
     )
+
+
+def test_a_tool_that_cannot_start_without_its_own_folder_is_told_in_the_evening(world, sandbox, home):
+    shim = '#!/bin/sh\nexec sh -c "$HOME/.newlang/versions/1/run"'
+    world.write({".newlang/shims/newlang": shim, ".newlang/versions/1/run": "#!/bin/sh\n"}, home)
+    (home / ".newlang/shims/newlang").chmod(0o755), (home / ".newlang/versions/1/run").chmod(0o755)
+    world.commit({"a": ""})
+    line = ["run", "--until-done", "--gate", "newlang test", "--", "true"]
+    said = world.cli(*line, status=1, HOME=str(home), PATH=f"{world.env['PATH']}:{home}/.newlang/shims").stderr
+    assert f'readable = ["{home}/.newlang/versions/1/run"]' in said
 
 
 def test_each_setting_opens_one_thing(world, sandbox, could):
