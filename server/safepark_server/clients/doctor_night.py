@@ -44,7 +44,7 @@ async def _check_sandbox() -> Check:
             kind = await choose_sandbox(Path(scratch).resolve(), Path(private).resolve())
         except Refusal as refusal:
             return Check("note", "sandbox", refusal.message, for_people(refusal))
-    return Check("ok", "sandbox", f"{kind} keeps a gate from the usual stores of credentials and from the network")
+    return Check("ok", "sandbox", f"{kind} keeps a gate from your own files in your home folder, and from the network")
 
 
 async def _check_tests(engine: Engine, folder: str | None) -> Check:
