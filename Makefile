@@ -18,9 +18,11 @@ demo: $(READY)
 test: $(READY)
 	tests/isolated $(BIN)/pytest -n 4 $(or $(ARGS),-m 'not slow and not clients')
 
-.tools/runners/.ready: tests/proof/runners/package.json
+.tools/runners/.ready: tests/proof/runners/package.json tests/proof/runners/managers.txt
 	mkdir -p $(@D) && cp $< $(@D)
 	npm install --prefix $(@D) --silent --no-audit --no-fund --no-package-lock
+	$(PYTHON) -m venv $(@D)/managers
+	$(@D)/managers/bin/python -m pip install --quiet --requirement tests/proof/runners/managers.txt
 	touch $@
 
 test-slow: $(READY) .tools/runners/.ready

@@ -13,7 +13,7 @@ from harness import ROOT, World
 from safepark.host.watcher_launch import write_record
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
-SEARCHED = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/runners/node_modules/.bin"
+SEARCHED = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/runners/node_modules/.bin:{ROOT}/.tools/runners/managers/bin"
 
 
 @pytest.fixture

@@ -33,6 +33,11 @@ def site_of(engine: Engine, run: Run) -> Site:
     return site._replace(environment=run.task.environment(environment), pythons=pythons)
 
 
+def places_of(run: Run, site: Site, root: str) -> list[str]:
+    """Return the folders to which the project's Python environment may belong, the nearest first."""
+    return list(dict.fromkeys(filter(None, [site.workspace, root, run.project, site.main_checkout])))
+
+
 async def start_of(engine: Engine, run: Run) -> Snapshot | None:
     """Return what its work is held against. Where only a commit was noted, that will do."""
     checkpoints, start = engine.checkpoints_of(run), run.start
@@ -81,8 +86,7 @@ async def _own_test_command(engine: Engine, run: Run) -> list[str]:
     site, files = site_of(engine, run), await start_of(engine, run) or await engine.checkpoints_of(run).look()
     if files is None:
         raise invalid("gate", f"the folder {run.workspace} is gone")
-    places = [site.workspace, files.root, *filter(None, [run.project, site.main_checkout])]
-    return await find_test_command(files, site.workspace, list(dict.fromkeys(places)), site.environment)
+    return await find_test_command(files, site.workspace, places_of(run, site, files.root), site.environment)
 
 
 async def choose_gate(

@@ -20,11 +20,11 @@ from safepark.canonical import fingerprint
 from safepark.core.model.proof import Gate, SandboxKind
 from safepark.errors import Refusal
 from safepark.gates.dependencies import identity_of_installed, site_folders
-from safepark.gates.discover import BIN
 from safepark.gates.files import Copy, Files, Item, Made, link_to, make_link, remove_folder
 from safepark.gates.ignored import Ignored
 from safepark.gates.outside import Outside
 from safepark.gates.privacy import environment_for
+from safepark.gates.pythons import BIN
 from safepark.gates.runners import Outcome, ResultReader, with_reporters
 from safepark.gates.sandbox import Command, Rule, access_at, choose_sandbox, run_confined
 from safepark.gates.toolchains import DOWNLOADS

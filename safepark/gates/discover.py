@@ -1,37 +1,25 @@
 """This module finds a project's own test command."""
 
 import asyncio
-import glob
 import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 from safepark.errors import Refusal
 from safepark.gates.files import Reader
 from safepark.gates.harness import recipes_of, scripts_of
+from safepark.gates.pythons import BIN, environment_elsewhere, environments_in
 from safepark.host.paths import prefix_in
-from safepark.host.processes.commands import run_bounded
 from safepark.host.snapshots.compare import Snapshot
 from safepark.remedies import Remedy
 from safepark.text import command_line
 
-BIN = "Scripts" if os.name == "nt" else "bin"
 _PYTHON_TEST = re.compile(r"(?:^|/)(?:test[^/]*|[^/]*_test)\.py$")
 _INSTALLED = re.compile(r"(?:^|/)(?:node_modules|site-packages|testdata|fixtures)/")
 _LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn"}
 _SAME_RUNNER = {"npm": "npm|node|jest|vitest", "pnpm": "pnpm|node|jest|vitest", "yarn": "yarn|node|jest|vitest"}
-
-
-def environments_in(folders: Sequence[str]) -> list[str]:
-    """Return the Python environments at the top of those folders, the usual names first."""
-    found = []
-    for folder in folders:
-        markers = glob.glob(os.path.join(glob.escape(folder), "*", "pyvenv.cfg"), include_hidden=True)
-        found += sorted(map(os.path.dirname, markers), key=lambda each: (not each.endswith(os.sep + ".venv"), each))
-    return found
 
 
 async def find_test_command(
@@ -48,7 +36,7 @@ async def find_test_command(
     def read(path: str) -> str:
         return reader.text(versions.get(path))
 
-    python = await _python_of(workspace, places, environment, "poetry.lock" in versions)
+    python = await _python_of(workspace, places, environment)
     found = await asyncio.to_thread(_candidates, list(versions), read, python, environment)
     if len(found) == 1:
         return found[0]
@@ -92,15 +80,10 @@ def _for_node(paths: list[str], package_json: str) -> list[str] | None:
     return [(managers or ["npm"])[0], "test"]
 
 
-async def _python_of(
-    workspace: str, places: Sequence[str], environment: Mapping[str, str], has_poetry: bool
-) -> str | None:
+async def _python_of(workspace: str, places: Sequence[str], environment: Mapping[str, str]) -> str | None:
     """Return the interpreter of the project's own environment, if it has one."""
-    folders = [*environments_in(places), *filter(None, [environment.get("VIRTUAL_ENV")])]
-    if has_poetry and not folders:
-        with suppress(OSError):
-            ended = await run_bounded(["poetry", "--no-plugins", "env", "info", "--path"], workspace, 30)
-            folders = ended.output.splitlines()[-1:] if ended.code == 0 else []
+    active, elsewhere = environment.get("VIRTUAL_ENV"), await environment_elsewhere(places, environment)
+    folders = [*environments_in(places), *filter(None, [active, elsewhere])]
     if not folders:
         return None
     python = os.path.join(folders[0], BIN, "python")

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from safepark.gates.discover import environments_in
+from safepark.gates.pythons import environments_in
 from safepark.host.files import tree
 from safepark.host.snapshots.compare import Snapshot
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from safepark import markers
 from safepark.core.model.night import relocated
 from safepark.gates.dependencies import EDITABLE, site_folders
-from safepark.gates.discover import BIN
+from safepark.gates.pythons import BIN
 from safepark.host.paths import is_inside
 
 _SCRIPT_BYTES = 1 << 20

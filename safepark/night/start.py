@@ -25,7 +25,7 @@ from safepark.core.rules.terms import PersonsTerms, terms_in
 from safepark.engine import Engine
 from safepark.entry.begin import Placement, find_placement, said_at_the_start
 from safepark.errors import Refusal, invalid
-from safepark.gates.discover import environments_in
+from safepark.gates.pythons import BIN, environment_elsewhere, environments_in
 from safepark.home.commands import save_origin
 from safepark.home.locks import locked
 from safepark.host.files.git import Git
@@ -208,7 +208,7 @@ class _Evening:
         check_agents(command, loop, is_handed_over=True)
         await asyncio.to_thread(self._try_a_commit)
         await with_gates(engine, self._in_the_checkout(), loop)
-        night.python = self._outside_python()
+        night.python = await self._outside_python()
         self._tell(
             f"{counted(len(night.tasks), 'task')}, on the branch {night.branch} from "
             f"{night.base_branch or 'HEAD'} at {night.base[:8]}. Your checkout is left as it is."
@@ -257,12 +257,14 @@ class _Evening:
             updated_at=now,
         )
 
-    def _outside_python(self) -> str | None:
+    async def _outside_python(self) -> str | None:
         """Return the interpreter of a Python project whose packages are not in the checkout."""
         places, active = [self._folder, self._night.checkout], os.environ.get("VIRTUAL_ENV")
         gates = self._engine.settings_for(self._in_the_checkout()).gates
         commands = [each.command or gates[each.name].command or [] for each in self._loop.all_gates]
         named = [each[0] for each in commands if os.path.isabs(each[0]) and "python" in os.path.basename(each[0])]
+        if elsewhere := await environment_elsewhere(places, os.environ):
+            named.append(os.path.join(elsewhere, BIN, "python"))
         is_python = any(re.search(r"python|pytest", " ".join(each)) for each in commands)
         is_python |= any(Path(place, name).exists() for place in places for name in _OF_PYTHON)
         if not (named or active) and (environments_in(places) or not is_python):

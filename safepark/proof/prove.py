@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from safepark.canonical import canonical, fingerprint
-from safepark.checks.gates import changes_now, gate_named, loop_gate, site_of, start_of
+from safepark.checks.gates import changes_now, gate_named, loop_gate, places_of, site_of, start_of
 from safepark.core.model.loop import Loop, LoopTerms
 from safepark.core.model.proof import LISTS, Gate, Proof, Trial, Verdict
 from safepark.core.model.run import Baseline, Progress, Run
@@ -24,6 +24,7 @@ from safepark.gates.bench import open_bench
 from safepark.gates.evening import try_in_the_evening
 from safepark.gates.ignored import Ignored, sort_ignored
 from safepark.gates.outside import neighbours_of
+from safepark.gates.pythons import environment_elsewhere
 from safepark.gates.runners import Outcome
 from safepark.gates.steps import History, Prover
 from safepark.gates.work import Work
@@ -51,6 +52,8 @@ async def _prover(
     if run.agent:
         theirs = await engine.log.folders_of_others(run.agent)
         site = site._replace(of_other_agents=[each for each in theirs if not overlap(each, end.root)])
+    if python := await environment_elsewhere(places_of(run, site, end.root), site.environment):
+        site = site._replace(environment={**site.environment, "VIRTUAL_ENV": python}, pythons=[python])
     if gate.hidden and is_inside(gate.hidden, [end.root]):
         message = f"Gate {gate.name} has its hidden tests within the work, where the agent sees them."
         raise Refusal("gate_unusable", message, Remedy("correct_the_gate"))

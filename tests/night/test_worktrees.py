@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -177,3 +178,19 @@ def test_a_gate_that_needs_a_folder_beside_the_checkout_is_refused_and_another_i
     assert "needs ../common/rules.mk, which is beside your checkout" in said and not todo.launches
     todo.night()
     assert todo.outcomes() == ["proven"]
+
+
+@pytest.mark.parametrize("manager", ["poetry", "pipenv"])
+def test_an_environment_kept_by_the_projects_path_serves_a_copy_and_a_worktree(world, sandbox, program, manager):
+    world.write({"bin/.keep": ""}, world.user_home), (world.user_home / "bin" / manager).symlink_to(program(manager))
+    world.env["PATH"] += f":{world.user_home}/bin"
+    files = {"pyproject.toml": "[tool.poetry]\npackage-mode = false\n", "poetry.lock": ""}
+    files = files if manager == "poetry" else {"Pipfile": ""}
+    files |= {"Makefile": f"test:\n\t{manager} run python -m pytest\n", "tests/conftest.py": "import installed\n"}
+    todo = List(world, files)
+    ask = [manager, "run", "python", "-c", "import site; print(site.getsitepackages()[0])"]
+    site = subprocess.check_output(ask, cwd=world.workspace, env=world.env, text=True).strip()
+    world.write({"installed.py": "", "pytest.pth": os.path.dirname(pytest.__path__[0])}, Path(site))
+    todo.scripted({"Fix add": FIX}).night()
+    assert todo.outcomes() == ["proven"]
+    assert "(succeeded, proven)" in world.cli("run", "--until-done", "--gate", "tests", "--", "sh", "-c", FIX).stderr
