@@ -158,7 +158,9 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
         yield _Relaxation(f"the variable {', '.join(names)}", f"pass_env = {json.dumps(relaxed.pass_env)}", relaxed)
     personal = prover.bench.outside.personal
     stores = (path for path in private_paths(site.environment) if path != str(site.home))
-    paths = [path for path in stores if os.path.basename(path) in words]
+    paths = [
+        path for path in stores if path in context or (is_inside(path, personal) and os.path.basename(path) in words)
+    ]
     temporary = {
         path
         for path in re.findall(r"/tmp/[\w./-]*\w", f"{said}\n{gate_text}")
@@ -177,7 +179,7 @@ def _relaxations(prover: Prover, before: Outcome, gate_text: str) -> Iterator[_R
         file = Path(prover.bench.live_root, path)
         if words & {file.name, "dotenv", *re.findall(r"(\w+)=", file.read_text(errors="replace"))}:
             paths.append(str(file))
-    if paths:
+    if paths := list(dict.fromkeys(paths)):
         relaxed = gate.model_copy(update={"readable": gate.readable + paths})
         yield _Relaxation(f"to read {', '.join(paths)}", f"readable = {json.dumps(relaxed.readable)}", relaxed)
     if personal and _CANNOT_FIND.search(said):  # A failed import does not say where it has looked.

@@ -75,7 +75,7 @@ def test_a_gate_that_cannot_start_is_refused(world, gate, told):
     [
         ("socket.create_connection(('127.0.0.1', {port}))", "--network"),
         ("os.environ['BILLING_URL']", 'pass_env = ["BILLING_URL"]'),
-        ("open(os.path.expanduser('~/.npmrc')).read()[0]", "readable = ["),
+        ("user = open(os.path.expanduser('~/.npmrc')).read()[0]", 'readable = ["{home}/.npmrc"]'),
         ("open('.env')", "readable = ["),
         ("open(os.path.expanduser('~/state'), 'w')", "sandbox = false"),
     ],
@@ -86,7 +86,8 @@ def test_a_gate_that_fails_only_in_the_sandbox_is_refused_with_what_mends_it(wor
     set_up(world, "pytest", {"tests/test_needs.py": test, ".gitignore": ".env\n"})
     world.write({".npmrc": "token"}, world.user_home), world.write({".env": "A=1"})
     said = evening(world, status=1, BILLING_URL="here")
-    assert "tests/test_needs.py::test_it" in said and mended_by in said and not (world.user_home / "state").exists()
+    assert "tests/test_needs.py::test_it" in said and mended_by.format(home=world.user_home) in said
+    assert not (world.user_home / "state").exists()
     if mended_by == "--network":
         assert "3 tests, 1 fails" in evening(world, "--gate", "tests", "--network")
 
