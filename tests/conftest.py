@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from unittest import mock
 
@@ -14,6 +15,12 @@ from safepark.host.watcher_launch import write_record
 
 EVERYTHING = "SAFEPARK_TEST_EVERYTHING" in os.environ
 SEARCHED = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/runners/node_modules/.bin:{ROOT}/.tools/runners/managers/bin"
+
+
+def pytest_configure():
+    """Under nohup, the product would inherit an ignored hang-up. It does not inherit a handler."""
+    if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture
