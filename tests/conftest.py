@@ -18,9 +18,10 @@ SEARCHED = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/runners/node_modules/.
 
 
 def pytest_configure():
-    """Under nohup, the product would inherit an ignored hang-up. It does not inherit a handler."""
-    if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, lambda *_: None)
+    """The product would inherit the signals that `nohup` and `&` ignore. It does not inherit a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT) if os.name == "posix" else ():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
