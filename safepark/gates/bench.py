@@ -261,7 +261,7 @@ class Bench:
     def _named_by(self, gate: Gate, rules: list[Rule], words: list[str]) -> list[Rule]:
         """The gate's tools may be installed in a temporary folder, or in the folder of a client."""
         named = {path for word in words for path in re.findall(r"(?:^|(?<=[:=\s'\"]))/[^:\s'\"]+", word)}
-        named |= {word for word in words if os.path.isabs(word)}
+        named |= {*filter(os.path.isabs, words), *map(os.path.realpath, self.outside.programs_of(gate))}
         named |= {
             os.path.realpath(each)
             for folder in self.ignored.installed.values()

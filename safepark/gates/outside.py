@@ -87,19 +87,21 @@ class Outside:
         secrets = _secrets_in(path for path in opened if not is_inside(path, self.always_open))
         rules += [Rule(path, "hidden") for path in secrets if not is_inside(path, gate.readable)]
         links = {link for each in (*tools, *code) for link in _links_on_the_way(Path(each))}
-        return Opening(
-            rules, {each for each in links if is_inside(each, self.personal) and not is_inside(each, self._trees)}
-        )
+        return Opening(rules, {each for each in links if not is_inside(each, self._trees)})
+
+    def programs_of(self, gate: Gate) -> list[str]:
+        """Return those on the PATH that it may start, and that may be links to an installation elsewhere."""
+        search = self._site.environment.get("PATH", "")
+        found = filter(None, (shutil.which(name, path=search) for name in (*(gate.command or ())[:1], *_TOOLS)))
+        own = [Path(each).glob("*") for each in search.split(os.pathsep) if is_inside(each, [str(self._home)])]
+        programs = [*found, *(str(each) for folder in own for each in folder if each.is_symlink())]
+        return [each for each in programs if os.path.isabs(each) and not is_inside(each, self._trees)]
 
     def _tools(self, gate: Gate, environments: list[str]) -> list[str]:
-        environment, command = self._site.environment, gate.command or ()
-        search = environment.get("PATH", "")
-        programs = filter(None, (shutil.which(name, path=search) for name in (*command[:1], *_TOOLS)))
-        own_programs = [Path(each).glob("*") for each in search.split(os.pathsep) if is_inside(each, [str(self._home)])]
-        named = list(tools_named_in(environment))
+        command = gate.command or ()
+        named = [*tools_named_in(self._site.environment), *self.programs_of(gate)]
         if gate.authority != "allowed_pattern":  # There, the agent has chosen the words.
             named += [*command, *_paths_in(" ".join(command), Path(self._site.workspace))]
-        named += [*programs, *(str(each) for folder in own_programs for each in folder if each.is_symlink())]
         # Within the project, the agent decides where a path leads.
         paths = [*(path for path in named if not is_inside(path, self._trees)), *environments, sys.base_prefix]
         pythons = [f"{each}/bin/python" for each in environments]

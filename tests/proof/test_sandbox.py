@@ -187,6 +187,20 @@ def test_an_ordinary_set_up_in_the_home_folder_works_in_a_gate(world, sandbox, h
     ]
 
 
+def test_a_program_is_reached_through_links_into_and_out_of_a_temporary_folder(world, sandbox, home):
+    """fnm puts a link on the PATH for each shell."""
+    programs = {home / ".local/share/fnm/20/bin/node": "node", world.folder / "unpacked/bin/tool": "tool"}
+    for file, name in programs.items():
+        world.write({name: f"#!/bin/sh\necho {name}"}, file.parent), file.chmod(0o755)
+    (world.folder / "shell").symlink_to(home / ".local/share/fnm/20")
+    (home / "bin").mkdir(), (home / "bin/tool").symlink_to(world.folder / "unpacked/bin/tool")
+    os.environ["PATH"] = f"{world.folder}/shell/bin:{home}/bin:{os.environ['PATH']}"
+    world.commit({"check": "node; tool; exit 1"})
+    world.configure(gates={"tests": {"command": ["sh", "check"]}})
+    assert refused(sealed(world.started()), "gate_failed")["output"].split() == ["node", "tool"]
+
+
+@pytest.mark.skipif(sys.prefix.startswith(("/tmp/", "/var/tmp/")), reason="all of a temporary folder is closed")
 def test_documents_and_projects_on_another_disk_are_closed_too(world, sandbox, home):
     disk = Path(world.cleanup.enter_context(tempfile.TemporaryDirectory(dir=sys.prefix)))
     world.write(
