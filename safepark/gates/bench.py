@@ -22,7 +22,7 @@ from safepark.errors import Refusal
 from safepark.gates.dependencies import identity_of_installed, site_folders
 from safepark.gates.files import Copy, Files, Item, Made, link_to, make_link, remove_folder
 from safepark.gates.ignored import Ignored
-from safepark.gates.outside import Outside
+from safepark.gates.outside import Outside, install_prefix
 from safepark.gates.privacy import environment_for
 from safepark.gates.pythons import BIN
 from safepark.gates.runners import Outcome, ResultReader, with_reporters
@@ -267,8 +267,7 @@ class Bench:
             for folder in self.ignored.installed.values()
             for each in glob.glob(f"{folder}/bin/python")
         }
-        paths = {os.path.realpath(re.sub(r"/bin(?:/[^/]+)?/?$", "", path) or "/") for path in named}
-        paths |= {os.path.realpath(path) for path in named}
+        paths = {*map(install_prefix, named), *map(os.path.realpath, named)}
         closed = [rule.path for rule in rules if rule.path not in self._temporary_folders]
         temporary = [
             path

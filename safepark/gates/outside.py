@@ -133,10 +133,15 @@ class Outside:
         return not any(is_inside(path, [folder]) for path in self._never_whole)
 
 
+def install_prefix(path: str) -> str:
+    """Return `/opt/go` for `/opt/go/bin` and for a program in it. Any other path is only resolved."""
+    return os.path.realpath(re.sub(r"/bin(?:/[^/]+)?/?$", "", path) or "/")
+
+
 def _installed_with(tool: str) -> set[str]:
     """A program needs the rest of its installation. But `~/Dropbox/bin` does not make Dropbox one."""
     real = os.path.realpath(tool)
-    prefixes = {os.path.realpath(re.sub(r"/bin(?:/[^/]+)?/?$", "", each) or "/") for each in (tool, real)}
+    prefixes = {install_prefix(tool), install_prefix(real)}
     return {real, *(each for each in prefixes if any(os.path.exists(f"{each}/{name}") for name in ("lib", ".git")))}
 
 
